@@ -1,0 +1,94 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use certshift_host::{proxy, watch};
+use certshift_ops::Endpoint;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::logging::LogFormat;
+use crate::{check, rotate, status};
+
+/// Rotates certificates, CAs and secrets without an outage, and proves on the wire that it did.
+#[derive(Parser)]
+#[command(name = "certshift", version, max_term_width = 120)]
+#[command(
+    after_help = "Exit status: 0 all is well; 1 a problem was found or the job failed; 2 the call was wrong."
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Keep a CA, its certificates and their consumers rotating on this machine
+    Run {
+        /// The TOML configuration
+        config: PathBuf,
+        /// Print the next steps and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        daemon: Daemon,
+    },
+    /// Terminate or originate TLS for any TCP program, reloading its files in place
+    Proxy {
+        #[command(flatten)]
+        settings: Box<proxy::Settings>,
+        /// Wait for files that are missing or bad at the start
+        #[arg(long, help_heading = PROCESS)]
+        wait: bool,
+        #[command(flatten)]
+        daemon: Daemon,
+    },
+    /// Have a program reload after each valid change to its files
+    Watch {
+        #[command(flatten)]
+        settings: Box<watch::Settings>,
+        /// Wait for files that are missing or bad at the start
+        #[arg(long, help_heading = PROCESS)]
+        wait: bool,
+        #[command(flatten)]
+        daemon: Daemon,
+    },
+    /// List what will expire, and what serves something other than what is stored
+    Check(Box<check::Args>),
+    /// Show the phase of a rotation, and who holds it up
+    Status(status::Args),
+    /// Replace the leaves, or the CA, now
+    Rotate(rotate::Args),
+}
+
+impl Command {
+    /// `None` for a command that prints a result and logs nothing.
+    pub(crate) fn log_format(&self) -> Option<LogFormat> {
+        match self {
+            Self::Run { daemon, .. } | Self::Proxy { daemon, .. } | Self::Watch { daemon, .. } => {
+                Some(daemon.log_format)
+            }
+            Self::Check(args) => args.daemon.admin.is_some().then_some(args.daemon.log_format),
+            Self::Status(_) | Self::Rotate(_) => None,
+        }
+    }
+}
+
+const PROCESS: &str = "The process";
+
+/// What every long-running command takes.
+#[derive(Args)]
+pub(crate) struct Daemon {
+    /// Serve /healthz, /readyz, /metrics and /status here
+    #[arg(long, value_name = "ADDR", help_heading = PROCESS)]
+    pub(crate) admin: Option<Endpoint>,
+
+    /// The form of the log on standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text", help_heading = PROCESS)]
+    pub(crate) log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum ReportFormat {
+    Table,
+    Json,
+}

@@ -1,0 +1,208 @@
+//! `certshift check`.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use certshift_core::{Code, Problem, Validity, duration, text};
+use certshift_ops::check::{self, Entry, Progress, Report, Request};
+use certshift_ops::{Endpoint, Metrics};
+use clap::ValueEnum;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::args::Daemon;
+use crate::output::{Colour, Screen, with_screen};
+use crate::table::{self, Fit, plain};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Files, folders, kubeconfigs and endpoints [default: .]
+    #[arg(value_name = "PATH | HOST:PORT")]
+    targets: Vec<PathBuf>,
+
+    /// An endpoint that should serve a certificate from the files
+    #[arg(long, value_name = "HOST:PORT")]
+    served: Vec<Endpoint>,
+
+    /// The name to ask endpoints for (SNI)
+    #[arg(long, value_name = "NAME", value_parser = parse_host)]
+    server_name: Option<String>,
+
+    /// A file or folder of CAs that every chain must reach
+    #[arg(long, value_name = "PATH")]
+    ca: Vec<PathBuf>,
+
+    /// The key of the named files [default: one found in or beside each]
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+
+    /// Open encrypted keys and PKCS#12 with the first line of this file
+    #[arg(long, value_name = "FILE")]
+    password_file: Option<PathBuf>,
+
+    /// Warn this long before an expiry [default: 28d, or 30% of the lifetime if that is less]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    warn: Option<Duration>,
+
+    /// Time for each endpoint to answer
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "5s")]
+    timeout: Duration,
+
+    /// The form of the report
+    #[arg(short, long, value_name = "FORMAT", default_value = "table", conflicts_with = "admin")]
+    output: Format,
+
+    /// With --admin it stays up as an exporter, and scans this often
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "1m", requires = "admin")]
+    interval: Duration,
+
+    #[command(flatten)]
+    pub(crate) daemon: Daemon,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    Prometheus,
+}
+
+pub(crate) async fn run(args: Args) -> Result<u8, Problem> {
+    let request = args.request()?;
+    if let Some(address) = &args.daemon.admin {
+        let interval = args.interval.max(Duration::from_millis(100));
+        return check::export(&request, address, interval).await.map(|()| crate::ALL_IS_WELL);
+    }
+    let progress = Arc::new(Progress::default());
+    let bar = io::stderr().is_terminal().then(|| show_progress(progress.clone()));
+    let report = check::check(&request, &progress).await;
+    bar.inspect(ProgressBar::finish_and_clear);
+    let report = report?;
+
+    with_screen(|screen| match args.output {
+        Format::Table => print_table(screen, &report),
+        Format::Json => screen.json(&report),
+        Format::Prometheus => {
+            let mut metrics = Metrics::default();
+            report.metrics(&request, &mut metrics, report.now);
+            metrics.problems(&report.problems);
+            screen.write_all(metrics.encode().as_bytes())
+        }
+    })?;
+    Ok(crate::exit_status(&report.problems))
+}
+
+impl Args {
+    fn request(&self) -> Result<Request, Problem> {
+        let (mut paths, mut endpoints) = (Vec::new(), Vec::new());
+        for target in &self.targets {
+            let as_endpoint = |text: &str| Endpoint::of_url(text).or_else(|| text.parse().ok());
+            match target.to_str().filter(|_| !target.exists()).and_then(as_endpoint) {
+                Some(endpoint) => endpoints.push(endpoint),
+                None => paths.push(target.clone()),
+            }
+        }
+        let needs_a_file = [(!self.served.is_empty(), "--served"), (self.key.is_some(), "--key")];
+        if let Some((_, flag)) =
+            needs_a_file.into_iter().find(|(is_given, _)| *is_given && paths.is_empty())
+        {
+            return Err(Problem::new(
+                Code::InvalidConfig,
+                flag,
+                "has no file to compare with",
+                "name the certificate's file too",
+            ));
+        }
+        if self.targets.is_empty() {
+            paths.push(".".into());
+        }
+        Ok(Request {
+            paths,
+            endpoints,
+            served: self.served.clone(),
+            server_name: self.server_name.clone(),
+            ca: self.ca.clone(),
+            key: self.key.clone(),
+            password_file: self.password_file.clone(),
+            warn: self.warn,
+            timeout: self.timeout,
+        })
+    }
+}
+
+fn parse_host(name: &str) -> Result<String, String> {
+    let endpoint = format!("{name}:443").parse::<Endpoint>().ok().filter(|_| !name.is_empty());
+    endpoint
+        .map(|endpoint| endpoint.host)
+        .ok_or_else(|| "give a DNS name, without a port".to_owned())
+}
+
+/// The bar appears only once a scan has turned out to be long.
+fn show_progress(progress: Arc<Progress>) -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_bar} {human_pos} of {human_len} files");
+    let bar =
+        ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+    let shown = bar.clone();
+    tokio::spawn(async move {
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        while !shown.is_finished() {
+            if let listed @ 1.. = progress.listed.load(Relaxed) {
+                shown.set_length(listed);
+                shown.set_position(progress.read.load(Relaxed));
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    });
+    bar
+}
+
+pub(crate) fn print_table(screen: &mut Screen, report: &Report) -> io::Result<()> {
+    let columns = [
+        ("EXPIRES", Fit::Nothing),
+        ("ON", Fit::Itself),
+        ("USED", Fit::Itself),
+        ("STATUS", Fit::Nothing),
+        ("SUBJECT", Fit::End),
+        ("SOURCE", Fit::Start),
+    ];
+    let row = |entry: &Entry| {
+        let colour = match entry.status {
+            None => Colour::Good,
+            Some(Code::Expiring | Code::OutlivesIssuer | Code::Nonconforming) => Colour::Warning,
+            Some(_) => Colour::Bad,
+        };
+        let certificate = &entry.certificate;
+        let name = Some(certificate.subject().short()).filter(|name| !name.is_empty());
+        let name = name
+            .or_else(|| certificate.alt_names().first().map(ToString::to_string))
+            .unwrap_or_default();
+        let notes: String =
+            certificate.defects().iter().map(|defect| format!(" ({defect})")).collect();
+        [
+            (duration::relative(entry.expires, report.now), colour),
+            plain(entry.expires.strftime("%Y-%m-%d")),
+            (
+                table::bar(
+                    Validity { not_after: entry.expires, ..certificate.validity() },
+                    report.now,
+                ),
+                colour,
+            ),
+            (entry.status.map_or("ok", Code::as_str).to_owned(), colour),
+            plain(name + &notes),
+            plain(&entry.origin),
+        ]
+    };
+    if !report.certificates.is_empty() {
+        table::print(screen, columns, report.certificates.iter().map(row))?;
+    }
+    screen.problems(&report.problems)?;
+    writeln!(
+        screen,
+        "\n{}, {}",
+        text::count(report.certificates.len(), "certificate"),
+        text::count(report.problems.len(), "problem")
+    )
+}

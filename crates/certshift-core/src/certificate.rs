@@ -1,0 +1,326 @@
+//! An X.509 certificate, read leniently: what TLS would refuse is kept, with its defects named.
+
+mod fingerprint;
+mod name;
+
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use rustls::pki_types::CertificateDer;
+use x509_parser::asn1_rs::{FromDer, Oid};
+use x509_parser::certificate::X509Certificate;
+use x509_parser::extensions::ParsedExtension;
+use x509_parser::oid_registry::OID_PKIX_ACCESS_DESCRIPTOR_CA_ISSUERS;
+use x509_parser::time::ASN1Time;
+use x509_parser::x509::X509Version;
+
+pub use self::fingerprint::Fingerprint;
+pub use self::name::{AltName, Name};
+use crate::asn1::without_leading_zeros;
+use crate::{Code, KeyAlgorithm, Problem, Validity, duration, read, signature, text};
+
+/// Cheap to clone. Two are equal when their encodings are.
+#[derive(Clone)]
+pub struct Certificate(Arc<Parsed>);
+
+struct Parsed {
+    der: CertificateDer<'static>,
+    fingerprint: Fingerprint,
+    subject: Name,
+    issuer: Name,
+    serial: Vec<u8>,
+    validity: Validity,
+    spki: Vec<u8>,
+    key_id: Option<Vec<u8>>,
+    issuer_key_id: Option<Vec<u8>>,
+    alt_names: Vec<AltName>,
+    usages: Vec<Usage>,
+    is_ca: bool,
+    links_to_issuer: bool,
+    defects: Vec<Defect>,
+}
+
+impl Certificate {
+    /// Reads the certificate at the start of `der`.
+    pub fn from_der(der: &[u8]) -> Option<Self> {
+        let (_, x509) = X509Certificate::from_der(der).ok()?;
+        let mut parsed = Parsed {
+            der: x509.as_raw().to_vec().into(),
+            fingerprint: Fingerprint::of(x509.as_raw()),
+            subject: Name::from_x509(x509.subject()),
+            issuer: Name::from_x509(x509.issuer()),
+            serial: x509.raw_serial().to_vec(),
+            validity: Validity {
+                not_before: timestamp(x509.validity().not_before),
+                not_after: timestamp(x509.validity().not_after),
+            },
+            spki: x509.public_key().raw.to_vec(),
+            key_id: None,
+            issuer_key_id: None,
+            alt_names: Vec::new(),
+            usages: vec![Usage::Server, Usage::Client],
+            is_ca: false,
+            links_to_issuer: false,
+            defects: defects(&x509),
+        };
+        for extension in x509.extensions() {
+            match extension.parsed_extension() {
+                ParsedExtension::BasicConstraints(constraints) => parsed.is_ca = constraints.ca,
+                ParsedExtension::SubjectKeyIdentifier(id) => parsed.key_id = Some(id.0.to_vec()),
+                ParsedExtension::AuthorityKeyIdentifier(id) => {
+                    parsed.issuer_key_id = id.key_identifier.as_ref().map(|id| id.0.to_vec());
+                }
+                ParsedExtension::SubjectAlternativeName(names) => {
+                    parsed.alt_names =
+                        names.general_names.iter().filter_map(AltName::from_x509).collect();
+                }
+                ParsedExtension::ExtendedKeyUsage(allowed) => {
+                    parsed.usages.retain(|usage| match usage {
+                        Usage::Server => allowed.server_auth,
+                        Usage::Client => allowed.client_auth,
+                    })
+                }
+                ParsedExtension::AuthorityInfoAccess(access) => {
+                    parsed.links_to_issuer = access
+                        .iter()
+                        .any(|entry| entry.access_method == OID_PKIX_ACCESS_DESCRIPTOR_CA_ISSUERS);
+                }
+                _ => {}
+            }
+        }
+        Some(Self(Arc::new(parsed)))
+    }
+
+    pub fn der(&self) -> &CertificateDer<'static> {
+        &self.0.der
+    }
+
+    pub fn to_pem(&self) -> String {
+        read::to_pem("CERTIFICATE", self.der()).to_string()
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        self.0.fingerprint
+    }
+
+    pub fn subject(&self) -> &Name {
+        &self.0.subject
+    }
+
+    pub fn issuer(&self) -> &Name {
+        &self.0.issuer
+    }
+
+    /// Lower-case hexadecimal in whole bytes, with a minus sign if negative, as OpenSSL has it.
+    pub fn serial(&self) -> String {
+        let (sign, magnitude) = self.serial_parts();
+        format!("{sign}{}", text::hex(&magnitude))
+    }
+
+    pub fn serial_decimal(&self) -> String {
+        let (sign, magnitude) = self.serial_parts();
+        format!("{sign}{}", x509_parser::num_bigint::BigUint::from_bytes_be(&magnitude))
+    }
+
+    pub(crate) fn serial_bytes(&self) -> &[u8] {
+        without_leading_zeros(&self.0.serial)
+    }
+
+    fn serial_parts(&self) -> (&'static str, Vec<u8>) {
+        let serial = x509_parser::num_bigint::BigInt::from_signed_bytes_be(&self.0.serial);
+        (if self.has(Defect::NegativeSerial) { "-" } else { "" }, serial.to_bytes_be().1)
+    }
+
+    pub fn validity(&self) -> Validity {
+        self.0.validity
+    }
+
+    pub fn alt_names(&self) -> &[AltName] {
+        &self.0.alt_names
+    }
+
+    pub fn usages(&self) -> &[Usage] {
+        &self.0.usages
+    }
+
+    pub fn is_ca(&self) -> bool {
+        self.0.is_ca
+    }
+
+    pub fn key_algorithm(&self) -> KeyAlgorithm {
+        KeyAlgorithm::of_public_key(&self.0.spki)
+    }
+
+    pub(crate) fn spki(&self) -> &[u8] {
+        &self.0.spki
+    }
+
+    pub fn key_id(&self) -> Option<&[u8]> {
+        self.0.key_id.as_deref()
+    }
+
+    pub fn issuer_key_id(&self) -> Option<&[u8]> {
+        self.0.issuer_key_id.as_deref()
+    }
+
+    /// Whether it says where to download its issuer, as a certificate from an intermediate does.
+    pub fn links_to_issuer(&self) -> bool {
+        self.0.links_to_issuer
+    }
+
+    pub fn defects(&self) -> &[Defect] {
+        &self.0.defects
+    }
+
+    pub fn has(&self, defect: Defect) -> bool {
+        self.0.defects.contains(&defect)
+    }
+
+    /// Whether it names itself as its issuer, as a root does.
+    pub fn is_self_issued(&self) -> bool {
+        self.names_as_issuer(self)
+    }
+
+    /// Whether `issuer` signed it. The names alone decide where the algorithm is one that TLS no
+    /// longer accepts, so this arranges and reports; it never grants trust.
+    pub fn is_issued_by(&self, issuer: &Self) -> bool {
+        self.names_as_issuer(issuer)
+            && (issuer.key_algorithm().weakness().is_some()
+                || signature::verify(self.der(), issuer.spki()) != Some(false))
+    }
+
+    /// The same, but matching key identifiers spare the signature check, for scans of many files.
+    pub fn appears_issued_by(&self, issuer: &Self) -> bool {
+        if self.issuer_key_id().is_some() && issuer.key_id().is_some() {
+            self.names_as_issuer(issuer)
+        } else {
+            self.is_issued_by(issuer)
+        }
+    }
+
+    /// By the signature alone, which is all that path building goes by.
+    pub(crate) fn is_signed_by(&self, issuer: &Self) -> bool {
+        signature::verify(self.der(), issuer.spki()) == Some(true)
+    }
+
+    fn names_as_issuer(&self, issuer: &Self) -> bool {
+        let ids_differ = matches!((&self.0.issuer_key_id, &issuer.0.key_id), (Some(wanted), Some(id)) if wanted != id);
+        self.issuer() == issuer.subject() && !ids_differ
+    }
+
+    /// Why it cannot be used at `now`, if so.
+    pub fn date_problem(&self, source: &str, now: Timestamp) -> Option<Problem> {
+        let Validity { not_before, not_after } = self.validity();
+        if self.validity().is_expired(now) {
+            let message = format!(
+                "has a certificate ({self}) that expired {} at {not_after}",
+                duration::relative(not_after, now)
+            );
+            Some(Problem::new(
+                Code::Expired,
+                source,
+                message,
+                "replace it with a renewed certificate",
+            ))
+        } else if now < not_before {
+            let message =
+                format!("has a certificate ({self}) that is not valid until {not_before}");
+            let fix = "check the clocks of this machine and of the issuer, or wait until then";
+            Some(Problem::new(Code::NotYetValid, source, message, fix))
+        } else {
+            None
+        }
+    }
+}
+
+impl PartialEq for Certificate {
+    fn eq(&self, other: &Self) -> bool {
+        self.fingerprint() == other.fingerprint()
+    }
+}
+
+impl Eq for Certificate {}
+
+/// Enough to recognise it in a message: `CN=web, serial 6e78…768f`.
+impl fmt::Display for Certificate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.subject().short(), self.alt_names().first()) {
+            (name, Some(alt_name)) if name.is_empty() => {
+                write!(f, "{}", text::printable(&alt_name.to_string()))?
+            }
+            (name, _) => f.write_str(&name)?,
+        }
+        write!(f, ", serial {}", text::abbreviate(&self.serial()))
+    }
+}
+
+impl fmt::Debug for Certificate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Certificate({self})")
+    }
+}
+
+/// The side of a connection that a certificate may be used for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "lowercase")
+)]
+pub enum Usage {
+    Server,
+    Client,
+}
+
+/// Something that makes some or all TLS libraries refuse a certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Defect {
+    Version1,
+    /// Signed with the named broken hash.
+    WeakHash(&'static str),
+    ZeroSerial,
+    NegativeSerial,
+}
+
+impl fmt::Display for Defect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Version1 => f.write_str("X.509 version 1"),
+            Self::WeakHash(hash) => write!(f, "a {hash} signature"),
+            Self::ZeroSerial => f.write_str("serial 0"),
+            Self::NegativeSerial => f.write_str("a negative serial"),
+        }
+    }
+}
+
+fn defects(x509: &X509Certificate<'_>) -> Vec<Defect> {
+    let serial = x509.raw_serial();
+    [
+        (x509.version() != X509Version::V3).then_some(Defect::Version1),
+        weak_hash(&x509.signature_algorithm.algorithm).map(Defect::WeakHash),
+        serial.iter().all(|byte| *byte == 0).then_some(Defect::ZeroSerial),
+        serial.first().is_some_and(|byte| byte & 0x80 != 0).then_some(Defect::NegativeSerial),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+fn weak_hash(algorithm: &Oid<'_>) -> Option<&'static str> {
+    match algorithm.to_id_string().as_str() {
+        "1.2.840.113549.1.1.2" => Some("MD2"),
+        "1.2.840.113549.1.1.3" => Some("MD4"),
+        "1.2.840.113549.1.1.4" => Some("MD5"),
+        "1.2.840.113549.1.1.5" | "1.3.14.3.2.29" | "1.2.840.10045.4.1" | "1.2.840.10040.4.3" => {
+            Some("SHA-1")
+        }
+        _ => None,
+    }
+}
+
+/// RFC 5280's "no expiry", the last second of 9999, is a day past what `Timestamp` holds.
+pub(crate) fn timestamp(time: ASN1Time) -> Timestamp {
+    let seconds = time.timestamp().clamp(Timestamp::MIN.as_second(), Timestamp::MAX.as_second());
+    Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX)
+}

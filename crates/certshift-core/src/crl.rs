@@ -1,0 +1,94 @@
+//! Certificate revocation lists.
+//!
+//! rustls has its own, but refuses the version 1 lists that `openssl ca` writes by default, and
+//! confuses the lists of two CAs that share a name, as an old CA and its successor often do.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use x509_parser::asn1_rs::FromDer;
+use x509_parser::extensions::ParsedExtension;
+use x509_parser::num_bigint::BigUint;
+use x509_parser::revocation_list::CertificateRevocationList;
+
+use crate::asn1::without_leading_zeros;
+use crate::certificate::timestamp;
+use crate::{Certificate, Name, signature};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Crl(Arc<Parsed>);
+
+#[derive(Debug, PartialEq, Eq)]
+struct Parsed {
+    der: Vec<u8>,
+    issuer: Name,
+    /// The issuer's key identifier and the distribution point: a list replaces only its like.
+    scope: Vec<u8>,
+    edition: (Timestamp, Option<BigUint>),
+    next_update: Option<Timestamp>,
+    is_delta: bool,
+    revoked: HashSet<Box<[u8]>>,
+}
+
+impl Crl {
+    pub fn from_der(der: &[u8]) -> Option<Self> {
+        const DELTA_INDICATOR: [u8; 3] = [0x55, 0x1d, 27];
+        const REMOVE_FROM_CRL: u8 = 8;
+
+        let (_, crl) = CertificateRevocationList::from_der(der).ok()?;
+        let scope = crl.extensions().iter().filter(|extension| {
+            use ParsedExtension::{AuthorityKeyIdentifier, IssuingDistributionPoint};
+            matches!(
+                extension.parsed_extension(),
+                AuthorityKeyIdentifier(_) | IssuingDistributionPoint(_)
+            )
+        });
+        let revoked = crl.iter_revoked_certificates().filter(|entry| {
+            entry.reason_code().is_none_or(|(_, reason)| reason.0 != REMOVE_FROM_CRL)
+        });
+        Some(Self(Arc::new(Parsed {
+            der: crl.as_raw().to_vec(),
+            issuer: Name::from_x509(crl.issuer()),
+            scope: scope.flat_map(|extension| extension.value).copied().collect(),
+            edition: (timestamp(crl.last_update()), crl.crl_number().cloned()),
+            next_update: crl.next_update().map(timestamp),
+            is_delta: crl
+                .extensions()
+                .iter()
+                .any(|extension| extension.oid.as_bytes() == DELTA_INDICATOR),
+            revoked: revoked
+                .map(|entry| without_leading_zeros(entry.raw_serial()).into())
+                .collect(),
+        })))
+    }
+
+    pub fn issuer(&self) -> &Name {
+        &self.0.issuer
+    }
+
+    pub fn next_update(&self) -> Option<Timestamp> {
+        self.0.next_update
+    }
+
+    /// Whether it has the issuer's name and the serial of `certificate`. That is a revocation
+    /// only if the certificate's issuer also signed the list.
+    pub fn lists(&self, certificate: &Certificate) -> bool {
+        self.issuer() == certificate.issuer() && self.0.revoked.contains(certificate.serial_bytes())
+    }
+
+    /// A list signed with an outdated algorithm is believed, since it can only take trust away.
+    pub fn is_signed_by(&self, issuer: &Certificate) -> bool {
+        self.issuer() == issuer.subject()
+            && signature::verify(&self.0.der, issuer.spki()) != Some(false)
+    }
+
+    /// Whether it is a later, complete edition of `other`.
+    pub fn supersedes(&self, other: &Self) -> bool {
+        let (this, other) = (&self.0, &other.0);
+        !this.is_delta
+            && this.issuer == other.issuer
+            && this.scope == other.scope
+            && this.edition > other.edition
+    }
+}

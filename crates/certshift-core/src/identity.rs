@@ -1,0 +1,137 @@
+//! A certificate, its chain and its key, put together from whatever the files held.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use rustls::sign::CertifiedKey;
+
+use crate::read::Contents;
+use crate::{Certificate, Code, Defect, PrivateKey, Problem};
+
+const MAX_CERTIFICATES: usize = 100;
+
+/// What one side of a handshake presents.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    leaf: Certificate,
+    intermediates: Vec<Certificate>,
+    key: PrivateKey,
+    certified_key: Arc<CertifiedKey>,
+}
+
+impl Identity {
+    /// Finds the leaf by its key and orders the chain from there, whatever the file's order was.
+    pub fn assemble(certificates: &Contents, keys: &Contents) -> Result<Self, Problem> {
+        let source = &certificates.source;
+        let all = certificates.require_certificates()?;
+        if all.len() > MAX_CERTIFICATES {
+            let message = format!(
+                "holds {} certificates, over the limit of {MAX_CERTIFICATES} for a chain",
+                all.len()
+            );
+            return Err(Problem::new(
+                Code::Unreadable,
+                source,
+                message,
+                "keep only the leaf and its intermediates",
+            ));
+        }
+        let keys_source = &keys.source;
+        let (key, leaf) = keys
+            .require_keys()?
+            .iter()
+            .find_map(|key| {
+                let matches = key.matcher()?;
+                let own = all.iter().filter(|certificate| matches(certificate));
+                Some((key, own.max_by_key(|certificate| certificate.validity().not_after)?))
+            })
+            .ok_or_else(|| mismatch(certificates, keys))?;
+        let signer = key.signer(keys_source)?;
+        if leaf.has(Defect::Version1) {
+            let message =
+                format!("has an X.509 version 1 certificate ({leaf}), which TLS here refuses");
+            let fix = "issue it again with a subjectAltName extension, which makes it version 3";
+            return Err(Problem::new(Code::Nonconforming, source, message, fix));
+        }
+
+        // A peer that trusts the root has it already.
+        let intermediates: Vec<_> = chain_from(leaf, all)
+            .into_iter()
+            .skip(1)
+            .filter(|issuer| !issuer.is_self_issued())
+            .collect();
+        let chain = std::iter::once(leaf)
+            .chain(&intermediates)
+            .map(|certificate| certificate.der().clone());
+        let certified_key = Arc::new(CertifiedKey::new(chain.collect(), signer));
+        Ok(Self { leaf: leaf.clone(), intermediates, key: key.clone(), certified_key })
+    }
+
+    pub fn leaf(&self) -> &Certificate {
+        &self.leaf
+    }
+
+    /// The leaf, then its intermediates.
+    pub fn chain(&self) -> impl Iterator<Item = &Certificate> {
+        std::iter::once(&self.leaf).chain(&self.intermediates)
+    }
+
+    pub fn key(&self) -> &PrivateKey {
+        &self.key
+    }
+
+    pub fn certified_key(&self) -> &Arc<CertifiedKey> {
+        &self.certified_key
+    }
+
+    /// Refuses a chain that no peer could accept at `now`. An outdated certificate further up is
+    /// let through, because it is usually a cross-signature that peers have a way around.
+    pub fn check_dates(&self, source: &str, now: Timestamp) -> Result<(), Problem> {
+        let issuers: Vec<_> = self
+            .intermediates
+            .iter()
+            .filter(|issuer| issuer.subject() == self.leaf.issuer())
+            .collect();
+        let issuer =
+            issuers.iter().find(|issuer| issuer.validity().contains(now)).or(issuers.first());
+        let problem =
+            self.leaf.date_problem(source, now).or_else(|| issuer?.date_problem(source, now));
+        problem.map_or(Ok(()), Err)
+    }
+}
+
+/// `leaf`, then every certificate of `pool` that leads up from it, nearest first.
+pub fn chain_from(leaf: &Certificate, pool: &[Certificate]) -> Vec<Certificate> {
+    const LONGEST: usize = 16;
+    let mut chain = vec![leaf.clone()];
+    let mut next = 0;
+    while let Some(child) = chain.get(next).cloned() {
+        for issuer in pool {
+            if chain.len() < LONGEST
+                && !chain.contains(issuer)
+                && !child.is_self_issued()
+                && child.is_issued_by(issuer)
+            {
+                chain.push(issuer.clone());
+            }
+        }
+        next += 1;
+    }
+    chain
+}
+
+/// Why none of `keys` is for any of `certificates`.
+pub fn mismatch(certificates: &Contents, keys: &Contents) -> Problem {
+    if let Some(Err(unusable)) =
+        keys.keys.first().filter(|key| key.matcher().is_none()).map(|key| key.signer(&keys.source))
+    {
+        return unusable;
+    }
+    let leaf = certificates.leaf().map(ToString::to_string).unwrap_or_default();
+    let message = if certificates.source == keys.source {
+        format!("holds a key that does not belong to its certificate ({leaf})")
+    } else {
+        format!("does not belong to {} ({leaf})", certificates.source)
+    };
+    Problem::new(Code::KeyMismatch, &keys.source, message, "write the matching key")
+}

@@ -1,0 +1,131 @@
+//! Making CAs and leaves. Each gets a new P-256 key and a random serial.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose, SanType,
+};
+use time::OffsetDateTime;
+use zeroize::Zeroizing;
+
+use crate::{AltName, Certificate, Code, PrivateKey, Problem, Usage, Validity, text};
+
+/// RFC 5280's bound on a common name.
+const MAX_COMMON_NAME: usize = 64;
+
+/// A certificate with its key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Issued {
+    pub certificate: Certificate,
+    pub key: PrivateKey,
+}
+
+/// What a leaf should say.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LeafSpec {
+    pub names: Vec<AltName>,
+    pub usages: Vec<Usage>,
+    pub lifetime: Duration,
+}
+
+impl LeafSpec {
+    /// Whether `leaf` has just these names and usages, in any order.
+    pub fn describes(&self, leaf: &Certificate) -> bool {
+        fn same<T: PartialEq>(left: &[T], right: &[T]) -> bool {
+            left.iter().all(|item| right.contains(item))
+                && right.iter().all(|item| left.contains(item))
+        }
+        same(&self.names, leaf.alt_names()) && same(&self.usages, leaf.usages())
+    }
+}
+
+/// A self-signed CA that may sign only leaves.
+pub fn authority(lifetime: Duration, now: Timestamp) -> Result<Issued, Problem> {
+    // Two CAs with one subject confuse OpenSSL's look-up while both are trusted.
+    let name = format!("certshift CA {}", text::hex(&random::<4>()?));
+    let mut params = params(&name, Validity::starting(now, lifetime))?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![
+        KeyUsagePurpose::DigitalSignature,
+        KeyUsagePurpose::KeyCertSign,
+        KeyUsagePurpose::CrlSign,
+    ];
+    let key = new_key()?;
+    issued(&params.self_signed(&*key).map_err(failed)?, &key)
+}
+
+/// A leaf that ends no later than `authority`.
+pub fn leaf(spec: &LeafSpec, authority: &Issued, now: Timestamp) -> Result<Issued, Problem> {
+    let ca = &authority.certificate;
+    if let Some(problem) = ca.date_problem("the CA", now) {
+        return Err(problem);
+    }
+    let name =
+        spec.names.iter().map(ToString::to_string).find(|name| name.len() <= MAX_COMMON_NAME);
+    let validity = Validity::starting(now, spec.lifetime).within(ca.validity());
+    let mut params = params(name.as_deref().unwrap_or("certshift leaf"), validity)?;
+    params.is_ca = IsCa::ExplicitNoCa;
+    params.use_authority_key_identifier_extension = true;
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    for usage in &spec.usages {
+        params.insert_extended_key_usage(match usage {
+            Usage::Server => ExtendedKeyUsagePurpose::ServerAuth,
+            Usage::Client => ExtendedKeyUsagePurpose::ClientAuth,
+        });
+    }
+    for name in &spec.names {
+        params.subject_alt_names.push(match name {
+            AltName::Dns(name) => SanType::DnsName(name.as_str().try_into().map_err(failed)?),
+            AltName::Uri(uri) => SanType::URI(uri.as_str().try_into().map_err(failed)?),
+            AltName::Ip(address) => SanType::IpAddress(*address),
+        });
+    }
+    let ca_key = Zeroizing::new(KeyPair::try_from(&authority.key.der()).map_err(failed)?);
+    let issuer = Issuer::from_ca_cert_der(ca.der(), &*ca_key).map_err(failed)?;
+    let key = new_key()?;
+    issued(&params.signed_by(&*key, &issuer).map_err(failed)?, &key)
+}
+
+fn params(common_name: &str, validity: Validity) -> Result<CertificateParams, Problem> {
+    let date =
+        |time: Timestamp| OffsetDateTime::from_unix_timestamp(time.as_second()).map_err(failed);
+    let mut params = CertificateParams::default();
+    params.not_before = date(validity.not_before)?;
+    params.not_after = date(validity.not_after)?;
+    params.serial_number = Some(serial()?.to_vec().into());
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    Ok(params)
+}
+
+/// 126 random bits, positive and always of one length.
+pub(crate) fn serial() -> Result<[u8; 16], Problem> {
+    let mut serial = random::<16>()?;
+    serial[0] = serial[0] & 0x3f | 0x40;
+    Ok(serial)
+}
+
+pub fn random<const N: usize>() -> Result<[u8; N], Problem> {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes).map_err(failed)?;
+    Ok(bytes)
+}
+
+fn new_key() -> Result<Zeroizing<KeyPair>, Problem> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map(Zeroizing::new).map_err(failed)
+}
+
+fn issued(certificate: &rcgen::Certificate, key: &KeyPair) -> Result<Issued, Problem> {
+    let pair =
+        Certificate::from_der(certificate.der()).zip(PrivateKey::from_der(key.serialized_der()));
+    pair.map(|(certificate, key)| Issued { certificate, key })
+        .ok_or_else(|| failed("the result does not parse"))
+}
+
+pub(crate) fn failed(error: impl Display) -> Problem {
+    let fix = "check this machine's clock and its source of randomness";
+    Problem::new(Code::CannotIssue, "a certificate", format!("could not be issued: {error}"), fix)
+}

@@ -1,0 +1,30 @@
+//! What certshift knows without touching a file, a socket or a clock: reading and issuing X.509,
+//! and planning a rotation.
+//!
+//! This crate is internal and may change in any release. Programs depend on `certshift`.
+
+mod asn1;
+mod certificate;
+mod crl;
+pub mod duration;
+mod identity;
+#[cfg(feature = "issue")]
+pub mod issue;
+mod key;
+mod problem;
+pub mod read;
+#[cfg(feature = "rotation")]
+pub mod rotation;
+mod signature;
+pub mod text;
+mod trust;
+mod validity;
+
+pub use certificate::{AltName, Certificate, Defect, Fingerprint, Name, Usage};
+pub use crl::Crl;
+pub use identity::{Identity, chain_from, mismatch};
+pub use key::{KeyAlgorithm, PrivateKey};
+pub use problem::{Code, Problem, Severity};
+pub use signature::provider;
+pub use trust::Trust;
+pub use validity::Validity;

@@ -1,0 +1,129 @@
+//! The one shape of bad news.
+
+use std::fmt::{self, Display};
+
+use crate::text::printable;
+
+/// Something wrong: what, where, and the fix. It never holds a key or a secret value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Problem {
+    pub code: Code,
+    pub severity: Severity,
+    /// The file, endpoint or object concerned.
+    pub source: String,
+    /// Completes a sentence that begins with the source.
+    pub message: String,
+    pub fix: String,
+}
+
+impl Problem {
+    pub fn new(code: Code, source: impl Display, message: impl Display, fix: impl Display) -> Self {
+        Self {
+            code,
+            severity: Severity::Error,
+            source: source.to_string(),
+            message: message.to_string(),
+            fix: fix.to_string(),
+        }
+    }
+
+    #[must_use]
+    pub fn warning(self) -> Self {
+        Self { severity: Severity::Warning, ..self }
+    }
+
+    #[must_use]
+    pub fn with_fix(self, fix: impl Display) -> Self {
+        Self { fix: fix.to_string(), ..self }
+    }
+
+    /// The source and the message as one sentence that is safe to print.
+    pub fn summary(&self) -> String {
+        format!("{} {}", printable(&self.source), printable(&self.message))
+    }
+}
+
+impl Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}\n  fix: {}", self.summary(), printable(&self.fix))
+    }
+}
+
+impl std::error::Error for Problem {}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "lowercase")
+)]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+impl Severity {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
+        }
+    }
+}
+
+macro_rules! codes {
+    ($($variant:ident = $text:literal,)*) => {
+        /// The stable name of a kind of problem. `docs/reference.md` explains each.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+        pub enum Code {
+            $(#[cfg_attr(feature = "serde", serde(rename = $text))] $variant,)*
+        }
+
+        impl Code {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)*
+                }
+            }
+        }
+    };
+}
+
+// Those that `check` gives a certificate come first, gravest first.
+codes! {
+    Expired = "expired",
+    NotYetValid = "not-yet-valid",
+    KeyMismatch = "key-mismatch",
+    ChainIncomplete = "chain-incomplete",
+    WeakKey = "weak-key",
+    WeakSignature = "weak-signature",
+    Unreadable = "unreadable",
+    Unreachable = "unreachable",
+    Stale = "stale",
+    Expiring = "expiring",
+    OutlivesIssuer = "outlives-issuer",
+    Nonconforming = "nonconforming",
+    Unverified = "unverified",
+    NoTrust = "no-trust",
+    NeverUpdates = "never-updates",
+    InvalidConfig = "invalid-config",
+    CannotListen = "cannot-listen",
+    CannotWrite = "cannot-write",
+    CannotIssue = "cannot-issue",
+    NotOurs = "not-ours",
+    DamagedState = "damaged-state",
+    AlreadyRunning = "already-running",
+    NotRunning = "not-running",
+    ActionFailed = "action-failed",
+    ShortCut = "short-cut",
+}
+
+impl Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}

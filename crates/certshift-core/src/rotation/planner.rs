@@ -1,0 +1,256 @@
+//! The decision: an ordered list of checks, of which the first that applies supplies the reason.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Authority, Evidence, Now, Observed, Phase, State, Verdict, leaves};
+use crate::{Fingerprint, duration};
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// To be carried out in order. A step that changes the state stands alone, so that a phase
+    /// and its key are stored before anything acts on them.
+    pub steps: Vec<Step>,
+    /// For a person: why these steps, or what is being waited for.
+    pub reason: String,
+    /// Whether the steps skip a wait, which may fail some handshakes and must be said loudly.
+    pub short_cut: bool,
+    pub consumers: Vec<Verdict>,
+    /// The bundles, leaves and consumers that hold the rotation up.
+    pub held_by: Vec<String>,
+    /// To be handed to the next plan.
+    pub soak: Option<Soak>,
+    /// When time alone next changes the answer.
+    pub look_again: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Make a CA and store it as the newest. Destroy every key that `previous` goes without.
+    NewAuthority { phase: Phase, previous: Vec<Authority> },
+    /// Store this state. Destroy every key that it goes without.
+    Advance(State),
+    /// Write the state's trusted CAs to `bundles[bundle]`.
+    Publish { bundle: usize },
+    /// Write a new key and certificate to `leaves[leaf]`.
+    Issue { leaf: usize, signer: Fingerprint, reason: &'static str },
+}
+
+/// A time for which nothing has held the rotation up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Soak {
+    since: Duration,
+    /// The soak begins again when any of this changes.
+    of: (Phase, Fingerprint, BTreeSet<String>),
+}
+
+pub fn plan(observed: &Observed, now: Now) -> Plan {
+    let Some(state) = &observed.state else { return first_authority(observed, now.wall) };
+    let mut plan = replace_compromised(observed, state)
+        .or_else(|| begin_rotation(observed, state, now.wall))
+        .or_else(|| cut_short(observed, state, now.wall))
+        .unwrap_or_else(|| converge(observed, state, now));
+    plan.consumers = verdicts(observed, state);
+    plan
+}
+
+/// With no state, the CAs already in the bundles are kept until a rotation has replaced them.
+fn first_authority(observed: &Observed, now: Timestamp) -> Plan {
+    let mut previous: Vec<Authority> = Vec::new();
+    for found in observed.bundles.iter().flat_map(|bundle| &bundle.holds) {
+        if !found.validity.is_expired(now) && previous.iter().all(|known| known.id != found.id) {
+            previous.push(found.without_key());
+        }
+    }
+    if previous.is_empty() {
+        return single(
+            Step::NewAuthority { phase: Phase::Steady, previous },
+            "there was no CA yet",
+        );
+    }
+    let reason = "the bundles hold a CA whose key is not here, so a rotation replaces it";
+    single(Step::NewAuthority { phase: Phase::Trusting, previous }, reason)
+}
+
+fn replace_compromised(observed: &Observed, state: &State) -> Option<Plan> {
+    state.trusted().find(|authority| observed.requests.compromised.contains(&authority.id))?;
+    let previous = state
+        .previous
+        .iter()
+        .chain([&state.newest])
+        .map(|authority| authority.without_key())
+        .collect();
+    let reason = "the CA was declared compromised, so it is replaced with no wait";
+    Some(short_cut(Step::NewAuthority { phase: Phase::Retiring, previous }, reason))
+}
+
+/// This applies in any phase: a rotation that is held for long must not outlast its new CA.
+fn begin_rotation(observed: &Observed, state: &State, now: Timestamp) -> Option<Plan> {
+    let newest = state.newest;
+    let checks = [
+        (newest.validity.is_expired(now), "the CA has expired"),
+        (!newest.validity.contains(now), "the CA is not valid yet, so the clock was set back"),
+        (!newest.has_key, "the CA's key is lost"),
+        (
+            now >= newest.validity.due(observed.policy.lifetime),
+            "the CA is two thirds through its life",
+        ),
+        (observed.requests.authorities.contains(&newest.id), "a new CA was asked for"),
+    ];
+    let (_, reason) = checks.into_iter().find(|(applies, _)| *applies)?;
+
+    // A CA that never got through Trusting must not become the signer.
+    let outgoing = |ca: &Authority| {
+        if state.phase == Phase::Trusting && ca.id == newest.id { ca.without_key() } else { *ca }
+    };
+    let still_needed = |ca: &Authority| ca.id == newest.id || !ca.validity.is_expired(now);
+    let previous = state.trusted().map(outgoing).filter(still_needed).collect();
+    Some(single(Step::NewAuthority { phase: Phase::Trusting, previous }, reason))
+}
+
+fn cut_short(observed: &Observed, state: &State, now: Timestamp) -> Option<Plan> {
+    if now < deadline(observed, state, now)? {
+        return None;
+    }
+    let reason = match state.phase {
+        Phase::Trusting if !state.previous.iter().all(|old| old.validity.is_expired(now)) => {
+            "a leaf that the old CA cannot extend is about to expire, so Trusting ends early"
+        }
+        _ => "the old CA has expired, so there is nothing left to wait for",
+    };
+    Some(short_cut(Step::Advance(next_phase(state)), reason))
+}
+
+/// When waiting any longer would do more harm than moving on.
+fn deadline(observed: &Observed, state: &State, now: Timestamp) -> Option<Timestamp> {
+    let old_end =
+        state.previous.iter().map(|old| old.validity.not_after).max().unwrap_or(Timestamp::MIN);
+    match state.phase {
+        Phase::Trusting => {
+            let stored = observed.leaves.iter().filter_map(|leaf| leaf.stored.as_ref());
+            let ends = stored.map(|leaf| leaves::dead_end(leaf, state.signer(now), now));
+            ends.map(|end| duration::before(end, observed.policy.soak)).chain([old_end]).min()
+        }
+        Phase::Switching => Some(old_end),
+        Phase::Steady | Phase::Retiring => None,
+    }
+}
+
+/// Repairs bundles, then leaves, and moves on once nothing has held the phase for long enough.
+fn converge(observed: &Observed, state: &State, now: Now) -> Plan {
+    let mut plan = repairs(observed, state, now.wall);
+    let verdicts = verdicts(observed, state);
+    let holding: Vec<_> =
+        verdicts.iter().filter(|verdict| verdict.holds(observed.policy.unverified)).collect();
+
+    let leaves_due =
+        observed.leaves.iter().filter_map(|leaf| Some(leaf.stored?.validity.due(leaf.lifetime)));
+    let ca_due = state.newest.validity.due(observed.policy.lifetime);
+    let next = leaves_due
+        .chain([ca_due])
+        .chain(deadline(observed, state, now.wall))
+        .filter(|time| *time > now.wall)
+        .min();
+    plan.look_again = next.map(|time| duration::between(now.wall, time));
+
+    if state.phase == Phase::Steady {
+        plan.held_by.clear();
+        plan.reason = format!("the next CA rotation begins at {ca_due:.0}");
+        return plan;
+    }
+    let unwritten = plan.held_by.iter().map(|name| format!("{name} is not written yet"));
+    let waits: Vec<_> = unwritten
+        .chain(holding.iter().map(|held| format!("{} {}", held.name, held.detail)))
+        .collect();
+    plan.held_by.extend(holding.iter().map(|verdict| verdict.name.clone()));
+    if !waits.is_empty() {
+        plan.reason = format!("waiting, because {}", waits.join("; "));
+        return plan;
+    }
+
+    let of = (
+        state.phase,
+        state.newest.id,
+        observed.bundles.iter().map(|bundle| bundle.name.clone()).collect(),
+    );
+    let soak = observed
+        .soak
+        .clone()
+        .filter(|soak| soak.of == of)
+        .unwrap_or(Soak { since: now.monotonic, of });
+    let needed = if state.phase == Phase::Retiring { Duration::ZERO } else { observed.policy.soak };
+    let left = needed.saturating_sub(now.monotonic.saturating_sub(soak.since));
+    let proof = proof(state.phase, &verdicts);
+    if left.is_zero() {
+        return single(Step::Advance(next_phase(state)), proof);
+    }
+    plan.reason = format!("soaking for {}, now that {proof}", duration::format(needed));
+    plan.look_again = Some(plan.look_again.map_or(left, |later| later.min(left)));
+    plan.soak = Some(soak);
+    plan
+}
+
+fn repairs(observed: &Observed, state: &State, now: Timestamp) -> Plan {
+    let mut plan = Plan::default();
+    let trusted = state.trusted_ids();
+    for (index, bundle) in observed.bundles.iter().enumerate() {
+        if bundle.holds.iter().map(|authority| authority.id).collect::<BTreeSet<_>>() != trusted {
+            plan.steps.push(Step::Publish { bundle: index });
+            plan.held_by.push(bundle.name.clone());
+        }
+    }
+    for (index, leaf) in observed.leaves.iter().enumerate() {
+        if let Some((signer, reason)) = leaves::renewal(leaf, state, &observed.requests, now) {
+            plan.steps.push(Step::Issue { leaf: index, signer, reason });
+        }
+        let switched = leaf.stored.is_some_and(|stored| stored.issuer == Some(state.newest.id));
+        if state.phase != Phase::Trusting && !switched && !plan.held_by.contains(&leaf.name) {
+            plan.held_by.push(leaf.name.clone());
+        }
+    }
+    plan
+}
+
+/// What has been seen in this phase, with anything unproven called so.
+fn proof(phase: Phase, verdicts: &[Verdict]) -> String {
+    let written = match phase {
+        Phase::Steady | Phase::Trusting => "every bundle has the new CA",
+        Phase::Switching => "every leaf is from the new CA",
+        Phase::Retiring => "no bundle has the old CA",
+    };
+    let unproven: Vec<_> = verdicts
+        .iter()
+        .filter(|verdict| verdict.evidence == Evidence::Unverified)
+        .map(|verdict| &*verdict.name)
+        .collect();
+    match unproven.as_slice() {
+        [] if verdicts.is_empty() => format!("{written} (there is no consumer to verify)"),
+        [] => format!("{written} and every consumer is current"),
+        names => format!("{written} (unproven: {})", names.join(", ")),
+    }
+}
+
+fn next_phase(state: &State) -> State {
+    let (phase, previous) = match state.phase {
+        Phase::Trusting => (Phase::Switching, state.previous.clone()),
+        Phase::Switching => {
+            (Phase::Retiring, state.previous.iter().map(|old| old.without_key()).collect())
+        }
+        Phase::Retiring | Phase::Steady => (Phase::Steady, Vec::new()),
+    };
+    State { phase, newest: state.newest, previous }
+}
+
+fn verdicts(observed: &Observed, state: &State) -> Vec<Verdict> {
+    observed.consumers.iter().map(|consumer| Verdict::on(consumer, state)).collect()
+}
+
+fn single(step: Step, reason: impl Into<String>) -> Plan {
+    Plan { steps: vec![step], reason: reason.into(), ..Plan::default() }
+}
+
+fn short_cut(step: Step, reason: &str) -> Plan {
+    Plan { short_cut: true, ..single(step, reason) }
+}

@@ -1,0 +1,96 @@
+//! The folder entries whose change could change what a path reads.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use crate::Input;
+use crate::snapshot::{DATA_LINK, list};
+
+/// Linux's own bound on the links in one path.
+const MAX_LINKS: usize = 40;
+/// Past this many files in a folder, their link targets are left to the poll.
+const MAX_FOLLOWED_FILES: usize = 256;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Hop {
+    /// With no links in it.
+    pub(crate) folder: PathBuf,
+    /// `None` stands for every entry.
+    pub(crate) name: Option<OsString>,
+}
+
+impl Hop {
+    pub(crate) fn covers(&self, path: &Path) -> bool {
+        path.parent() == Some(&self.folder)
+            && self.name.as_deref().is_none_or(|name| path.file_name() == Some(name))
+    }
+}
+
+pub(crate) fn of(inputs: &[Input]) -> BTreeSet<Hop> {
+    let mut hops = BTreeSet::new();
+    for input in inputs {
+        let Some(folder) = follow(input.path(), &mut hops).filter(|_| input.is_folder()) else {
+            continue;
+        };
+        hops.extend(
+            follow(&folder.join(DATA_LINK), &mut BTreeSet::new())
+                .map(|folder| Hop { folder, name: None }),
+        );
+        if let Ok((listed, names)) = list(&folder) {
+            let links = names
+                .iter()
+                .take(MAX_FOLLOWED_FILES)
+                .map(|name| listed.join(name))
+                .filter(|path| path.is_symlink());
+            links.for_each(|link| drop(follow(&link, &mut hops)));
+        }
+        hops.insert(Hop { folder, name: None });
+    }
+    hops
+}
+
+/// Resolves `path`, noting each link on the way and the entry at the end, or the first that is missing.
+fn follow(path: &Path, hops: &mut BTreeSet<Hop>) -> Option<PathBuf> {
+    let parts = |path: &Path| -> Vec<PathBuf> {
+        path.components().rev().map(|part| part.as_os_str().into()).collect()
+    };
+    let mut remaining = parts(path);
+    let mut here = PathBuf::from("/");
+    let mut links = 0;
+    while let Some(part) = remaining.pop() {
+        match part.components().next() {
+            Some(Component::RootDir) => here = PathBuf::from("/"),
+            Some(Component::ParentDir) => drop(here.pop()),
+            Some(Component::Normal(name)) => {
+                let entry = here.join(name);
+                match fs::read_link(&entry) {
+                    Ok(target) if links < MAX_LINKS => {
+                        note(&entry, hops);
+                        remaining.extend(parts(&target));
+                        links += 1;
+                    }
+                    Err(_) if entry.exists() => here = entry,
+                    _ => {
+                        note(&entry, hops);
+                        return None;
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+    note(&here, hops);
+    Some(here)
+}
+
+/// Notes the entry, and its folder too, which may be replaced as a whole. Folders further up are
+/// left to the poll, since watching them would mean hearing of every write in the likes of `/tmp`.
+fn note(entry: &Path, hops: &mut BTreeSet<Hop>) {
+    for path in entry.ancestors().take(2) {
+        if let (Some(folder), Some(name)) = (path.parent(), path.file_name()) {
+            hops.insert(Hop { folder: folder.to_owned(), name: Some(name.to_owned()) });
+        }
+    }
+}

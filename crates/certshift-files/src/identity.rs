@@ -1,0 +1,87 @@
+//! Loading a certificate and its key.
+
+use std::path::PathBuf;
+
+use certshift_core::read::Contents;
+use certshift_core::{Certificate, Code, Identity, Problem, text};
+use jiff::Timestamp;
+
+use crate::{Change, Input, Loader, Snapshot, Update};
+
+#[derive(Clone, Debug)]
+pub struct IdentityFiles {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    pub password: Option<PathBuf>,
+}
+
+impl Loader for IdentityFiles {
+    type Value = Identity;
+    const KIND: &'static str = "identity";
+
+    fn inputs(&self) -> Vec<Input> {
+        let key = Some(&self.key).filter(|key| **key != self.certificate);
+        [Some(&self.certificate), key, self.password.as_ref()]
+            .into_iter()
+            .flatten()
+            .cloned()
+            .map(Input::File)
+            .collect()
+    }
+
+    fn load(
+        &self,
+        files: &Snapshot,
+        previous: Option<&Identity>,
+        now: Timestamp,
+    ) -> Result<Update<Identity>, Problem> {
+        let mut files = files.0.iter().flat_map(|source| source.files());
+        let certificate_file = files.next();
+        let key_file = (self.key != self.certificate).then(|| files.next()).flatten();
+        let password = files.next().map(|file| file.bytes().map(text::password)).transpose()?;
+        let parse = |file: &crate::File| {
+            Contents::parse(
+                file.path.display(),
+                file.bytes()?,
+                password.as_deref().map(String::as_str),
+            )
+        };
+
+        let certificates = certificate_file.map(parse).transpose()?.unwrap_or_default();
+        let keys = key_file.map(parse).transpose()?;
+        let identity = Identity::assemble(&certificates, keys.as_ref().unwrap_or(&certificates))?;
+        identity.check_dates(&certificates.source, now)?;
+
+        let change = match previous {
+            Some(previous) if previous.chain().eq(identity.chain()) => Change::None,
+            Some(previous) if previous.chain().count() > identity.chain().count() => {
+                Change::Suspect
+            }
+            _ => Change::Plain,
+        };
+        Ok(Update { value: identity, change, skipped: Vec::new() })
+    }
+
+    fn certificates(identity: &Identity) -> Vec<Certificate> {
+        identity.chain().cloned().collect()
+    }
+
+    fn review(&self, identity: &Identity, now: Timestamp) -> Vec<Problem> {
+        let source = self.certificate.display().to_string();
+        if let Err(problem) = identity.check_dates(&source, now) {
+            return vec![problem];
+        }
+        let outdated =
+            identity.chain().filter_map(|certificate| certificate.date_problem(&source, now));
+        let mut problems: Vec<_> = outdated
+            .map(|problem| problem.with_fix("remove it from the chain").warning())
+            .collect();
+        if identity.leaf().is_ca() {
+            let message =
+                "has a CA certificate as its leaf, which rustls peers refuse unless they pin it";
+            let fix = "issue a leaf with basicConstraints=CA:FALSE";
+            problems.push(Problem::new(Code::Nonconforming, source, message, fix).warning());
+        }
+        problems
+    }
+}

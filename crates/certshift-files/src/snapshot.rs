@@ -1,0 +1,170 @@
+//! The bytes of a set of files at one moment.
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use certshift_core::{Code, Problem};
+use zeroize::Zeroizing;
+
+use crate::read::{io_problem, read_as};
+
+const MAX_FOLDER_FILES: usize = 10_000;
+const MAX_FOLDER_BYTES: usize = 64 * 1024 * 1024;
+/// The link that the kubelet swaps to change all of a volume's files at once.
+pub(crate) const DATA_LINK: &str = "..data";
+
+/// A path to read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Input {
+    File(PathBuf),
+    Folder(PathBuf),
+    /// Whichever it turns out to be, at each look.
+    FileOrFolder(PathBuf),
+}
+
+impl Input {
+    pub fn path(&self) -> &Path {
+        let (Self::File(path) | Self::Folder(path) | Self::FileOrFolder(path)) = self;
+        path
+    }
+
+    pub(crate) fn is_folder(&self) -> bool {
+        matches!(self, Self::Folder(_))
+            || (matches!(self, Self::FileOrFolder(_)) && self.path().is_dir())
+    }
+
+    /// The same input, unaffected by a later change of working directory.
+    pub(crate) fn anchored(&self) -> Self {
+        let path = std::path::absolute(self.path()).unwrap_or_else(|_| self.path().to_owned());
+        match self {
+            Self::File(_) => Self::File(path),
+            Self::Folder(_) => Self::Folder(path),
+            Self::FileOrFolder(_) => Self::FileOrFolder(path),
+        }
+    }
+}
+
+/// One [`Source`] for each input, in their order.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Snapshot(pub Vec<Source>);
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Source {
+    /// A file; or a folder that cannot be listed, with the reason in place of its bytes.
+    File(File),
+    Folder {
+        files: Vec<File>,
+        /// Whether its files only ever change together.
+        atomic: bool,
+    },
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct File {
+    pub path: PathBuf,
+    pub bytes: Result<Zeroizing<Vec<u8>>, Problem>,
+}
+
+impl Snapshot {
+    /// Reads until two passes agree, so that no set straddles a swap. One pass is enough if it
+    /// agrees with `known`. The flag says whether they did agree.
+    pub(crate) fn read(inputs: &[Input], known: Option<&Self>) -> (Self, bool) {
+        let pass = || Self(inputs.iter().map(Source::read).collect());
+        let mut last = pass();
+        if known == Some(&last) {
+            return (last, true);
+        }
+        for _ in 0..5 {
+            let next = pass();
+            if next == last {
+                return (last, true);
+            }
+            last = next;
+        }
+        (last, false)
+    }
+
+    /// The files of the input at `index`.
+    pub fn files(&self, index: usize) -> &[File] {
+        self.0.get(index).map_or(&[], Source::files)
+    }
+}
+
+impl Source {
+    pub fn read(input: &Input) -> Self {
+        let path = input.path();
+        let file = |bytes| Self::File(File { path: path.to_owned(), bytes });
+        if input.is_folder() {
+            read_folder(path).unwrap_or_else(|problem| file(Err(problem)))
+        } else {
+            file(read_as(path, path))
+        }
+    }
+
+    pub fn files(&self) -> &[File] {
+        match self {
+            Self::File(file) => std::slice::from_ref(file),
+            Self::Folder { files, .. } => files,
+        }
+    }
+}
+
+impl File {
+    pub fn bytes(&self) -> Result<&[u8], Problem> {
+        self.bytes.as_ref().map(|bytes| bytes.as_slice()).map_err(Clone::clone)
+    }
+}
+
+fn read_folder(folder: &Path) -> Result<Source, Problem> {
+    let (listed, names) = list(folder)?;
+    let mut files = Vec::with_capacity(names.len());
+    let mut total = 0;
+    for name in names {
+        let path = folder.join(&name);
+        let bytes = read_as(&listed.join(&name), &path);
+        total += bytes.as_ref().map_or(0, |bytes| bytes.len());
+        if total > MAX_FOLDER_BYTES {
+            return Err(over_limit(folder, &format!("{} MiB", MAX_FOLDER_BYTES >> 20)));
+        }
+        files.push(File { path, bytes });
+    }
+    Ok(Source::Folder { files, atomic: listed != folder })
+}
+
+/// The folder to read from, and the names in it that count.
+pub(crate) fn list(folder: &Path) -> Result<(PathBuf, Vec<OsString>), Problem> {
+    // The kubelet adds and removes the visible links only after its swap, so they may lag.
+    let data = folder.join(DATA_LINK);
+    let listed = if data.is_dir() { data } else { folder.to_owned() };
+    let failed = |error| io_problem(folder, &error);
+
+    let mut names = Vec::new();
+    for entry in fs::read_dir(&listed).map_err(failed)? {
+        let name = entry.map_err(failed)?.file_name();
+        // A Secret's key may begin with a dot; elsewhere such names are editors' and writers' scratch.
+        let is_scratch = listed == folder
+            && (name.as_bytes().starts_with(b".") || name.as_bytes().ends_with(b"~"));
+        if !is_scratch
+            && fs::metadata(listed.join(&name)).map_or(true, |metadata| metadata.is_file())
+        {
+            names.push(name);
+        }
+        if names.len() > MAX_FOLDER_FILES {
+            return Err(over_limit(folder, &format!("{MAX_FOLDER_FILES} files")));
+        }
+    }
+    names.sort();
+    Ok((listed, names))
+}
+
+fn over_limit(folder: &Path, limit: &str) -> Problem {
+    let message = format!("holds more than the limit of {limit}");
+    Problem::new(
+        Code::Unreadable,
+        folder.display(),
+        message,
+        "name a folder that has only the files to load",
+    )
+}

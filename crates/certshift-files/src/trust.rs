@@ -1,0 +1,202 @@
+//! Loading trusted CAs and revocation lists from any mix of files and folders.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use certshift_core::read::Contents;
+use certshift_core::{Certificate, Code, Crl, Problem, Trust, text};
+use jiff::Timestamp;
+
+use crate::{Change, File, Input, Loader, Snapshot, Source, Update};
+
+#[derive(Clone, Debug, Default)]
+pub struct TrustFiles {
+    pub roots: Vec<PathBuf>,
+    pub crls: Vec<PathBuf>,
+    pub password: Option<PathBuf>,
+}
+
+pub struct LoadedTrust {
+    pub trust: Trust,
+    /// Why some of it is from a file's earlier content, if so.
+    pub from_before: Option<Problem>,
+    /// For each input, what each of its files last held that was good.
+    parts: Vec<BTreeMap<PathBuf, Arc<Part>>>,
+}
+
+#[derive(Default)]
+struct Part {
+    roots: Vec<Certificate>,
+    crls: Vec<Crl>,
+}
+
+impl Loader for TrustFiles {
+    type Value = LoadedTrust;
+    const KIND: &'static str = "trust";
+
+    fn inputs(&self) -> Vec<Input> {
+        let paths = self.roots.iter().chain(&self.crls).cloned().map(Input::FileOrFolder);
+        paths.chain(self.password.clone().map(Input::File)).collect()
+    }
+
+    fn load(
+        &self,
+        files: &Snapshot,
+        previous: Option<&LoadedTrust>,
+        now: Timestamp,
+    ) -> Result<Update<LoadedTrust>, Problem> {
+        let count = self.roots.len() + self.crls.len();
+        // A missing password matters only to a file that needs it, which then says so.
+        let password =
+            files.files(count).first().and_then(|file| file.bytes().ok()).map(text::password);
+        let mut skipped = Vec::new();
+        let mut from_before = None;
+        let mut parts = Vec::new();
+        for (index, source) in files.0.iter().enumerate().take(count) {
+            let before = previous.and_then(|previous| previous.parts.get(index));
+            let mut after = BTreeMap::new();
+            for file in source.files() {
+                let last_good = before.and_then(|before| before.get(&file.path));
+                let is_roots = index < self.roots.len();
+                let part = read_part(file, is_roots, password.as_deref().map(String::as_str));
+                match part.and_then(|part| {
+                    if last_good.is_some() { part.in_date(file, now) } else { Ok(part) }
+                }) {
+                    Ok(part) => drop(after.insert(file.path.clone(), Arc::new(part))),
+                    // Named on its own, a bad file at the start is a mistake in the call.
+                    Err(problem) if previous.is_none() && matches!(source, Source::File(_)) => {
+                        return Err(problem);
+                    }
+                    Err(problem) => {
+                        match source {
+                            Source::File(_) => after = before.cloned().unwrap_or_default(),
+                            Source::Folder { .. } => after
+                                .extend(last_good.map(|part| (file.path.clone(), part.clone()))),
+                        }
+                        if last_good.is_some() || matches!(source, Source::File(_)) {
+                            from_before.get_or_insert_with(|| problem.clone());
+                        }
+                        skipped.push(problem.warning());
+                    }
+                }
+            }
+            parts.push(after);
+        }
+
+        let all = || parts.iter().flat_map(BTreeMap::values);
+        let trust = Trust::new(
+            all().flat_map(|part| part.roots.clone()),
+            all().flat_map(|part| part.crls.clone()),
+        );
+        let change = previous.map_or(Change::Plain, |previous| change(&previous.trust, &trust));
+        Ok(Update { value: LoadedTrust { trust, from_before, parts }, change, skipped })
+    }
+
+    fn certificates(loaded: &LoadedTrust) -> Vec<Certificate> {
+        loaded.trust.roots().to_vec()
+    }
+
+    fn review(&self, loaded: &LoadedTrust, now: Timestamp) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        let source = self.roots.first().map(|path| path.display().to_string()).unwrap_or_default();
+        let roots = loaded.trust.roots();
+        if roots.is_empty() {
+            problems.push(Problem::new(
+                Code::NoTrust,
+                &source,
+                "holds no CA, so every peer is refused",
+                "add a CA certificate",
+            ));
+        } else if roots.iter().all(|root| !root.validity().contains(now)) {
+            problems.extend(roots.first().and_then(|root| root.date_problem(&source, now)));
+        }
+        for (path, part) in loaded.parts.iter().flatten() {
+            let in_force = part.crls.iter().filter(|crl| loaded.trust.crls().contains(crl));
+            problems.extend(
+                in_force
+                    .filter_map(|crl| crl_problem(&path.display().to_string(), crl, roots, now)),
+            );
+        }
+        problems.into_iter().map(Problem::warning).collect()
+    }
+}
+
+impl Part {
+    fn in_date(self, file: &File, now: Timestamp) -> Result<Self, Problem> {
+        let all_outdated = self.roots.iter().all(|root| !root.validity().contains(now));
+        // One that is not valid yet comes first, because that problem is retried.
+        let latest =
+            self.roots.iter().max_by_key(|root| root.validity().not_after).filter(|_| all_outdated);
+        match latest.and_then(|root| root.date_problem(&file.path.display().to_string(), now)) {
+            Some(problem) => Err(problem),
+            None => Ok(self),
+        }
+    }
+}
+
+fn read_part(file: &File, is_roots: bool, password: Option<&str>) -> Result<Part, Problem> {
+    let contents = Contents::parse(file.path.display(), file.bytes()?, password)?;
+    Ok(if is_roots {
+        Part { roots: contents.require_certificates()?.to_vec(), ..Part::default() }
+    } else {
+        Part { crls: contents.require_crls()?.to_vec(), ..Part::default() }
+    })
+}
+
+fn change(before: &Trust, after: &Trust) -> Change {
+    let kept: HashSet<_> = after.roots().iter().map(Certificate::fingerprint).collect();
+    let lost_root = before.roots().iter().any(|root| !kept.contains(&root.fingerprint()));
+    let lost_crl = before
+        .crls()
+        .iter()
+        .any(|old| !after.crls().iter().any(|new| new == old || new.supersedes(old)));
+    if lost_root || lost_crl {
+        Change::Suspect
+    } else if before.roots().len() == after.roots().len() && before.crls() == after.crls() {
+        Change::None
+    } else {
+        Change::Plain
+    }
+}
+
+fn crl_problem(source: &str, crl: &Crl, roots: &[Certificate], now: Timestamp) -> Option<Problem> {
+    let mut namesakes = roots.iter().filter(|root| root.subject() == crl.issuer()).peekable();
+    if namesakes.peek().is_some() && !namesakes.any(|root| crl.is_signed_by(root)) {
+        let message = format!(
+            "has a CRL that the trusted {} did not sign, so it revokes nothing",
+            crl.issuer().short()
+        );
+        return Some(Problem::new(
+            Code::KeyMismatch,
+            source,
+            message,
+            "replace it with that CA's own CRL",
+        ));
+    }
+    let due = crl.next_update().filter(|due| *due < now)?;
+    let message = format!("has a CRL that was due for an update at {due}; it still applies");
+    Some(Problem::new(Code::Expired, source, message, "fetch the current CRL"))
+}
+
+/// As for OpenSSL, `SSL_CERT_FILE` and `SSL_CERT_DIR` override the system's own places.
+pub fn system_roots() -> Result<Vec<PathBuf>, Problem> {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    let mut paths: Vec<PathBuf> =
+        variable("SSL_CERT_FILE").into_iter().map(PathBuf::from).collect();
+    paths.extend(
+        variable("SSL_CERT_DIR")
+            .iter()
+            .flat_map(std::env::split_paths)
+            .filter(|path| !path.as_os_str().is_empty()),
+    );
+    if paths.is_empty() {
+        let found = openssl_probe::probe();
+        paths = found.cert_file.map_or(found.cert_dir, |file| vec![file]);
+    }
+    if paths.is_empty() {
+        let fix = "install the ca-certificates package, or set SSL_CERT_FILE";
+        return Err(Problem::new(Code::Unreadable, "the system's CA bundle", "was not found", fix));
+    }
+    Ok(paths)
+}

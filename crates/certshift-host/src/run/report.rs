@@ -1,0 +1,184 @@
+//! Where `run` stands, for `status`, `rotate --wait` and the admin endpoint.
+
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use certshift_core::rotation::{Evidence, Phase, Plan, Verdict};
+use certshift_core::{Code, Problem};
+use certshift_files::lock;
+use certshift_ops::admin::Part;
+use certshift_ops::{CertificateRecord, Labels, Metrics};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::Config;
+use super::folder::CERTIFICATE;
+use super::site::Site;
+use super::store::Store;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    /// Whether a `run` holds the state.
+    pub running: bool,
+    pub phase: Phase,
+    pub since: Timestamp,
+    pub reason: String,
+    /// What holds the CA rotation up.
+    pub held_by: Vec<String>,
+    /// The consumers that do not have the newest leaf yet.
+    pub pending: Vec<String>,
+    /// Oldest first.
+    pub authorities: Vec<CertificateRecord>,
+    pub certificates: Vec<CertificateRecord>,
+    pub consumers: Vec<Verdict>,
+    pub problems: Vec<Problem>,
+}
+
+pub(super) fn path(state_dir: &Path) -> PathBuf {
+    state_dir.join("status.json")
+}
+
+impl Report {
+    pub(super) fn new(
+        config: &Config,
+        site: &Site,
+        store: &Store,
+        plan: &Plan,
+        now: Timestamp,
+    ) -> Self {
+        let mut problems = site.problems.clone();
+        let mut certificates = Vec::new();
+        for (index, certificate) in config.certificates.iter().enumerate() {
+            let source = certificate.dir.join(CERTIFICATE).display().to_string();
+            problems.extend(site.leaf(index).and_then(|leaf| leaf.date_problem(&source, now)));
+            certificates.extend(site.leaf(index).map(|leaf| CertificateRecord::new(source, leaf)));
+        }
+        for held in plan.consumers.iter().filter(|verdict| {
+            plan.held_by.contains(&verdict.name) && verdict.evidence == Evidence::Unverified
+        }) {
+            let fix = "give its certificate an on-change command, or set unverified = \"soak\"";
+            problems.push(
+                Problem::new(
+                    Code::Unverified,
+                    &held.name,
+                    format!("holds the rotation: it {}", held.detail),
+                    fix,
+                )
+                .warning(),
+            );
+        }
+        let state_file = Store::path(&config.state_dir).display().to_string();
+        Self {
+            running: true,
+            phase: store.phase,
+            since: store.since,
+            reason: plan.reason.clone(),
+            held_by: plan.held_by.clone(),
+            pending: Vec::new(),
+            authorities: store
+                .all()
+                .map(|ca| CertificateRecord::new(&state_file, &ca.certificate))
+                .collect(),
+            certificates,
+            consumers: plan.consumers.clone(),
+            problems,
+        }
+    }
+}
+
+/// The latest report, shared with the admin endpoint.
+#[derive(Default)]
+pub(super) struct Published {
+    pub(super) report: Mutex<Option<Report>>,
+    pub(super) leaves_issued: AtomicU64,
+    pub(super) authorities_issued: AtomicU64,
+    pub(super) short_cuts: AtomicU64,
+}
+
+impl Part for Published {
+    fn unready(&self) -> Option<String> {
+        let Some(report) = &*lock(&self.report) else { return Some("starting".to_owned()) };
+        report.problems.iter().find(|problem| problem.code == Code::Expired).map(Problem::summary)
+    }
+
+    fn problems(&self) -> Vec<Problem> {
+        lock(&self.report).iter().flat_map(|report| report.problems.clone()).collect()
+    }
+
+    fn status(&self, status: &mut Map<String, Value>) {
+        if let Value::Object(fields) = json!(*lock(&self.report)) {
+            status.extend(fields);
+        }
+    }
+
+    fn metrics(&self, metrics: &mut Metrics) {
+        for (kind, count) in
+            [("leaf", &self.leaves_issued), ("authority", &self.authorities_issued)]
+        {
+            metrics.counter(
+                "certshift_issued",
+                "Certificates issued since the start",
+                &[("kind", &kind)],
+                count.load(Relaxed),
+            );
+        }
+        metrics.counter(
+            "certshift_rotation_short_cuts",
+            "Waits that had to be skipped",
+            &[],
+            self.short_cuts.load(Relaxed),
+        );
+
+        let Some(report) = &*lock(&self.report) else { return };
+        for phase in [Phase::Steady, Phase::Trusting, Phase::Switching, Phase::Retiring] {
+            metrics.gauge(
+                "certshift_rotation_phase",
+                "1 for the phase of the CA rotation",
+                &[("phase", &phase)],
+                phase == report.phase,
+            );
+        }
+        metrics.time(
+            "certshift_rotation_phase_start_timestamp_seconds",
+            "When the phase began",
+            &[],
+            report.since,
+        );
+        metrics.gauge(
+            "certshift_rotation_held",
+            "How many things hold the rotation up",
+            &[],
+            report.held_by.len(),
+        );
+        for evidence in [Evidence::Current, Evidence::Unverified, Evidence::Stale] {
+            let count =
+                report.consumers.iter().filter(|verdict| verdict.evidence == evidence).count();
+            metrics.gauge(
+                "certshift_consumers",
+                "Consumers by what is known of them",
+                &[("evidence", &evidence.as_str())],
+                count,
+            );
+        }
+        for (kind, records) in [("leaf", &report.certificates), ("authority", &report.authorities)]
+        {
+            for record in records {
+                let labels: Labels<'_> = &[
+                    ("kind", &kind),
+                    ("path", &record.source),
+                    ("sha256", &record.sha256),
+                    ("subject", &record.subject),
+                ];
+                let help = "When each certificate that run keeps expires";
+                metrics.time(
+                    "certshift_stored_certificate_expiry_timestamp_seconds",
+                    help,
+                    labels,
+                    record.not_after,
+                );
+            }
+        }
+    }
+}

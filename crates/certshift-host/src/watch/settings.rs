@@ -1,0 +1,111 @@
+//! `watch`'s flags.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use certshift_core::{Problem, duration};
+use certshift_files::{IdentityFiles, TrustFiles};
+use certshift_ops::Endpoint;
+use http::Uri;
+use nix::sys::signal::Signal;
+
+use super::files::WatchedFiles;
+use crate::invalid;
+
+const ACTION: &str = "After a valid change (choose one)";
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("action").required(true).args(["pid_file", "post", "exec", "program"]))]
+pub struct Settings {
+    /// A certificate chain to watch
+    #[arg(long, value_name = "FILE")]
+    pub cert: Option<PathBuf>,
+
+    /// Its key [default: the --cert file]
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    pub key: Option<PathBuf>,
+
+    /// A file or folder of CAs to watch
+    #[arg(long, value_name = "PATH")]
+    pub ca: Vec<PathBuf>,
+
+    /// Any other file or folder to watch; it is valid unless missing or empty
+    #[arg(long, value_name = "PATH")]
+    pub file: Vec<PathBuf>,
+
+    /// Open encrypted keys and PKCS#12 with the first line of this file
+    #[arg(long, value_name = "FILE")]
+    pub password_file: Option<PathBuf>,
+
+    /// Handshake here until it serves the new certificate, and act again if it does not
+    #[arg(long, value_name = "ADDR", requires = "cert")]
+    pub verify: Option<Endpoint>,
+
+    /// The signal, such as HUP, for --pid-file or PROGRAM
+    #[arg(long, value_name = "SIG", value_parser = parse_signal, conflicts_with_all = ["post", "exec"])]
+    pub signal: Option<Signal>,
+
+    /// Send --signal to the process whose id is in this file
+    #[arg(long, value_name = "FILE", requires = "signal", help_heading = ACTION)]
+    pub pid_file: Option<PathBuf>,
+
+    /// POST to this URL
+    #[arg(long, value_name = "URL", value_parser = parse_url, help_heading = ACTION)]
+    pub post: Option<Uri>,
+
+    /// Run this with sh -c
+    #[arg(long, value_name = "COMMAND", help_heading = ACTION)]
+    pub exec: Option<String>,
+
+    /// Time for PROGRAM to end on SIGTERM when it is restarted, before it is killed
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "10s")]
+    pub stop_timeout: Duration,
+
+    /// Run this program, and send it --signal or else restart it
+    #[arg(last = true, value_name = "PROGRAM", help_heading = ACTION)]
+    pub program: Vec<OsString>,
+}
+
+impl Settings {
+    pub(super) fn files(&self) -> Result<WatchedFiles, Problem> {
+        if self.cert.is_none() && self.ca.is_empty() && self.file.is_empty() {
+            return Err(invalid("watch", "has nothing to watch", "give --cert, --ca or --file"));
+        }
+        let password = &self.password_file;
+        let identity = self.cert.clone().map(|certificate| {
+            let key = self.key.clone().unwrap_or_else(|| certificate.clone());
+            IdentityFiles { certificate, key, password: password.clone() }
+        });
+        let trust =
+            TrustFiles { roots: self.ca.clone(), crls: Vec::new(), password: password.clone() };
+        Ok(WatchedFiles {
+            identity,
+            trust: (!self.ca.is_empty()).then_some(trust),
+            others: self.file.clone(),
+        })
+    }
+}
+
+fn parse_signal(text: &str) -> Result<Signal, String> {
+    let name = text.to_ascii_uppercase();
+    let by_name = || format!("SIG{}", name.strip_prefix("SIG").unwrap_or(&name)).parse();
+    text.parse::<i32>()
+        .map_or_else(|_| by_name(), Signal::try_from)
+        .map_err(|_| "name a signal such as HUP or USR1".to_owned())
+}
+
+fn parse_url(text: &str) -> Result<Uri, String> {
+    let url = text
+        .parse::<Uri>()
+        .ok()
+        .filter(|url| matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some());
+    match url {
+        Some(url) if url.authority().is_some_and(|authority| authority.as_str().contains('@')) => {
+            Err("a password in a URL shows in the process list: use --exec with curl --netrc"
+                .to_owned())
+        }
+        Some(url) => Ok(url),
+        None => Err("write it as http://HOST:PORT/PATH or https://HOST:PORT/PATH".to_owned()),
+    }
+}

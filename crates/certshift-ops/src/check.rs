@@ -1,0 +1,134 @@
+//! The inventory behind `certshift check`: find certificates, then say what breaks next.
+
+mod assess;
+mod endpoints;
+mod exporter;
+mod files;
+mod issuers;
+mod names;
+mod report;
+mod walk;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use certshift_core::{Certificate, Code, Problem};
+use certshift_files::{Input, Source};
+use jiff::Timestamp;
+
+pub use self::assess::{Criteria, assess};
+pub use self::endpoints::stale;
+pub use self::exporter::export;
+pub use self::report::{Entry, Report};
+use crate::Endpoint;
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub paths: Vec<PathBuf>,
+    pub endpoints: Vec<Endpoint>,
+    /// Endpoints that should serve one of the certificates in `paths`.
+    pub served: Vec<Endpoint>,
+    pub server_name: Option<String>,
+    pub ca: Vec<PathBuf>,
+    /// The key of the files named in `paths`, in place of one found beside them.
+    pub key: Option<PathBuf>,
+    pub password_file: Option<PathBuf>,
+    pub warn: Option<Duration>,
+    pub timeout: Duration,
+}
+
+/// Certificates that were found together.
+#[derive(Clone, Debug)]
+pub struct Found {
+    pub origin: Arc<Origin>,
+    pub certificates: Vec<Certificate>,
+    pub key: Key,
+}
+
+/// What is known of the key that goes with some certificates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Key {
+    /// So they may be only trusted, and nobody's identity.
+    Absent,
+    /// As a file or a handshake shows.
+    Fits,
+    Faulty(Code),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    File(PathBuf),
+    /// A `cluster` or `user` entry of a kubeconfig.
+    Embedded {
+        file: PathBuf,
+        kind: &'static str,
+        name: String,
+    },
+    Endpoint(Endpoint),
+}
+
+impl std::fmt::Display for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::File(path) => path.display().fmt(f),
+            Self::Embedded { file, kind, name } => write!(f, "{} ({kind} {name})", file.display()),
+            Self::Endpoint(endpoint) => endpoint.fmt(f),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub found: Vec<Found>,
+    pub problems: Vec<Problem>,
+}
+
+impl Findings {
+    fn append(&mut self, mut other: Self) {
+        self.found.append(&mut other.found);
+        self.problems.append(&mut other.problems);
+    }
+}
+
+/// How far a scan has come, in files.
+#[derive(Debug, Default)]
+pub struct Progress {
+    pub listed: AtomicU64,
+    pub read: AtomicU64,
+}
+
+/// Fails only if the CAs or the password that the request names cannot be read.
+pub async fn check(request: &Request, progress: &Progress) -> Result<Report, Problem> {
+    let password =
+        request.password_file.as_deref().map(certshift_files::read_password).transpose()?;
+    let password = password.as_deref().map(String::as_str);
+    let anchors =
+        (!request.ca.is_empty()).then(|| read_anchors(&request.ca, password)).transpose()?;
+
+    let mut findings = tokio::task::block_in_place(|| files::scan(request, password, progress));
+    let from_the_wire = endpoints::probe_all(request, &findings.found).await;
+    findings.append(from_the_wire);
+    let criteria = Criteria { anchors, warn: request.warn, now: Timestamp::now() };
+    Ok(tokio::task::block_in_place(|| assess(findings, &criteria)))
+}
+
+fn read_anchors(paths: &[PathBuf], password: Option<&str>) -> Result<Vec<Certificate>, Problem> {
+    let mut anchors = Vec::new();
+    for path in paths {
+        let source = Source::read(&Input::FileOrFolder(path.clone()));
+        for file in source.files() {
+            let contents = file.bytes().and_then(|bytes| {
+                certshift_core::read::Contents::parse(file.path.display(), bytes, password)
+            });
+            match contents.and_then(|contents| contents.require_certificates().map(<[_]>::to_vec)) {
+                Ok(certificates) => anchors.extend(certificates),
+                Err(problem) if matches!(source, Source::File(_)) => return Err(problem),
+                // A folder of CAs may hold other things too.
+                Err(_) => {}
+            }
+        }
+    }
+    Ok(anchors)
+}

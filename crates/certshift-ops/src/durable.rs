@@ -1,0 +1,114 @@
+//! Writes that are atomic and on disk when they return. The caller holds a lock on the place.
+
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use certshift_core::{Code, Problem};
+
+/// The mode and owner of a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Access {
+    pub mode: u32,
+    /// User and group; `None` leaves them to the system.
+    pub owner: Option<(u32, u32)>,
+}
+
+impl Access {
+    pub const PRIVATE: Self = Self { mode: 0o600, owner: None };
+    pub const PUBLIC: Self = Self { mode: 0o644, owner: None };
+
+    pub fn of(metadata: &Metadata) -> Self {
+        Self { mode: metadata.mode() & 0o7777, owner: Some((metadata.uid(), metadata.gid())) }
+    }
+}
+
+/// Puts `bytes` at `path` by one rename.
+pub fn replace(path: &Path, bytes: &[u8], access: Access) -> Result<(), Problem> {
+    rename_into_place(path, |scratch| write_new(scratch, bytes, access))
+}
+
+/// Points the link at `path` to `target` by one rename.
+pub fn replace_link(path: &Path, target: &Path) -> Result<(), Problem> {
+    rename_into_place(path, |scratch| std::os::unix::fs::symlink(target, scratch))
+}
+
+/// Writes a file that nobody reads yet. Its folder still has to be synced.
+pub fn create(path: &Path, bytes: &[u8], access: Access) -> Result<(), Problem> {
+    write_new(path, bytes, access).map_err(|error| failed(path, &error))
+}
+
+/// Makes the folder, with exactly `mode`, and those above it; unless it exists.
+pub fn create_folder(path: &Path, mode: u32) -> Result<(), Problem> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    create_folder(parent(path), 0o755)?;
+    let made = DirBuilder::new()
+        .mode(mode)
+        .create(path)
+        .and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)));
+    made.map_err(|error| failed(path, &error))?;
+    sync_folder(parent(path))
+}
+
+pub fn sync_folder(path: &Path) -> Result<(), Problem> {
+    File::open(path).and_then(|folder| folder.sync_all()).map_err(|error| failed(path, &error))
+}
+
+pub fn failed(path: &Path, error: &io::Error) -> Problem {
+    let (cause, fix) = match error.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+            ("the disk is full".to_owned(), "free some space")
+        }
+        ErrorKind::ReadOnlyFilesystem => {
+            ("the file system is read-only".to_owned(), "remount it for writing")
+        }
+        ErrorKind::PermissionDenied => {
+            ("permission denied".to_owned(), "run as a user who may write there")
+        }
+        ErrorKind::AlreadyExists | ErrorKind::NotADirectory => {
+            ("a file is in the way".to_owned(), "choose another path")
+        }
+        _ => (error.to_string(), "check the path and its file system"),
+    };
+    Problem::new(Code::CannotWrite, path.display(), format!("cannot be written: {cause}"), fix)
+}
+
+fn rename_into_place(
+    path: &Path,
+    make: impl FnOnce(&Path) -> io::Result<()>,
+) -> Result<(), Problem> {
+    let scratch = scratch_path(path);
+    // One may be left from a run that was killed.
+    let _ = fs::remove_file(&scratch);
+    make(&scratch).and_then(|()| fs::rename(&scratch, path)).map_err(|error| {
+        let _ = fs::remove_file(&scratch);
+        failed(path, &error)
+    })?;
+    sync_folder(parent(path))
+}
+
+/// It begins with a dot, so the kubelet and certshift's own readers pass it over.
+fn scratch_path(path: &Path) -> PathBuf {
+    let mut name = OsString::from(".");
+    name.extend([path.file_name().unwrap_or_default(), ".certshift-new".as_ref()]);
+    path.with_file_name(name)
+}
+
+fn write_new(path: &Path, bytes: &[u8], access: Access) -> io::Result<()> {
+    // Private from its first byte, whatever it ends up as.
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
+    file.write_all(bytes)?;
+    if let Some((user, group)) = access.owner {
+        fchown(&file, Some(user), Some(group))?;
+    }
+    file.set_permissions(Permissions::from_mode(access.mode))?;
+    file.sync_all()
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

@@ -1,0 +1,89 @@
+use std::fmt;
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::str::FromStr;
+
+use certshift_core::{Code, Problem};
+use rustls::pki_types::ServerName;
+use tokio::net::{TcpListener, TcpSocket};
+
+/// `HOST:PORT`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Endpoint {
+    pub host: String,
+    pub port: u16,
+}
+
+impl Endpoint {
+    /// The host and port of an `https` URL.
+    pub fn of_url(url: &str) -> Option<Self> {
+        let authority = url.strip_prefix("https://")?.split(['/', '?', '#']).next()?;
+        authority.parse().or_else(|_| format!("{authority}:443").parse()).ok()
+    }
+
+    pub async fn listen(&self) -> Result<TcpListener, Problem> {
+        let bind = async {
+            let addresses = tokio::net::lookup_host((self.host.as_str(), self.port)).await?;
+            // For `localhost`, IPv4 is the one that every client tries.
+            let address =
+                addresses.min_by_key(SocketAddr::is_ipv6).ok_or(ErrorKind::AddrNotAvailable)?;
+            let socket =
+                if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            socket.listen(4096)
+        };
+        bind.await.map_err(|error| {
+            let fix = match error.kind() {
+                ErrorKind::AddrInUse => "stop the program that has this port, or choose another",
+                ErrorKind::PermissionDenied => {
+                    "choose a port above 1023, or grant CAP_NET_BIND_SERVICE"
+                }
+                _ => "use an address of this machine, such as 127.0.0.1 or 0.0.0.0",
+            };
+            Problem::new(Code::CannotListen, self, format!("cannot be listened on: {error}"), fix)
+        })
+    }
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: address.ip().to_string(), port: address.port() }
+    }
+}
+
+impl FromStr for Endpoint {
+    type Err = String;
+
+    /// With no host, as in `:8443`, it means every IPv4 address.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let invalid = || {
+            format!(
+                "{text:?} is not HOST:PORT, such as 127.0.0.1:8443, [::1]:8443 or example.com:443"
+            )
+        };
+        let (host, port) = text.trim().rsplit_once(':').ok_or_else(invalid)?;
+        let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+            Some(inside) if inside.parse::<Ipv6Addr>().is_ok() => inside,
+            None if host.is_empty() => "0.0.0.0",
+            None if !host.contains(':') && ServerName::try_from(host).is_ok() => host,
+            _ => return Err(invalid()),
+        };
+        Ok(Self { host: host.to_owned(), port: port.parse().map_err(|_| invalid())? })
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.host.parse() {
+            Ok(IpAddr::V6(address)) => write!(f, "[{address}]:{}", self.port),
+            _ => write!(f, "{}:{}", self.host, self.port),
+        }
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Endpoint {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}

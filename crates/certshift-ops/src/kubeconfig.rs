@@ -1,0 +1,177 @@
+//! The certificates and keys that a kubeconfig holds or points to.
+
+use std::path::{Path, PathBuf};
+
+use certshift_core::read::{self, Contents};
+use certshift_core::{Code, Problem, text};
+use serde::Deserialize;
+use zeroize::Zeroizing;
+
+pub struct Kubeconfig {
+    pub clusters: Vec<Cluster>,
+    pub users: Vec<User>,
+    current_user: Option<String>,
+}
+
+pub struct Cluster {
+    pub name: String,
+    pub server: Option<String>,
+    pub authority: Option<Material>,
+}
+
+pub struct User {
+    pub name: String,
+    pub certificate: Option<Material>,
+    pub key: Option<Material>,
+}
+
+pub enum Material {
+    /// Base64, as it stands in the file.
+    Embedded(Zeroizing<String>),
+    /// Relative to the kubeconfig, unless absolute.
+    File(PathBuf),
+}
+
+impl Kubeconfig {
+    /// A quick test that spares parsing every YAML file in a folder.
+    pub fn may_be(text: &str) -> bool {
+        let has_key =
+            |key: &str| text.contains(&format!("{key}:")) || text.contains(&format!("\"{key}\""));
+        let starts_line = |key: &str| {
+            text.lines().any(|line| line.trim_start_matches([' ', '\t', '"', '{']).starts_with(key))
+        };
+        (has_key("clusters") || has_key("users"))
+            && (has_key("current-context") || has_key("contexts") || starts_line("kind: Config"))
+    }
+
+    pub fn parse(source: &str, text: &str) -> Result<Self, Problem> {
+        // The parser's own message may quote a line, and the line may be a key.
+        let file: File = serde_saphyr::from_str(text).map_err(|error| {
+            let place = error
+                .location()
+                .map(|at| format!(" at line {}, column {}", at.line(), at.column()))
+                .unwrap_or_default();
+            let fix = format!(
+                "see what kubectl says: kubectl config view --kubeconfig {}",
+                text::shell_word(source)
+            );
+            Problem::new(Code::Unreadable, source, format!("is not a valid kubeconfig{place}"), fix)
+        })?;
+        let context = file
+            .contexts
+            .into_iter()
+            .flatten()
+            .find(|context| context.name == file.current_context);
+        let clusters = file.clusters.into_iter().flatten().map(|entry| {
+            let cluster = entry.cluster.unwrap_or_default();
+            let authority =
+                Material::either(cluster.certificate_authority_data, cluster.certificate_authority);
+            Cluster { name: entry.name.unwrap_or_default(), server: cluster.server, authority }
+        });
+        let users = file.users.into_iter().flatten().map(|entry| {
+            let user = entry.user.unwrap_or_default();
+            User {
+                name: entry.name.unwrap_or_default(),
+                certificate: Material::either(
+                    user.client_certificate_data,
+                    user.client_certificate,
+                ),
+                key: Material::either(user.client_key_data, user.client_key),
+            }
+        });
+        Ok(Self {
+            clusters: clusters.collect(),
+            users: users.collect(),
+            current_user: context.and_then(|entry| entry.context?.user),
+        })
+    }
+
+    /// The current context's user, or else the first.
+    pub fn current_user(&self) -> Option<&User> {
+        self.users
+            .iter()
+            .find(|user| Some(&user.name) == self.current_user.as_ref())
+            .or(self.users.first())
+    }
+}
+
+impl Material {
+    /// Reads it; `locate` turns a path in the kubeconfig into one to open.
+    pub fn read(
+        &self,
+        source: &str,
+        password: Option<&str>,
+        locate: impl Fn(&Path) -> PathBuf,
+    ) -> Result<Contents, Problem> {
+        match self {
+            Self::Embedded(data) => Contents::parse(source, &Self::decode(data, source)?, password),
+            Self::File(path) => {
+                // Saved on Windows, the path may have backslashes.
+                let located = Some(locate(path)).filter(|located| located.exists());
+                let path = located.unwrap_or_else(|| {
+                    locate(Path::new(&path.to_string_lossy().replace('\\', "/")))
+                });
+                certshift_files::read_contents(&path, password)
+            }
+        }
+    }
+
+    pub fn decode(data: &str, source: &str) -> Result<Zeroizing<Vec<u8>>, Problem> {
+        let (message, fix) = match data {
+            "DATA+OMITTED" | "REDACTED" => {
+                ("has its data left out", "export it again with kubectl config view --raw")
+            }
+            _ if data.contains("-----BEGIN") => {
+                ("has PEM where base64 belongs", "encode it with base64 -w0")
+            }
+            _ => ("is not valid base64", "copy the kubeconfig again from its source"),
+        };
+        let decoded = read::base64(data).filter(|_| !matches!(data, "DATA+OMITTED" | "REDACTED"));
+        decoded.ok_or_else(|| Problem::new(Code::Unreadable, source, message, fix))
+    }
+
+    /// Embedded data wins, as it does for kubectl.
+    fn either(data: Option<Zeroizing<String>>, path: Option<String>) -> Option<Self> {
+        let file = path.filter(|path| !path.is_empty()).map(|path| Self::File(path.into()));
+        data.filter(|data| !data.is_empty()).map(Self::Embedded).or(file)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct File {
+    clusters: Option<Vec<Entry>>,
+    users: Option<Vec<Entry>>,
+    contexts: Option<Vec<Entry>>,
+    current_context: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    name: Option<String>,
+    cluster: Option<ClusterFields>,
+    user: Option<UserFields>,
+    context: Option<ContextFields>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct ClusterFields {
+    server: Option<String>,
+    certificate_authority: Option<String>,
+    certificate_authority_data: Option<Zeroizing<String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct UserFields {
+    client_certificate: Option<String>,
+    client_certificate_data: Option<Zeroizing<String>>,
+    client_key: Option<String>,
+    client_key_data: Option<Zeroizing<String>>,
+}
+
+#[derive(Deserialize)]
+struct ContextFields {
+    user: Option<String>,
+}

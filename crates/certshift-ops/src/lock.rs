@@ -1,0 +1,34 @@
+use std::fs::{File, TryLockError};
+use std::path::Path;
+use std::time::Duration;
+
+use certshift_core::Problem;
+use certshift_files::io_problem;
+
+/// Sole use of a folder. The kernel lets go when the process ends, however it ends, and taking
+/// the lock writes nothing.
+#[derive(Debug)]
+pub struct Lock {
+    _folder: File,
+}
+
+impl Lock {
+    /// `None` if another process holds it.
+    pub fn acquire(folder: &Path) -> Result<Option<Self>, Problem> {
+        let file = File::open(folder).map_err(|error| io_problem(folder, &error))?;
+        // `is_held` has the lock for an instant, which must not look like a second holder.
+        for _ in 0..25 {
+            match file.try_lock() {
+                Ok(()) => return Ok(Some(Self { _folder: file })),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(20)),
+                Err(TryLockError::Error(error)) => return Err(io_problem(folder, &error)),
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn is_held(folder: &Path) -> bool {
+        File::open(folder)
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+}

@@ -1,0 +1,126 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use certshift_core::Problem;
+use rustls::pki_types::ServerName;
+
+use super::{ClientTls, Shared};
+use crate::error::invalid;
+use crate::options::LONGEST;
+use crate::sources::{Settings, protocol_names};
+use crate::{Error, WatchOptions};
+
+/// Names the files of a [`ClientTls`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ClientTlsBuilder {
+    settings: Settings,
+    server_name: Option<String>,
+    jitter: Option<Duration>,
+}
+
+impl ClientTlsBuilder {
+    /// The certificate chain and key to present, which may be the same file.
+    pub fn identity(mut self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        self.settings.identities = vec![(certificate.into(), key.into())];
+        self
+    }
+
+    /// Names a file whose first line opens encrypted keys and PKCS#12. It reloads with them.
+    pub fn password_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.settings.password = Some(path.into());
+        self
+    }
+
+    /// Trusts the CAs in this file or folder. It may be repeated. An emptied folder trusts nobody.
+    pub fn roots(mut self, path: impl Into<PathBuf>) -> Self {
+        self.settings.roots.push(path.into());
+        self
+    }
+
+    /// Trusts the system's CA bundle too, or what `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
+    pub fn system_roots(mut self) -> Self {
+        self.settings.system_roots = true;
+        self
+    }
+
+    /// Refuses the servers that the CRLs in this file or folder revoke. It may be repeated.
+    pub fn crls(mut self, path: impl Into<PathBuf>) -> Self {
+        self.settings.crls.push(path.into());
+        self
+    }
+
+    /// The name that every server must have, in place of the host that is dialled.
+    pub fn server_name(mut self, name: impl Into<String>) -> Self {
+        self.server_name = Some(name.into());
+        self
+    }
+
+    /// The ALPN protocols to offer, best first. The HTTP and gRPC adapters have their own default.
+    pub fn alpn(mut self, protocols: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        self.settings.alpn = protocol_names(protocols);
+        self
+    }
+
+    /// How long connecting and the handshake may each take. The default is 10 s.
+    pub fn handshake_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.handshake_timeout = timeout.min(LONGEST);
+        self
+    }
+
+    /// How long HTTP and gRPC requests in flight may go on once their server is no longer trusted.
+    /// The default is 30 s.
+    pub fn grace(mut self, grace: Duration) -> Self {
+        self.settings.grace = grace.min(LONGEST);
+        self
+    }
+
+    /// A pool moves to a new identity after a random part of this time, so that a fleet does not
+    /// redial all at once. The default is 1 s.
+    pub fn jitter(mut self, jitter: Duration) -> Self {
+        self.jitter = Some(jitter.min(LONGEST));
+        self
+    }
+
+    /// Changes how the files are watched.
+    pub fn options(mut self, options: WatchOptions) -> Self {
+        self.settings.options = options;
+        self
+    }
+
+    /// Loads the files and starts watching them. A missing, unusable or expired one is an error.
+    pub fn watch(self) -> Result<ClientTls, Error> {
+        self.start().map_err(Error::new)
+    }
+
+    /// The same, but waits on tokio's timer until the files are there and good.
+    pub async fn watch_when_ready(self) -> Result<ClientTls, Error> {
+        certshift_files::when_ready(|| self.start()).await.map_err(Error::new)
+    }
+
+    fn start(&self) -> Result<ClientTls, Problem> {
+        let settings = &self.settings;
+        if !settings.has_roots() {
+            return Err(invalid(
+                "the client",
+                "trusts no CA",
+                "name the CAs that sign its servers, or use the system's",
+            ));
+        }
+        let server_name = self.server_name.clone().map(|name| {
+            let setting = format!("the server name {name:?}");
+            ServerName::try_from(name).map_err(|_| {
+                invalid(setting, "is not a DNS name or an IP address", "give it without a port")
+            })
+        });
+        let shared = Shared {
+            server_name: server_name.transpose()?,
+            sources: settings.start()?,
+            handshake_timeout: settings.handshake_timeout,
+            grace: settings.grace,
+            jitter: self.jitter.unwrap_or(Duration::from_secs(1)),
+        };
+        Ok(ClientTls::new(Arc::new(shared), settings.alpn.clone(), None))
+    }
+}

@@ -1,0 +1,81 @@
+//! What rustls asks of a client during a handshake, answered from the newest files.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use certshift_core::{Trust, Usage, provider};
+use jiff::Timestamp;
+use rustls::client::danger::{ServerCertVerified, ServerCertVerifier};
+use rustls::client::{ResolvesClientCert, Resumption};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::sign::CertifiedKey;
+use rustls::{CertificateError, ClientConfig, Error, SignatureScheme};
+
+use super::Shared;
+
+pub(super) fn config(
+    shared: &Arc<Shared>,
+    alpn: Vec<Vec<u8>>,
+    first_expiry: Option<Arc<AtomicI64>>,
+) -> ClientConfig {
+    let files = Arc::new(Files { shared: shared.clone(), first_expiry });
+    #[expect(
+        clippy::expect_used,
+        reason = "the provider is fixed, and supports the default versions"
+    )]
+    let mut config = ClientConfig::builder_with_provider(provider().clone())
+        .with_safe_default_protocol_versions()
+        .expect("aws-lc-rs supports TLS 1.2 and 1.3")
+        .dangerous()
+        .with_custom_certificate_verifier(files.clone())
+        .with_client_cert_resolver(files);
+    // A resumed session would keep the old identity, and a server that is no longer trusted.
+    config.resumption = Resumption::disabled();
+    config.alpn_protocols = alpn;
+    config
+}
+
+struct Files {
+    shared: Arc<Shared>,
+    first_expiry: Option<Arc<AtomicI64>>,
+}
+
+impl ResolvesClientCert for Files {
+    fn resolve(&self, _hints: &[&[u8]], _schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        Some(self.shared.sources.identities.first()?.get().certified_key().clone())
+    }
+
+    fn has_certs(&self) -> bool {
+        !self.shared.sources.identities.is_empty()
+    }
+}
+
+impl ServerCertVerifier for Files {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        dialled: &ServerName<'_>,
+        _ocsp_response: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let trust = self.shared.sources.trust.as_ref().ok_or(CertificateError::UnknownIssuer)?;
+        trust.get().trust.verify(Usage::Server, leaf, intermediates, now)?;
+        Trust::verify_name(leaf, self.shared.server_name.as_ref().unwrap_or(dialled))?;
+        if let Some(first_expiry) = &self.first_expiry {
+            let expiry =
+                Trust::next_expiry([leaf].into_iter().chain(intermediates), Timestamp::now());
+            first_expiry.fetch_min(expiry.as_second(), Ordering::Relaxed);
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    certshift_core::verify_handshake_signatures!();
+}
+
+impl fmt::Debug for Files {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("certshift::ClientTls")
+    }
+}

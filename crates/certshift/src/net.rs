@@ -1,0 +1,27 @@
+//! Listeners and streams on tokio.
+
+mod connect;
+mod distrust;
+mod listener;
+mod peer;
+mod stream;
+
+pub use listener::TlsListener;
+pub use peer::Peer;
+pub use stream::{ClientStream, ServerStream};
+
+use std::io;
+use std::time::Duration;
+
+/// `work`, or an error of kind `TimedOut` that says `what` took too long.
+async fn within<T>(
+    limit: Duration,
+    what: &str,
+    work: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
+        let message =
+            format!("{what} took longer than {}", certshift_core::duration::format(limit));
+        Err(io::Error::new(io::ErrorKind::TimedOut, message))
+    })
+}

@@ -1,0 +1,106 @@
+//! Making one connection, from either side.
+
+use std::io;
+use std::net::SocketAddr;
+
+use certshift_core::Usage;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use super::distrust::Admission;
+use super::{ClientStream, ServerStream, within};
+use crate::{ClientTls, ServerTls};
+
+impl ServerTls {
+    /// Does the handshake on a stream of your own, such as a Unix socket or one past a STARTTLS.
+    pub async fn accept<IO: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        stream: IO,
+    ) -> io::Result<ServerStream<IO>> {
+        self.accept_from(stream, None).await
+    }
+
+    pub(super) async fn accept_from<IO>(
+        &self,
+        stream: IO,
+        address: Option<SocketAddr>,
+    ) -> io::Result<ServerStream<IO>>
+    where
+        IO: AsyncRead + AsyncWrite + Unpin,
+    {
+        let admission = Admission::before_handshake(&self.sources, Usage::Client);
+        let handshake = TlsAcceptor::from(self.current_config()).accept(stream);
+        Ok(ServerStream::new(
+            within(self.handshake_timeout, "the TLS handshake", handshake).await?,
+            address,
+            admission,
+        ))
+    }
+}
+
+impl ClientTls {
+    /// Connects to `HOST:PORT` and verifies the server as `HOST`.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let _files = testkit::enter_example_folder();
+    /// # let server = certshift::ServerTls::builder().identity("certs/tls.crt", "certs/tls.key").watch()?;
+    /// # let mut listener = server.listen("127.0.0.1:0").await?;
+    /// # let address = listener.local_addr()?.to_string();
+    /// # tokio::spawn(async move { listener.accept().await });
+    /// let tls = certshift::ClientTls::builder().roots("certs/ca.crt").watch()?;
+    /// let stream = tls.connect(&address).await?;
+    /// assert_eq!(stream.peer().certificate().and_then(|leaf| leaf.common_name()), Some("localhost"));
+    /// # Ok(()) }
+    /// ```
+    pub async fn connect(&self, address: &str) -> io::Result<ClientStream> {
+        let (host, _) = address
+            .rsplit_once(':')
+            .ok_or_else(|| invalid(format!("{address:?} is not HOST:PORT")))?;
+        let name = self.name_for(host.trim_start_matches('[').trim_end_matches(']'))?;
+        let stream =
+            within(self.shared.handshake_timeout, "connecting", TcpStream::connect(address))
+                .await?;
+        stream.set_nodelay(true)?;
+        let address = stream.peer_addr().ok();
+        self.handshake(name, stream, address).await
+    }
+
+    /// Does the handshake on a stream of your own, and verifies the server as `host`.
+    pub async fn connect_over<IO: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        host: &str,
+        stream: IO,
+    ) -> io::Result<ClientStream<IO>> {
+        self.handshake(self.name_for(host)?, stream, None).await
+    }
+
+    fn name_for(&self, host: &str) -> io::Result<ServerName<'static>> {
+        let name = self.shared.server_name.clone().map_or_else(|| host.to_owned().try_into(), Ok);
+        name.map_err(|_| invalid(format!("{host:?} is not a DNS name or an IP address")))
+    }
+
+    async fn handshake<IO>(
+        &self,
+        name: ServerName<'static>,
+        stream: IO,
+        address: Option<SocketAddr>,
+    ) -> io::Result<ClientStream<IO>>
+    where
+        IO: AsyncRead + AsyncWrite + Unpin,
+    {
+        let admission = Admission::before_handshake(&self.shared.sources, Usage::Server);
+        let handshake = TlsConnector::from(self.config.clone()).connect(name, stream);
+        Ok(ClientStream::new(
+            within(self.shared.handshake_timeout, "the TLS handshake", handshake).await?,
+            address,
+            admission,
+        ))
+    }
+}
+
+fn invalid(message: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, message)
+}

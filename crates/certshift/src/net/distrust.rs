@@ -1,0 +1,91 @@
+//! Noticing that the peer of an open connection would no longer be let in.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::Context;
+use std::time::Duration;
+
+use certshift_core::{Trust, Usage, duration};
+use certshift_files::{Live, TrustFiles};
+use jiff::Timestamp;
+use rustls::pki_types::UnixTime;
+use tokio::time::Instant;
+
+use super::Peer;
+use crate::sources::Sources;
+
+/// Timers do not follow the wall clock, so a long wait is taken in steps.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
+/// The grounds on which a peer was let in.
+#[derive(Clone)]
+pub(super) struct Admission {
+    trust: Live<TrustFiles>,
+    usage: Usage,
+    generation: u64,
+    time: Timestamp,
+}
+
+impl Admission {
+    /// To be taken before the handshake, so that a change during it is not missed.
+    pub(super) fn before_handshake(sources: &Sources, usage: Usage) -> Option<Self> {
+        let trust = sources.trust.clone()?;
+        Some(Self { generation: trust.current().generation, trust, usage, time: Timestamp::now() })
+    }
+}
+
+/// Completes when the peer's CA is removed, or its certificate is revoked or expires.
+pub(super) async fn untrusted(admission: Option<Admission>, peer: Peer) {
+    let (Some(Admission { trust, usage, mut generation, time }), [leaf, intermediates @ ..]) =
+        (admission, peer.chain())
+    else {
+        return std::future::pending().await;
+    };
+    let mut generations = trust.handle().generations();
+    let mut expiry = Trust::next_expiry(peer.chain(), time);
+    loop {
+        let (current, now) = (trust.current(), Timestamp::now());
+        if current.generation != generation || now >= expiry {
+            if current.value.trust.verify(usage, leaf, intermediates, UnixTime::now()).is_err() {
+                return;
+            }
+            (generation, expiry) = (current.generation, Trust::next_expiry(peer.chain(), now));
+        }
+        drop(current);
+        let _ = tokio::time::timeout(
+            duration::between(now, expiry).min(LONGEST_SLEEP),
+            generations.changed(),
+        )
+        .await;
+    }
+}
+
+/// Fails one direction of a stream, a grace time after its peer stops being trusted.
+pub(super) struct Cutoff(Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>);
+
+impl Cutoff {
+    /// One for reading and one for writing, because each may be polled by a task of its own.
+    pub(super) fn pair(admission: Option<&Admission>, peer: &Peer, grace: Duration) -> [Self; 2] {
+        let noticed = Arc::new(OnceLock::new());
+        [(); 2].map(|()| {
+            let (untrusted, noticed) =
+                (untrusted(admission.cloned(), peer.clone()), noticed.clone());
+            Self(Some(Box::pin(async move {
+                untrusted.await;
+                tokio::time::sleep_until(*noticed.get_or_init(Instant::now) + grace).await;
+            })))
+        })
+    }
+
+    pub(super) fn check(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        self.0.take_if(|wait| wait.as_mut().poll(cx).is_ready());
+        match self.0 {
+            Some(_) => Ok(()),
+            None => Err(io::Error::new(
+                io::ErrorKind::ConnectionAborted,
+                "the peer's certificate is no longer trusted",
+            )),
+        }
+    }
+}

@@ -1,0 +1,134 @@
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::sync::oneshot;
+
+use super::Peer;
+use super::distrust::{Admission, Cutoff, untrusted};
+use crate::options::LONGEST;
+
+macro_rules! stream {
+    ($(#[$doc:meta])* $name:ident, $inner:ident) => {
+        $(#[$doc])*
+        ///
+        /// Reloads never touch it, unless [`close_when_untrusted`](Self::close_when_untrusted) says so.
+        pub struct $name<IO = TcpStream> {
+            pub(crate) inner: tokio_rustls::$inner::TlsStream<IO>,
+            peer: Peer,
+            admission: Option<Admission>,
+            cutoffs: Option<[Cutoff; 2]>,
+            /// Its receiver learns when the stream is dropped.
+            #[allow(dead_code, reason = "only the gRPC server needs it")]
+            alive: Option<oneshot::Sender<()>>,
+        }
+
+        impl<IO> $name<IO> {
+            /// Who is at the other end.
+            pub fn peer(&self) -> &Peer {
+                &self.peer
+            }
+
+            /// The protocol that ALPN agreed on.
+            pub fn alpn_protocol(&self) -> Option<&[u8]> {
+                self.inner.get_ref().1.alpn_protocol()
+            }
+
+            /// The stream beneath.
+            pub fn get_ref(&self) -> &IO {
+                self.inner.get_ref().0
+            }
+
+            /// Completes when the peer's CA is removed, or its certificate is revoked or expires;
+            /// never, if it has no certificate. Use it to end a protocol of your own gracefully.
+            pub fn untrusted(&self) -> impl Future<Output = ()> + Send + Sync + use<IO> {
+                untrusted(self.admission.clone(), self.peer.clone())
+            }
+
+            /// Makes reads and writes fail, `grace` after the peer is [`untrusted`](Self::untrusted).
+            pub fn close_when_untrusted(&mut self, grace: Duration) {
+                self.cutoffs = Some(Cutoff::pair(self.admission.as_ref(), &self.peer, grace.min(LONGEST)));
+            }
+
+            pub(super) fn new(
+                inner: tokio_rustls::$inner::TlsStream<IO>,
+                address: Option<SocketAddr>,
+                admission: Option<Admission>,
+            ) -> Self {
+                let peer = Peer::new(address, inner.get_ref().1.peer_certificates());
+                Self { inner, peer, admission, cutoffs: None, alive: None }
+            }
+
+            fn check_write(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+                self.cutoffs.as_mut().map_or(Ok(()), |[_, write]| write.check(cx))
+            }
+        }
+
+        impl<IO: AsyncRead + AsyncWrite + Unpin> AsyncRead for $name<IO> {
+            fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+                self.cutoffs.as_mut().map_or(Ok(()), |[read, _]| read.check(cx))?;
+                Pin::new(&mut self.inner).poll_read(cx, buffer)
+            }
+        }
+
+        impl<IO: AsyncRead + AsyncWrite + Unpin> AsyncWrite for $name<IO> {
+            fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+                self.check_write(cx)?;
+                Pin::new(&mut self.inner).poll_write(cx, bytes)
+            }
+
+            fn poll_write_vectored(
+                mut self: Pin<&mut Self>,
+                cx: &mut Context<'_>,
+                slices: &[IoSlice<'_>],
+            ) -> Poll<io::Result<usize>> {
+                self.check_write(cx)?;
+                Pin::new(&mut self.inner).poll_write_vectored(cx, slices)
+            }
+
+            fn is_write_vectored(&self) -> bool {
+                self.inner.is_write_vectored()
+            }
+
+            fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+                self.check_write(cx)?;
+                Pin::new(&mut self.inner).poll_flush(cx)
+            }
+
+            fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+                self.check_write(cx)?;
+                Pin::new(&mut self.inner).poll_shutdown(cx)
+            }
+        }
+
+        impl<IO> std::fmt::Debug for $name<IO> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name)).field("peer", &self.peer.address()).finish_non_exhaustive()
+            }
+        }
+    };
+}
+
+stream! {
+    /// A connection that a server accepted.
+    ServerStream, server
+}
+
+stream! {
+    /// A connection that a client made.
+    ClientStream, client
+}
+
+#[cfg(feature = "tonic-server")]
+impl ServerStream {
+    /// Completes when whoever was handed this stream is done with it.
+    pub(crate) fn when_dropped(&mut self) -> impl Future<Output = ()> + use<> {
+        let (alive, dropped) = oneshot::channel();
+        self.alive = Some(alive);
+        async { drop(dropped.await) }
+    }
+}

@@ -1,0 +1,44 @@
+use std::time::Duration;
+
+use certshift_files::Timing;
+
+/// Keeps sums of times far from overflow.
+pub(crate) const LONGEST: Duration = Duration::from_secs(365 * 86_400);
+
+/// How files are watched. The defaults suit nearly everyone.
+///
+/// ```
+/// # let _files = testkit::enter_example_folder();
+/// use std::time::Duration;
+/// use certshift::{Secret, WatchOptions};
+///
+/// let on_nfs = WatchOptions::default().file_events(false).poll_interval(Duration::from_secs(10));
+/// let password = Secret::text("secrets/password").options(on_nfs).watch()?;
+/// # Ok::<(), certshift::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct WatchOptions(pub(crate) Timing);
+
+impl WatchOptions {
+    /// How often the files are read even if no event came. The default is 2 s, the least 10 ms.
+    #[must_use]
+    pub fn poll_interval(mut self, interval: Duration) -> Self {
+        self.0.poll = interval.min(LONGEST);
+        self
+    }
+
+    /// How long files must stay unchanged before a doubtful change counts: one found by the poll,
+    /// a shorter chain or secret, or less trust. The default is 500 ms.
+    #[must_use]
+    pub fn quiet_time(mut self, time: Duration) -> Self {
+        self.0.quiet = time.min(LONGEST);
+        self
+    }
+
+    /// Whether to use the system's file events (inotify) as well as the poll. The default is yes.
+    #[must_use]
+    pub fn file_events(mut self, enabled: bool) -> Self {
+        self.0.events = enabled;
+        self
+    }
+}

@@ -1,0 +1,120 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use certshift_core::{AltName, Problem};
+
+use super::ServerTls;
+use crate::error::invalid;
+use crate::options::LONGEST;
+use crate::sources::{Settings, protocol_names};
+use crate::{Error, WatchOptions};
+
+/// Names the files of a [`ServerTls`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ServerTlsBuilder {
+    settings: Settings,
+    allowed: Vec<String>,
+}
+
+impl ServerTlsBuilder {
+    /// Adds a certificate chain and its key, which may be the same file. With several identities,
+    /// the client's SNI chooses, and the first is the default.
+    pub fn identity(mut self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        self.settings.identities.push((certificate.into(), key.into()));
+        self
+    }
+
+    /// Names a file whose first line opens encrypted keys and PKCS#12. It reloads with them.
+    pub fn password_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.settings.password = Some(path.into());
+        self
+    }
+
+    /// Requires a client certificate, and trusts the CAs in this file or folder. It may be
+    /// repeated. An emptied folder trusts nobody.
+    pub fn client_roots(mut self, path: impl Into<PathBuf>) -> Self {
+        self.settings.roots.push(path.into());
+        self
+    }
+
+    /// Requires a client certificate, and trusts the system's CAs. Anyone can get a certificate
+    /// from those, so use [`allow_name`](Self::allow_name) too.
+    pub fn system_client_roots(mut self) -> Self {
+        self.settings.system_roots = true;
+        self
+    }
+
+    /// Refuses the clients that the CRLs in this file or folder revoke. It may be repeated.
+    pub fn crls(mut self, path: impl Into<PathBuf>) -> Self {
+        self.settings.crls.push(path.into());
+        self
+    }
+
+    /// Admits only clients whose certificate has one of these DNS names, URIs or IP addresses. The
+    /// match is exact: a wildcard matches only the same wildcard, and the common name never counts.
+    pub fn allow_name(mut self, name: impl Into<String>) -> Self {
+        self.allowed.push(name.into());
+        self
+    }
+
+    /// The ALPN protocols to offer, best first. The HTTP and gRPC adapters have their own default.
+    pub fn alpn(mut self, protocols: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        self.settings.alpn = protocol_names(protocols);
+        self
+    }
+
+    /// How long a client has for its handshake. The default is 10 s.
+    pub fn handshake_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.handshake_timeout = timeout.min(LONGEST);
+        self
+    }
+
+    /// How long HTTP and gRPC requests in flight may go on once their client is no longer trusted,
+    /// or the server shuts down. The default is 30 s.
+    pub fn grace(mut self, grace: Duration) -> Self {
+        self.settings.grace = grace.min(LONGEST);
+        self
+    }
+
+    /// Changes how the files are watched.
+    pub fn options(mut self, options: WatchOptions) -> Self {
+        self.settings.options = options;
+        self
+    }
+
+    /// Loads the files and starts watching them. A missing, unusable or expired one is an error.
+    pub fn watch(self) -> Result<ServerTls, Error> {
+        self.start().map_err(Error::new)
+    }
+
+    /// The same, but waits on tokio's timer until the files are there and good.
+    pub async fn watch_when_ready(self) -> Result<ServerTls, Error> {
+        certshift_files::when_ready(|| self.start()).await.map_err(Error::new)
+    }
+
+    fn start(&self) -> Result<ServerTls, Problem> {
+        let settings = &self.settings;
+        if settings.identities.is_empty() {
+            return Err(invalid("the server", "has no identity", "name its certificate and key"));
+        }
+        let restricts_clients = !self.allowed.is_empty() || !settings.crls.is_empty();
+        if restricts_clients && !settings.has_roots() {
+            let message = "has allowed names or CRLs, but asks clients for no certificate";
+            return Err(invalid("the server", message, "name the CAs that sign its clients"));
+        }
+        let allowed = self.allowed.iter().map(|name| {
+            name.parse::<AltName>()
+                .map_err(|why| invalid("an allowed name", format!("is wrong: {why}"), "correct it"))
+        });
+        Ok(ServerTls {
+            allowed: allowed.collect::<Result<_, _>>()?,
+            sources: Arc::new(settings.start()?),
+            alpn: settings.alpn.clone().into(),
+            handshake_timeout: settings.handshake_timeout,
+            grace: settings.grace,
+            latest: Arc::default(),
+        })
+    }
+}

@@ -1,0 +1,162 @@
+//! What rustls asks of a server during a handshake, answered from the newest files.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use certshift_core::{AltName, Certificate, Identity, Usage, provider};
+use certshift_files::{Live, TrustFiles};
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use rustls::{CertificateError, DistinguishedName, Error, ServerConfig};
+
+use super::ServerTls;
+use crate::sources::Sources;
+
+/// The config for the present generation of the files.
+#[derive(Default)]
+#[cfg_attr(not(feature = "tokio"), expect(dead_code, reason = "only listeners and streams use it"))]
+pub(super) struct Latest(Mutex<Option<(u64, Arc<ServerConfig>)>>);
+
+#[cfg(feature = "tokio")]
+impl Latest {
+    /// Unlike a lasting config, this can name the trusted CAs to clients, and can resume sessions
+    /// where no client is verified, because both are thrown away with the generation.
+    pub(super) fn config(&self, tls: &ServerTls) -> Arc<ServerConfig> {
+        /// More names than this would swell every handshake.
+        const MAX_HINTS: usize = 32;
+
+        let trust = tls.sources.trust.as_ref().map(Live::current);
+        let identities =
+            tls.sources.identities.iter().map(|identity| identity.current().generation);
+        let generation = identities.chain(trust.as_ref().map(|trust| trust.generation)).sum();
+        let mut latest = certshift_files::lock(&self.0);
+        if let Some((_, config)) = latest.as_ref().filter(|(built_for, _)| *built_for == generation)
+        {
+            return config.clone();
+        }
+        let config = Arc::new(match trust {
+            Some(trust) => {
+                let hints = Some(trust.value.trust.store().subjects())
+                    .filter(|hints| hints.len() <= MAX_HINTS);
+                without_resumption(config(tls, hints.unwrap_or_default()))
+            }
+            None => config(tls, Vec::new()),
+        });
+        *latest = Some((generation, config.clone()));
+        config
+    }
+}
+
+/// It names no CAs to clients, since rustls borrows those names and stale ones are worse than none.
+pub(super) fn lasting_config(tls: &ServerTls) -> ServerConfig {
+    without_resumption(config(tls, Vec::new()))
+}
+
+fn config(tls: &ServerTls, hints: Vec<DistinguishedName>) -> ServerConfig {
+    #[expect(
+        clippy::expect_used,
+        reason = "the provider is fixed, and supports the default versions"
+    )]
+    let builder = ServerConfig::builder_with_provider(provider().clone())
+        .with_safe_default_protocol_versions()
+        .expect("aws-lc-rs supports TLS 1.2 and 1.3");
+    let builder = match tls.sources.trust.clone() {
+        Some(trust) => builder.with_client_cert_verifier(Arc::new(Verifier {
+            trust,
+            allowed: tls.allowed.clone(),
+            hints,
+        })),
+        None => builder.with_no_client_auth(),
+    };
+    let mut config = builder.with_cert_resolver(Arc::new(Resolver(tls.sources.clone())));
+    config.alpn_protocols = tls.alpn.to_vec();
+    config
+}
+
+fn without_resumption(mut config: ServerConfig) -> ServerConfig {
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    config.send_tls13_tickets = 0;
+    config
+}
+
+struct Resolver(Arc<Sources>);
+
+impl ResolvesServerCert for Resolver {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        if let [only] = self.0.identities.as_slice() {
+            return Some(only.get().certified_key().clone());
+        }
+        let rank = |identity: &Arc<Identity>| {
+            let unusable =
+                identity.certified_key().key.choose_scheme(hello.signature_schemes()).is_none();
+            (NameMatch::of(identity.leaf(), hello.server_name()), unusable)
+        };
+        Some(self.0.identities.iter().map(Live::get).min_by_key(rank)?.certified_key().clone())
+    }
+}
+
+/// Ordered from best to worst.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum NameMatch {
+    Exact,
+    Wildcard,
+    None,
+}
+
+impl NameMatch {
+    fn of(leaf: &Certificate, wanted: Option<&str>) -> Self {
+        let Some(wanted) = wanted.map(|name| name.trim_end_matches('.')) else { return Self::None };
+        let parent = wanted.split_once('.').map(|(_, parent)| parent);
+        let each = leaf.alt_names().iter().map(|name| match name {
+            AltName::Dns(name) if name == wanted => Self::Exact,
+            AltName::Dns(name) if parent.is_some() && name.strip_prefix("*.") == parent => {
+                Self::Wildcard
+            }
+            _ => Self::None,
+        });
+        each.min().unwrap_or(Self::None)
+    }
+}
+
+struct Verifier {
+    trust: Live<TrustFiles>,
+    allowed: Arc<[AltName]>,
+    hints: Vec<DistinguishedName>,
+}
+
+impl ClientCertVerifier for Verifier {
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &self.hints
+    }
+
+    fn verify_client_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        self.trust.get().trust.verify(Usage::Client, leaf, intermediates, now)?;
+        let is_allowed =
+            |leaf: Certificate| leaf.alt_names().iter().any(|name| self.allowed.contains(name));
+        if !self.allowed.is_empty() && !Certificate::from_der(leaf).is_some_and(is_allowed) {
+            return Err(CertificateError::ApplicationVerificationFailure.into());
+        }
+        Ok(ClientCertVerified::assertion())
+    }
+
+    certshift_core::verify_handshake_signatures!();
+}
+
+impl fmt::Debug for Resolver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("certshift::ServerTls")
+    }
+}
+
+impl fmt::Debug for Verifier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("certshift::ServerTls")
+    }
+}
