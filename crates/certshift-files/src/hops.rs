@@ -62,7 +62,7 @@ fn follow(path: &Path, hops: &mut BTreeSet<Hop>) -> Option<PathBuf> {
     while let Some(part) = remaining.pop() {
         match part.components().next() {
             Some(Component::RootDir) => here = PathBuf::from("/"),
-            Some(Component::ParentDir) => drop(here.pop()),
+            Some(Component::ParentDir) => _ = here.pop(),
             Some(Component::Normal(name)) => {
                 let entry = here.join(name);
                 match fs::read_link(&entry) {

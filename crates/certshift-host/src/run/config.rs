@@ -160,7 +160,7 @@ fn tidy(path: &Path) -> PathBuf {
     path.components().fold(PathBuf::new(), |mut tidy, part| {
         match part {
             Component::ParentDir if !tidy.is_symlink() && tidy.file_name().is_some() => {
-                drop(tidy.pop())
+                tidy.pop();
             }
             _ => tidy.push(part),
         }

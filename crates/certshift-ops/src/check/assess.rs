@@ -249,7 +249,9 @@ fn through(problem: Problem, certificate: &Certificate, issuer: &Certificate) ->
 
 fn outlives(source: &str, certificate: &Certificate, issuer: &Certificate) -> Option<Problem> {
     let end = issuer.validity().not_after;
-    (certificate.validity().not_after > end).then(|| {
+    // A CA and a leaf that a script made moments apart, with one lifetime, end together in effect.
+    let slack = (certificate.validity().lifetime() / 100).min(Duration::from_secs(3600));
+    (duration::between(end, certificate.validity().not_after) > slack).then(|| {
         let message = format!("has a certificate ({certificate}) that outlives its issuer ({issuer}), so it stops working at {end}");
         Problem::new(Code::OutlivesIssuer, source, message, "renew the issuer before then").warning()
     })

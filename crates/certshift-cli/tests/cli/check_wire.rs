@@ -1,0 +1,78 @@
+use testkit::{Ca, Dir, Spec, net};
+
+use crate::check_files::codes;
+use crate::support::{Daemon, call, strings};
+
+#[test]
+fn an_endpoint_is_read_though_expired_untrusted_or_asking_for_a_client_certificate() {
+    let (dir, ca) = (Dir::new(), Ca::new("root").intermediate("mid"));
+    assert_eq!(
+        codes(&dir, &net::tls_server(&ca.issue(&Spec::new("web").days(-9, -1)))),
+        ["expired"]
+    );
+
+    dir.mount("web", &ca.leaf("web"), &[&ca]);
+    let address = net::free_address();
+    let files = "--cert web/tls.crt --key web/tls.key --client-ca web/ca.crt";
+    let proxy = Daemon::start(
+        &dir,
+        &format!("proxy --listen {address} --upstream {} {files}", net::echo_server()),
+    );
+    let report = call(&dir, &format!("check -o json https://{address}/path")).expect(0).json();
+    assert_eq!(strings(&report["certificates"], "subject"), ["CN=web", "CN=mid"]);
+    assert_eq!(
+        proxy.metric("certshift_proxy_failures_total", "handshake"),
+        Some(0),
+        "a probe is no failed client"
+    );
+}
+
+#[test]
+fn what_shows_no_certificate_is_unreachable_with_its_cause() {
+    let silent = net::server(|stream| drop(std::io::copy(&mut &stream, &mut std::io::sink())));
+    let plain = net::server(|stream| {
+        let _ = std::io::Write::write_all(&mut &stream, b"HTTP/1.1 400 Bad Request\r\n\r\n")
+            .and_then(|()| std::io::copy(&mut &stream, &mut std::io::sink()));
+    });
+    for (address, flags, cause) in [
+        (net::free_address(), "", "refused"),
+        (plain, "", "does not speak TLS"),
+        (silent, "--timeout 100ms", "within 100ms"),
+    ] {
+        let output = call(&Dir::new(), &format!("check -o json {address} {flags}")).expect(1);
+        assert!(
+            output.codes() == ["unreachable"] && output.stdout.contains(cause),
+            "{}",
+            output.stdout
+        );
+    }
+}
+
+#[test]
+fn served_compares_the_wire_with_the_file() {
+    let (dir, ca) = (Dir::new(), Ca::new("root"));
+    let old = ca.leaf("web");
+    let arguments = format!("web --served {}", net::tls_server(&old));
+    dir.mount("web", &old, &[&ca]);
+    assert_eq!(codes(&dir, &arguments), [""; 0]);
+    dir.mount("web", &ca.leaf("web"), &[&ca]);
+    assert_eq!(codes(&dir, &arguments), ["stale"]);
+    call(&dir, "check --served 127.0.0.1:1").expect(2);
+}
+
+#[test]
+fn the_exporter_follows_the_files() {
+    let (dir, ca) = (Dir::new(), Ca::new("root"));
+    dir.write("pki/web.crt", ca.leaf("web").pem);
+    let mut exporter = Daemon::start(&dir, "check pki --interval 100ms");
+    assert_eq!(exporter.metric("x509_cert_expired", "subject_CN=\"web\""), Some(0));
+
+    dir.write("pki/web.crt", ca.issue(&Spec::new("old").days(-9, -1)).pem);
+    exporter.wait_for_problems(&["expired"]);
+    assert_eq!(
+        ["old", "web"]
+            .map(|name| exporter.metric("x509_cert_expired", &format!("subject_CN=\"{name}\""))),
+        [Some(1), None]
+    );
+    assert_eq!(exporter.process.stop(), 0);
+}

@@ -1,0 +1,18 @@
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::indexing_slicing,
+    clippy::string_slice
+)]
+
+mod check_files;
+mod check_output;
+mod check_wire;
+mod manual;
+mod parsers;
+mod proxy;
+mod run;
+mod run_input;
+mod support;
+mod watch;

@@ -1,0 +1,14 @@
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::indexing_slicing,
+    clippy::string_slice
+)]
+
+mod issuing;
+mod planning;
+mod reading;
+mod simulation;
+mod spelling;
+mod world;

@@ -1,0 +1,18 @@
+//! certshift against real programs. `scripts/test` installs them and turns these tests on.
+
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::indexing_slicing,
+    clippy::string_slice
+)]
+
+mod inputs;
+#[cfg(feature = "root")]
+mod namespaces;
+mod nginx;
+mod operator_example;
+mod redis;
+mod rotation;
+mod support;
