@@ -56,7 +56,7 @@ fn every_form_gives_the_clean_result_or_names_its_cause_in_check_proxy_and_the_l
                 check.json()["problems"].to_string(),
                 proxy.log(),
             ] {
-                assert!(text.replace(case, "").contains(words), "{case}: {text}");
+                assert!(text.replace(&format!("{case}/"), "").contains(words), "{case}: {text}");
             }
             continue;
         }

@@ -2,7 +2,7 @@
 
 use testkit::{Ca, Dir, Process, Writer, net, wait};
 
-use crate::support::shell_command;
+use crate::support::{shell, shell_command};
 
 /// `script` ends by running `$CERTSHIFT`, in new namespaces of the given kinds.
 fn unshared(dir: &Dir, kinds: &str, script: &str) -> Process {
@@ -96,7 +96,7 @@ fn on_a_full_disk_run_keeps_its_files_and_catches_up_when_there_is_room() {
 
     let before = leaf();
     std::fs::write(disk.join("filler"), vec![0; 1 << 20]).unwrap_err();
-    testkit::output(&mut testkit::certshift(&dir, "rotate --config run.toml")).expect(0);
+    shell(&dir, &format!("nsenter --target {} --mount --wd $CERTSHIFT rotate --config run.toml", run.id()));
     run.wait_for("the disk is full");
     assert_eq!(leaf(), before);
     std::fs::remove_file(disk.join("filler")).unwrap();

@@ -32,7 +32,7 @@ lifetime = "10s"
 
 /// Each reads the files of one generation, anew.
 const CURL: &str = "cd -P client/..data; curl -sS --fail --noproxy '*' --max-time 20 --cacert ca.crt --cert tls.crt --key tls.key https://$ADDRESS/";
-const OPENSSL: &str = "cd -P client/..data; exec openssl s_client -connect $ADDRESS -quiet -verify_quiet -verify_return_error -x509_strict \
+const OPENSSL: &str = "cd -P client/..data; exec openssl s_client -connect $ADDRESS -servername localhost -quiet -verify_quiet -verify_return_error -x509_strict \
     -verify_hostname localhost -no-CApath -no-CAstore -CAfile ca.crt -cert tls.crt -key tls.key";
 
 struct Clients {
