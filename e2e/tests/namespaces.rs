@@ -96,7 +96,10 @@ fn on_a_full_disk_run_keeps_its_files_and_catches_up_when_there_is_room() {
 
     let before = leaf();
     std::fs::write(disk.join("filler"), vec![0; 1 << 20]).unwrap_err();
-    shell(&dir, &format!("nsenter --target {} --mount --wd $CERTSHIFT rotate --config run.toml", run.id()));
+    shell(
+        &dir,
+        &format!("nsenter --target {} --mount --wd $CERTSHIFT rotate --config run.toml", run.id()),
+    );
     run.wait_for("the disk is full");
     assert_eq!(leaf(), before);
     std::fs::remove_file(disk.join("filler")).unwrap();

@@ -7,7 +7,7 @@ use certshift_ops::Endpoint;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::logging::LogFormat;
-use crate::{check, rotate, status};
+use crate::{check, node, rotate, status};
 
 /// Rotates certificates, CAs and secrets without an outage, and proves on the wire that it did.
 #[derive(Parser)]
@@ -54,6 +54,8 @@ pub(crate) enum Command {
     },
     /// List what will expire, and what serves something other than what is stored
     Check(Box<check::Args>),
+    /// Check and renew a kubeadm control-plane node
+    Node(node::Args),
     /// Show the phase of a rotation, and who holds it up
     Status(status::Args),
     /// Replace the leaves, or the CA, now
@@ -68,7 +70,7 @@ impl Command {
                 Some(daemon.log_format)
             }
             Self::Check(args) => args.daemon.admin.is_some().then_some(args.daemon.log_format),
-            Self::Status(_) | Self::Rotate(_) => None,
+            Self::Node(_) | Self::Status(_) | Self::Rotate(_) => None,
         }
     }
 }

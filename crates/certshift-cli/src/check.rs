@@ -11,10 +11,11 @@ use certshift_ops::check::{self, Entry, Progress, Report, Request};
 use certshift_ops::{Endpoint, Metrics};
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
+use jiff::Timestamp;
 
 use crate::args::Daemon;
 use crate::output::{Colour, Screen, with_screen};
-use crate::table::{self, Fit, plain};
+use crate::table::{self, Cell, Fit, plain};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -158,7 +159,7 @@ fn show_progress(progress: Arc<Progress>) -> ProgressBar {
     bar
 }
 
-pub(crate) fn print_table(screen: &mut Screen, report: &Report) -> io::Result<()> {
+fn print_table(screen: &mut Screen, report: &Report) -> io::Result<()> {
     let columns = [
         ("EXPIRES", Fit::Nothing),
         ("ON", Fit::Itself),
@@ -168,11 +169,6 @@ pub(crate) fn print_table(screen: &mut Screen, report: &Report) -> io::Result<()
         ("SOURCE", Fit::Start),
     ];
     let row = |entry: &Entry| {
-        let colour = match entry.status {
-            None => Colour::Good,
-            Some(Code::Expiring | Code::OutlivesIssuer | Code::Nonconforming) => Colour::Warning,
-            Some(_) => Colour::Bad,
-        };
         let certificate = &entry.certificate;
         let name = Some(certificate.subject().short()).filter(|name| !name.is_empty());
         let name = name
@@ -180,20 +176,8 @@ pub(crate) fn print_table(screen: &mut Screen, report: &Report) -> io::Result<()
             .unwrap_or_default();
         let notes: String =
             certificate.defects().iter().map(|defect| format!(" ({defect})")).collect();
-        [
-            (duration::relative(entry.expires, report.now), colour),
-            plain(entry.expires.strftime("%Y-%m-%d")),
-            (
-                table::bar(
-                    Validity { not_after: entry.expires, ..certificate.validity() },
-                    report.now,
-                ),
-                colour,
-            ),
-            (entry.status.map_or("ok", Code::as_str).to_owned(), colour),
-            plain(name + &notes),
-            plain(&entry.origin),
-        ]
+        let [expires, on, used, status] = dates(entry, report.now);
+        [expires, on, used, status, plain(name + &notes), plain(&entry.origin)]
     };
     if !report.certificates.is_empty() {
         table::print(screen, columns, report.certificates.iter().map(row))?;
@@ -205,4 +189,22 @@ pub(crate) fn print_table(screen: &mut Screen, report: &Report) -> io::Result<()
         text::count(report.certificates.len(), "certificate"),
         text::count(report.problems.len(), "problem")
     )
+}
+
+/// The cells that say when it ends, how much of its life is used, and its status.
+pub(crate) fn dates(entry: &Entry, now: Timestamp) -> [Cell; 4] {
+    let colour = match entry.status {
+        None => Colour::Good,
+        Some(Code::Expiring | Code::OutlivesIssuer | Code::Nonconforming) => Colour::Warning,
+        Some(_) => Colour::Bad,
+    };
+    [
+        (duration::relative(entry.expires, now), colour),
+        plain(entry.expires.strftime("%Y-%m-%d")),
+        (
+            table::bar(Validity { not_after: entry.expires, ..entry.certificate.validity() }, now),
+            colour,
+        ),
+        (entry.status.map_or("ok", Code::as_str).to_owned(), colour),
+    ]
 }

@@ -3,6 +3,7 @@
 mod args;
 mod check;
 mod logging;
+mod node;
 mod output;
 mod rotate;
 mod status;
@@ -64,6 +65,7 @@ async fn dispatch(command: Command) -> Result<u8, Problem> {
             watch::run(*settings, daemon.admin.as_ref(), wait).await
         }
         Command::Check(args) => check::run(*args).await,
+        Command::Node(args) => node::run(args).await,
         Command::Status(args) => status::run(&args),
         Command::Rotate(args) => rotate::run(&args).await,
     }

@@ -6,6 +6,8 @@ use certshift_core::text::printable;
 use certshift_core::{Code, Problem, Severity};
 use serde::Serialize;
 
+use crate::args::ReportFormat;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Colour {
     Plain,
@@ -94,5 +96,18 @@ impl Write for Screen {
 
     fn flush(&mut self) -> io::Result<()> {
         self.out.flush()
+    }
+}
+
+impl ReportFormat {
+    pub(crate) fn print(
+        self,
+        report: &impl Serialize,
+        table: impl FnOnce(&mut Screen) -> io::Result<()>,
+    ) -> Result<(), Problem> {
+        with_screen(|screen| match self {
+            Self::Table => table(screen),
+            Self::Json => screen.json(report),
+        })
     }
 }

@@ -5,6 +5,7 @@ mod name;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use rustls::pki_types::CertificateDer;
@@ -207,6 +208,26 @@ impl Certificate {
     fn names_as_issuer(&self, issuer: &Self) -> bool {
         let ids_differ = matches!((&self.0.issuer_key_id, &issuer.0.key_id), (Some(wanted), Some(id)) if wanted != id);
         self.issuer() == issuer.subject() && !ids_differ
+    }
+
+    /// The same as `date_problem`, or a warning if it has less than `window` left.
+    pub fn expiry_problem(
+        &self,
+        source: &str,
+        window: Duration,
+        now: Timestamp,
+    ) -> Option<Problem> {
+        let end = self.validity().not_after;
+        let expiring = || {
+            let message = format!(
+                "has a certificate ({self}) that expires {} at {end}",
+                duration::relative(end, now)
+            );
+            Problem::new(Code::Expiring, source, message, "renew it, and have what uses it reload")
+                .warning()
+        };
+        self.date_problem(source, now)
+            .or_else(|| (duration::between(now, end) < window).then(expiring))
     }
 
     /// Why it cannot be used at `now`, if so.

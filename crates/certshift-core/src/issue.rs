@@ -1,5 +1,7 @@
 //! Making CAs and leaves. Each gets a new P-256 key and a random serial.
 
+mod renewal;
+
 use std::fmt::Display;
 use std::time::Duration;
 
@@ -11,6 +13,7 @@ use rcgen::{
 use time::OffsetDateTime;
 use zeroize::Zeroizing;
 
+pub use self::renewal::renew;
 use crate::{AltName, Certificate, Code, PrivateKey, Problem, Usage, Validity, text};
 
 /// RFC 5280's bound on a common name.
@@ -102,7 +105,7 @@ fn params(common_name: &str, validity: Validity) -> Result<CertificateParams, Pr
 }
 
 /// 126 random bits, positive and always of one length.
-pub(crate) fn serial() -> Result<[u8; 16], Problem> {
+fn serial() -> Result<[u8; 16], Problem> {
     let mut serial = random::<16>()?;
     serial[0] = serial[0] & 0x3f | 0x40;
     Ok(serial)
@@ -125,7 +128,7 @@ fn issued(certificate: &rcgen::Certificate, key: &KeyPair) -> Result<Issued, Pro
         .ok_or_else(|| failed("the result does not parse"))
 }
 
-pub(crate) fn failed(error: impl Display) -> Problem {
+fn failed(error: impl Display) -> Problem {
     let fix = "check this machine's clock and its source of randomness";
     Problem::new(Code::CannotIssue, "a certificate", format!("could not be issued: {error}"), fix)
 }

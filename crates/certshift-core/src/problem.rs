@@ -120,6 +120,10 @@ codes! {
     NotRunning = "not-running",
     ActionFailed = "action-failed",
     ShortCut = "short-cut",
+    ExternalCa = "external-ca",
+    StrayManifest = "stray-manifest",
+    KubeletDown = "kubelet-down",
+    WaitingForPeers = "waiting-for-peers",
 }
 
 impl Display for Code {

@@ -205,6 +205,36 @@ pub fn base64(text: &str) -> Option<Zeroizing<Vec<u8>>> {
     pem::decode_body(text)
 }
 
+/// `file` with the PEM block of `old` swapped for one of `new`, and every other byte as it was.
+pub fn replace_certificate(
+    file: &[u8],
+    old: &Certificate,
+    new: &Certificate,
+) -> Option<Zeroizing<Vec<u8>>> {
+    const BEGIN: &[u8] = b"-----BEGIN CERTIFICATE-----";
+    const END: &[u8] = b"-----END CERTIFICATE-----";
+    let mut from = 0;
+    loop {
+        let start = from + position(file.get(from..)?, BEGIN)?;
+        from = start + position(file.get(start..)?, END)? + END.len();
+        let block = file.get(start..from)?;
+        if Contents::parse("", block, None).is_ok_and(|read| read.certificates.first() == Some(old))
+        {
+            let pem = new
+                .to_pem()
+                .trim_end()
+                .replace('\n', if block.contains(&b'\r') { "\r\n" } else { "\n" });
+            return Some(Zeroizing::new(
+                [file.get(..start)?, pem.as_bytes(), file.get(from..)?].concat(),
+            ));
+        }
+    }
+}
+
+pub fn position(bytes: &[u8], wanted: &[u8]) -> Option<usize> {
+    bytes.windows(wanted.len().max(1)).position(|window| window == wanted)
+}
+
 pub(crate) fn to_pem(label: &str, der: &[u8]) -> Zeroizing<String> {
     let mut pem = Zeroizing::new(String::with_capacity(der.len() * 2 + 128));
     pem.extend(["-----BEGIN ", label, "-----\n"]);

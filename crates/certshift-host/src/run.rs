@@ -10,7 +10,6 @@ mod report;
 mod requests;
 mod site;
 mod store;
-mod versioned;
 mod writer;
 
 use std::sync::Arc;

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use certshift_core::read::{self, Contents};
 use certshift_core::{Code, Problem, text};
 use serde::Deserialize;
@@ -114,6 +116,18 @@ impl Material {
                 certshift_files::read_contents(&path, password)
             }
         }
+    }
+
+    /// `file` with this embedded value replaced by `bytes`, and every other byte as it was. `None`
+    /// if the value does not stand in it on one line.
+    pub fn replace_in(file: &[u8], data: &str, bytes: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
+        let (before, rest) =
+            file.split_at_checked(read::position(file, data.trim().as_bytes())?)?;
+        let after = rest.get(data.trim().len()..)?;
+        let after = Self::replace_in(after, data, bytes).unwrap_or_else(|| after.to_vec().into());
+        Some(Zeroizing::new(
+            [before, Zeroizing::new(STANDARD.encode(bytes)).as_bytes(), &after].concat(),
+        ))
     }
 
     pub fn decode(data: &str, source: &str) -> Result<Zeroizing<Vec<u8>>, Problem> {

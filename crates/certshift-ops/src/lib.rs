@@ -16,6 +16,7 @@ pub mod probe;
 mod problem_log;
 mod record;
 mod shutdown;
+pub mod versioned;
 
 pub use backoff::Backoff;
 pub use endpoint::Endpoint;

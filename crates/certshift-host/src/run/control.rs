@@ -5,12 +5,13 @@ use std::time::Duration;
 use certshift_core::rotation::{self, Now, Phase, Plan, Requests, Step};
 use certshift_core::{Code, Problem, text};
 use certshift_ops::Lock;
+use certshift_ops::versioned;
 use jiff::Timestamp;
 
 use super::report::{self, Report};
 use super::site::Site;
 use super::store::Store;
-use super::{Config, requests, versioned};
+use super::{Config, requests};
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 

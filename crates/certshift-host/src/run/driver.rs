@@ -9,15 +9,16 @@ use certshift_core::{Problem, text};
 use certshift_files::lock;
 use certshift_ops::ProblemLog;
 use certshift_ops::admin::Part;
+use certshift_ops::versioned;
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
+use super::Config;
 use super::consumers::Consumers;
 use super::on_change::Commands;
 use super::report::{self, Report};
 use super::site::Site;
 use super::writer::Writer;
-use super::{Config, versioned};
 use crate::proxy::Proxy;
 
 /// The longest between two looks at the files and at `rotate`'s requests.

@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 use certshift_core::rotation::{Consumer, Seen};
 use certshift_core::{Code, Fingerprint, Problem, text};
 use certshift_ops::Backoff;
+use certshift_ops::versioned;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 use tokio::sync::{Notify, oneshot};
 
+use super::Config;
 use super::config::Certificate;
 use super::site::Site;
-use super::{Config, versioned};
 use crate::command;
 
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));

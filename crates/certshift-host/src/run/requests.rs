@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use certshift_core::rotation::Requests;
 use certshift_core::{Problem, issue, text};
 
-use super::versioned;
+use certshift_ops::versioned;
 
 const PREFIX: &str = "request-";
 

@@ -6,11 +6,12 @@ use certshift_core::issue::Issued;
 use certshift_core::read::Contents;
 use certshift_core::rotation::{Authority, Phase, State};
 use certshift_core::{Certificate, Fingerprint, PrivateKey, Problem};
+use certshift_ops::versioned;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use super::{report, versioned};
+use super::report;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Store {
@@ -33,6 +34,13 @@ impl Store {
 
     /// `None` only where `run` has never stored a CA.
     pub(super) fn load(state_dir: &Path) -> Result<Option<Self>, Problem> {
+        let fix = "restore it from a backup; or move the whole state folder away, and run will rotate to a new CA";
+        Self::read(state_dir).map_err(|problem| {
+            if problem.message.starts_with("is damaged") { problem.with_fix(fix) } else { problem }
+        })
+    }
+
+    fn read(state_dir: &Path) -> Result<Option<Self>, Problem> {
         let path = Self::path(state_dir);
         let Some(file) = versioned::read::<File>(&path)? else {
             let was_used = report::path(state_dir).exists();

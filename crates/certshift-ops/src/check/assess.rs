@@ -169,24 +169,8 @@ impl<'a> Judge<'a> {
     }
 
     fn dates(&self, source: &str, certificate: &Certificate) -> Option<Problem> {
-        let (validity, now) = (certificate.validity(), self.criteria.now);
-        certificate.date_problem(source, now).or_else(|| {
-            let window = self.criteria.warn.unwrap_or_else(|| overdue_window(validity));
-            (duration::between(now, validity.not_after) < window).then(|| {
-                let end = validity.not_after;
-                let message = format!(
-                    "has a certificate ({certificate}) that expires {} at {end}",
-                    duration::relative(end, now)
-                );
-                Problem::new(
-                    Code::Expiring,
-                    source,
-                    message,
-                    "renew it, and have what uses it reload",
-                )
-                .warning()
-            })
-        })
+        let window = self.criteria.warn.unwrap_or_else(|| overdue_window(certificate.validity()));
+        certificate.expiry_problem(source, window, self.criteria.now)
     }
 
     /// With no CA named, a missing issuer may just be a private root. So a chain is then called

@@ -1,12 +1,13 @@
-//! The JSON files in the state folder. Each carries the version of its format.
+//! Stored JSON files. Each carries the version of its format.
 
 use std::path::Path;
 
 use certshift_core::{Code, Problem};
-use certshift_ops::durable::{self, Access};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
+
+use crate::durable::{self, Access};
 
 const VERSION: u32 = 1;
 
@@ -22,11 +23,11 @@ struct Header {
     version: u32,
 }
 
-pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Problem> {
+pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Problem> {
     certshift_files::read_if_present(path)?.map(|bytes| decode(path, &bytes)).transpose()
 }
 
-pub(super) fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T, Problem> {
+fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T, Problem> {
     // The parser's own message may quote a value, and the value may be a key.
     let unreadable = |error: serde_json::Error| {
         damaged(path, &format!("it does not parse at line {}", error.line()))
@@ -46,7 +47,7 @@ pub(super) fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T
 }
 
 /// Writes only if the file does not hold this already.
-pub(super) fn write<T: Serialize>(path: &Path, content: &T) -> Result<(), Problem> {
+pub fn write<T: Serialize>(path: &Path, content: &T) -> Result<(), Problem> {
     // Sized once, so that growing leaves no stray copy of a key behind.
     let mut bytes = Zeroizing::new(Vec::with_capacity(16 * 1024));
     serde_json::to_writer_pretty(&mut *bytes, &Versioned { version: VERSION, content })
@@ -58,7 +59,11 @@ pub(super) fn write<T: Serialize>(path: &Path, content: &T) -> Result<(), Proble
     durable::replace(path, &bytes, Access::PRIVATE)
 }
 
-pub(super) fn damaged(path: &Path, detail: &str) -> Problem {
-    let fix = "restore it from a backup; or move the whole state folder away, and run will rotate to a new CA";
-    Problem::new(Code::DamagedState, path.display(), format!("is damaged: {detail}"), fix)
+pub fn damaged(path: &Path, detail: &str) -> Problem {
+    Problem::new(
+        Code::DamagedState,
+        path.display(),
+        format!("is damaged: {detail}"),
+        "restore it from a backup",
+    )
 }

@@ -1,0 +1,203 @@
+//! `certshift node`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use certshift_core::text::{count, printable};
+use certshift_core::{Code, Problem, duration};
+use certshift_node::{Conduct, Due, Listed, Node, Outcome, Report, Root};
+
+use crate::args::ReportFormat;
+use crate::output::{Screen, say, with_screen};
+use crate::table::{self, Fit, plain};
+use crate::{ALL_IS_WELL, PROBLEM_FOUND};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Work on a mounted or copied file tree, and touch no process and no socket
+    #[arg(long, value_name = "DIR", global = true)]
+    root: Option<PathBuf>,
+
+    /// With --root: the tree is this machine's own, so its processes count too
+    #[arg(long, requires = "root", global = true)]
+    live: bool,
+
+    /// Where backups are kept [default: /var/lib/certshift/backups, below --root]
+    #[arg(long, value_name = "DIR", global = true)]
+    backup_dir: Option<PathBuf>,
+
+    /// The form of the report
+    #[arg(short, long, value_name = "FORMAT", default_value = "table", global = true)]
+    output: ReportFormat,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List the node's certificates, and the processes that hold older ones
+    Check {
+        /// Warn this long before an expiry [default: when renew would renew it]
+        #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+        warn: Option<Duration>,
+    },
+    /// Renew what is due with the API up, and restart what cannot reload
+    Renew {
+        /// Renew what has less than this left [default: 90d, or a third of its life if that is less]
+        #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+        renew_before: Option<Duration>,
+
+        /// Renew everything that kubeadm would
+        #[arg(long, conflicts_with = "renew_before")]
+        all: bool,
+
+        /// Of the new certificates, which never outlive their CA
+        #[arg(long, value_name = "DURATION", value_parser = parse_lifetime, default_value = "1y")]
+        lifetime: Duration,
+
+        #[command(flatten)]
+        manner: Manner,
+    },
+    /// Restore a backup in the same careful way
+    Rollback {
+        /// Which one [default: the one from before the last renewal]
+        backup: Option<String>,
+
+        /// Restore only this certificate, such as apiserver or admin.conf
+        #[arg(long, value_name = "NAME")]
+        only: Vec<String>,
+
+        /// List the backups and change nothing
+        #[arg(long, conflicts_with_all = ["backup", "only"])]
+        list: bool,
+
+        #[command(flatten)]
+        manner: Manner,
+    },
+}
+
+#[derive(clap::Args)]
+struct Manner {
+    /// Print the steps and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Restart the API server if it must be: for its loopback certificate, or if it does not reload
+    #[arg(long)]
+    allow_api_restart: bool,
+
+    /// Time for each component to come back; the kubelet's back-off can take 5m
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "6m")]
+    timeout: Duration,
+}
+
+pub(crate) async fn run(args: Args) -> Result<u8, Problem> {
+    let root = args.root.clone().unwrap_or_else(|| "/".into());
+    if root.as_os_str().is_empty() {
+        return Err(Problem::new(Code::InvalidConfig, "--root", "is empty", "name a folder"));
+    }
+    let node = Node {
+        root: Root::new(root),
+        is_live: args.root.is_none() || args.live,
+        backup_dir: args.backup_dir.clone(),
+    };
+    let result = dispatch(&args, &node).await;
+    if let (ReportFormat::Json, Err(problem)) = (args.output, &result) {
+        with_screen(|screen| {
+            screen.json(&serde_json::json!({ "certificates": [], "problems": [problem] }))
+        })?;
+    }
+    result
+}
+
+async fn dispatch(args: &Args, node: &Node) -> Result<u8, Problem> {
+    // The work goes on whether or not anyone reads this. With JSON, standard output is the report's.
+    let progress = |line: &str| match args.output {
+        ReportFormat::Table => drop(say(line)),
+        ReportFormat::Json => drop(writeln!(io::stderr(), "{}", printable(line))),
+    };
+    let conduct = |manner: &Manner| Conduct {
+        dry_run: manner.dry_run,
+        allow_api_restart: manner.allow_api_restart,
+        timeout: manner.timeout,
+        say: &progress,
+    };
+    let outcome = match &args.command {
+        Command::Check { warn } => {
+            let report = certshift_node::check(node, *warn).await?;
+            args.output.print(&report, |screen| print_report(screen, &report))?;
+            return Ok(crate::exit_status(&report.problems));
+        }
+        Command::Rollback { list: true, .. } => return list_backups(node, args.output),
+        Command::Rollback { backup, only, manner, .. } => {
+            certshift_node::rollback(node, backup.as_deref(), only, conduct(manner)).await?
+        }
+        Command::Renew { renew_before, all, lifetime, manner } => {
+            let due =
+                if *all { Due::All } else { renew_before.map_or(Due::ByDefault, Due::Within) };
+            certshift_node::renew(node, due, *lifetime, conduct(manner)).await?
+        }
+    };
+    args.output.print(&outcome, |screen| print_outcome(screen, &outcome))?;
+    Ok(if outcome.has_failed() { PROBLEM_FOUND } else { ALL_IS_WELL })
+}
+
+fn parse_lifetime(text: &str) -> Result<Duration, String> {
+    Some(duration::parse(text)?)
+        .filter(|lifetime| lifetime.as_secs() >= 1)
+        .ok_or_else(|| "it must be at least 1s".to_owned())
+}
+
+fn print_report(screen: &mut Screen, report: &Report) -> io::Result<()> {
+    let columns = [
+        ("NAME", Fit::End),
+        ("EXPIRES", Fit::Nothing),
+        ("ON", Fit::Itself),
+        ("USED", Fit::Itself),
+        ("STATUS", Fit::Nothing),
+        ("RENEWED BY", Fit::Itself),
+        ("SOURCE", Fit::Start),
+    ];
+    let row = |Listed { name, renewed_by, entry }: &Listed| {
+        let [expires, on, used, status] = crate::check::dates(entry, report.now);
+        [plain(name), expires, on, used, status, plain(renewed_by), plain(&entry.origin)]
+    };
+    table::print(screen, columns, report.certificates.iter().map(row))?;
+    screen.problems(&report.problems)?;
+    let scope = if report.live { "" } else { "; no process was looked at" };
+    writeln!(
+        screen,
+        "\n{}, {}{scope}",
+        count(report.certificates.len(), "certificate"),
+        count(report.problems.len(), "problem")
+    )
+}
+
+fn print_outcome(screen: &mut Screen, outcome: &Outcome) -> io::Result<()> {
+    screen.problems(&outcome.problems)?;
+    let (files, restarts) =
+        (count(outcome.changed.len(), "file"), count(outcome.restarted.len(), "restart"));
+    let changed = if outcome.dry_run { "to change" } else { "changed" };
+    writeln!(
+        screen,
+        "\n{files} {changed}, {restarts}, {}",
+        count(outcome.problems.len(), "problem")
+    )
+}
+
+fn list_backups(node: &Node, output: ReportFormat) -> Result<u8, Problem> {
+    let backups = certshift_node::backups(node);
+    output.print(&serde_json::json!({ "backups": backups, "problems": [] }), |screen| {
+        let rows = backups.iter().map(|backup| {
+            [plain(&backup.id), plain(&backup.index.before), plain(backup.path.display())]
+        });
+        table::print(
+            screen,
+            [("BACKUP", Fit::Nothing), ("BEFORE", Fit::Nothing), ("FOLDER", Fit::Start)],
+            rows,
+        )
+    })?;
+    Ok(ALL_IS_WELL)
+}

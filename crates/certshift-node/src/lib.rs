@@ -1,0 +1,38 @@
+//! A kubeadm control-plane node: what it holds, renewing it in place, and restarting what must be.
+//!
+//! There is no journal. Each renewal keeps the key and so is one rename, and a restart is owed for
+//! as long as a process holds another file than the one on disk. So any run finishes a killed one.
+//!
+//! This crate is internal and may change in any release. Programs depend on `certshift`.
+
+mod authority;
+mod backup;
+mod change;
+mod check;
+mod credential;
+mod inventory;
+mod layout;
+mod live;
+mod manifest;
+mod renew;
+mod rollback;
+mod root;
+
+use std::path::PathBuf;
+
+pub use crate::backup::Backup;
+pub use crate::change::{Changed, Conduct, Outcome};
+pub use crate::check::{Listed, Report, check};
+pub use crate::renew::{Due, renew};
+pub use crate::rollback::{backups, rollback};
+pub use crate::root::Root;
+
+/// The node to work on.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub root: Root,
+    /// Whether its processes and sockets are this machine's, and may be touched.
+    pub is_live: bool,
+    /// In place of `/var/lib/certshift/backups` below the root.
+    pub backup_dir: Option<PathBuf>,
+}

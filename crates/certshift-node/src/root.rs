@@ -1,0 +1,89 @@
+//! The node's file tree, which may be mounted or copied below another.
+
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use certshift_core::Problem;
+use certshift_core::read::Contents;
+use zeroize::Zeroizing;
+
+const MAX_LINKS: usize = 40;
+
+#[derive(Clone, Debug)]
+pub struct Root(PathBuf);
+
+impl Root {
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+
+    /// A path of the node, as a person here would name it.
+    pub(crate) fn show(&self, path: &Path) -> String {
+        self.0.join(path.strip_prefix("/").unwrap_or(path)).display().to_string()
+    }
+
+    /// The path to open. Links are followed as the node would follow them, so none leads outside.
+    pub(crate) fn real(&self, path: &Path) -> PathBuf {
+        let parts = |path: &Path| -> Vec<PathBuf> {
+            path.components().rev().map(|part| part.as_os_str().into()).collect()
+        };
+        let (mut remaining, mut here, mut links) = (parts(path), PathBuf::new(), 0);
+        while let Some(part) = remaining.pop() {
+            match part.components().next() {
+                Some(Component::RootDir) => here.clear(),
+                Some(Component::ParentDir) => _ = here.pop(),
+                Some(Component::Normal(name)) => match fs::read_link(self.0.join(&here).join(name))
+                {
+                    Ok(target) if links < MAX_LINKS => {
+                        remaining.extend(parts(&target));
+                        links += 1;
+                    }
+                    // Opening the link itself would follow it outside the root.
+                    Ok(_) => return self.0.join(".certshift-link-loop"),
+                    Err(_) => here.push(name),
+                },
+                _ => {}
+            }
+        }
+        self.0.join(here)
+    }
+
+    /// The path of the entry itself, which may be a link.
+    pub(crate) fn entry(&self, path: &Path) -> PathBuf {
+        self.real(path.parent().unwrap_or(path)).join(path.file_name().unwrap_or_default())
+    }
+
+    pub(crate) fn has(&self, path: impl AsRef<Path>) -> bool {
+        self.real(path.as_ref()).exists()
+    }
+
+    pub(crate) fn read(&self, path: &Path) -> Result<Zeroizing<Vec<u8>>, Problem> {
+        certshift_files::read(&self.real(path))
+            .map_err(|problem| Problem { source: self.show(path), ..problem })
+    }
+
+    pub(crate) fn contents(&self, path: &Path) -> Result<Contents, Problem> {
+        Contents::parse(self.show(path), &self.read(path)?, None)
+    }
+
+    /// The node's paths of a folder's entries, in order; none if it cannot be listed.
+    pub(crate) fn list(&self, folder: &Path) -> Vec<PathBuf> {
+        let mut paths: Vec<_> = fs::read_dir(self.real(folder))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| folder.join(entry.file_name()))
+            .collect();
+        paths.sort();
+        paths
+    }
+
+    /// The flag that makes a suggested command act on this tree, with a space before it.
+    pub(crate) fn flag(&self, name: &str) -> String {
+        if self.0 == Path::new("/") {
+            String::new()
+        } else {
+            format!(" {name} {}", certshift_core::text::shell_word(&self.0.to_string_lossy()))
+        }
+    }
+}
