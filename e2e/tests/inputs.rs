@@ -184,4 +184,21 @@ fn a_version_1_crl_from_openssl_ca_revokes_and_ssl_cert_file_stands_for_the_syst
     proxy.wait_for("loaded");
     let _connection = net::connect(&address).unwrap();
     proxy.wait_for("its certificate is revoked");
+
+    // A later list from another CA of the same name must not lift that.
+    let namesake = testkit::Ca::new("root");
+    for (name, text) in
+        [("other/ca.crt", namesake.pem()), ("other/ca.key", &namesake.own.key), ("other/index", "")]
+    {
+        dir.write(name, text);
+    }
+    shell(
+        &dir,
+        "cd other; openssl ca -config ../cnf -gencrl -crl_lastupdate $(date -ud '1 hour' +%Y%m%d%H%M%SZ) >> ../ca.crl",
+    );
+    proxy.wait_for_nth("loaded", 2);
+    let _connection = net::connect(&address).unwrap();
+    testkit::wait::until("it is refused again", || {
+        net::metric(&admin, "certshift_proxy_failures_total", "upstream") == Some(2)
+    });
 }

@@ -9,6 +9,8 @@
 )]
 
 mod inputs;
+#[cfg(feature = "kubeadm")]
+mod kubeadm;
 #[cfg(feature = "root")]
 mod namespaces;
 mod nginx;

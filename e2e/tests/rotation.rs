@@ -135,10 +135,7 @@ fn no_request_fails_through_three_ca_rotations() {
     run.wait_for("proxy on");
     let clients = Clients::start(&dir, &address);
     for rotation in 1..=3 {
-        run.wait_for_nth(
-            "Steady: no bundle has the old CA and every consumer is current",
-            rotation,
-        );
+        run.wait_for_nth("Steady: no bundle has the old CA", rotation);
     }
     clients.finish();
     assert_eq!(run.count("WARN"), 0);

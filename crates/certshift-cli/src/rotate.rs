@@ -101,7 +101,10 @@ async fn wait(
     match tokio::time::timeout(timeout.unwrap_or(Duration::MAX), waiting).await {
         Ok(result) => result.and_then(|()| say("done")),
         Err(_) => {
-            let message = format!("has not finished its rotation in time ({last})");
+            let message = format!(
+                "has not finished its rotation in time ({})",
+                if last.is_empty() { "it has not begun" } else { &last }
+            );
             Err(Problem::new(
                 Code::Stale,
                 config.path.display(),

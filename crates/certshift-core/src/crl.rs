@@ -28,6 +28,7 @@ struct Parsed {
     edition: (Timestamp, Option<BigUint>),
     next_update: Option<Timestamp>,
     is_delta: bool,
+    names_its_key: bool,
     revoked: HashSet<Box<[u8]>>,
 }
 
@@ -57,6 +58,9 @@ impl Crl {
                 .extensions()
                 .iter()
                 .any(|extension| extension.oid.as_bytes() == DELTA_INDICATOR),
+            names_its_key: crl.extensions().iter().any(|extension| {
+                matches!(extension.parsed_extension(), ParsedExtension::AuthorityKeyIdentifier(_))
+            }),
             revoked: revoked
                 .map(|entry| without_leading_zeros(entry.raw_serial()).into())
                 .collect(),
@@ -83,7 +87,12 @@ impl Crl {
             && signature::verify(&self.0.der, issuer.spki()) != Some(false)
     }
 
-    /// Whether it is a later, complete edition of `other`.
+    /// Whether it identifies its issuer's key, and not only the name.
+    pub(crate) fn names_its_key(&self) -> bool {
+        self.0.names_its_key
+    }
+
+    /// Whether it is a later, complete edition of `other`, by what the two say of themselves.
     pub fn supersedes(&self, other: &Self) -> bool {
         let (this, other) = (&self.0, &other.0);
         !this.is_delta

@@ -1,7 +1,8 @@
 //! Verifying a peer's chain against trusted CAs and revocation lists.
 
 use std::collections::HashSet;
-use std::sync::{Arc, OnceLock};
+use std::ops::Range;
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -11,15 +12,24 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{CertificateError, Error, RootCertStore};
 
-use crate::{Certificate, Crl, Usage, duration, provider};
+use crate::{Certificate, Crl, Defect, Usage, duration, provider};
 
 /// With no roots it trusts nobody.
 #[derive(Debug)]
 pub struct Trust {
     roots: Vec<Certificate>,
     crls: Vec<Crl>,
+    /// The roots that may issue. webpki would let any root do so, even a leaf or a revoked one.
+    issuers: Vec<Certificate>,
+    anchors: RwLock<Option<Arc<Anchors>>>,
+}
+
+/// The issuers that are in date throughout a span of time, since webpki ignores a root's dates.
+#[derive(Debug)]
+struct Anchors {
+    span: Range<Timestamp>,
     store: Arc<RootCertStore>,
-    clients: OnceLock<Option<Arc<dyn ClientCertVerifier>>>,
+    clients: Option<Arc<dyn ClientCertVerifier>>,
 }
 
 impl Trust {
@@ -30,19 +40,34 @@ impl Trust {
         let mut seen = HashSet::new();
         let roots: Vec<_> =
             roots.into_iter().filter(|root| seen.insert(root.fingerprint())).collect();
-        let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(
-            roots.iter().map(|root| CertificateDer::from(root.der().as_ref())),
-        );
 
+        // Two CAs may share a name, and a version 1 list has nothing else to tell them apart by.
+        let replaces = |new: &Crl, old: &Crl| {
+            new.supersedes(old)
+                && (new.names_its_key()
+                    || roots.iter().any(|root| new.is_signed_by(root) && old.is_signed_by(root)))
+        };
         let mut newest: Vec<Crl> = Vec::new();
         for crl in crls {
-            if !newest.iter().any(|kept| *kept == crl || kept.supersedes(&crl)) {
-                newest.retain(|kept| !crl.supersedes(kept));
+            if !newest.iter().any(|kept| *kept == crl || replaces(kept, &crl)) {
+                newest.retain(|kept| !replaces(&crl, kept));
                 newest.push(crl);
             }
         }
-        Self { roots, crls: newest, store: Arc::new(store), clients: OnceLock::new() }
+
+        let mut trust =
+            Self { roots, crls: newest, issuers: Vec::new(), anchors: RwLock::default() };
+        let may_issue = |root: &&Certificate| {
+            root.is_ca() || (root.has(Defect::Version1) && root.is_self_issued())
+        };
+        trust.issuers = trust
+            .roots
+            .iter()
+            .filter(may_issue)
+            .filter(|root| !trust.is_revoked(root, &[]))
+            .cloned()
+            .collect();
+        trust
     }
 
     pub fn roots(&self) -> &[Certificate] {
@@ -53,8 +78,13 @@ impl Trust {
         &self.crls
     }
 
-    pub fn store(&self) -> &RootCertStore {
-        &self.store
+    pub fn store(&self, now: Timestamp) -> Arc<RootCertStore> {
+        self.anchors(now).store.clone()
+    }
+
+    /// When a root next comes into date or goes out of it.
+    pub fn next_change(&self, now: Timestamp) -> Timestamp {
+        self.anchors(now).span.end
     }
 
     /// Verifies the chain, its dates and its usage, but no name. A certificate whose issuer has
@@ -66,23 +96,28 @@ impl Trust {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<(), Error> {
+        let time = i64::try_from(now.as_secs())
+            .ok()
+            .and_then(|now| Timestamp::from_second(now).ok())
+            .unwrap_or(Timestamp::MAX);
+        let anchors = self.anchors(time);
         let chained = match usage {
             Usage::Server => ParsedCertificate::try_from(leaf).and_then(|parsed| {
                 let algorithms = provider().signature_verification_algorithms.all;
                 verify_server_cert_signed_by_trust_anchor(
                     &parsed,
-                    &self.store,
+                    &anchors.store,
                     intermediates,
                     now,
                     algorithms,
                 )
             }),
-            Usage::Client => match self.clients() {
+            Usage::Client => match &anchors.clients {
                 Some(verifier) => verifier.verify_client_cert(leaf, intermediates, now).map(drop),
                 None => Err(CertificateError::UnknownIssuer.into()),
             },
         };
-        chained.or_else(|error| if self.pins(usage, leaf, now) { Ok(()) } else { Err(error) })?;
+        chained.or_else(|error| if self.pins(usage, leaf, time) { Ok(()) } else { Err(error) })?;
         if self.revokes(leaf, intermediates) {
             return Err(CertificateError::Revoked.into());
         }
@@ -109,22 +144,37 @@ impl Trust {
             .unwrap_or(Timestamp::MAX)
     }
 
-    fn clients(&self) -> Option<&Arc<dyn ClientCertVerifier>> {
-        let build = || {
-            WebPkiClientVerifier::builder_with_provider(self.store.clone(), provider().clone())
-                .build()
-                .ok()
-        };
-        self.clients.get_or_init(build).as_ref()
+    fn anchors(&self, now: Timestamp) -> Arc<Anchors> {
+        let known = self.anchors.read().unwrap_or_else(PoisonError::into_inner).clone();
+        known.filter(|anchors| anchors.span.contains(&now)).unwrap_or_else(|| {
+            let mut store = RootCertStore::empty();
+            let in_date = self.issuers.iter().filter(|root| root.validity().contains(now));
+            store.add_parsable_certificates(
+                in_date.map(|root| CertificateDer::from(root.der().as_ref())),
+            );
+            let store = Arc::new(store);
+            let clients =
+                WebPkiClientVerifier::builder_with_provider(store.clone(), provider().clone())
+                    .build()
+                    .ok();
+
+            let dates = || {
+                self.issuers
+                    .iter()
+                    .flat_map(|root| [root.validity().not_before, root.validity().not_after])
+            };
+            let start = dates().filter(|date| *date <= now).max().unwrap_or(Timestamp::MIN);
+            let end = dates().filter(|date| *date > now).min().unwrap_or(Timestamp::MAX);
+            let anchors = Arc::new(Anchors { span: start..end, store, clients });
+            *self.anchors.write().unwrap_or_else(PoisonError::into_inner) = Some(anchors.clone());
+            anchors
+        })
     }
 
     /// `openssl req -x509` makes a certificate that is its own CA. Trusting it means that very one.
-    fn pins(&self, usage: Usage, leaf: &CertificateDer<'_>, now: UnixTime) -> bool {
-        let now =
-            i64::try_from(now.as_secs()).ok().and_then(|now| Timestamp::from_second(now).ok());
-        self.roots.iter().filter(|root| root.der() == leaf && root.is_self_issued()).any(|root| {
-            root.usages().contains(&usage) && now.is_some_and(|now| root.validity().contains(now))
-        })
+    fn pins(&self, usage: Usage, leaf: &CertificateDer<'_>, now: Timestamp) -> bool {
+        let mut same = self.roots.iter().filter(|root| root.der() == leaf && root.is_self_issued());
+        same.any(|root| root.usages().contains(&usage) && root.validity().contains(now))
     }
 
     fn revokes(&self, leaf: &CertificateDer<'_>, intermediates: &[CertificateDer<'_>]) -> bool {
@@ -138,12 +188,15 @@ impl Trust {
             .collect();
         // What cannot be read cannot be shown to be off the lists.
         presented.len() <= intermediates.len()
-            || presented.iter().any(|certificate| {
-                self.crls.iter().filter(|crl| crl.lists(certificate)).any(|crl| {
-                    let mut issuers = presented.iter().chain(&self.roots);
-                    issuers
-                        .any(|issuer| crl.is_signed_by(issuer) && certificate.is_signed_by(issuer))
-                })
-            })
+            || presented.iter().any(|certificate| self.is_revoked(certificate, &presented))
+    }
+
+    fn is_revoked(&self, certificate: &Certificate, presented: &[Certificate]) -> bool {
+        self.crls.iter().filter(|crl| crl.lists(certificate)).any(|crl| {
+            presented
+                .iter()
+                .chain(&self.roots)
+                .any(|issuer| crl.is_signed_by(issuer) && certificate.is_signed_by(issuer))
+        })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -146,9 +147,10 @@ pub(crate) fn list(folder: &Path) -> Result<(PathBuf, Vec<OsString>), Problem> {
         // A Secret's key may begin with a dot; elsewhere such names are editors' and writers' scratch.
         let is_scratch = listed == folder
             && (name.as_bytes().starts_with(b".") || name.as_bytes().ends_with(b"~"));
-        if !is_scratch
-            && fs::metadata(listed.join(&name)).map_or(true, |metadata| metadata.is_file())
-        {
+        // A link whose target is gone, such as a hash link to a removed CA, is gone with it.
+        let is_file = fs::metadata(listed.join(&name))
+            .map_or_else(|error| error.kind() != ErrorKind::NotFound, |found| found.is_file());
+        if !is_scratch && is_file {
             names.push(name);
         }
         if names.len() > MAX_FOLDER_FILES {

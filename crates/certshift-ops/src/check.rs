@@ -130,5 +130,13 @@ fn read_anchors(paths: &[PathBuf], password: Option<&str>) -> Result<Vec<Certifi
             }
         }
     }
-    Ok(anchors)
+    match paths.first() {
+        Some(path) if anchors.is_empty() => Err(Problem::new(
+            Code::Unreadable,
+            path.display(),
+            "holds no CA",
+            "name a file or folder of CAs",
+        )),
+        _ => Ok(anchors),
+    }
 }

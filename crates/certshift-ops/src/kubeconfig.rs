@@ -39,11 +39,10 @@ impl Kubeconfig {
     pub fn may_be(text: &str) -> bool {
         let has_key =
             |key: &str| text.contains(&format!("{key}:")) || text.contains(&format!("\"{key}\""));
-        let starts_line = |key: &str| {
-            text.lines().any(|line| line.trim_start_matches([' ', '\t', '"', '{']).starts_with(key))
-        };
+        let is_kind_config = text.contains("kind: Config")
+            || (text.contains("\"kind\"") && text.contains("\"Config\""));
         (has_key("clusters") || has_key("users"))
-            && (has_key("current-context") || has_key("contexts") || starts_line("kind: Config"))
+            && (has_key("current-context") || has_key("contexts") || is_kind_config)
     }
 
     pub fn parse(source: &str, text: &str) -> Result<Self, Problem> {

@@ -21,6 +21,9 @@ impl Shutdown {
         };
         let (mut terminate, mut interrupt) =
             (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+        // People send SIGHUP to ask for a reload, which needs no asking, and it must not end the process.
+        // The handler stays in place for good.
+        drop(listen(SignalKind::hangup())?);
         let (count, receiver) = watch::channel(0u32);
         tokio::spawn(async move {
             while tokio::select! { got = terminate.recv() => got, got = interrupt.recv() => got }

@@ -105,7 +105,8 @@ pub struct SecretBuilder<T> {
 
 impl<T: Send + Sync + 'static> SecretBuilder<T> {
     /// Turns each value into a type of your own. An error keeps the previous value, and is
-    /// reported with every word that also stands in the files blanked out.
+    /// reported with every word that also stands in the files blanked out. What the parser decoded
+    /// from them cannot be recognised, so keep that out of its errors.
     ///
     /// `parser` runs on the thread that watches all files, so it should be quick. Wiping its
     /// result is up to that type.

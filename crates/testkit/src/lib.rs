@@ -11,6 +11,7 @@
 
 pub mod forms;
 pub mod net;
+pub mod node;
 mod pki;
 mod process;
 pub mod property;

@@ -143,6 +143,14 @@ impl Ca {
         }
     }
 
+    /// A self-signed leaf that signs other certificates all the same.
+    pub fn impostor(name: &str) -> Self {
+        let (mut params, key, serial) = Spec::new(name).params();
+        params.is_ca = IsCa::ExplicitNoCa;
+        let own = Leaf::new(&params.self_signed(&key).unwrap(), &key, serial, "");
+        Self { intermediates: String::new(), own, issuer: Issuer::new(params, key) }
+    }
+
     pub fn intermediate(&self, name: &str) -> Self {
         Self::from_spec(&Self::spec(name).days(-1, 1000), Some(self))
     }

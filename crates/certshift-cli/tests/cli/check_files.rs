@@ -182,3 +182,22 @@ fn kubeconfigs_are_read_embedded_and_by_reference_however_they_were_saved() {
             && !output.stdout.contains(&forms::base64(&admin.key)[40..80])
     );
 }
+
+#[test]
+fn certbots_archive_is_history_and_its_live_links_are_checked() {
+    let (dir, ca) = (Dir::new(), Ca::new("root"));
+    let current = ca.leaf("web");
+    dir.write("le/archive/web/cert1.pem", ca.issue(&Spec::new("web").days(-99, -9)).pem);
+    dir.write("le/live/web/README", "");
+    for (name, text) in [("cert", &current.pem), ("privkey", &current.key)] {
+        dir.write(&format!("le/archive/web/{name}2.pem"), text);
+        symlink(
+            format!("../../archive/web/{name}2.pem"),
+            dir.join(&format!("le/live/web/{name}.pem")),
+        )
+        .unwrap();
+    }
+    assert_eq!(sources(&dir, "le"), ["le/live/web/cert.pem"]);
+    dir.write("le/archive/web/privkey2.pem", ca.leaf("other").key);
+    assert_eq!(codes(&dir, "le"), ["key-mismatch"]);
+}

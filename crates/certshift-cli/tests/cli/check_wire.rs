@@ -76,3 +76,11 @@ fn the_exporter_follows_the_files() {
     );
     assert_eq!(exporter.process.stop(), 0);
 }
+
+#[test]
+fn an_endpoint_that_leaves_out_the_files_intermediate_is_incomplete() {
+    let (dir, leaf) = (Dir::new(), Ca::new("root").intermediate("mid").leaf("web"));
+    dir.write("fullchain.pem", &leaf.chain);
+    let address = net::tls_server(&testkit::Leaf { chain: leaf.pem.clone(), ..leaf });
+    assert_eq!(codes(&dir, &format!("fullchain.pem --served {address}")), ["chain-incomplete"]);
+}

@@ -10,6 +10,8 @@ mod check_files;
 mod check_output;
 mod check_wire;
 mod manual;
+mod node;
+mod node_input;
 mod parsers;
 mod proxy;
 mod run;

@@ -16,7 +16,17 @@ fn every_problem_code_is_explained() {
 
 #[test]
 fn every_flag_is_listed() {
-    for command in ["run", "proxy", "watch", "check", "status", "rotate"] {
+    for command in [
+        "run",
+        "proxy",
+        "watch",
+        "check",
+        "status",
+        "rotate",
+        "node check",
+        "node renew",
+        "node rollback",
+    ] {
         let help = call(&Dir::new(), &format!("{command} --help")).expect(0).stdout;
         let words = help.split(|c: char| !c.is_ascii_lowercase() && c != '-');
         let missing: Vec<_> = words

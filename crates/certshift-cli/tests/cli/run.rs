@@ -1,13 +1,12 @@
 use std::fs;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use certshift_core::Certificate;
-use certshift_core::read::Contents;
 use serde_json::{Value, json};
 use testkit::{Ca, Dir, net, wait};
 
-use crate::support::{Daemon, call, strings};
+use crate::support::{Daemon, call, certificates, strings, tree};
 
 pub(crate) const WEB: &str =
     "[authority]\nsoak = \"200ms\"\n[[certificate]]\ndir = \"web\"\nnames = [\"localhost\"]\n";
@@ -22,31 +21,8 @@ pub(crate) fn start(dir: &Dir) -> Daemon {
     Daemon::start(dir, "run run.toml")
 }
 
-fn certificates(dir: &Dir, name: &str) -> Vec<Certificate> {
-    Contents::parse(name, dir.read(name).as_bytes(), None)
-        .map(|contents| contents.certificates)
-        .unwrap_or_default()
-}
-
 fn leaf(dir: &Dir) -> Certificate {
     certificates(dir, "web/tls.crt").remove(0)
-}
-
-/// Every name below `path`, with what would show that it was written.
-pub(crate) fn tree(path: &Path) -> Vec<String> {
-    let metadata = path.symlink_metadata().unwrap();
-    let mut lines = vec![format!(
-        "{} {} {}.{}",
-        path.display(),
-        metadata.ino(),
-        metadata.mtime(),
-        metadata.mtime_nsec()
-    )];
-    if metadata.is_dir() {
-        lines.extend(fs::read_dir(path).unwrap().flat_map(|entry| tree(&entry.unwrap().path())));
-    }
-    lines.sort();
-    lines
 }
 
 #[track_caller]
@@ -345,4 +321,44 @@ fn state_of_format_version_1_opens_whole() {
     );
     let bundle = certificates(&dir, "web/ca.crt");
     assert!(bundle.len() == 2 && leaf(&dir).is_issued_by(&bundle[0]));
+}
+
+#[test]
+fn a_certificate_that_nothing_is_known_of_is_unverified_beside_one_with_evidence() {
+    let dir = configured(
+        "on-change = [\"true\"]\n[[certificate]]\ndir = \"client\"\nnames = [\"client\"]\n",
+    );
+    dir.write(
+        "run.toml",
+        dir.read("run.toml").replace("[authority]", "[authority]\nunverified = \"hold\""),
+    );
+    let run = start(&dir);
+    call(&dir, "rotate --config run.toml --authority").expect(0);
+    wait_until_held(&run, "Trusting", "whatever uses client");
+}
+
+#[test]
+fn a_restored_older_state_does_not_bring_its_ca_back() {
+    let dir = configured("");
+    let run = start(&dir);
+    let (backup, old) = (dir.read("state/state.json"), certificates(&dir, "web/ca.crt").remove(0));
+    call(&dir, "rotate --config run.toml --compromised --yes --wait").expect(0);
+    drop(run);
+
+    let in_use = leaf(&dir);
+    dir.write("state/state.json", backup);
+    dir.write("run.toml", WEB.replace("200ms", "1h"));
+    assert!(start(&dir).process.log().contains("WARN Trusting"));
+    assert!(leaf(&dir) == in_use && !certificates(&dir, "web/ca.crt").contains(&old));
+}
+
+#[test]
+fn status_sees_an_expiry_that_a_hung_run_does_not_report() {
+    let dir = configured("lifetime = \"3s\"\n");
+    let run = start(&dir);
+    run.process.signal("SIGSTOP");
+    wait::until("it is reported", || {
+        call(&dir, "status --config run.toml -o json").codes() == ["expired"]
+    });
+    run.process.signal("SIGCONT");
 }

@@ -2,8 +2,8 @@
 
 use testkit::{Dir, forms, net};
 
-use crate::run::{WEB, configured, start, tree};
-use crate::support::call;
+use crate::run::{WEB, configured, start};
+use crate::support::{call, tree};
 
 #[track_caller]
 fn refused(dir: &Dir, status: i32, words: &[&str]) {
@@ -34,6 +34,10 @@ fn a_wrong_configuration_is_named_with_its_place() {
         (WEB.replace("200ms", "1y"), "nine soaks"),
         (WEB.replace("names = [\"localhost\"]", ""), "missing field `names`"),
         (WEB.replace("\"web\"", "\"certs\\web\""), "forward slashes"),
+        (format!("{WEB}on-change = [\"nginx -s reload\"]"), "split it"),
+        (format!("state-dir = \"~/state\"\n{WEB}"), "only a shell expands"),
+        (format!("{WEB}{proxy}cert = \"web/tls.crt\""), "has no key"),
+        (format!("{WEB}{proxy}upstream-ca = [\"web\"]"), "name the ca.crt"),
         (String::new(), "0 certificates"),
         (format!("{WEB}{proxy}"), "TLS on neither side"),
         (format!("{WEB}{proxy}cert = \"web/tls.crt\"\nallow-name = [\"a\"]"), "set client-ca"),
@@ -53,7 +57,11 @@ fn a_missing_file_or_a_taken_port_is_found_before_anything_is_written() {
     let proxy = |listen: &str, cert| {
         format!("[[proxy]]\nlisten = \"{listen}\"\nupstream = \"127.0.0.1:2\"\ncert = \"{cert}\"\n")
     };
-    refused(&configured(&proxy(&taken, "web/tls.crt")), 1, &[&taken, "choose another"]);
+    refused(
+        &configured(&(proxy(&taken, "web/tls.crt") + "key = \"web/tls.key\"")),
+        1,
+        &[&taken, "choose another"],
+    );
     refused(
         &configured(&proxy(&net::free_address(), "web/tls.pem")),
         1,

@@ -1,3 +1,8 @@
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use certshift_core::Certificate;
+use certshift_core::read::Contents;
 use serde_json::Value;
 use testkit::{Dir, Output, Process, certshift, net, output, wait};
 
@@ -50,4 +55,30 @@ impl Daemon {
 /// One field of each object in an array.
 pub(crate) fn strings(array: &Value, field: &str) -> Vec<String> {
     array.as_array().unwrap().iter().map(|item| item[field].as_str().unwrap().to_owned()).collect()
+}
+
+/// Every name below `path`, with what would show that it was written.
+pub(crate) fn tree(path: &Path) -> Vec<String> {
+    let metadata = path.symlink_metadata().unwrap();
+    let mut lines = vec![format!(
+        "{} {} {}.{}",
+        path.display(),
+        metadata.ino(),
+        metadata.mtime(),
+        metadata.mtime_nsec()
+    )];
+    if metadata.is_dir() {
+        lines.extend(
+            std::fs::read_dir(path).unwrap().flat_map(|entry| tree(&entry.unwrap().path())),
+        );
+    }
+    lines.sort();
+    lines
+}
+
+/// The certificates in a file; none if it is missing.
+pub(crate) fn certificates(dir: &Dir, name: &str) -> Vec<Certificate> {
+    Contents::parse(name, dir.read(name).as_bytes(), None)
+        .map(|contents| contents.certificates)
+        .unwrap_or_default()
 }

@@ -168,3 +168,28 @@ fn a_childs_status_is_passed_on_and_wrong_calls_are_refused() {
     }
     call(&dir, "watch --exec true").expect(2);
 }
+
+#[test]
+fn a_restart_ends_what_a_wrapper_started_and_a_real_time_signal_is_an_end_too() {
+    let (dir, ca) = mounted();
+    dir.write("server", "trap 'echo term >> log; exit' TERM; echo up >> log; while test -e server; do sleep 0.05; done");
+    let _watch = Daemon::start_with(&dir, FILES, &["--", "sh", "-c", "sh server; true"]);
+    wait_for_file(&dir, "log", "up\n");
+    dir.mount("web", &ca.leaf("second"), &[&ca]);
+    wait_for_file(&dir, "log", "up\nterm\nup\n");
+
+    output(certshift(&dir, FILES).args(["--", "sh", "-c", "kill -40 $$"])).expect(128 + 40);
+}
+
+#[test]
+fn a_chain_in_the_wrong_order_is_held_back_until_it_is_mended_and_sighup_is_harmless() {
+    let (dir, ca) = mounted();
+    let watch = Daemon::start_with(&dir, FILES, &["--exec", "cat web/tls.crt >> told"]);
+    watch.process.signal("SIGHUP");
+    let mid = ca.intermediate("mid");
+    let leaf = mid.leaf("second");
+    dir.mount("web", &Leaf { chain: mid.pem().to_owned() + &leaf.pem, ..leaf.clone() }, &[&ca]);
+    watch.wait_for_problems(&["nonconforming"]);
+    dir.mount("web", &leaf, &[&ca]);
+    wait_for_file(&dir, "told", &leaf.chain);
+}

@@ -43,14 +43,6 @@ pub(super) fn renewal(
 }
 
 /// When a leaf stops working, for all that `signer` can do by renewing it.
-pub(super) fn dead_end(
-    stored: &StoredLeaf,
-    signer: Option<&Authority>,
-    now: Timestamp,
-) -> Timestamp {
-    match signer {
-        Some(signer) => signer.validity.not_after.max(stored.validity.not_after),
-        None if now < stored.validity.not_before => now,
-        None => stored.validity.not_after,
-    }
+pub(super) fn dead_end(stored: &StoredLeaf, signer: Option<&Authority>) -> Timestamp {
+    signer.map_or(Timestamp::MIN, |signer| signer.validity.not_after).max(stored.validity.not_after)
 }

@@ -78,7 +78,7 @@ pub struct Leaf {
 #[derive(Clone, Copy, Debug)]
 pub struct StoredLeaf {
     pub id: Fingerprint,
-    /// `None` if no known CA signed it.
+    /// `None` if no CA of the state or of its own bundle signed it.
     pub issuer: Option<Fingerprint>,
     pub validity: Validity,
     /// Whether it has the names and usages that are wanted now.

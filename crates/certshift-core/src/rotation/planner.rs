@@ -49,6 +49,8 @@ pub struct Soak {
 pub fn plan(observed: &Observed, now: Now) -> Plan {
     let Some(state) = &observed.state else { return first_authority(observed, now.wall) };
     let mut plan = replace_compromised(observed, state)
+        .or_else(|| distrust_the_clock(state, now.wall))
+        .or_else(|| recover_from_older_state(observed, state, now.wall))
         .or_else(|| begin_rotation(observed, state, now.wall))
         .or_else(|| cut_short(observed, state, now.wall))
         .unwrap_or_else(|| converge(observed, state, now));
@@ -86,12 +88,33 @@ fn replace_compromised(observed: &Observed, state: &State) -> Option<Plan> {
     Some(short_cut(Step::NewAuthority { phase: Phase::Retiring, previous }, reason))
 }
 
+/// Whatever were issued now would be out of date for every peer whose clock is right.
+fn distrust_the_clock(state: &State, now: Timestamp) -> Option<Plan> {
+    let start = Some(state.newest.validity.not_before).filter(|start| now < *start)?;
+    let reason =
+        format!("nothing is written, because the clock is before the CA's start at {start}");
+    Some(Plan { reason, look_again: Some(duration::between(now, start)), ..Plan::default() })
+}
+
+/// A state from a backup knows nothing of the CA that has since taken over. Going back to its own
+/// would cut every consumer off, and might revive a CA that was compromised.
+fn recover_from_older_state(observed: &Observed, state: &State, now: Timestamp) -> Option<Plan> {
+    let is_known = |id| state.previous.iter().chain([&state.newest]).any(|ca| ca.id == id);
+    let issuers = || observed.leaves.iter().filter_map(|leaf| leaf.stored?.issuer);
+    let is_successor = |ca: &Authority| {
+        ca.validity.contains(now) && ca.validity.not_before >= state.newest.validity.not_before
+    };
+    let mut published = observed.bundles.iter().flat_map(|bundle| &bundle.holds);
+    let has_successor =
+        published.any(|ca| is_successor(ca) && issuers().any(|issuer| issuer == ca.id));
+    (has_successor && !issuers().any(is_known)).then(|| first_authority(observed, now))
+}
+
 /// This applies in any phase: a rotation that is held for long must not outlast its new CA.
 fn begin_rotation(observed: &Observed, state: &State, now: Timestamp) -> Option<Plan> {
     let newest = state.newest;
     let checks = [
         (newest.validity.is_expired(now), "the CA has expired"),
-        (!newest.validity.contains(now), "the CA is not valid yet, so the clock was set back"),
         (!newest.has_key, "the CA's key is lost"),
         (
             now >= newest.validity.due(observed.policy.lifetime),
@@ -130,7 +153,7 @@ fn deadline(observed: &Observed, state: &State, now: Timestamp) -> Option<Timest
     match state.phase {
         Phase::Trusting => {
             let stored = observed.leaves.iter().filter_map(|leaf| leaf.stored.as_ref());
-            let ends = stored.map(|leaf| leaves::dead_end(leaf, state.signer(now), now));
+            let ends = stored.map(|leaf| leaves::dead_end(leaf, state.signer(now)));
             ends.map(|end| duration::before(end, observed.policy.soak)).chain([old_end]).min()
         }
         Phase::Switching => Some(old_end),

@@ -200,3 +200,29 @@ fn a_ca_must_live_nine_soaks() {
     };
     assert!(policy(18).check().is_ok() && policy(17).check().is_err());
 }
+
+#[test]
+fn a_clock_set_back_before_the_ca_writes_nothing() {
+    let mut world = World::new(&[Reloads(1)], Unverified::Hold);
+    world.jump(-86_400);
+    assert!(world.run(SOAK * 3).reason.contains("clock") && world.acted.is_empty());
+}
+
+#[test]
+fn a_state_from_before_the_last_rotation_is_rotated_away_from_and_not_gone_back_to() {
+    let mut world = World::new(&[Reloads(2), Reloads(3)], Unverified::Hold);
+    let backup = world.state().clone();
+    world.ask_for_new_ca();
+    world.run(SOAK * 5);
+    assert_eq!(world.phase(), Phase::Steady);
+
+    (world.state, world.requests) = (Some(backup.clone()), Default::default());
+    for _ in 0..SOAK * 5 {
+        world.run(1);
+        assert!(
+            world.all_trust_all()
+                && world.sites[0].stored.bundle.iter().all(|ca| ca.id != backup.newest.id)
+        );
+    }
+    assert_eq!(world.phase(), Phase::Steady);
+}

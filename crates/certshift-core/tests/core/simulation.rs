@@ -62,10 +62,15 @@ impl Checked {
             }
             if plan.steps.is_empty() {
                 let (world, state) = (&self.world, self.world.state());
-                let leaves_work = world
-                    .sites
-                    .iter()
-                    .all(|site| site.stored.leaf.unwrap().validity.contains(world.wall));
+                // With the clock set back far enough, nothing can be issued that would be in date.
+                let may_lag = state.signer(world.wall).is_none()
+                    || world.wall < state.newest.validity.not_before;
+                let leaves_work =
+                    world.sites.iter().map(|site| site.stored.leaf.unwrap().validity).all(|leaf| {
+                        leaf.contains(world.wall)
+                            || (may_lag && world.wall < leaf.not_before)
+                            || world.wall < state.newest.validity.not_before
+                    });
                 return assert!(leaves_work, "a stored leaf is out of date in {state:?}");
             }
         }
@@ -100,10 +105,11 @@ impl Checked {
                 .rfind(|ca| ca.has_key && ca.validity.contains(world.wall))
                 .is_some_and(|ca| ca.validity.not_after > time)
         };
-        let leaf_is_ending = world.sites.iter().filter_map(|site| site.stored.leaf).any(|leaf| {
-            (leaf.validity.is_expired(a_soak_on) || world.wall < leaf.validity.not_before)
-                && !can_be_carried_past(a_soak_on)
-        });
+        let leaf_is_ending = world
+            .sites
+            .iter()
+            .filter_map(|site| site.stored.leaf)
+            .any(|leaf| leaf.validity.is_expired(a_soak_on) && !can_be_carried_past(a_soak_on));
         state.trusted().any(|ca| world.requests.compromised.contains(&ca.id))
             || (state.phase != Phase::Steady
                 && state.previous.iter().all(|ca| ca.validity.is_expired(world.wall)))
@@ -143,6 +149,7 @@ proptest! {
         events.iter().for_each(|event| checked.play(event));
 
         checked.world.sites[..2].iter_mut().for_each(|site| site.behaviour = Behaviour::Reloads(1));
+        checked.world.wall = checked.world.wall.max(checked.world.state().newest.validity.issued());
         checked.run(1);
         // Twice a rotation's length, since the next may fall due during this one.
         let deadline = checked.world.uptime + 2 * 5 * SOAK;

@@ -148,6 +148,11 @@ impl Settings {
                 "use h2 or the like",
             ),
             (
+                self.allow_name.iter().any(|name| name.to_string().starts_with("*.")),
+                "has a wildcard in allow-name, but names are matched exactly",
+                "list each name",
+            ),
+            (
                 self.listen == self.upstream,
                 "forwards to itself",
                 "set upstream to the program's own address",

@@ -81,6 +81,12 @@ impl Config {
             ));
         }
 
+        if file.state_dir.as_ref().is_some_and(|path| path.starts_with("~")) {
+            return Err(wrong(
+                "is wrong: state-dir begins with ~, which only a shell expands".to_owned(),
+                "write the path out",
+            ));
+        }
         let state_dir = tidy(&base.join(file.state_dir.as_deref().unwrap_or(Path::new("state"))));
         let mut certificates: Vec<Certificate> = Vec::new();
         for entry in file.certificate {
@@ -109,22 +115,45 @@ impl Config {
         })
     }
 
-    /// The certificate whose folder `path` is, or lies in.
+    /// The certificate that `path` is one of the three files of.
     pub(super) fn certificate_at(&self, path: &Path) -> Option<usize> {
         let real = |path: &Path| std::fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-        let folders = [Some(path), path.parent()].map(|folder| folder.map(real));
-        self.certificates
-            .iter()
-            .position(|certificate| folders.contains(&Some(real(&certificate.dir))))
+        let folder = real(path.parent().filter(|_| FILES.iter().any(|name| path.ends_with(name)))?);
+        self.certificates.iter().position(|certificate| real(&certificate.dir) == folder)
     }
 
     /// Finds a proxy's mistyped path before the files that `run` writes are there.
     pub(super) fn check_proxy_files(&self) -> Result<(), Problem> {
-        for path in self.proxies.clone().iter_mut().flat_map(proxy::Settings::paths_mut) {
-            let is_ours = self.certificate_at(path).is_some()
-                && FILES.iter().any(|name| path.ends_with(name));
-            if !is_ours && !path.is_dir() {
-                certshift_files::read(path)?;
+        for mut proxy in self.proxies.clone() {
+            let wrong = |message: &str, fix: &str| {
+                invalid(
+                    self.path.display(),
+                    format!("is wrong: the proxy on {} {message}", proxy.listen),
+                    fix,
+                )
+            };
+            let pairs = [
+                (&proxy.cert, &proxy.key, "key"),
+                (&proxy.upstream_cert, &proxy.upstream_key, "upstream-key"),
+            ];
+            for (certificate, key, name) in pairs {
+                if certificate.as_ref().is_some_and(|path| self.certificate_at(path).is_some())
+                    && key.is_none()
+                {
+                    return Err(wrong(
+                        &format!("has no {name}"),
+                        &format!("set {name} to the tls.key beside its certificate"),
+                    ));
+                }
+            }
+            let whole_folder = wrong("names a certificate's whole folder", "name the ca.crt in it");
+            for path in proxy.paths_mut() {
+                if self.certificates.iter().any(|certificate| certificate.dir == *path) {
+                    return Err(whole_folder);
+                }
+                if self.certificate_at(path).is_none() && !path.is_dir() {
+                    certshift_files::read(path)?;
+                }
             }
         }
         Ok(())
@@ -230,7 +259,18 @@ impl Entry {
         let dir = tidy(&base.join(&self.dir));
         let usages = self.usages.unwrap_or_else(|| vec![Usage::Server, Usage::Client]);
         let key_owner = self.key_owner.as_deref().map(find_user);
+        let is_one_string = |words: &Vec<String>| matches!(words.as_slice(), [only] if only.contains(' ') && !base.join(only).exists());
         let checks = [
+            (
+                self.dir.starts_with("~"),
+                "dir begins with ~, which only a shell expands",
+                "write the path out",
+            ),
+            (
+                self.on_change.as_ref().is_some_and(is_one_string),
+                "on-change is one string",
+                "split it: [\"nginx\", \"-s\", \"reload\"]",
+            ),
             (self.dir.as_os_str().is_empty(), "dir is empty", "name a folder"),
             (
                 taken.any(|other| *other == dir),

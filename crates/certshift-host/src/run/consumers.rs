@@ -1,5 +1,6 @@
 //! What is served at the `verify` endpoints, and what `run`'s own proxies have loaded.
 
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use certshift::{Kind, Status};
@@ -17,6 +18,7 @@ use crate::proxy::{Proxy, Tls};
 const PROBE_TIME_LIMIT: Duration = Duration::from_secs(1);
 /// A program has this long to reload or to start before it is reported.
 const PATIENCE: Duration = Duration::from_secs(3);
+const UNSEEN: &str = "cannot be seen (set on-change or verify)";
 const TRUST_UNKNOWN: &str =
     "may not have loaded the bundle, which a handshake cannot show (set on-change)";
 
@@ -91,8 +93,11 @@ impl Consumers {
                 Some(Err(problem)) => Seen::Failed(problem.message.clone()),
                 None => Seen::Failed("has not been probed yet".to_owned()),
             };
-            let is_own_proxy =
-                self.proxies.iter().any(|(listen, _)| listen.port == each.endpoint.port);
+            let is_local = each.endpoint.host == "localhost"
+                || each.endpoint.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+            let is_own_proxy = self.proxies.iter().any(|(listen, _)| {
+                listen.port == each.endpoint.port && (is_local || listen.host == each.endpoint.host)
+            });
             let needs_trust = config.certificates.get(each.index).is_some_and(|certificate| {
                 certificate.spec.usages.contains(&Usage::Client)
                     && certificate.on_change.is_none()
@@ -102,7 +107,40 @@ impl Consumers {
                 if needs_trust { Seen::Unknown(TRUST_UNKNOWN.to_owned()) } else { Seen::Unused };
             consumers.push(Consumer { name: each.endpoint.to_string(), issuer, trust });
         }
+        consumers.extend(self.unseen(config));
         consumers
+    }
+
+    /// Somebody uses a certificate of which nothing is known, and evidence for the others must not
+    /// pass for proof of that one. With no evidence at all, the soak alone decides.
+    fn unseen(&self, config: &Config) -> Vec<Consumer> {
+        let loaded: Vec<_> = self
+            .proxy_sides()
+            .flat_map(|(_, sets)| sets)
+            .filter(|set| set.kind() == Kind::Identity)
+            .collect();
+        let is_proxied = |index| {
+            loaded
+                .iter()
+                .flat_map(Status::paths)
+                .any(|path| config.certificate_at(path) == Some(index))
+        };
+        let each = config.certificates.iter().enumerate();
+        let unseen: Vec<_> = each
+            .filter(|(index, wanted)| {
+                wanted.on_change.is_none() && wanted.verify.is_empty() && !is_proxied(*index)
+            })
+            .collect();
+        let consumer = |name: &str| Consumer {
+            name: format!("whatever uses {name}"),
+            issuer: Seen::Unknown(UNSEEN.to_owned()),
+            trust: Seen::Unused,
+        };
+        unseen
+            .iter()
+            .filter(|_| unseen.len() < config.certificates.len())
+            .map(|(_, wanted)| consumer(&wanted.name))
+            .collect()
     }
 
     /// Those that do not use the stored leaf yet.

@@ -19,7 +19,7 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 pub fn status(config: &Config) -> Result<Report, Problem> {
     let is_running = Lock::is_held(&config.state_dir);
     let (site, store) = read_started(config)?;
-    if let (true, Ok(Some(report))) =
+    if let (true, Ok(Some(mut report))) =
         (is_running, versioned::read::<Report>(&report::path(&config.state_dir)))
     {
         // On a full disk the report falls behind, and the files are then the better witness.
@@ -30,6 +30,16 @@ pub fn status(config: &Config) -> Result<Report, Problem> {
                 .map(|record| record.sha256)
                 .eq(site.leaves().map(|leaf| leaf.fingerprint()))
         {
+            // So it does when `run` hangs.
+            let now = Report::new(config, &site, &store, &Plan::default(), Timestamp::now());
+            let is_new = |problem: &Problem| {
+                report
+                    .problems
+                    .iter()
+                    .all(|known| (known.code, &known.source) != (problem.code, &problem.source))
+            };
+            let unreported: Vec<_> = now.problems.into_iter().filter(is_new).collect();
+            report.problems.extend(unreported);
             return Ok(report);
         }
     }

@@ -173,7 +173,7 @@ fn current(dir: &Path) -> Result<Option<u64>, Problem> {
             Err(Problem::new(
                 Code::NotOurs,
                 dir.join(name).display(),
-                "was not written by certshift",
+                "was not written by certshift, which keeps a link there",
                 fix,
             ))
         }

@@ -45,7 +45,9 @@ impl Site {
             lifetime: wanted.spec.lifetime,
             stored: held.leaf.as_ref().map(|leaf| &leaf.certificate).map(|leaf| StoredLeaf {
                 id: leaf.fingerprint(),
-                issuer: self.issuer_of(leaf),
+                issuer: self.issuer_of(leaf).or_else(|| {
+                    Some(held.bundle.iter().find(|ca| leaf.is_issued_by(ca))?.fingerprint())
+                }),
                 validity: leaf.validity(),
                 as_specified: wanted.spec.describes(leaf),
             }),

@@ -138,7 +138,9 @@ impl Writer {
         } else {
             format!("{phase}: {}", text::printable(&plan.reason))
         };
-        let is_adoption = self.store.is_none() && phase != Phase::Steady;
+        let is_unknown =
+            |old: &Authority| self.store.as_ref().is_none_or(|known| known.find(old.id).is_none());
+        let is_adoption = previous.iter().any(is_unknown);
         if plan.short_cut {
             tracing::warn!(
                 code = Code::ShortCut.as_str(),

@@ -31,7 +31,14 @@ impl Action {
     pub(super) fn of(settings: &Settings) -> Result<Self, Problem> {
         match settings.clone() {
             Settings { signal: Some(signal), pid_file: Some(pid_file), .. } => {
-                Ok(Self::Signal { signal, pid_file })
+                let is_sound = read_pid(&pid_file).is_ok();
+                let action = Self::Signal { signal, pid_file };
+                if !is_sound {
+                    tracing::warn!(
+                        "{action} would fail now, because that file holds no process id"
+                    );
+                }
+                Ok(action)
             }
             Settings { post: Some(url), ca, .. } => {
                 let builder = if ca.is_empty() {

@@ -3,14 +3,16 @@
 use std::ffi::OsString;
 use std::fmt;
 use std::future::poll_fn;
+use std::io::IsTerminal;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::task::Poll;
 use std::time::Duration;
 
 use certshift_core::{Code, Problem, text};
-use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
+use rustix::process::WaitOptions;
 use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
@@ -18,6 +20,8 @@ use tokio::time::Instant;
 use super::Settings;
 
 const STOPPING: [Signal; 3] = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGQUIT];
+/// A terminal sends these to the whole foreground group, so the program has had them already.
+const FROM_THE_TERMINAL: [Signal; 3] = [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGWINCH];
 const OTHERS: [Signal; 7] = [
     Signal::SIGCHLD,
     Signal::SIGHUP,
@@ -95,7 +99,8 @@ impl Supervisor {
                 signal = next_signal(&mut self.signals) => match signal {
                     Signal::SIGCHLD => match (reap(self.pid), restart.take()) {
                         (Some(_), Some(done)) if !stopping => {
-                            (self.pid, kill_at) = (spawn(&self.program)?, None);
+                            self.outlast_group(kill_at.take()).await;
+                            self.pid = spawn(&self.program)?;
                             let _ = done.send(());
                         }
                         (Some(status), _) => return Ok(status),
@@ -103,7 +108,9 @@ impl Supervisor {
                     },
                     _ => {
                         stopping |= STOPPING.contains(&signal);
-                        self.send(signal);
+                        if has_own_group() || !FROM_THE_TERMINAL.contains(&signal) {
+                            self.send(signal);
+                        }
                     }
                 },
                 Some(done) = self.requests.recv() => match self.reload_signal {
@@ -113,17 +120,28 @@ impl Supervisor {
                     }
                     None if stopping => {}
                     None => {
-                        self.send(Signal::SIGTERM);
+                        self.send_to_all(Signal::SIGTERM);
                         restart = Some(done);
                         kill_at.get_or_insert(Instant::now() + self.stop_timeout);
                     }
                 },
                 () = tokio::time::sleep_until(kill_at.unwrap_or_else(Instant::now)), if kill_at.is_some() => {
                     tracing::warn!("the program did not end on SIGTERM, so it is killed");
-                    self.send(Signal::SIGKILL);
+                    self.send_to_all(Signal::SIGKILL);
                     kill_at = None;
                 }
             }
+        }
+    }
+
+    /// A wrapper script ends before the server that it started has let go of its port.
+    async fn outlast_group(&self, kill_at: Option<Instant>) {
+        while has_own_group() && killpg(self.pid, None).is_ok() {
+            if kill_at.is_none_or(|time| Instant::now() >= time) {
+                return self.send_to_all(Signal::SIGKILL);
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+            reap(self.pid);
         }
     }
 
@@ -132,6 +150,17 @@ impl Supervisor {
             tracing::warn!("{signal} could not be sent to the program: {}", error.desc());
         }
     }
+
+    fn send_to_all(&self, signal: Signal) {
+        if !has_own_group() || killpg(self.pid, signal).is_err() {
+            let _ = kill(self.pid, signal);
+        }
+    }
+}
+
+/// On a terminal the program must stay in the foreground group, or it could not read from it.
+fn has_own_group() -> bool {
+    !std::io::stdin().is_terminal()
 }
 
 async fn next_signal(signals: &mut [(Signal, unix::Signal)]) -> Signal {
@@ -147,21 +176,24 @@ async fn next_signal(signals: &mut [(Signal, unix::Signal)]) -> Signal {
 /// Reaps every child that has ended, orphans included, and returns the status of `program` if it has.
 fn reap(program: Pid) -> Option<u8> {
     let mut status = None;
-    loop {
-        match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
-            Ok(WaitStatus::Exited(pid, code)) if pid == program => status = u8::try_from(code).ok(),
-            Ok(WaitStatus::Signaled(pid, signal, _)) if pid == program => {
-                status = Some(128 + signal as u8)
-            }
-            Ok(WaitStatus::StillAlive) | Err(_) => return status,
-            Ok(_) => {}
+    while let Ok(Some((pid, ended))) = rustix::process::wait(WaitOptions::NOHANG) {
+        if pid.as_raw_pid() == program.as_raw() {
+            status = ended
+                .exit_status()
+                .or(ended.terminating_signal().map(|signal| 128 + signal))
+                .and_then(|code| code.try_into().ok());
         }
     }
+    status
 }
 
 fn spawn(program: &[OsString]) -> Result<Pid, Problem> {
     let mut words = program.iter();
-    let child = Command::new(words.next().cloned().unwrap_or_default()).args(words).spawn();
+    let mut command = Command::new(words.next().cloned().unwrap_or_default());
+    if has_own_group() {
+        command.process_group(0);
+    }
+    let child = command.args(words).spawn();
     Ok(Pid::from_raw(child.map_err(|error| cannot_start(program, &error))?.id().cast_signed()))
 }
 

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use certshift_core::read::Contents;
 use certshift_core::{Certificate, Code, Identity, Problem};
 use certshift_files::{
-    Change, IdentityFiles, Input, LoadedTrust, Loader, Snapshot, Source, TrustFiles, Update,
+    Change, File, IdentityFiles, Input, LoadedTrust, Loader, Snapshot, Source, TrustFiles, Update,
 };
 use jiff::Timestamp;
 
@@ -18,6 +19,8 @@ pub(super) struct WatchedFiles {
 pub(super) struct Loaded {
     pub(super) identity: Option<Identity>,
     trust: Option<LoadedTrust>,
+    /// The program reads bytes, so another form of the same certificate is news to it.
+    identity_files: Vec<Source>,
     others: Vec<Source>,
 }
 
@@ -56,6 +59,15 @@ impl Loader for WatchedFiles {
         if let Some(problem) = trust.as_ref().and_then(|trust| trust.value.from_before.clone()) {
             return Err(problem);
         }
+        let identity_files: Vec<_> = files
+            .0
+            .iter()
+            .take(self.identity.as_ref().map_or(0, |files| files.inputs().len()))
+            .cloned()
+            .collect();
+        if let (Some(update), Some(file)) = (&identity, files.files(0).first()) {
+            check_leaf_is_first(file, &update.value)?;
+        }
         let others: Vec<_> = sources.collect();
         for source in &others {
             for file in source.files() {
@@ -71,7 +83,11 @@ impl Loader for WatchedFiles {
         }
 
         let of_others = match previous {
-            Some(previous) if previous.others == others => Change::None,
+            Some(previous)
+                if previous.others == others && previous.identity_files == identity_files =>
+            {
+                Change::None
+            }
             Some(previous)
                 if previous
                     .others
@@ -93,6 +109,7 @@ impl Loader for WatchedFiles {
             value: Loaded {
                 identity: identity.map(|update| update.value),
                 trust: trust.map(|update| update.value),
+                identity_files,
                 others,
             },
         })
@@ -131,6 +148,26 @@ fn load_part<L: Loader>(
             loader.load(&Snapshot(sources.take(loader.inputs().len()).collect()), previous, now)
         })
         .transpose()
+}
+
+/// certshift finds the leaf anywhere in a file, but nginx and most others take the first.
+fn check_leaf_is_first(file: &File, identity: &Identity) -> Result<(), Problem> {
+    let contents = Contents::parse(file.path.display(), file.bytes()?, None)?;
+    if file.bytes()?.is_ascii()
+        && contents.certificates.first().is_some_and(|first| first != identity.leaf())
+    {
+        let message = format!(
+            "does not begin with its leaf ({}), so most programs refuse it",
+            identity.leaf()
+        );
+        return Err(Problem::new(
+            Code::Nonconforming,
+            contents.source,
+            message,
+            "put the leaf first, then its issuers",
+        ));
+    }
+    Ok(())
 }
 
 fn may_be_partial(old: &Source, new: &Source) -> bool {

@@ -72,6 +72,9 @@ impl Settings {
         if self.cert.is_none() && self.ca.is_empty() && self.file.is_empty() {
             return Err(invalid("watch", "has nothing to watch", "give --cert, --ca or --file"));
         }
+        if self.exec.as_ref().is_some_and(|command| command.trim().is_empty()) {
+            return Err(invalid("--exec", "is empty", "give the command that reloads the program"));
+        }
         let password = &self.password_file;
         let identity = self.cert.clone().map(|certificate| {
             let key = self.key.clone().unwrap_or_else(|| certificate.clone());

@@ -44,7 +44,9 @@ pub(super) async fn get(
         };
         let config = ClientConfig::builder_with_provider(provider().clone())
             .with_safe_default_protocol_versions()?
-            .with_root_certificates(Trust::new(authority.certificates.clone(), []).store().clone())
+            .with_root_certificates(
+                Trust::new(authority.certificates.clone(), []).store(jiff::Timestamp::now()),
+            )
             .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(
                 caller.credential.identity.certified_key().clone(),
             )));

@@ -209,8 +209,10 @@ impl<'a> Judge<'a> {
         }
         let has_stray_root = found.certificates.iter().all(|other| other == leaf || other.is_ca())
             && found.certificates.iter().any(|other| other.is_ca() && other.is_self_issued());
-        let is_served_alone =
-            matches!(*found.origin, Origin::Endpoint(_)) && path.own == 0 && path.issuers.len() > 1;
+        let is_served_alone = matches!(*found.origin, Origin::Endpoint(_))
+            && path.own == 0
+            && path.issuers.first().is_some_and(|issuer| !issuer.is_self_issued())
+            && (path.issuers.len() > 1 || self.chained.contains(&leaf.fingerprint()));
         let is_public_leaf =
             path.issuers.is_empty() && leaf.links_to_issuer() && !(self.is_publicly_issued)(leaf);
         (has_stray_root || is_served_alone || is_public_leaf).then_some(lacking)

@@ -97,7 +97,16 @@ impl Reader<'_> {
 
     fn try_read(&mut self, job: &Job, expected: Expect) -> Result<(), Problem> {
         let path = &job.path;
-        let bytes = certshift_files::read(path)?;
+        let may_be_a_host =
+            job.named && !path.is_symlink() && !path.exists() && expect(path) == Expect::Nothing;
+        let hint = |problem: Problem| {
+            if may_be_a_host {
+                problem.with_fix("check the path; an endpoint is HOST:PORT or an https URL")
+            } else {
+                problem
+            }
+        };
+        let bytes = certshift_files::read(path).map_err(hint)?;
         let parsed = Contents::parse(path.display(), &bytes, self.password);
         if parsed.is_err() {
             let text = text::decode(&bytes);

@@ -72,6 +72,10 @@ impl Walk {
         // Names such as `..data` are the generations behind a volume's visible links.
         let mut entries: Vec<_> =
             entries.filter(|entry| !entry.file_name().as_bytes().starts_with(b"..")).collect();
+        // certbot's `archive` is the same: the history behind the links in `live`.
+        if links_into_archive(folder) {
+            entries.retain(|entry| entry.file_name() != "archive");
+        }
         // They are taken from the end. OpenSSL's hash links, such as `5ad8a5d6.0`, say least.
         entries.sort_by_cached_key(|entry| {
             (expect(&entry.path()) > Expect::Nothing, std::cmp::Reverse(entry.file_name()))
@@ -81,4 +85,12 @@ impl Walk {
             if is_link { links.push(entry.path()) } else { direct.push(entry.path()) }
         }
     }
+}
+
+fn links_into_archive(folder: &Path) -> bool {
+    let sites = fs::read_dir(folder.join("live")).into_iter().flatten().flatten();
+    let files = sites.flat_map(|site| fs::read_dir(site.path()).into_iter().flatten().flatten());
+    files
+        .filter_map(|file| fs::read_link(file.path()).ok())
+        .any(|target| target.iter().any(|part| part == "archive"))
 }

@@ -12,8 +12,9 @@ use super::serve::{BoxError, connections};
 use crate::{ServerStream, TlsListener};
 
 impl TlsListener {
-    /// Serves gRPC for ever, with all of the tonic server's own settings and layers. Give that
-    /// server no `tls_config`.
+    /// Serves gRPC for ever, with the tonic server's own settings and layers. Give that server no
+    /// `tls_config`. Its layers are applied to each connection, so a limit across connections needs
+    /// a layer with shared state, such as tower's `GlobalConcurrencyLimitLayer`.
     ///
     /// When a client is no longer trusted its connection takes no more calls, and those in flight
     /// have the [`grace`](crate::ServerTlsBuilder::grace) time to finish. A request's `peer_certs()`

@@ -1,9 +1,12 @@
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use http::{Request, Response};
 use hyper::body::{Body, Incoming};
 use hyper::service::{Service as _, service_fn};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use tower_service::Service;
@@ -11,12 +14,15 @@ use tower_service::Service;
 use super::serve::{BoxError, connections};
 use crate::TlsListener;
 
+/// Longer than clients keep an idle connection, so that it is they who close it.
+const IDLE_TIME: Duration = Duration::from_secs(120);
+
 impl TlsListener {
     /// Serves HTTP/1.1 and HTTP/2 with a tower service, such as an axum `Router`, for ever.
     ///
     /// When a client is no longer trusted its connection takes no more requests, and those in
     /// flight have the [`grace`](crate::ServerTlsBuilder::grace) time to finish. Each request has
-    /// its [`Peer`](crate::Peer) as an extension.
+    /// its [`Peer`](crate::Peer) as an extension. A connection that is silent for two minutes is closed.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -62,19 +68,30 @@ impl TlsListener {
         connections(self, &["h2", "http/1.1"], shutdown, move |stream, retire| {
             let (peer, service) =
                 (stream.peer().clone(), TowerToHyperService::new(service.clone()));
+            let was_used = Arc::new(AtomicBool::new(false));
+            let used = was_used.clone();
             let service = service_fn(move |mut request: Request<Incoming>| {
+                used.store(true, Ordering::Relaxed);
                 #[cfg(feature = "axum")]
                 super::axum::add_connect_info(request.extensions_mut(), &peer);
                 request.extensions_mut().insert(peer.clone());
                 service.call(request)
             });
             async move {
-                let builder = auto::Builder::new(TokioExecutor::new());
+                let mut builder = auto::Builder::new(TokioExecutor::new());
+                builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIME);
+                builder.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE_TIME);
+                // hyper's own timers start only once the client has shown which version it speaks.
+                let stays_silent = async {
+                    tokio::time::sleep(IDLE_TIME).await;
+                    !was_used.load(Ordering::Relaxed)
+                };
                 let mut connection =
                     pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
                 tokio::select! {
                     biased;
                     () = retire => connection.as_mut().graceful_shutdown(),
+                    true = stays_silent => connection.as_mut().graceful_shutdown(),
                     result = &mut connection => return log_end(result),
                 }
                 log_end(connection.await);

@@ -28,14 +28,8 @@ pub(super) async fn connections<F>(
     loop {
         tokio::select! {
             mut stream = listener.accept() => {
-                let (untrusted, mut stopping) = (stream.untrusted(), stopping.clone());
-                stream.close_when_untrusted(grace);
-                connections.spawn(serve(stream, Box::pin(async move {
-                    tokio::select! {
-                        () = untrusted => tracing::debug!("ending a connection whose client is no longer trusted"),
-                        _ = stopping.changed() => {}
-                    }
-                })));
+                let retire = Box::pin(stream.retire(&stopping, grace));
+                connections.spawn(serve(stream, retire));
             }
             Some(_) = connections.join_next() => {}
             () = &mut shutdown => break,

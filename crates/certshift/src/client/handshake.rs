@@ -60,12 +60,14 @@ impl ServerCertVerifier for Files {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let trust = self.shared.sources.trust.as_ref().ok_or(CertificateError::UnknownIssuer)?;
-        trust.get().trust.verify(Usage::Server, leaf, intermediates, now)?;
+        let trust =
+            &self.shared.sources.trust.as_ref().ok_or(CertificateError::UnknownIssuer)?.get().trust;
+        trust.verify(Usage::Server, leaf, intermediates, now)?;
         Trust::verify_name(leaf, self.shared.server_name.as_ref().unwrap_or(dialled))?;
         if let Some(first_expiry) = &self.first_expiry {
-            let expiry =
-                Trust::next_expiry([leaf].into_iter().chain(intermediates), Timestamp::now());
+            let now = Timestamp::now();
+            let expiry = Trust::next_expiry([leaf].into_iter().chain(intermediates), now)
+                .min(trust.next_change(now));
             first_expiry.fetch_min(expiry.as_second(), Ordering::Relaxed);
         }
         Ok(ServerCertVerified::assertion())

@@ -43,14 +43,18 @@ pub(super) async fn untrusted(admission: Option<Admission>, peer: Peer) {
         return std::future::pending().await;
     };
     let mut generations = trust.handle().generations();
-    let mut expiry = Trust::next_expiry(peer.chain(), time);
+    let mut expiry =
+        Trust::next_expiry(peer.chain(), time).min(trust.get().trust.next_change(time));
     loop {
         let (current, now) = (trust.current(), Timestamp::now());
         if current.generation != generation || now >= expiry {
             if current.value.trust.verify(usage, leaf, intermediates, UnixTime::now()).is_err() {
                 return;
             }
-            (generation, expiry) = (current.generation, Trust::next_expiry(peer.chain(), now));
+            (generation, expiry) = (
+                current.generation,
+                Trust::next_expiry(peer.chain(), now).min(current.value.trust.next_change(now)),
+            );
         }
         drop(current);
         let _ = tokio::time::timeout(
@@ -61,18 +65,20 @@ pub(super) async fn untrusted(admission: Option<Admission>, peer: Peer) {
     }
 }
 
-/// Fails one direction of a stream, a grace time after its peer stops being trusted.
+/// Fails one direction of a stream, a grace time after its peer stops being trusted or its server stops.
 pub(super) struct Cutoff(Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>);
 
 impl Cutoff {
     /// One for reading and one for writing, because each may be polled by a task of its own.
-    pub(super) fn pair(admission: Option<&Admission>, peer: &Peer, grace: Duration) -> [Self; 2] {
+    pub(super) fn pair<F: Future<Output = ()> + Send + Sync + 'static>(
+        trigger: impl Fn() -> F,
+        grace: Duration,
+    ) -> [Self; 2] {
         let noticed = Arc::new(OnceLock::new());
         [(); 2].map(|()| {
-            let (untrusted, noticed) =
-                (untrusted(admission.cloned(), peer.clone()), noticed.clone());
+            let (trigger, noticed) = (trigger(), noticed.clone());
             Self(Some(Box::pin(async move {
-                untrusted.await;
+                trigger.await;
                 tokio::time::sleep_until(*noticed.get_or_init(Instant::now) + grace).await;
             })))
         })

@@ -51,7 +51,7 @@ macro_rules! stream {
 
             /// Makes reads and writes fail, `grace` after the peer is [`untrusted`](Self::untrusted).
             pub fn close_when_untrusted(&mut self, grace: Duration) {
-                self.cutoffs = Some(Cutoff::pair(self.admission.as_ref(), &self.peer, grace.min(LONGEST)));
+                self.cutoffs = Some(Cutoff::pair(|| untrusted(self.admission.clone(), self.peer.clone()), grace.min(LONGEST)));
             }
 
             pub(super) fn new(
@@ -130,5 +130,29 @@ impl ServerStream {
         let (alive, dropped) = oneshot::channel();
         self.alive = Some(alive);
         async { drop(dropped.await) }
+    }
+}
+
+#[cfg(any(feature = "hyper-server", feature = "tonic-server"))]
+impl ServerStream {
+    /// Completes when the peer is untrusted or the sender of `stopping` is dropped, and cuts the
+    /// stream `grace` after that, whoever holds it by then.
+    pub(crate) fn retire(
+        &mut self,
+        stopping: &tokio::sync::watch::Receiver<()>,
+        grace: Duration,
+    ) -> impl Future<Output = ()> + use<> {
+        let trigger = || {
+            let (untrusted, mut stopping) = (self.untrusted(), stopping.clone());
+            async move {
+                tokio::select! {
+                    () = untrusted => {}
+                    _ = stopping.changed() => {}
+                }
+            }
+        };
+        let (cutoffs, retired) = (Cutoff::pair(trigger, grace), trigger());
+        self.cutoffs = Some(cutoffs);
+        retired
     }
 }

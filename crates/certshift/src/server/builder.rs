@@ -40,7 +40,7 @@ impl ServerTlsBuilder {
     }
 
     /// Requires a client certificate, and trusts the system's CAs. Anyone can get a certificate
-    /// from those, so use [`allow_name`](Self::allow_name) too.
+    /// from those, so [`allow_name`](Self::allow_name) is then required.
     pub fn system_client_roots(mut self) -> Self {
         self.settings.system_roots = true;
         self
@@ -53,7 +53,7 @@ impl ServerTlsBuilder {
     }
 
     /// Admits only clients whose certificate has one of these DNS names, URIs or IP addresses. The
-    /// match is exact: a wildcard matches only the same wildcard, and the common name never counts.
+    /// match is exact: there are no wildcards, and the common name never counts.
     pub fn allow_name(mut self, name: impl Into<String>) -> Self {
         self.allowed.push(name.into());
         self
@@ -103,6 +103,20 @@ impl ServerTlsBuilder {
         if restricts_clients && !settings.has_roots() {
             let message = "has allowed names or CRLs, but asks clients for no certificate";
             return Err(invalid("the server", message, "name the CAs that sign its clients"));
+        }
+        if settings.system_roots && self.allowed.is_empty() {
+            return Err(invalid(
+                "the server",
+                "would admit anyone with a publicly issued certificate",
+                "name the clients with allow_name",
+            ));
+        }
+        if let Some(wildcard) = self.allowed.iter().find(|name| name.starts_with("*.")) {
+            return Err(invalid(
+                format!("the allowed name {wildcard}"),
+                "is a wildcard, but names are matched exactly",
+                "list each name",
+            ));
         }
         let allowed = self.allowed.iter().map(|name| {
             name.parse::<AltName>()

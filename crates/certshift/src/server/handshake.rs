@@ -38,7 +38,7 @@ impl Latest {
         }
         let config = Arc::new(match trust {
             Some(trust) => {
-                let hints = Some(trust.value.trust.store().subjects())
+                let hints = Some(trust.value.trust.store(jiff::Timestamp::now()).subjects())
                     .filter(|hints| hints.len() <= MAX_HINTS);
                 without_resumption(config(tls, hints.unwrap_or_default()))
             }

@@ -147,3 +147,34 @@ fn a_channel_needs_an_https_uri() {
         .unwrap_err();
     assert_eq!(error.code(), "invalid-config");
 }
+
+#[tokio::test]
+async fn a_stream_that_outlasts_the_grace_is_cut_at_a_shutdown() {
+    let (dir, _) = two_sides();
+    let listener = mutual_server(&dir)
+        .grace(Duration::from_millis(20))
+        .watch()
+        .unwrap()
+        .listen("127.0.0.1:0")
+        .await
+        .unwrap();
+    let channel = client(&dir)
+        .watch()
+        .unwrap()
+        .grpc_channel(&format!("https://{}", listener.local_addr().unwrap()), |endpoint| endpoint);
+    let ((_reporter, service), (stop, stopped)) =
+        (tonic_health::server::health_reporter(), tokio::sync::oneshot::channel::<()>());
+    tokio::spawn(
+        listener.serve_grpc_with_shutdown(Server::builder().add_service(service), async {
+            drop(stopped.await)
+        }),
+    );
+    let mut stream = HealthClient::new(channel.unwrap())
+        .watch(HealthCheckRequest::default())
+        .await
+        .unwrap()
+        .into_inner();
+    stream.message().await.unwrap();
+    drop(stop);
+    assert!(wait::done("the stream ends", stream.message()).await.is_err());
+}

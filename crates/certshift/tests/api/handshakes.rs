@@ -152,6 +152,8 @@ fn a_call_that_would_protect_nothing_is_refused() {
     let (dir, _) = two_sides();
     let wrong = [
         server(&dir).allow_name("a"),
+        server(&dir).system_client_roots(),
+        mutual_server(&dir).allow_name("*.example"),
         server(&dir).crls("a"),
         mutual_server(&dir).allow_name("a b"),
         server(&dir).alpn([""]),

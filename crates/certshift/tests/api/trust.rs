@@ -167,3 +167,45 @@ async fn a_self_signed_certificate_is_trusted_only_as_itself() {
             .is_err()
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_root_that_is_a_leaf_expired_or_revoked_issues_nothing() {
+    let (dir, own) = two_sides();
+    let (not_a_ca, expired) =
+        (Ca::impostor("alice"), Ca::from_spec(&Ca::spec("expired").days(-9, -1), None));
+    let (revoked, brief) =
+        (own.intermediate("revoked"), Ca::from_spec(&Ca::spec("brief").seconds(-60, 5), None));
+    let roots = dir.write(
+        "ca.crt",
+        [own.pem(), not_a_ca.pem(), expired.pem(), revoked.pem(), brief.pem()].concat(),
+    );
+    let tls = server(&dir)
+        .client_roots(roots)
+        .crls(dir.write("crl", own.crl(1, &[&revoked.own])))
+        .watch()
+        .unwrap();
+    let address = echo(&tls).await;
+    let alone = |ca: &Ca| {
+        Some(ca.leaf("bob")).map(|leaf| Leaf { chain: leaf.pem.clone(), ..leaf }).unwrap()
+    };
+    assert_eq!(
+        [&brief, &own, &not_a_ca, &expired, &revoked].map(|ca| admits(&address, &own, &alone(ca))),
+        [true, true, false, false, false]
+    );
+    assert!(admits(&address, &own, &not_a_ca.own), "it is still trusted as itself");
+    wait::until("the brief one has expired", || !admits(&address, &own, &brief.leaf("bob")));
+}
+
+#[test]
+fn a_hash_link_goes_with_the_ca_that_it_pointed_to() {
+    let (dir, own) = two_sides();
+    dir.write("cas/own.crt", own.pem());
+    std::os::unix::fs::symlink(
+        dir.write("cas/old.crt", Ca::new("old").pem()),
+        dir.join("cas/8f911d2f.0"),
+    )
+    .unwrap();
+    let tls = server(&dir).client_roots(dir.join("cas")).watch().unwrap();
+    fs::remove_file(dir.join("cas/old.crt")).unwrap();
+    wait_for_roots(&tls, &["first"]);
+}

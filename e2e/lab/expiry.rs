@@ -1,0 +1,98 @@
+//! Clusters whose certificates last only minutes.
+
+use std::time::Instant;
+
+use crate::lab::{Lab, strings};
+use crate::renewal::renew_all_under_load;
+
+fn outlives_its_first_certificates(name: &str, nodes: usize) {
+    let lab = Lab::up(name, nodes, "5m");
+    let last = lab.nodes.last().unwrap();
+    lab.on(last, "cp /etc/kubernetes/pki/apiserver.crt old.crt").expect(0);
+    renew_all_under_load(&lab);
+    lab.wait_until("the old certificates have expired", || {
+        lab.on(last, "openssl x509 -in old.crt -noout -checkend 0").status != 0
+    });
+    lab.assert_it_runs_pods("after-the-old-expiry");
+    for node in &lab.nodes {
+        assert_eq!(strings(&lab.certshift(node, "renew").expect(0).json()["restarted"]), [""; 0]);
+    }
+}
+
+#[test]
+fn one_renewed_node_works_past_the_old_expiry() {
+    outlives_its_first_certificates("past-one", 1);
+}
+
+#[test]
+fn a_cluster_of_three_renewed_nodes_works_past_the_old_expiry() {
+    outlives_its_first_certificates("past-three", 3);
+}
+
+/// Returns when every leaf has expired and every kubelet, restarted, fails to start.
+fn left_to_expire(name: &str, nodes: usize, validity: &str) -> Lab {
+    let lab = Lab::up(name, nodes, validity);
+    for node in &lab.nodes {
+        let expired = "for file in /etc/kubernetes/pki/apiserver.crt /var/lib/kubelet/pki/kubelet-client-current.pem; do
+            if openssl x509 -in $file -noout -checkend 0; then exit 1; fi; done";
+        lab.wait_until("everything has expired", || lab.on(node, expired).status == 0);
+    }
+    for node in &lab.nodes {
+        lab.on(node, "pkill -x kubelet || true").expect(0);
+        lab.wait_until("the kubelet cannot start", || {
+            lab.on(node, "grep -q 'bootstrap client certificate.*expired' /var/log/kubelet.log")
+                .status
+                == 0
+        });
+    }
+    assert_ne!(lab.beside("kubectl get nodes --request-timeout 5s").status, 0);
+    lab
+}
+
+#[test]
+fn an_expired_node_comes_back_with_one_command() {
+    let lab = left_to_expire("expired-one", 1, "2m");
+    assert!(
+        lab.certshift("cp1", "check")
+            .expect(1)
+            .codes()
+            .iter()
+            .filter(|code| *code == "expired")
+            .count()
+            >= 12
+    );
+    let start = Instant::now();
+    lab.certshift("cp1", "renew").expect(0);
+    println!("one expired node came back in {:.1?}", start.elapsed());
+    lab.assert_it_runs_pods("after-recovery");
+    lab.certshift("cp1", "check").expect(0);
+}
+
+#[test]
+fn a_cluster_of_three_expired_nodes_comes_back_with_one_command_on_each() {
+    let lab = left_to_expire("expired-three", 3, "4m");
+    // As after a reboot. Otherwise etcd's old connections would carry its quorum past the expiry.
+    for node in &lab.nodes {
+        lab.on(node, "pkill -KILL -x etcd").expect(0);
+    }
+    let start = Instant::now();
+    let first = lab.certshift("cp1", "renew").expect(1);
+    let message = first.json()["problems"][0]["message"].to_string();
+    assert!(
+        first.codes() == ["waiting-for-peers"]
+            && message.contains("cp2 at")
+            && message.contains("cp3 at"),
+        "{}",
+        first.stdout
+    );
+    for node in ["cp2", "cp3"] {
+        lab.certshift(node, "renew").expect(0);
+    }
+    println!("three expired nodes came back in {:.1?}", start.elapsed());
+    lab.assert_it_runs_pods("after-recovery");
+    for node in &lab.nodes {
+        lab.wait_until(&format!("{node} has no problem"), || {
+            lab.certshift(node, "check").status == 0
+        });
+    }
+}

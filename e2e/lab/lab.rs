@@ -1,0 +1,124 @@
+use std::process::Command;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use serde_json::Value;
+use testkit::{Dir, Output, Process, output, wait};
+
+/// Long enough for a certificate to expire, or for the kubelet's longest back-off.
+const LIMIT: Duration = Duration::from_secs(900);
+
+pub(crate) struct Lab {
+    name: String,
+    pub(crate) nodes: Vec<String>,
+    dir: Dir,
+}
+
+impl Lab {
+    pub(crate) fn up(name: &str, nodes: usize, validity: &str) -> Self {
+        // Starting takes every core, and a short-lived cluster must be whole before it expires.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let lab = Self {
+            name: format!("certshift-{name}"),
+            nodes: (1..=nodes).map(|n| format!("cp{n}")).collect(),
+            dir: Dir::new(),
+        };
+        // One may be left from a test run that was killed.
+        output(&mut lab.command(&["down"])).expect(0);
+        output(lab.command(&["up", &nodes.to_string()]).env("KUBELAB_CERT_VALIDITY", validity))
+            .expect(0);
+        output(&mut lab.command(&["image", "lab/shell:1", "/bin/true"])).expect(0);
+        lab
+    }
+
+    pub(crate) fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/kubelab"));
+        command
+            .args(arguments)
+            .current_dir(self.dir.path())
+            .env("KUBELAB_NAME", &self.name)
+            .env("CERTSHIFT", Process::built("certshift"));
+        command
+    }
+
+    /// A script beside the cluster, with kubectl set up.
+    pub(crate) fn beside(&self, script: &str) -> Output {
+        output(&mut self.command(&["run", "bash", "-euo", "pipefail", "-c", script]))
+    }
+
+    pub(crate) fn on(&self, node: &str, script: &str) -> Output {
+        output(&mut self.command(&["on", node, "bash", "-euo", "pipefail", "-c", script]))
+    }
+
+    pub(crate) fn certshift(&self, node: &str, arguments: &str) -> Output {
+        self.on(node, &format!("exec $CERTSHIFT node {arguments} -o json"))
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_until(&self, what: &str, mut holds: impl FnMut() -> bool) {
+        assert!(
+            wait::within(LIMIT, || holds().then_some(())).is_some(),
+            "timed out waiting until {what}"
+        );
+    }
+
+    /// A new Deployment needs the controller-manager, the scheduler, etcd and a kubelet; its log
+    /// needs the API server's way to that kubelet.
+    #[track_caller]
+    pub(crate) fn assert_it_runs_pods(&self, name: &str) {
+        let create = format!(
+            "kubectl create deployment {name} --image lab/shell:1 -- sh -c 'echo hello; exec sleep 9999'"
+        );
+        self.wait_until("a write is accepted", || self.beside(&create).status == 0);
+        self.beside(&format!("kubectl rollout status deployment {name} --timeout 300s")).expect(0);
+        self.wait_until("its log is served", || {
+            self.beside(&format!("kubectl logs deployment/{name}")).stdout == "hello\n"
+        });
+    }
+
+    /// Starts a loop of writes, each on a fresh connection, to the load balancer and each node in turn.
+    pub(crate) fn start_writes(&self) -> Writes<'_> {
+        let addresses: String = (1..=self.nodes.len()).map(|n| format!(" 10.77.0.1{n}")).collect();
+        let script = format!(
+            r#"for part in certificate-authority client-certificate client-key; do awk "/$part-data/ {{print \$2}}" $KUBECONFIG | base64 -d > $part; done
+            kubectl create configmap counter
+            for count in $(seq 20000); do for address in 10.77.0.1 {addresses}; do
+                test ! -e stop || exit 0
+                curl -sS --fail-with-body --noproxy '*' --max-time 30 --cacert certificate-authority --cert client-certificate --key client-key -o /dev/null \
+                    -X PATCH -H 'content-type: application/merge-patch+json' -d "{{\"data\": {{\"count\": \"$count-$address\"}}}}" \
+                    https://$address:6443/api/v1/namespaces/default/configmaps/counter && echo written || echo FAILED
+                sleep 0.05
+            done; done"#
+        );
+        let process = Process::start(&mut self.command(&["run", "bash", "-eu", "-c", &script]));
+        process.wait_for_nth("written", 5);
+        Writes { lab: self, process }
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        let down = output(&mut self.command(&["down"]));
+        assert!(down.status == 0 || std::thread::panicking(), "{down:?}");
+    }
+}
+
+pub(crate) struct Writes<'a> {
+    lab: &'a Lab,
+    process: Process,
+}
+
+impl Writes<'_> {
+    #[track_caller]
+    pub(crate) fn assert_none_failed(mut self) {
+        self.process.wait_for_nth("written", self.process.count("written") + 5);
+        self.lab.dir.write("stop", "");
+        assert_eq!((self.process.wait(), self.process.count("FAILED")), (0, 0));
+        println!("{}: {} writes, 0 failed", self.lab.name, self.process.count("written"));
+    }
+}
+
+pub(crate) fn strings(list: &Value) -> Vec<&str> {
+    list.as_array().unwrap().iter().map(|item| item.as_str().unwrap()).collect()
+}

@@ -1,0 +1,17 @@
+//! `certshift node` on real kubeadm clusters, which `kubelab` starts.
+
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::indexing_slicing,
+    clippy::string_slice
+)]
+#![allow(clippy::print_stdout, reason = "the figures are shown with --show-output")]
+
+#[cfg(feature = "full")]
+mod expiry;
+#[cfg(feature = "full")]
+mod faults;
+mod lab;
+mod renewal;
