@@ -3,7 +3,6 @@
 use testkit::Process;
 
 use crate::lab::{Lab, strings};
-use crate::renewal::HOLDERS;
 
 /// A static pod that mounts admin.conf, as kube-vip does.
 const VIP: &str = "cat > /etc/kubernetes/manifests/.vip <<'YAML'
@@ -20,6 +19,13 @@ spec:
   volumes: [{name: config, hostPath: {path: /etc/kubernetes/admin.conf}}]
 YAML
 mv /etc/kubernetes/manifests/{.vip,vip.yaml}";
+
+/// The manual's steps for an expired worker. The lab has only control-plane nodes to try them on.
+const BOOTSTRAP_AGAIN: &str = "cd /run
+kubectl --kubeconfig /etc/kubernetes/admin.conf -n kube-system get configmap kubeadm-config -o jsonpath='{.data.ClusterConfiguration}' > cluster.yaml
+kubeadm kubeconfig user --config cluster.yaml --validity-period 1h --org system:nodes --client-name system:node:cp1 > /etc/kubernetes/bootstrap-kubelet.conf
+mv /etc/kubernetes/kubelet.conf /var/lib/kubelet/pki/kubelet-client-current.pem .
+pkill -x kubelet";
 
 #[test]
 fn a_stopped_kubelet_and_a_killed_run_leave_restarts_that_the_next_run_makes() {
@@ -53,12 +59,25 @@ fn a_stopped_kubelet_and_a_killed_run_leave_restarts_that_the_next_run_makes() {
     );
     lab.certshift("cp1", "check").expect(0);
 
-    let outcome = lab.certshift("cp1", "rollback").expect(0).json();
+    // The controller-manager runs on with a second CA in its signer's file, but would not start.
+    lab.on(
+        "cp1",
+        "cd /etc/kubernetes/pki; cp ca.crt /run/ca.crt; cat front-proxy-ca.crt >> ca.crt",
+    )
+    .expect(0);
+    let rollback = lab.certshift("cp1", "rollback").expect(1);
     assert!(
-        strings(&outcome["restarted"]).starts_with(&HOLDERS)
-            && outcome["changed"].as_array().unwrap().len() == 11
+        rollback.codes() == ["nonconforming"]
+            && rollback.json()["changed"].as_array().unwrap().len() == 11
+    );
+    assert_eq!(strings(&rollback.json()["restarted"]), ["kube-scheduler", "vip"]);
+    lab.on("cp1", "cp /run/ca.crt /etc/kubernetes/pki/ca.crt").expect(0);
+    assert_eq!(
+        strings(&lab.certshift("cp1", "rollback").expect(0).json()["restarted"]),
+        ["kube-controller-manager"]
     );
     lab.certshift("cp1", "check").expect(0);
+
     lab.assert_it_runs_pods("after-rollback");
 }
 
@@ -70,7 +89,9 @@ fn the_api_server_is_restarted_only_when_it_must_be_and_may_be() {
     // Only this certificate is due, so nothing else is restarted.
     let make_due = |serial: u32| {
         let script = format!(
-            "cd /etc/kubernetes/pki; openssl x509 -in apiserver.crt -CA ca.crt -CAkey ca.key -days 1 -set_serial {serial} -out .new; mv .new apiserver.crt"
+            "cd /etc/kubernetes/pki; openssl req -x509 -key apiserver.key -CA ca.crt -CAkey ca.key -days 1 -set_serial {serial} \
+            -subj /CN=kube-apiserver -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:kubernetes,IP:10.77.0.1,IP:10.77.0.11 \
+            -out .new; mv .new apiserver.crt"
         );
         lab.on("cp1", &script).expect(0);
     };
@@ -112,5 +133,9 @@ fn the_api_server_is_restarted_only_when_it_must_be_and_may_be() {
     let second = api_server();
     lab.certshift("cp1", "renew --renew-before 4y --allow-api-restart").expect(0);
     assert_ne!(api_server(), second);
+    lab.on("cp1", BOOTSTRAP_AGAIN).expect(0);
+    lab.wait_until("the kubelet has new credentials", || {
+        lab.on("cp1", "grep -q current.pem /etc/kubernetes/kubelet.conf").status == 0
+    });
     lab.assert_it_runs_pods("after-restart");
 }

@@ -2,7 +2,7 @@ use std::time::Instant;
 
 use crate::lab::{Lab, strings};
 
-pub(crate) const HOLDERS: [&str; 2] = ["kube-scheduler", "kube-controller-manager"];
+const HOLDERS: [&str; 2] = ["kube-scheduler", "kube-controller-manager"];
 
 /// Renews every node under a loop of writes, and checks that only what must be was restarted.
 pub(crate) fn renew_all_under_load(lab: &Lab) {

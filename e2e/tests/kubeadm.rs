@@ -63,16 +63,16 @@ fn agreed_ends(dir: &Dir) -> BTreeMap<String, String> {
 fn kubeadm_still_accepts_an_rsa_and_an_ecdsa_tree() {
     let describe = "for file in $(find etc -name '*.crt' | sort); do openssl x509 -in $file -noout -text -certopt no_serial,no_validity,no_sigdump; done
         find etc -type f -printf '%p %m %U:%G\\n' | sort; cat $(find etc -name '*.key' -o -name '*.yaml' | sort)
-        grep -hv client-certificate-data etc/kubernetes/*.conf";
+        getfacl -n etc/kubernetes/admin.conf; grep -hv client-certificate-data etc/kubernetes/*.conf";
     for algorithm in ["RSA-2048", "ECDSA-P256"] {
         let dir = made_by_kubeadm(algorithm);
         // What kubeadm's own renewal drops: repeated groups, other attributes, names and extensions.
         shell(
             &dir,
-            "cd etc/kubernetes/pki; chown 12:34 apiserver.crt
+            "cd etc/kubernetes/pki; chown 12:34 apiserver.crt; setfacl -m u:56:r ../admin.conf
             openssl req -x509 -key apiserver-kubelet-client.key -CA ca.crt -CAkey ca.key -days 1 -out apiserver-kubelet-client.crt \
                 -subj '/C=DE/O=one/O=two/OU=x+OU=y/CN=client' -addext 'subjectAltName=URI:spiffe://a/b,email:a@example.org' \
-                -addext 1.2.3.4=ASN1:UTF8String:kept -addext basicConstraints=CA:FALSE",
+                -addext extendedKeyUsage=clientAuth -addext 1.2.3.4=ASN1:UTF8String:kept -addext basicConstraints=CA:FALSE",
         );
         let (before, described) = (agreed_ends(&dir), shell(&dir, describe).stdout);
         assert_eq!(
@@ -192,7 +192,7 @@ fn a_full_or_read_only_disk_is_named_and_the_rest_is_renewed() {
         ("mount -t tmpfs -o size=8k x var", "disk is full", 0),
     ];
     for (spoil, words, renewed) in cases {
-        dir.write("script", format!("{spoil}\n! $CERTSHIFT node renew --all --root . -o json\n$CERTSHIFT node check --root . >&2; find etc var -name '.*' >&2"));
+        dir.write("script", format!("{spoil}\n$CERTSHIFT node renew --all --root . -o json && exit 9\n$CERTSHIFT node check --root . >&2; find etc var -name '.*' >&2"));
         let result = shell(&dir, "unshare --mount bash -eu script");
         let report = result.json();
         assert!(

@@ -2,15 +2,24 @@
 
 #![no_main]
 
-use certshift_core::read::Contents;
+use certshift_core::read::{Contents, replace_certificate};
 use certshift_core::{Identity, Trust};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(contents) = Contents::parse("file", bytes, Some("swordfish")) else { return };
     for certificate in &contents.certificates {
-        let shown = format!("{certificate} {} {} {}", certificate.subject(), certificate.key_algorithm(), certificate.serial_decimal());
+        let shown = format!(
+            "{certificate} {} {} {}",
+            certificate.subject(),
+            certificate.key_algorithm(),
+            certificate.serial_decimal()
+        );
         assert!(!shown.contains(char::is_control));
-        contents.crls.iter().for_each(|crl| _ = crl.lists(certificate) && crl.is_signed_by(certificate));
+        replace_certificate(bytes, certificate, certificate);
+        contents
+            .crls
+            .iter()
+            .for_each(|crl| _ = crl.lists(certificate) && crl.is_signed_by(certificate));
     }
     if let Ok(identity) = Identity::assemble(&contents, &contents) {
         assert!(identity.key().belongs_to(identity.leaf()));

@@ -49,7 +49,7 @@ enum Command {
         #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
         renew_before: Option<Duration>,
 
-        /// Renew everything that kubeadm would
+        /// Renew everything, except what the kubelet rotates itself
         #[arg(long, conflicts_with = "renew_before")]
         all: bool,
 

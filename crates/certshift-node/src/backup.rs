@@ -219,15 +219,38 @@ impl Backup {
         if inventory.issuer_of(credential.leaf()).is_none() {
             return Err(unfit(Code::ChainIncomplete, "it is from none of the node's CAs"));
         }
+        // Only the certificate goes back into a file that is whole, so that later edits to it stay.
+        let credential = match inventory.item(slot.name).map(|item| &item.credential) {
+            Some(current) if !current.identity.key().belongs_to(credential.leaf()) => {
+                return Err(unfit(Code::KeyMismatch, "its key has been replaced since"));
+            }
+            Some(current) => Credential::read_as_if(
+                root,
+                slot,
+                &current.file,
+                &current.with_leaf(root, credential.leaf())?,
+            )?,
+            None => credential,
+        };
         Ok(Some(Restorable {
             credential,
             access: Access { mode: saved.mode, owner: Some((saved.uid, saved.gid)) },
         }))
     }
 
-    pub(crate) fn has_changed(&self, root: &Root, slot: &Slot) -> bool {
-        let saved = self.index.files.iter().find(|saved| saved.name == slot.name);
-        saved.is_some_and(|saved| self.copy(saved).ok() != root.read(&saved.path).ok())
+    /// Whether the slot holds another certificate now than when this was taken.
+    pub(crate) fn has_changed(&self, root: &Root, inventory: &Inventory, slot: &Slot) -> bool {
+        let Some(saved) = self.index.files.iter().find(|saved| saved.name == slot.name) else {
+            return false;
+        };
+        let copy = self.copy(saved).ok();
+        let then = copy
+            .as_ref()
+            .and_then(|bytes| Credential::read_as_if(root, slot, &saved.path, bytes).ok());
+        match (then, inventory.item(slot.name)) {
+            (Some(then), Some(now)) => then.leaf() != now.credential.leaf(),
+            _ => copy != root.read(&saved.path).ok(),
+        }
     }
 
     fn copy(&self, saved: &Saved) -> Result<Zeroizing<Vec<u8>>, Problem> {

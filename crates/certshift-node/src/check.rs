@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::credential::Credential;
-use crate::inventory::{Inventory, Item, NEW_KUBELET_SERVING, REPLACE_THE_CA};
+use crate::inventory::{Inventory, Item, NEW_KUBELET_CLIENT, NEW_KUBELET_SERVING, REPLACE_THE_CA};
 use crate::layout::{Form, Keeper, Slot};
 use crate::{Node, Root, live};
 
@@ -59,7 +59,7 @@ pub(crate) fn of_files(node: &Node, inventory: &Inventory, warn: Option<Duration
     };
     for authority in &inventory.authorities {
         for ca in &authority.certificates {
-            let window = warn.unwrap_or(CA_WARNING.min(ca.validity().lifetime() / 3));
+            let window = ca_window(ca, warn);
             let has_successor = authority.certificates.iter().any(|other| {
                 other.subject() == ca.subject()
                     && other.validity().not_after > ca.validity().not_after
@@ -80,7 +80,7 @@ pub(crate) fn of_files(node: &Node, inventory: &Inventory, warn: Option<Duration
         let signer = inventory.signer_for(item, now);
         let (renewed_by, fix) = match (item.slot.keeper, &signer) {
             (Keeper::KubeletServing, _) => ("kubelet", NEW_KUBELET_SERVING.to_owned()),
-            (Keeper::Kubelet, Err(_)) => ("kubelet", "see why the kubelet does not rotate it; once expired, give it new credentials from a control-plane node".to_owned()),
+            (Keeper::Kubelet, Err(_)) => ("kubelet", NEW_KUBELET_CLIENT.to_owned()),
             (Keeper::Kubelet, Ok(_)) => ("kubelet", renew_command(&node.root)),
             (Keeper::Administrator, Ok(_)) => ("certshift", renew_command(&node.root)),
             (Keeper::Administrator, Err(problem)) => ("external", problem.fix.clone()),
@@ -105,6 +105,12 @@ pub(crate) fn of_files(node: &Node, inventory: &Inventory, warn: Option<Duration
             problem,
         );
     }
+    report.problems.extend(
+        inventory
+            .items
+            .iter()
+            .filter_map(|item| outdated_ca(&node.root, inventory, item, warn, now)),
+    );
     report.problems.extend(outdated_copies(&node.root, inventory));
     report
 }
@@ -152,6 +158,36 @@ pub(crate) fn ending(
 
 pub(crate) fn renew_command(root: &Root) -> String {
     format!("certshift node renew{}", root.flag("--root"))
+}
+
+fn ca_window(ca: &Certificate, warn: Option<Duration>) -> Duration {
+    warn.unwrap_or(CA_WARNING.min(ca.validity().lifetime() / 3))
+}
+
+/// A kubeconfig keeps the edition of the CA that it was made with, also after that CA is extended.
+fn outdated_ca(
+    root: &Root,
+    inventory: &Inventory,
+    item: &Item,
+    warn: Option<Duration>,
+    now: Timestamp,
+) -> Option<Problem> {
+    let (authority, current) = inventory.issuer_of(item.credential.leaf())?;
+    let editions = item.credential.trusted.iter().filter(|ca| ca.subject() == current.subject());
+    let own = editions
+        .max_by_key(|ca| ca.validity().not_after)
+        .filter(|own| own.validity().not_after < current.validity().not_after)?;
+    let fix = format!(
+        "set its certificate-authority-data to the output of: base64 -w0 {}",
+        shell_word(&authority.source)
+    );
+    ending(
+        &format!("the CA inside {}", root.show(&item.slot.path)),
+        own,
+        ca_window(own, warn),
+        &fix,
+        now,
+    )
 }
 
 /// People copy admin.conf to their homes, and no renewal reaches those copies.

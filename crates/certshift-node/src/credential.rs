@@ -15,6 +15,8 @@ pub(crate) struct Credential {
     /// The file that a renewal replaces: the slot's own, or the one that its kubeconfig points to.
     pub(crate) file: PathBuf,
     pub(crate) bytes: Zeroizing<Vec<u8>>,
+    /// The CAs that a kubeconfig embeds, which no renewal changes.
+    pub(crate) trusted: Vec<Certificate>,
     /// The base64 that holds the certificate, if the file is a kubeconfig.
     embedded: Option<Zeroizing<String>>,
 }
@@ -79,7 +81,7 @@ impl Credential {
             let bytes = read(file)?;
             let identity =
                 Identity::assemble(&Contents::parse(root.show(file), &bytes, None)?, keys)?;
-            Ok(Self { identity, file: file.to_owned(), bytes, embedded: None })
+            Ok(Self { identity, file: file.to_owned(), bytes, trusted: Vec::new(), embedded: None })
         };
         if let Form::Pair { key } = &slot.form {
             // The certificate's own fault is the one to name first.
@@ -107,14 +109,24 @@ impl Credential {
             Material::Embedded(data) => embedded(data)?,
             Material::File(path) => contents(&beside(path))?,
         };
+        let trusted =
+            kubeconfig.clusters.iter().filter_map(|cluster| match cluster.authority.as_ref()? {
+                Material::Embedded(data) => Some(embedded(data).ok()?.certificates),
+                Material::File(_) => None,
+            });
+        let trusted = trusted.flatten().collect();
         match certificate {
-            Material::File(path) => in_file(&beside(path), &keys),
-            Material::Embedded(data) => Ok(Self {
-                identity: Identity::assemble(&embedded(data)?, &keys)?,
-                file: slot.path.clone(),
-                bytes,
-                embedded: Some(data.clone()),
-            }),
+            Material::File(path) => Ok(Self { trusted, ..in_file(&beside(path), &keys)? }),
+            Material::Embedded(data) => {
+                let identity = Identity::assemble(&embedded(data)?, &keys)?;
+                Ok(Self {
+                    identity,
+                    file: slot.path.clone(),
+                    bytes,
+                    trusted,
+                    embedded: Some(data.clone()),
+                })
+            }
         }
     }
 }

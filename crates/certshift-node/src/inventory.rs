@@ -125,6 +125,13 @@ impl Inventory {
                 slot.name,
                 root.flag("--root")
             )),
+            (None, _)
+                if slot.name.starts_with("kubelet")
+                    && slot.keeper != Keeper::KubeletServing
+                    && self.layout.slots.iter().all(|slot| slot.name != "apiserver") =>
+            {
+                problem.with_fix(NEW_KUBELET_CLIENT)
+            }
             (None, Keeper::KubeletServing) => problem.with_fix(NEW_KUBELET_SERVING).warning(),
             (None, _) => problem.with_fix(format!("make it anew: {}", kubeadm_command(root, slot))),
         }
@@ -132,6 +139,7 @@ impl Inventory {
 }
 
 pub(crate) const REPLACE_THE_CA: &str = "replace the CA, which certshift node does not do: see https://kubernetes.io/docs/tasks/tls/manual-rotation-of-ca-certificates/";
+pub(crate) const NEW_KUBELET_CLIENT: &str = "bootstrap the kubelet again with credentials from a control-plane node: see \"An expired cluster\" in the manual";
 pub(crate) const NEW_KUBELET_SERVING: &str = "move it and its key away and restart the kubelet, which makes new ones; with serverTLSBootstrap, approve its request";
 
 impl Item {

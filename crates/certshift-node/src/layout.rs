@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use certshift_core::{Code, Problem};
+use certshift_core::{Code, Problem, text};
+use certshift_ops::kubeconfig::{Kubeconfig, Material};
 use serde::Deserialize;
 
 use crate::Root;
@@ -13,7 +14,7 @@ pub(crate) const ETCD: &str = "etcd";
 pub(crate) const SCHEDULER: &str = "kube-scheduler";
 pub(crate) const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 pub(crate) const KUBERNETES: &str = "/etc/kubernetes";
-pub(crate) const KUBELET_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+const KUBELET_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 /// kubeadm's, then kubespray's.
 const KUBELET_CONFIGS: [&str; 2] =
     ["/var/lib/kubelet/config.yaml", "/etc/kubernetes/kubelet-config.yaml"];
@@ -246,22 +247,35 @@ impl Layout {
 
     fn add_kubelet(&mut self, root: &Root) {
         let kubeconfig = Path::new(KUBERNETES).join("kubelet.conf");
-        let points_at_the_rotated = root.read(&kubeconfig).is_ok_and(|bytes| {
-            certshift_core::read::position(&bytes, KUBELET_CLIENT.as_bytes()).is_some()
-        });
-        if root.has(&kubeconfig) && !points_at_the_rotated {
+        let read =
+            root.read(&kubeconfig).and_then(|bytes| Kubeconfig::parse("", &text::decode(&bytes)));
+        let pointed_at =
+            read.ok().and_then(|read| match read.current_user()?.certificate.as_ref()? {
+                Material::File(path)
+                    if path.file_name() == Path::new(KUBELET_CLIENT).file_name() =>
+                {
+                    Some(Path::new(KUBERNETES).join(path))
+                }
+                _ => None,
+            });
+        if root.has(&kubeconfig) && pointed_at.is_none() {
             self.add("kubelet.conf", kubeconfig, Form::Kubeconfig, Keeper::Administrator);
         }
-        if root.has(KUBELET_CLIENT) || (points_at_the_rotated && root.has("/var/lib/kubelet")) {
+        let rotated = pointed_at.clone().unwrap_or_else(|| KUBELET_CLIENT.into());
+        // A copy of /etc/kubernetes alone has none of the kubelet's own files, and lacks nothing.
+        if root.has(&rotated)
+            || (pointed_at.is_some()
+                && rotated.ancestors().nth(2).is_some_and(|folder| root.has(folder)))
+        {
             self.add(
                 "kubelet-client",
-                KUBELET_CLIENT.into(),
-                Form::Pair { key: KUBELET_CLIENT.into() },
+                rotated.clone(),
+                Form::Pair { key: rotated.clone() },
                 Keeper::Kubelet,
             );
         }
 
-        let beside = |name| Path::new(KUBELET_CLIENT).with_file_name(name);
+        let beside = |name| rotated.with_file_name(name);
         let configured =
             self.kubelet.tls_cert_file.clone().zip(self.kubelet.tls_private_key_file.clone());
         let usual = [

@@ -3,6 +3,7 @@
 mod http;
 mod inspect;
 mod owed;
+mod preflight;
 mod process;
 mod settle;
 mod wire;

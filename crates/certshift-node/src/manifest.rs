@@ -18,6 +18,8 @@ pub(crate) struct Container {
     words: Vec<String>,
     environment: Vec<String>,
     pub(crate) mounts: Vec<Mount>,
+    /// Whether the kubelet starts it again however it ends.
+    pub(crate) always_restarts: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -133,7 +135,8 @@ pub(crate) fn read_all(root: &Root, folder: &Path) -> (Vec<Container>, Vec<Probl
                 );
                 containers.extend(pod.containers());
             }
-            Err(problem) if has_manifest_extension(&path) => problems.push(problem.warning()),
+            // It may be a pod that is owed a restart, so this is no mere warning.
+            Err(problem) if has_manifest_extension(&path) => problems.push(problem),
             Err(_) => problems.push(stray("is no pod, but the kubelet reads every file here")),
         }
     }
@@ -149,22 +152,42 @@ fn read(root: &Root, path: &Path) -> Result<Pod, Problem> {
     parse_yaml(&root.show(path), &root.read(path)?, "a pod's manifest")
 }
 
-/// The parser's own message may quote a line, and the line may be a secret.
+/// Reads as the kubelet does: the first document alone, in which the last of two like keys wins.
 pub(crate) fn parse_yaml<T: serde::de::DeserializeOwned>(
     source: &str,
     bytes: &[u8],
     what: &str,
 ) -> Result<T, Problem> {
-    serde_saphyr::from_str(&text::decode(bytes)).map_err(|error| {
-        let place =
-            error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default();
+    let text = text::decode(bytes);
+    let lines = text.split_inclusive('\n');
+    let preamble = lines
+        .clone()
+        .take_while(|line| {
+            line.trim().is_empty() || line.starts_with(['#', '%']) || line.starts_with("---")
+        })
+        .count();
+    let first: String = lines
+        .enumerate()
+        .take_while(|(index, line)| *index < preamble || !line.starts_with("---"))
+        .map(|(_, line)| line)
+        .collect();
+
+    // The parser's own message may quote a line, and the line may be a secret.
+    let wrong = |place: String| {
         Problem::new(
             Code::Unreadable,
             source,
             format!("does not parse as {what}{place}"),
             "correct it, or restore it",
         )
-    })
+    };
+    let options =
+        serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
+    let value: serde_json::Value =
+        serde_saphyr::from_str_with_options(&first, options).map_err(|error| {
+            wrong(error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default())
+        })?;
+    serde_json::from_value(value).map_err(|_| wrong(String::new()))
 }
 
 #[derive(Deserialize)]
@@ -185,7 +208,9 @@ fn default_namespace() -> String {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Spec {
+    restart_policy: Option<String>,
     containers: Vec<ContainerSpec>,
     volumes: Option<Vec<Volume>>,
 }
@@ -228,6 +253,7 @@ struct HostPath {
 impl Pod {
     fn containers(self) -> impl Iterator<Item = Container> {
         let (metadata, volumes) = (self.metadata, self.spec.volumes.unwrap_or_default());
+        let always_restarts = self.spec.restart_policy.is_none_or(|policy| policy == "Always");
         self.spec.containers.into_iter().map(move |container| {
             let mounts = container.volume_mounts.into_iter().flatten().filter_map(|mount| {
                 let volume = &volumes
@@ -257,6 +283,7 @@ impl Pod {
                     .filter_map(|variable| variable.value)
                     .collect(),
                 mounts: mounts.collect(),
+                always_restarts,
             }
         })
     }

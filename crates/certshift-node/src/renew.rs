@@ -74,7 +74,8 @@ fn reason(item: &Item, due: Due, now: Timestamp) -> Option<String> {
             validity.is_expired(now),
             format!("it expired {}", duration::relative(validity.not_after, now)),
         ),
-        (!validity.contains(now), "it was not valid yet".to_owned()),
+        // By default that is only reported, since it is most likely this clock that is wrong.
+        (all && !validity.contains(now), "it was not valid yet".to_owned()),
         (
             all || left < window,
             format!("it had {} left", duration::format(Duration::from_secs(left.as_secs()))),
@@ -103,7 +104,10 @@ fn successor(
         now,
     )?;
 
-    if due != Due::All
+    // kubeadm never renews an external etcd's client, which may have been made to last a century.
+    let is_foreign =
+        item.slot.name == "apiserver-etcd-client" && inventory.item("etcd-server").is_none();
+    if (due != Due::All || is_foreign)
         && old.validity().contains(now)
         && leaf.validity().not_after <= old.validity().not_after
     {

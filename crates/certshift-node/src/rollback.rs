@@ -47,7 +47,7 @@ pub async fn rollback(
     let (mut writes, mut problems) = (Vec::new(), Vec::new());
     let chosen =
         slots.iter().filter(|slot| only.is_empty() || only.iter().any(|name| name == slot.name));
-    for slot in chosen.filter(|slot| backup.has_changed(root, slot)) {
+    for slot in chosen.filter(|slot| backup.has_changed(root, &inventory, slot)) {
         match backup.restorable(root, &inventory, slot) {
             Ok(copy) => writes.extend(copy.map(|Restorable { credential, access }| Write {
                 slot: slot.clone(),

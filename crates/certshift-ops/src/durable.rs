@@ -25,9 +25,9 @@ impl Access {
     }
 }
 
-/// Puts `bytes` at `path` by one rename.
+/// Puts `bytes` at `path` by one rename. The ACL and the SELinux label of a file that is there stay.
 pub fn replace(path: &Path, bytes: &[u8], access: Access) -> Result<(), Problem> {
-    rename_into_place(path, |scratch| write_new(scratch, bytes, access))
+    rename_into_place(path, |scratch| write_new(scratch, bytes, access, Some(path)))
 }
 
 /// Points the link at `path` to `target` by one rename.
@@ -37,7 +37,7 @@ pub fn replace_link(path: &Path, target: &Path) -> Result<(), Problem> {
 
 /// Writes a file that nobody reads yet. Its folder still has to be synced.
 pub fn create(path: &Path, bytes: &[u8], access: Access) -> Result<(), Problem> {
-    write_new(path, bytes, access).map_err(|error| failed(path, &error))
+    write_new(path, bytes, access, None).map_err(|error| failed(path, &error))
 }
 
 /// Makes the folder, with exactly `mode`, and those above it; unless it exists.
@@ -98,12 +98,23 @@ fn scratch_path(path: &Path) -> PathBuf {
     path.with_file_name(name)
 }
 
-fn write_new(path: &Path, bytes: &[u8], access: Access) -> io::Result<()> {
+fn write_new(path: &Path, bytes: &[u8], access: Access, like: Option<&Path>) -> io::Result<()> {
     // Private from its first byte, whatever it ends up as.
     let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
     file.write_all(bytes)?;
     if let Some((user, group)) = access.owner {
         fchown(&file, Some(user), Some(group))?;
+    }
+    // Without its ACL, the mode's group bits, which are then the ACL's mask, would open it to the group.
+    for (name, is_vital) in [("system.posix_acl_access", true), ("security.selinux", false)] {
+        let mut value = vec![0; 64 * 1024];
+        if let Some(Ok(length)) =
+            like.map(|like| rustix::fs::getxattr(like, name, value.as_mut_slice()))
+        {
+            value.truncate(length);
+            rustix::fs::fsetxattr(&file, name, &value, rustix::fs::XattrFlags::empty())
+                .or_else(|error| if is_vital { Err(error) } else { Ok(()) })?;
+        }
     }
     file.set_permissions(Permissions::from_mode(access.mode))?;
     file.sync_all()

@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
 use serde_json::Value;
 use testkit::node::{PKI, RENEWED, Tree};
-use testkit::{Ca, Output, Spec};
+use testkit::{Ca, Output, Spec, forms};
 
 use crate::support::{call, certificates, strings, tree};
 
@@ -166,6 +166,11 @@ fn paths_come_from_the_manifests_and_an_external_etcds_client_is_listed() {
 
     dir.write("etc/ssl/etcd/ca-key.pem", &files.etcd_ca.own.key);
     assert_eq!(changed(&node(&files, "renew").expect(0)), ["apiserver-etcd-client"]);
+    assert_eq!(
+        changed(&node(&files, "renew --all --lifetime 100d").expect(0)).len(),
+        7,
+        "it is not shortened"
+    );
 }
 
 #[test]
@@ -289,4 +294,65 @@ fn a_backup_of_format_version_1_is_restored() {
         (files.dir.read(&path), files.dir.join(&path).metadata().unwrap().mode() & 0o777),
         (text, 0o640)
     );
+}
+
+#[test]
+fn a_rollback_keeps_later_edits_to_a_kubeconfig_and_never_brings_back_its_old_key() {
+    let (files, path) = (Tree::new(-1, 364), "etc/kubernetes/scheduler.conf");
+    let edit = |text: String| text.replace("127.0.0.1:1", "127.0.0.1:2");
+    let before = files.dir.read(path);
+    node(&files, "renew --all").expect(0);
+    files.dir.write(path, edit(files.dir.read(path)));
+    node(&files, "rollback").expect(0);
+    assert_eq!(files.dir.read(path), edit(before));
+
+    files.dir.write(path, files.kubeconfig(&files.ca.leaf("scheduler")));
+    assert_eq!(node(&files, "rollback").expect(1).codes(), ["key-mismatch"]);
+}
+
+#[test]
+fn an_ending_edition_of_the_ca_inside_a_kubeconfig_is_reported() {
+    let (files, path) = (Tree::new(-1, 364), "etc/kubernetes/admin.conf");
+    let embedded = forms::base64(files.ca.pem().to_owned() + files.etcd_ca.pem());
+    let old_edition = Ca::from_spec(&Ca::spec("kubernetes").days(-3650, -1), None);
+    files
+        .dir
+        .write(path, files.dir.read(path).replace(&embedded, &forms::base64(old_edition.pem())));
+    let output = node(&files, "renew --all").expect(1);
+    assert!(
+        output.codes() == ["expired"]
+            && output.stdout.contains("the CA inside ./etc/kubernetes/admin.conf")
+    );
+}
+
+#[test]
+fn manifests_are_read_as_the_kubelet_reads_them_and_one_that_cannot_be_is_an_error() {
+    let (files, path) = (Tree::new(-1, 364), "etc/kubernetes/manifests/kube-scheduler.yaml");
+    fs::rename(files.dir.join("etc/kubernetes/scheduler.conf"), files.dir.join("moved.conf"))
+        .unwrap();
+    let pod = "metadata: {name: a, name: kube-scheduler}\nspec: {containers: [{name: kube-scheduler, args: [--kubeconfig=/moved.conf]}]}\n";
+    files.dir.write(path, format!("# ours\n---\n{pod}---\nsecond: document\n"));
+    assert_eq!(changed(&node(&files, "renew --all").expect(0)).len(), RENEWED);
+    files.dir.write(path, &pod[..60]);
+    assert!(node(&files, "renew").expect(1).stdout.contains("does not parse as a pod's manifest"));
+}
+
+#[test]
+fn a_clock_that_is_behind_and_a_kubelet_folder_elsewhere_cause_no_renewal() {
+    let files = Tree::new(30, 395);
+    files.add_kubelet(&files.ca.issue(&Spec::new("node").days(-300, 65)));
+    files.dir.write(
+        "data/pki/kubelet-client-current.pem",
+        files.dir.read("var/lib/kubelet/pki/kubelet-client-old.pem"),
+    );
+    files.dir.write(
+        "etc/kubernetes/kubelet.conf",
+        files.dir.read("etc/kubernetes/kubelet.conf").replace("/var/lib/kubelet", "/data"),
+    );
+    let output = node(&files, "renew").expect(1);
+    assert_eq!(
+        (changed(&output).len(), output.codes()),
+        (0, vec!["not-yet-valid".to_owned(); RENEWED])
+    );
+    assert_eq!(listed(&files, "kubelet-client")["source"], "./data/pki/kubelet-client-current.pem");
 }

@@ -76,13 +76,17 @@ fn three_files_switch_together_and_the_previous_generation_stays() {
 #[test]
 fn changed_names_or_usages_reissue_from_the_same_ca() {
     let dir = configured("");
-    drop(start(&dir));
+    let run = start(&dir);
     let (first, ca) = (leaf(&dir), dir.read("web/ca.crt"));
     dir.write("run.toml", WEB.replace("\"localhost\"", "\"localhost\", \"10.0.0.1\""));
     assert!(
         call(&dir, "run run.toml --dry-run").expect(0).stdout.contains("names or usages changed")
     );
-    assert_eq!(leaf(&dir), first);
+    assert_eq!(
+        (leaf(&dir), call(&dir, "status --config run.toml -o json").codes()),
+        (first, vec!["stale".to_owned()])
+    );
+    drop(run);
     drop(start(&dir));
     assert_eq!(leaf(&dir).alt_names().len(), 2);
 

@@ -8,6 +8,7 @@ use certshift_ops::Lock;
 use certshift_ops::versioned;
 use jiff::Timestamp;
 
+use super::config::Certificate;
 use super::report::{self, Report};
 use super::site::Site;
 use super::store::Store;
@@ -40,6 +41,7 @@ pub fn status(config: &Config) -> Result<Report, Problem> {
             };
             let unreported: Vec<_> = now.problems.into_iter().filter(is_new).collect();
             report.problems.extend(unreported);
+            report.problems.extend(edited_since_the_start(config, &site));
             return Ok(report);
         }
     }
@@ -157,6 +159,27 @@ impl Rotation {
             tokio::time::sleep(BETWEEN_LOOKS).await;
         }
     }
+}
+
+/// `run` reads its configuration once, and would have reissued a leaf that did not match it.
+fn edited_since_the_start(config: &Config, site: &Site) -> Option<Problem> {
+    let is_unheeded = |(index, wanted): &(usize, &Certificate)| {
+        site.leaf(*index).is_none_or(|leaf| !wanted.spec.describes(leaf))
+    };
+    let is_settled = site.problems.is_empty()
+        && site.store.as_ref().is_some_and(|store| store.phase == Phase::Steady);
+    let (_, wanted) =
+        config.certificates.iter().enumerate().find(is_unheeded).filter(|_| is_settled)?;
+    let message = format!("asks for another certificate in {} than run has issued", wanted.name);
+    Some(
+        Problem::new(
+            Code::Stale,
+            config.path.display(),
+            message,
+            "restart certshift run, which reads this file only then",
+        )
+        .warning(),
+    )
 }
 
 fn read_started(config: &Config) -> Result<(Site, Store), Problem> {

@@ -1,13 +1,11 @@
 //! Which processes hold older credentials than the disk. This alone decides what is restarted.
 
-use std::path::Path;
-
 use certshift_core::{Code, Problem};
 
 use super::process::Process;
 use crate::Root;
 use crate::inventory::{Inventory, Item};
-use crate::layout::{API_SERVER, CONTROLLER_MANAGER, ETCD, KUBELET_CLIENT, SCHEDULER};
+use crate::layout::{API_SERVER, CONTROLLER_MANAGER, ETCD, Keeper, SCHEDULER};
 use crate::manifest::Container;
 
 /// Marks a kubelet certificate that the kubelet did not write itself, and so has not loaded.
@@ -21,11 +19,9 @@ pub(super) struct Holder<'a> {
 
 /// In the order to restart them.
 pub(super) fn holders<'a>(root: &Root, inventory: &'a Inventory) -> Vec<Holder<'a>> {
-    let containers = inventory
-        .layout
-        .containers
-        .iter()
-        .filter(|container| ![API_SERVER, ETCD].contains(&container.name.as_str()));
+    let containers = inventory.layout.containers.iter().filter(|container| {
+        container.always_restarts && ![API_SERVER, ETCD].contains(&container.name.as_str())
+    });
     let holder = |container: &'a Container| {
         let is_held = |item: &&Item| {
             item.credential.is_embedded() && container.mount_of(root, &item.slot.path).is_some()
@@ -65,8 +61,8 @@ pub(super) fn outdated_in_kubelet<'a>(
 ) -> Option<&'a Item> {
     let item = kubelet_credentials(inventory)?;
     let file = root.real(&item.credential.file);
-    let is_its_own = item.credential.file == Path::new(KUBELET_CLIENT)
-        && !file.to_string_lossy().ends_with(RECOVERED_SUFFIX);
+    let is_its_own =
+        item.slot.keeper == Keeper::Kubelet && !file.to_string_lossy().ends_with(RECOVERED_SUFFIX);
     let changed = root.entry(&item.credential.file).symlink_metadata().ok()?;
     (!is_its_own && kubelet.predates(&changed)).then_some(item)
 }

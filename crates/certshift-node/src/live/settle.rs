@@ -3,12 +3,12 @@
 use std::time::{Duration, SystemTime};
 
 use certshift_core::{Code, Problem, Severity, duration};
-use jiff::Timestamp;
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep};
 
 use super::inspect::{ALLOW_API_RESTART, kubelet_down, loopback_ending, not_running};
 use super::owed::{self, Holder, holders, outdated_in_kubelet};
+use super::preflight::{usable, would_start};
 use super::process::Process;
 use super::wire::{Listener, Wire};
 use crate::Root;
@@ -41,11 +41,13 @@ pub(crate) async fn settle(
 
     // Each needs the one before it, so past a failure nothing more is waited for.
     let etcd = run.etcd().await;
+    let awaits_peers = etcd.as_ref().is_err_and(|problem| problem.code == Code::WaitingForPeers);
     let api_is_up = run.note(etcd) && {
         let api = run.api_server(window).await;
         run.note(api)
     };
-    let mut may_restart = run.has_kubelet;
+    // A restart that cannot be verified is made only where no second run is to be asked for.
+    let mut may_restart = run.has_kubelet && (api_is_up || awaits_peers);
     for holder in holders(root, inventory) {
         let restarts = run.outcome.restarted.len();
         let result = run.holder(&holder, may_restart, api_is_up).await;
@@ -147,18 +149,6 @@ impl Settling<'_> {
 
         match (reason.or(loopback), Process::of(self.root, container)) {
             (Some(reason), Some(process)) if self.conduct.allow_api_restart && self.has_kubelet => {
-                // It would not start again on a file that it has merely not reloaded.
-                let slots = self.inventory.layout.slots.iter().filter(|slot| {
-                    container.mounts.iter().any(|mount| slot.path.starts_with(&mount.host))
-                });
-                for slot in slots.filter(|slot| {
-                    slot.name.starts_with("apiserver") || slot.name == "front-proxy-client"
-                }) {
-                    self.inventory.item(slot.name).map_or_else(
-                        || Err(reason.clone().with_fix(format!("mend {} first", slot.name))),
-                        usable,
-                    )?;
-                }
                 (self.conduct.say)(&reason.summary());
                 self.restart(container, &process).await?;
                 self.wait("the API server", self.conduct.timeout, async || api.prove().await)
@@ -221,19 +211,20 @@ impl Settling<'_> {
         // Its `/healthz` says ok even with expired credentials, so that is not asked.
         let elects = [SCHEDULER, CONTROLLER_MANAGER].contains(&name)
             && container.flag("leader-elect") != Some("false");
-        let (since, mut first_renewal) = (Instant::now(), None);
+        let (mut since, mut first_renewal) = (Instant::now(), None);
         let works = async || {
             if !Process::of(root, container).is_some_and(|now| {
                 holder.outdated(root, &now).is_none() && now.is_same_as(&process)
             }) {
+                (since, first_renewal) = (Instant::now(), None);
                 process = Process::of(root, container).ok_or("it has ended")?;
                 return Err("it keeps ending, or does not have the new file".to_owned());
             }
+            if is_owed.is_some() && since.elapsed() < STAYS_UP {
+                return Err("it has only just started".to_owned());
+            }
             if !elects {
-                self.wire.ask_api(kubeconfig, "/api").await?;
-                return (is_owed.is_none() || since.elapsed() >= STAYS_UP)
-                    .then_some(())
-                    .ok_or_else(|| "it has only just started".to_owned());
+                return self.wire.ask_api(kubeconfig, "/api").await.map(drop);
             }
             let renewed = self.wire.lease_renewed(container, kubeconfig).await?;
             (*first_renewal.get_or_insert_with(|| renewed.clone()) != renewed)
@@ -263,6 +254,7 @@ impl Settling<'_> {
         process: &Process,
     ) -> Result<Process, Problem> {
         let name = &container.name;
+        would_start(self.root, self.inventory, container)?;
         // Asked again each time, since nothing else would bring it back.
         self.wire.kubelet_is_healthy().await.map_err(|why| kubelet_down(&why))?;
         self.stop(name, process).await?;
@@ -346,11 +338,6 @@ async fn until<T, E>(
             result => return result,
         }
     }
-}
-
-/// Nothing is restarted onto credentials that would not work.
-fn usable(item: &Item) -> Result<(), Problem> {
-    item.credential.identity.check_dates(&item.source, Timestamp::now())
 }
 
 /// A hard link to the old certificate blinds the API server's watch, but it still watches the key.
