@@ -1,7 +1,6 @@
 //! Files that OpenSSL wrote, and OpenSSL's reading of the same files.
 
 use std::collections::BTreeSet;
-use std::io::Write;
 
 use certshift::ServerTls;
 use serde_json::Value;
@@ -107,7 +106,7 @@ fn serial_fingerprint_and_dates_agree_with_openssl_for_the_whole_system_bundle()
         report["certificates"].as_array().unwrap().iter().map(fields).collect::<BTreeSet<_>>(),
         expected
     );
-    writeln!(std::io::stdout(), "{} certificates agree with OpenSSL", expected.len()).unwrap();
+    println!("{} certificates agree with OpenSSL", expected.len());
 }
 
 #[test]

@@ -160,6 +160,7 @@ fn killed_at_every_write_in_turn_the_tree_is_usable_and_the_next_run_finishes() 
             }
         }
     }
+    println!("node was killed at {kills} writes");
     assert!(kills > 150, "only {kills} writes were hit");
 }
 

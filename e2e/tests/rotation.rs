@@ -213,5 +213,6 @@ fn killed_at_every_write_the_files_agree_and_the_next_run_finishes() {
             kills += 1;
         }
     }
+    println!("run was killed at {kills} writes");
     assert!(kills >= 40, "only {kills} writes were hit");
 }
