@@ -162,7 +162,7 @@ impl Contents {
         #[cfg(feature = "encrypted")]
         let opened = decrypt::open(self, sealed, password);
         #[cfg(not(feature = "encrypted"))]
-        let opened = {
+        let opened: Result<(), Problem> = {
             let _ = password;
             Err(self.unreadable(
                 "is encrypted",
