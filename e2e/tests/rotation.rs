@@ -148,7 +148,7 @@ fn no_request_fails_when_run_is_killed_in_each_phase() {
     // The command makes Retiring last long enough to be killed in.
     dir.write(
         "run.toml",
-        format!("{CERTIFICATES}verify = ['{address}']\non-change = ['sleep', '0.3']\n"),
+        format!("{CERTIFICATES}verify = ['{address}']\non-change = ['sleep', '0.5']\n"),
     );
     let files = "--cert web/tls.crt --key web/tls.key --client-ca web/ca.crt";
     let _proxy = Process::start(&mut certshift(
