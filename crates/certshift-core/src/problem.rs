@@ -38,6 +38,13 @@ impl Problem {
         Self { fix: fix.to_string(), ..self }
     }
 
+    /// Adds it to `known`, unless one there has the same code and source.
+    pub fn add_if_new(self, known: &mut Vec<Self>) {
+        if !known.iter().any(|other| (other.code, &other.source) == (self.code, &self.source)) {
+            known.push(self);
+        }
+    }
+
     /// The source and the message as one sentence that is safe to print.
     pub fn summary(&self) -> String {
         format!("{} {}", printable(&self.source), printable(&self.message))

@@ -162,15 +162,7 @@ pub(crate) async fn carry_out(
         .into_iter()
         .filter(|problem| !is_replaced(problem))
         .collect();
-    for problem in left {
-        if !outcome
-            .problems
-            .iter()
-            .any(|known| (known.code, &known.source) == (problem.code, &problem.source))
-        {
-            outcome.problems.push(problem);
-        }
-    }
+    left.into_iter().for_each(|problem| problem.add_if_new(&mut outcome.problems));
     outcome.problems.sort_by_key(|problem| problem.severity);
     Ok(outcome)
 }

@@ -192,7 +192,7 @@ fn outdated_ca(
 
 /// People copy admin.conf to their homes, and no renewal reaches those copies.
 fn outdated_copies(root: &Root, inventory: &Inventory) -> Vec<Problem> {
-    let own_home = std::env::var_os("HOME").map(PathBuf::from).filter(|_| root.flag("").is_empty());
+    let own_home = std::env::var_os("HOME").map(PathBuf::from).filter(|_| root.is_this_machines());
     let mut homes: Vec<_> =
         root.list(Path::new("/home")).into_iter().chain(["/root".into()]).chain(own_home).collect();
     homes.sort();

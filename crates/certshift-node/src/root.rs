@@ -78,9 +78,13 @@ impl Root {
         paths
     }
 
+    pub(crate) fn is_this_machines(&self) -> bool {
+        self.0 == Path::new("/")
+    }
+
     /// The flag that makes a suggested command act on this tree, with a space before it.
     pub(crate) fn flag(&self, name: &str) -> String {
-        if self.0 == Path::new("/") {
+        if self.is_this_machines() {
             String::new()
         } else {
             format!(" {name} {}", certshift_core::text::shell_word(&self.0.to_string_lossy()))

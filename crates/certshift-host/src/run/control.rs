@@ -33,14 +33,7 @@ pub fn status(config: &Config) -> Result<Report, Problem> {
         {
             // So it does when `run` hangs.
             let now = Report::new(config, &site, &store, &Plan::default(), Timestamp::now());
-            let is_new = |problem: &Problem| {
-                report
-                    .problems
-                    .iter()
-                    .all(|known| (known.code, &known.source) != (problem.code, &problem.source))
-            };
-            let unreported: Vec<_> = now.problems.into_iter().filter(is_new).collect();
-            report.problems.extend(unreported);
+            now.problems.into_iter().for_each(|problem| problem.add_if_new(&mut report.problems));
             report.problems.extend(edited_since_the_start(config, &site));
             return Ok(report);
         }

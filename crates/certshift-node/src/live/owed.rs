@@ -77,7 +77,7 @@ pub(super) fn stale(root: &Root, name: &str, process: &Process, item: &Item) -> 
         "(process {}) started before {} changed, and still holds the old one",
         process.pid, item.source
     );
-    let live = if root.flag("").is_empty() { "" } else { " --live" };
+    let live = if root.is_this_machines() { "" } else { " --live" };
     Problem::new(
         Code::Stale,
         name,
