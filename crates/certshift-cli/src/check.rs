@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use certshift_core::{Code, Problem, Validity, duration, text};
-use certshift_ops::check::{self, Entry, Progress, Report, Request};
+use certshift_ops::check::{self, Entry, Findings, Progress, Report, Request};
 use certshift_ops::{Endpoint, Metrics};
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -74,11 +74,13 @@ pub(crate) async fn run(args: Args) -> Result<u8, Problem> {
     let request = args.request()?;
     if let Some(address) = &args.daemon.admin {
         let interval = args.interval.max(Duration::from_millis(100));
-        return check::export(&request, address, interval).await.map(|()| crate::ALL_IS_WELL);
+        return check::export(&request, address, interval, async || Findings::default())
+            .await
+            .map(|()| crate::ALL_IS_WELL);
     }
     let progress = Arc::new(Progress::default());
     let bar = io::stderr().is_terminal().then(|| show_progress(progress.clone()));
-    let report = check::check(&request, &progress).await;
+    let report = check::check(&request, Findings::default(), &progress).await;
     bar.inspect(ProgressBar::finish_and_clear);
     let report = report?;
 

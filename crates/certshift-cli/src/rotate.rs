@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use certshift_core::rotation::Phase;
 use certshift_core::{Code, Problem, duration};
-use certshift_host::run::{self, Config, Report, Rotation, Scope};
+use certshift_host::run::{self, Config, Report, Rotation};
+use certshift_ops::store::Scope;
 
 use crate::ALL_IS_WELL;
 use crate::output::say;

@@ -9,7 +9,7 @@ mod on_change;
 mod report;
 mod requests;
 mod site;
-mod store;
+mod state_file;
 mod writer;
 
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use certshift_ops::admin::{Admin, Part};
 use tokio::task::JoinSet;
 
 pub use self::config::Config;
-pub use self::control::{Rotation, Scope, preview, status};
+pub use self::control::{Rotation, preview, status};
 use self::driver::Driver;
 pub use self::report::Report;
 use self::writer::Writer;

@@ -29,6 +29,11 @@ pub trait Part: Send + Sync {
         None
     }
 
+    /// Why a restart might help, if so.
+    fn unhealthy(&self) -> Option<String> {
+        None
+    }
+
     fn problems(&self) -> Vec<Problem> {
         Vec::new()
     }
@@ -97,11 +102,8 @@ fn respond(method: &Method, path: &str, parts: &[Arc<dyn Part>]) -> Response<Str
             (StatusCode::METHOD_NOT_ALLOWED, TEXT, "read-only\n".to_owned())
         }
         "/" => (StatusCode::OK, TEXT, "certshift: /healthz /readyz /metrics /status\n".to_owned()),
-        "/healthz" => (StatusCode::OK, TEXT, "ok\n".to_owned()),
-        "/readyz" => match unready(&certshift_files::statuses(), parts) {
-            Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{reason}\n")),
-            None => (StatusCode::OK, TEXT, "ok\n".to_owned()),
-        },
+        "/healthz" => verdict(parts.iter().find_map(|part| part.unhealthy())),
+        "/readyz" => verdict(unready(&certshift_files::statuses(), parts)),
         "/status" => (
             StatusCode::OK,
             "application/json",
@@ -119,6 +121,13 @@ fn respond(method: &Method, path: &str, parts: &[Arc<dyn Part>]) -> Response<Str
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
     response
+}
+
+fn verdict(fault: Option<String>) -> (StatusCode, &'static str, String) {
+    match fault {
+        Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{reason}\n")),
+        None => (StatusCode::OK, TEXT, "ok\n".to_owned()),
+    }
 }
 
 fn unready(loaded: &[Status], parts: &[Arc<dyn Part>]) -> Option<String> {

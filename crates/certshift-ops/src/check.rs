@@ -14,7 +14,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use certshift_core::{Certificate, Code, Problem};
+use certshift_core::read::Contents;
+use certshift_core::{Certificate, Code, Problem, mismatch};
 use certshift_files::{Input, Source};
 use jiff::Timestamp;
 
@@ -67,6 +68,17 @@ pub enum Origin {
         name: String,
     },
     Endpoint(Endpoint),
+    Secret {
+        namespace: String,
+        name: String,
+        key: String,
+    },
+    /// A caBundle. `entry` is the webhook, in a configuration of several.
+    Bundle {
+        kind: &'static str,
+        name: String,
+        entry: Option<String>,
+    },
 }
 
 impl std::fmt::Display for Origin {
@@ -75,6 +87,11 @@ impl std::fmt::Display for Origin {
             Self::File(path) => path.display().fmt(f),
             Self::Embedded { file, kind, name } => write!(f, "{} ({kind} {name})", file.display()),
             Self::Endpoint(endpoint) => endpoint.fmt(f),
+            Self::Secret { namespace, name, key } => write!(f, "secret/{namespace}/{name} ({key})"),
+            Self::Bundle { kind, name, entry } => {
+                write!(f, "{}/{name}", kind.to_lowercase())?;
+                entry.iter().try_for_each(|entry| write!(f, " ({entry})"))
+            }
         }
     }
 }
@@ -86,6 +103,20 @@ pub struct Findings {
 }
 
 impl Findings {
+    /// `keys` are the places where the key of `contents` may be; one that fits is enough.
+    pub fn judge_key(&mut self, contents: &Contents, keys: Vec<Result<Contents, Problem>>) -> Key {
+        let verdicts: Vec<_> = keys.into_iter().map(|keys| check_key(contents, &keys?)).collect();
+        match verdicts.into_iter().reduce(Result::or) {
+            None => Key::Absent,
+            Some(Ok(())) => Key::Fits,
+            Some(Err(problem)) => {
+                let code = problem.code;
+                self.problems.push(problem);
+                Key::Faulty(code)
+            }
+        }
+    }
+
     fn append(&mut self, mut other: Self) {
         self.found.append(&mut other.found);
         self.problems.append(&mut other.problems);
@@ -99,8 +130,13 @@ pub struct Progress {
     pub read: AtomicU64,
 }
 
-/// Fails only if the CAs or the password that the request names cannot be read.
-pub async fn check(request: &Request, progress: &Progress) -> Result<Report, Problem> {
+/// Fails only if the CAs or the password that the request names cannot be read. `elsewhere` is
+/// what was found in a cluster.
+pub async fn check(
+    request: &Request,
+    elsewhere: Findings,
+    progress: &Progress,
+) -> Result<Report, Problem> {
     let password =
         request.password_file.as_deref().map(certshift_files::read_password).transpose()?;
     let password = password.as_deref().map(String::as_str);
@@ -108,6 +144,7 @@ pub async fn check(request: &Request, progress: &Progress) -> Result<Report, Pro
         (!request.ca.is_empty()).then(|| read_anchors(&request.ca, password)).transpose()?;
 
     let mut findings = tokio::task::block_in_place(|| files::scan(request, password, progress));
+    findings.append(elsewhere);
     let from_the_wire = endpoints::probe_all(request, &findings.found).await;
     findings.append(from_the_wire);
     let criteria = Criteria { anchors, warn: request.warn, now: Timestamp::now() };
@@ -119,9 +156,9 @@ fn read_anchors(paths: &[PathBuf], password: Option<&str>) -> Result<Vec<Certifi
     for path in paths {
         let source = Source::read(&Input::FileOrFolder(path.clone()));
         for file in source.files() {
-            let contents = file.bytes().and_then(|bytes| {
-                certshift_core::read::Contents::parse(file.path.display(), bytes, password)
-            });
+            let contents = file
+                .bytes()
+                .and_then(|bytes| Contents::parse(file.path.display(), bytes, password));
             match contents.and_then(|contents| contents.require_certificates().map(<[_]>::to_vec)) {
                 Ok(certificates) => anchors.extend(certificates),
                 Err(problem) if matches!(source, Source::File(_)) => return Err(problem),
@@ -138,5 +175,17 @@ fn read_anchors(paths: &[PathBuf], password: Option<&str>) -> Result<Vec<Certifi
             "name a file or folder of CAs",
         )),
         _ => Ok(anchors),
+    }
+}
+
+fn check_key(contents: &Contents, keys: &Contents) -> Result<(), Problem> {
+    let only_unproven =
+        |problem: Problem| if keys.locked.is_some() { problem.warning() } else { problem };
+    let mut matchers =
+        keys.require_keys().map_err(only_unproven)?.iter().filter_map(|key| key.matcher());
+    if matchers.any(|matches| contents.certificates.iter().any(&matches)) {
+        Ok(())
+    } else {
+        Err(mismatch(contents, keys))
     }
 }

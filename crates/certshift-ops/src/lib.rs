@@ -15,7 +15,9 @@ mod metrics;
 pub mod probe;
 mod problem_log;
 mod record;
+mod rotation_metrics;
 mod shutdown;
+pub mod store;
 pub mod versioned;
 
 pub use backoff::Backoff;
@@ -24,4 +26,5 @@ pub use lock::Lock;
 pub use metrics::{Labels, Metrics};
 pub use problem_log::ProblemLog;
 pub use record::CertificateRecord;
+pub use rotation_metrics::{Counters, Standing};
 pub use shutdown::Shutdown;

@@ -33,7 +33,7 @@ pub struct Verdict {
 
 impl Verdict {
     /// Only the CA counts, so a routine renewal of a leaf disturbs nothing.
-    pub(super) fn on(consumer: &Consumer, state: &State) -> Self {
+    pub fn on(consumer: &Consumer, state: &State) -> Self {
         let newest = state.newest.id;
         let leaf = judge(&consumer.issuer, |issuer| match state.phase {
             Phase::Trusting => Ok("has a leaf"),

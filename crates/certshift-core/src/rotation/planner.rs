@@ -26,6 +26,21 @@ pub struct Plan {
     pub look_again: Option<Duration>,
 }
 
+impl Plan {
+    /// The signer and the reason, if `leaves[index]` is to be replaced.
+    pub fn renewal(&self, index: usize) -> Option<(Fingerprint, &'static str)> {
+        self.steps.iter().find_map(|step| match step {
+            Step::Issue { leaf, signer, reason } if *leaf == index => Some((*signer, *reason)),
+            _ => None,
+        })
+    }
+
+    /// Whether it moves on because of what consumers showed, which must then be fresh.
+    pub fn rests_on_evidence(&self) -> bool {
+        !self.short_cut && matches!(self.steps.as_slice(), [Step::Advance(_)])
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
     /// Make a CA and store it as the newest. Destroy every key that `previous` goes without.

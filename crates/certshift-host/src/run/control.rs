@@ -5,13 +5,14 @@ use std::time::Duration;
 use certshift_core::rotation::{self, Now, Phase, Plan, Requests, Step};
 use certshift_core::{Code, Problem, text};
 use certshift_ops::Lock;
+use certshift_ops::store::{Scope, Store};
 use certshift_ops::versioned;
 use jiff::Timestamp;
 
 use super::config::Certificate;
 use super::report::{self, Report};
 use super::site::Site;
-use super::store::Store;
+use super::state_file;
 use super::{Config, requests};
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
@@ -52,7 +53,7 @@ pub fn status(config: &Config) -> Result<Report, Problem> {
 
 /// The steps that `run` would take now, in words. Consumers are not asked.
 pub fn preview(config: &Config, rotation: Option<&Rotation>) -> Result<Vec<String>, Problem> {
-    let mut site = Site::read(config, Store::load(&config.state_dir)?);
+    let mut site = Site::read(config, state_file::load(&config.state_dir)?);
     if let Some(problem) = site.problems.first() {
         return Err(problem.clone());
     }
@@ -77,13 +78,6 @@ pub fn preview(config: &Config, rotation: Option<&Rotation>) -> Result<Vec<Strin
     Ok(steps.collect())
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
-    Leaves,
-    Authority,
-    Compromised,
-}
-
 /// A request to replace what is in use now.
 pub struct Rotation {
     request: Requests,
@@ -97,16 +91,9 @@ impl Rotation {
         let (site, store) = read_started(config)?;
         let under_way =
             Some(store.phase).filter(|phase| scope == Scope::Authority && *phase != Phase::Steady);
-        let mut request = Requests::default();
-        let all = store.all().map(|ca| ca.certificate.fingerprint());
-        match scope {
-            Scope::Leaves => request.leaves.extend(site.leaves().map(|leaf| leaf.fingerprint())),
-            Scope::Authority if under_way.is_some() => {
-                request.authorities.extend(all.take(store.previous.len()))
-            }
-            Scope::Authority => request.authorities.extend(all),
-            Scope::Compromised => request.compromised.extend(all),
-        }
+        let authorities: Vec<_> = store.all().map(|ca| ca.certificate.fingerprint()).collect();
+        let leaves = site.leaves().map(|leaf| leaf.fingerprint());
+        let request = scope.request(store.phase, &authorities, leaves);
         Ok(Self { request, under_way, is_running: Lock::is_held(&config.state_dir) })
     }
 
@@ -177,7 +164,7 @@ fn edited_since_the_start(config: &Config, site: &Site) -> Option<Problem> {
 
 fn read_started(config: &Config) -> Result<(Site, Store), Problem> {
     let store =
-        Store::load(&config.state_dir)?.ok_or_else(|| not_running(config, "has no CA yet"))?;
+        state_file::load(&config.state_dir)?.ok_or_else(|| not_running(config, "has no CA yet"))?;
     Ok((Site::read(config, Some(store.clone())), store))
 }
 

@@ -138,8 +138,8 @@ impl Driver {
         loop {
             let site = self.read();
             let plan = self.plan(&site);
-            let must_probe_first = rests_on_evidence(&plan) && !is_fresh;
-            if !rests_on_evidence(&plan) {
+            let must_probe_first = plan.rests_on_evidence() && !is_fresh;
+            if !plan.rests_on_evidence() {
                 self.soak = plan.soak.clone();
             }
             if plan.steps.is_empty()
@@ -215,6 +215,3 @@ impl Driver {
     }
 }
 
-fn rests_on_evidence(plan: &Plan) -> bool {
-    !plan.short_cut && matches!(plan.steps.as_slice(), [Step::Advance(_)])
-}

@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use certshift_core::rotation::{Evidence, Phase, Plan, Verdict};
 use certshift_core::{Code, Problem};
 use certshift_files::lock;
 use certshift_ops::admin::Part;
-use certshift_ops::{CertificateRecord, Labels, Metrics};
+use certshift_ops::store::Store;
+use certshift_ops::{CertificateRecord, Counters, Metrics, Standing};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -16,7 +16,7 @@ use serde_json::{Map, Value, json};
 use super::Config;
 use super::folder::CERTIFICATE;
 use super::site::Site;
-use super::store::Store;
+use super::state_file;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
@@ -69,7 +69,7 @@ impl Report {
                 .warning(),
             );
         }
-        let state_file = Store::path(&config.state_dir).display().to_string();
+        let state_file = state_file::path(&config.state_dir).display().to_string();
         Self {
             running: true,
             phase: store.phase,
@@ -92,9 +92,7 @@ impl Report {
 #[derive(Default)]
 pub(super) struct Published {
     pub(super) report: Mutex<Option<Report>>,
-    pub(super) leaves_issued: AtomicU64,
-    pub(super) authorities_issued: AtomicU64,
-    pub(super) short_cuts: AtomicU64,
+    pub(super) counters: Counters,
 }
 
 impl Part for Published {
@@ -114,71 +112,16 @@ impl Part for Published {
     }
 
     fn metrics(&self, metrics: &mut Metrics) {
-        for (kind, count) in
-            [("leaf", &self.leaves_issued), ("authority", &self.authorities_issued)]
-        {
-            metrics.counter(
-                "certshift_issued",
-                "Certificates issued since the start",
-                &[("kind", &kind)],
-                count.load(Relaxed),
-            );
-        }
-        metrics.counter(
-            "certshift_rotation_short_cuts",
-            "Waits that had to be skipped",
-            &[],
-            self.short_cuts.load(Relaxed),
-        );
-
+        self.counters.metrics(metrics);
         let Some(report) = &*lock(&self.report) else { return };
-        for phase in [Phase::Steady, Phase::Trusting, Phase::Switching, Phase::Retiring] {
-            metrics.gauge(
-                "certshift_rotation_phase",
-                "1 for the phase of the CA rotation",
-                &[("phase", &phase)],
-                phase == report.phase,
-            );
-        }
-        metrics.time(
-            "certshift_rotation_phase_start_timestamp_seconds",
-            "When the phase began",
-            &[],
-            report.since,
-        );
-        metrics.gauge(
-            "certshift_rotation_held",
-            "How many things hold the rotation up",
-            &[],
-            report.held_by.len(),
-        );
-        for evidence in [Evidence::Current, Evidence::Unverified, Evidence::Stale] {
-            let count =
-                report.consumers.iter().filter(|verdict| verdict.evidence == evidence).count();
-            metrics.gauge(
-                "certshift_consumers",
-                "Consumers by what is known of them",
-                &[("evidence", &evidence.as_str())],
-                count,
-            );
-        }
-        for (kind, records) in [("leaf", &report.certificates), ("authority", &report.authorities)]
-        {
-            for record in records {
-                let labels: Labels<'_> = &[
-                    ("kind", &kind),
-                    ("path", &record.source),
-                    ("sha256", &record.sha256),
-                    ("subject", &record.subject),
-                ];
-                let help = "When each certificate that run keeps expires";
-                metrics.time(
-                    "certshift_stored_certificate_expiry_timestamp_seconds",
-                    help,
-                    labels,
-                    record.not_after,
-                );
-            }
-        }
+        let standing = Standing {
+            phase: report.phase,
+            since: report.since,
+            held: report.held_by.len(),
+            consumers: &report.consumers,
+            leaves: &report.certificates,
+            authorities: &report.authorities,
+        };
+        standing.metrics(&[], metrics);
     }
 }

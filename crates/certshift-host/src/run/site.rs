@@ -6,9 +6,9 @@ use certshift_core::rotation::{
     Authority, Bundle, Consumer, Leaf, Observed, Requests, Soak, StoredLeaf,
 };
 use certshift_core::{Certificate, Fingerprint, Problem};
+use certshift_ops::store::Store;
 
 use super::folder::Held;
-use super::store::Store;
 use super::{Config, requests};
 
 pub(super) struct Site {

@@ -8,7 +8,7 @@ use certshift_files::lock;
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::{Progress, Report, Request, check};
+use super::{Findings, Progress, Report, Request, check};
 use crate::admin::{Admin, Part};
 use crate::{Endpoint, Metrics, ProblemLog, Shutdown};
 
@@ -16,10 +16,11 @@ pub async fn export(
     request: &Request,
     address: &Endpoint,
     interval: Duration,
+    elsewhere: impl AsyncFn() -> Findings,
 ) -> Result<(), Problem> {
     let shutdown = Shutdown::on_signals()?;
     let admin = Admin::bind(Some(address)).await?;
-    let first = check(request, &Progress::default()).await?;
+    let first = check(request, elsewhere().await, &Progress::default()).await?;
     tracing::info!("found {}", text::count(first.certificates.len(), "certificate"));
     let latest = Arc::new(Latest { request: request.clone(), report: Mutex::new(Arc::new(first)) });
     admin.serve(vec![latest.clone()]);
@@ -31,12 +32,14 @@ pub async fn export(
             () = shutdown.requested() => return Ok(()),
             () = tokio::time::sleep(interval) => {}
         }
-        let report = check(request, &Progress::default()).await.unwrap_or_else(|problem| {
-            let mut last = Report::clone(&latest.report());
-            last.problems.push(problem);
-            last.sort();
-            last
-        });
+        let report = check(request, elsewhere().await, &Progress::default()).await.unwrap_or_else(
+            |problem| {
+                let mut last = Report::clone(&latest.report());
+                last.problems.push(problem);
+                last.sort();
+                last
+            },
+        );
         *lock(&latest.report) = Arc::new(report);
     }
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use certshift_core::read::{Contents, Other};
-use certshift_core::{Certificate, Code, Fingerprint, Problem, mismatch, text};
+use certshift_core::{Certificate, Code, Fingerprint, Problem, text};
 use certshift_files::read_contents;
 
 use super::names::{Expect, expect, keys_beside};
 use super::walk::Walk;
-use super::{Findings, Found, Key, Origin, Progress, Request};
+use super::{Findings, Found, Origin, Progress, Request};
 use crate::kubeconfig::{Kubeconfig, Material};
 
 const MAX_THREADS: usize = 8;
@@ -183,18 +183,8 @@ impl Reader<'_> {
         }
     }
 
-    /// `keys` are the places where its key may be; one that fits is enough.
     fn add(&mut self, origin: Origin, contents: Contents, keys: Vec<Result<Contents, Problem>>) {
-        let verdicts: Vec<_> = keys.into_iter().map(|keys| check_key(&contents, &keys?)).collect();
-        let key = match verdicts.into_iter().reduce(Result::or) {
-            None => Key::Absent,
-            Some(Ok(())) => Key::Fits,
-            Some(Err(problem)) => {
-                let code = problem.code;
-                self.findings.problems.push(problem);
-                Key::Faulty(code)
-            }
-        };
+        let key = self.findings.judge_key(&contents, keys);
         let mut certificates = contents.certificates;
         for issuer in certificates.iter_mut().skip(1).filter(|certificate| certificate.is_ca()) {
             *issuer =
@@ -202,17 +192,5 @@ impl Reader<'_> {
         }
         certificates.shrink_to_fit();
         self.findings.found.push(Found { origin: Arc::new(origin), certificates, key });
-    }
-}
-
-fn check_key(contents: &Contents, keys: &Contents) -> Result<(), Problem> {
-    let only_unproven =
-        |problem: Problem| if keys.locked.is_some() { problem.warning() } else { problem };
-    let mut matchers =
-        keys.require_keys().map_err(only_unproven)?.iter().filter_map(|key| key.matcher());
-    if matchers.any(|matches| contents.certificates.iter().any(&matches)) {
-        Ok(())
-    } else {
-        Err(mismatch(contents, keys))
     }
 }

@@ -165,6 +165,16 @@ impl Entry {
             ]
             .concat(),
             Origin::Endpoint(endpoint) => vec![("endpoint", endpoint.to_string())],
+            Origin::Secret { namespace, name, key } => vec![
+                ("secret_namespace", namespace.clone()),
+                ("secret_name", name.clone()),
+                ("secret_key", key.clone()),
+            ],
+            Origin::Bundle { kind, name, entry } => vec![
+                ("cabundle_resource_kind", (*kind).to_owned()),
+                ("cabundle_resource_name", name.clone()),
+                ("cabundle_entry", entry.clone().unwrap_or_default()),
+            ],
         };
         labels.push(("serial_number", self.certificate.serial_decimal()));
         for (attribute, subject, issuer) in NAME_LABELS {

@@ -1,0 +1,32 @@
+//! The file in which `run` keeps its CAs.
+
+use std::path::{Path, PathBuf};
+
+use certshift_core::Problem;
+use certshift_ops::store::Store;
+use certshift_ops::versioned;
+
+use super::report;
+
+const FIX: &str = "restore it from a backup; or move the whole state folder away, and run will rotate to a new CA";
+
+pub(super) fn path(state_dir: &Path) -> PathBuf {
+    state_dir.join("state.json")
+}
+
+/// `None` only where `run` has never stored a CA.
+pub(super) fn load(state_dir: &Path) -> Result<Option<Store>, Problem> {
+    let path = path(state_dir);
+    match certshift_files::read_if_present(&path)? {
+        Some(bytes) => Store::decode(path.display(), &bytes, FIX).map(Some),
+        None if report::path(state_dir).exists() => {
+            let detail = "it is missing from a folder that was in use";
+            Err(versioned::damaged(path.display(), detail).with_fix(FIX))
+        }
+        None => Ok(None),
+    }
+}
+
+pub(super) fn save(store: &Store, state_dir: &Path) -> Result<(), Problem> {
+    versioned::write(&path(state_dir), &store.record())
+}
