@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 
+use certshift_cluster::{Access, Cluster, namespace_name, operator};
+use certshift_core::Problem;
 use certshift_host::{proxy, watch};
 use certshift_ops::Endpoint;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::logging::LogFormat;
-use crate::{check, node, rotate, status};
+use crate::{check, generate, node, rotate, status};
 
 /// Rotates certificates, CAs and secrets without an outage, and proves on the wire that it did.
 #[derive(Parser)]
@@ -52,25 +54,36 @@ pub(crate) enum Command {
         #[command(flatten)]
         daemon: Daemon,
     },
+    /// In a cluster: rotate ServiceCertificates, and pass changed Secrets on to their consumers
+    Operator {
+        #[command(flatten)]
+        settings: Box<operator::Settings>,
+        #[command(flatten)]
+        daemon: Daemon,
+    },
     /// List what will expire, and what serves something other than what is stored
     Check(Box<check::Args>),
     /// Check and renew a kubeadm control-plane node
     Node(node::Args),
-    /// Show the phase of a rotation, and who holds it up
+    /// Show each rotation and who holds it up, or who uses a Secret
     Status(status::Args),
     /// Replace the leaves, or the CA, now
     Rotate(rotate::Args),
+    /// Print shell completions or the CRD, or write man pages
+    #[command(subcommand)]
+    Generate(generate::What),
 }
 
 impl Command {
     /// `None` for a command that prints a result and logs nothing.
     pub(crate) fn log_format(&self) -> Option<LogFormat> {
         match self {
-            Self::Run { daemon, .. } | Self::Proxy { daemon, .. } | Self::Watch { daemon, .. } => {
-                Some(daemon.log_format)
-            }
+            Self::Run { daemon, .. }
+            | Self::Operator { daemon, .. }
+            | Self::Proxy { daemon, .. }
+            | Self::Watch { daemon, .. } => Some(daemon.log_format),
             Self::Check(args) => args.daemon.admin.is_some().then_some(args.daemon.log_format),
-            Self::Node(_) | Self::Status(_) | Self::Rotate(_) => None,
+            Self::Node(_) | Self::Status(_) | Self::Rotate(_) | Self::Generate(_) => None,
         }
     }
 }
@@ -87,6 +100,31 @@ pub(crate) struct Daemon {
     /// The form of the log on standard error
     #[arg(long, value_name = "FORMAT", default_value = "text", help_heading = PROCESS)]
     pub(crate) log_format: LogFormat,
+}
+
+const CLUSTER: &str = "The cluster";
+
+/// kubectl's flags for finding a cluster and a namespace in it.
+#[derive(Args)]
+pub(crate) struct Kubectl {
+    #[command(flatten)]
+    access: Access,
+
+    /// The namespace [default: that of the context]
+    #[arg(short, long, value_name = "NAME", value_parser = namespace_name, help_heading = CLUSTER)]
+    pub(crate) namespace: Option<String>,
+}
+
+/// The flags of `Kubectl`, which mean nothing for a configuration file.
+pub(crate) const KUBECTL: [&str; 3] = ["kubeconfig", "context", "namespace"];
+
+impl Kubectl {
+    /// With the namespace that is meant.
+    pub(crate) async fn connect(&self) -> Result<(Cluster, String), Problem> {
+        let cluster = self.access.connect().await?;
+        let namespace = self.namespace.clone().unwrap_or_else(|| cluster.namespace().to_owned());
+        Ok((cluster, namespace))
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]

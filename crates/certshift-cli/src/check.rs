@@ -13,15 +13,20 @@ use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 
-use crate::args::Daemon;
+use crate::args::{Daemon, Kubectl};
 use crate::output::{Colour, Screen, with_screen};
 use crate::table::{self, Cell, Fit, plain};
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("place").args(crate::args::KUBECTL).multiple(true).requires("cluster"))]
 pub(crate) struct Args {
     /// Files, folders, kubeconfigs and endpoints [default: .]
     #[arg(value_name = "PATH | HOST:PORT")]
     targets: Vec<PathBuf>,
+
+    /// Check a cluster's TLS Secrets and caBundles: all of them, or with -n those of one namespace
+    #[arg(long)]
+    cluster: bool,
 
     /// An endpoint that should serve a certificate from the files
     #[arg(long, value_name = "HOST:PORT")]
@@ -60,6 +65,19 @@ pub(crate) struct Args {
     interval: Duration,
 
     #[command(flatten)]
+    kubectl: Kubectl,
+
+    /// With --cluster, the default: every namespace
+    #[arg(
+        short = 'A',
+        long,
+        requires = "cluster",
+        conflicts_with = "namespace",
+        help_heading = "The cluster"
+    )]
+    all_namespaces: bool,
+
+    #[command(flatten)]
     pub(crate) daemon: Daemon,
 }
 
@@ -72,15 +90,22 @@ enum Format {
 
 pub(crate) async fn run(args: Args) -> Result<u8, Problem> {
     let request = args.request()?;
+    let cluster = if args.cluster { Some(args.kubectl.connect().await?.0) } else { None };
+    let in_cluster = async || match &cluster {
+        Some(cluster) => {
+            certshift_cluster::check::gather(cluster, args.kubectl.namespace.as_deref()).await
+        }
+        None => Findings::default(),
+    };
     if let Some(address) = &args.daemon.admin {
         let interval = args.interval.max(Duration::from_millis(100));
-        return check::export(&request, address, interval, async || Findings::default())
+        return check::export(&request, address, interval, in_cluster)
             .await
             .map(|()| crate::ALL_IS_WELL);
     }
     let progress = Arc::new(Progress::default());
     let bar = io::stderr().is_terminal().then(|| show_progress(progress.clone()));
-    let report = check::check(&request, Findings::default(), &progress).await;
+    let report = check::check(&request, in_cluster().await, &progress).await;
     bar.inspect(ProgressBar::finish_and_clear);
     let report = report?;
 
@@ -118,7 +143,7 @@ impl Args {
                 "name the certificate's file too",
             ));
         }
-        if self.targets.is_empty() {
+        if self.targets.is_empty() && !self.cluster {
             paths.push(".".into());
         }
         Ok(Request {

@@ -2,6 +2,7 @@
 
 mod args;
 mod check;
+mod generate;
 mod logging;
 mod node;
 mod output;
@@ -11,6 +12,7 @@ mod table;
 
 use std::process::ExitCode;
 
+use certshift_cluster::operator;
 use certshift_core::{Code, Problem};
 use certshift_host::run::Config;
 use certshift_host::{proxy, run, watch};
@@ -64,9 +66,13 @@ async fn dispatch(command: Command) -> Result<u8, Problem> {
         Command::Watch { settings, wait, daemon } => {
             watch::run(*settings, daemon.admin.as_ref(), wait).await
         }
+        Command::Operator { settings, daemon } => {
+            operator::run(*settings, daemon.admin.as_ref()).await.map(|()| ALL_IS_WELL)
+        }
         Command::Check(args) => check::run(*args).await,
         Command::Node(args) => node::run(args).await,
-        Command::Status(args) => status::run(&args),
+        Command::Status(args) => status::run(&args).await,
+        Command::Generate(what) => generate::run(&what).map(|()| ALL_IS_WELL),
         Command::Rotate(args) => rotate::run(&args).await,
     }
 }

@@ -4,12 +4,14 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use certshift_cluster::certificates;
 use certshift_core::rotation::Phase;
 use certshift_core::{Code, Problem, duration};
 use certshift_host::run::{self, Config, Report, Rotation};
 use certshift_ops::store::Scope;
 
 use crate::ALL_IS_WELL;
+use crate::args::{KUBECTL, Kubectl};
 use crate::output::say;
 
 const WARNING: &str =
@@ -17,9 +19,13 @@ const WARNING: &str =
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The configuration of a `certshift run`
-    #[arg(long, value_name = "CONFIG")]
-    config: PathBuf,
+    /// A ServiceCertificate
+    #[arg(value_name = "NAME", required_unless_present = "config")]
+    name: Option<String>,
+
+    /// The configuration of a `certshift run`, in place of a cluster
+    #[arg(long, value_name = "CONFIG", conflicts_with_all = KUBECTL, conflicts_with = "name")]
+    config: Option<PathBuf>,
 
     /// Replace the CA too, in phases, with no outage
     #[arg(long)]
@@ -44,10 +50,12 @@ pub(crate) struct Args {
     /// Print the next steps and change nothing
     #[arg(long)]
     dry_run: bool,
+
+    #[command(flatten)]
+    kubectl: Kubectl,
 }
 
 pub(crate) async fn run(args: &Args) -> Result<u8, Problem> {
-    let config = Config::load(&args.config)?;
     let (scope, what) = match args {
         Args { compromised: true, .. } => {
             (Scope::Compromised, "a new CA and new leaves, with no overlap")
@@ -55,26 +63,67 @@ pub(crate) async fn run(args: &Args) -> Result<u8, Problem> {
         Args { authority: true, .. } => (Scope::Authority, "a new CA"),
         _ => (Scope::Leaves, "new leaves"),
     };
+    match &args.config {
+        Some(path) => on_this_machine(args, &Config::load(path)?, scope, what).await,
+        None => in_cluster(args, scope, what).await,
+    }
+}
+
+async fn on_this_machine(
+    args: &Args,
+    config: &Config,
+    scope: Scope,
+    what: &str,
+) -> Result<u8, Problem> {
     if args.dry_run {
-        return print_preview(&config, Some(&Rotation::of(&config, scope)?));
+        return print_preview(config, Some(&Rotation::of(config, scope)?));
     }
     if args.compromised && !args.yes {
         confirm()?;
     }
-    let rotation = Rotation::of(&config, scope)?;
+    let rotation = Rotation::of(config, scope)?;
     if args.wait {
-        rotation.require_running(&config)?;
+        rotation.require_running(config)?;
     }
-    rotation.submit(&config)?;
+    rotation.submit(config)?;
     say(&match rotation.under_way {
-        Some(phase) => format!("a CA rotation is under way already, in {phase}"),
+        Some(phase) => under_way(phase),
         None if rotation.is_running => format!("asked for {what}"),
         None => format!("asked for {what}; nothing changes until certshift run starts"),
     })?;
     if args.wait {
-        wait(&config, &rotation, args.timeout).await?;
+        let waiting = async |tell: &mut dyn FnMut(String)| {
+            rotation.wait(config, |report| progress(report).into_iter().for_each(&mut *tell)).await
+        };
+        wait(config.path.display(), args.timeout, waiting).await?;
     }
     Ok(ALL_IS_WELL)
+}
+
+async fn in_cluster(args: &Args, scope: Scope, what: &str) -> Result<u8, Problem> {
+    let (cluster, namespace) = args.kubectl.connect().await?;
+    let name = args.name.as_deref().unwrap_or_default();
+    if args.compromised && !args.yes && !args.dry_run {
+        confirm()?;
+    }
+    let rotation = certificates::Rotation::of(&cluster, &namespace, name, scope).await?;
+    if args.dry_run {
+        let line = rotation
+            .under_way
+            .map_or(format!("would ask {} for {what}", rotation.source()), under_way);
+        return say(&line).map(|()| ALL_IS_WELL);
+    }
+    rotation.submit(&cluster).await?;
+    say(&rotation.under_way.map_or(format!("asked for {what}"), under_way))?;
+    if args.wait {
+        let waiting = async |tell: &mut dyn FnMut(String)| rotation.wait(&cluster, tell).await;
+        wait(rotation.source(), args.timeout, waiting).await?;
+    }
+    Ok(ALL_IS_WELL)
+}
+
+fn under_way(phase: Phase) -> String {
+    format!("a CA rotation is under way already, in {phase}")
 }
 
 pub(crate) fn print_preview(config: &Config, rotation: Option<&Rotation>) -> Result<u8, Problem> {
@@ -86,20 +135,21 @@ pub(crate) fn print_preview(config: &Config, rotation: Option<&Rotation>) -> Res
     Ok(ALL_IS_WELL)
 }
 
+/// Prints each new line of progress that `waiting` tells.
 async fn wait(
-    config: &Config,
-    rotation: &Rotation,
+    source: impl std::fmt::Display,
     timeout: Option<Duration>,
+    waiting: impl AsyncFnOnce(&mut dyn FnMut(String)) -> Result<(), Problem>,
 ) -> Result<(), Problem> {
     let mut last = String::new();
-    let waiting = rotation.wait(config, |report| {
-        if let Some(line) = progress(report).filter(|line| *line != last) {
-            // The rotation goes on whether or not anyone reads this.
-            let _ = say(&line);
+    let mut tell = |line| {
+        if line != last {
             last = line;
+            // The rotation goes on whether or not anyone reads this.
+            let _ = say(&last);
         }
-    });
-    match tokio::time::timeout(timeout.unwrap_or(Duration::MAX), waiting).await {
+    };
+    match tokio::time::timeout(timeout.unwrap_or(Duration::MAX), waiting(&mut tell)).await {
         Ok(result) => result.and_then(|()| say("done")),
         Err(_) => {
             let message = format!(
@@ -108,7 +158,7 @@ async fn wait(
             );
             Err(Problem::new(
                 Code::Stale,
-                config.path.display(),
+                source,
                 message,
                 "see certshift status; the rotation goes on",
             ))

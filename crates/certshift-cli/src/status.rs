@@ -1,55 +1,87 @@
 //! `certshift status`.
 
+mod cluster;
+
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 
-use certshift_core::rotation::{Evidence, Phase};
+use certshift_core::rotation::{Evidence, Phase, Verdict};
 use certshift_core::text::printable;
 use certshift_core::{Problem, duration};
 use certshift_host::run::{self, Config, Report};
+use certshift_ops::CertificateRecord;
 use jiff::Timestamp;
 
-use crate::args::ReportFormat;
+use crate::args::{KUBECTL, Kubectl, ReportFormat};
 use crate::output::{Colour, Screen, with_screen};
 use crate::table::{self, Fit, plain};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The configuration of a `certshift run`
-    #[arg(long, value_name = "CONFIG")]
-    config: PathBuf,
+    /// A ServiceCertificate, or secret/NAME or configmap/NAME to see who uses it [default: all]
+    #[arg(value_name = "NAME")]
+    name: Option<String>,
+
+    /// The configuration of a `certshift run`, in place of a cluster
+    #[arg(long, value_name = "CONFIG", conflicts_with_all = KUBECTL, conflicts_with = "name")]
+    config: Option<PathBuf>,
 
     /// The form of the report
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: ReportFormat,
+
+    #[command(flatten)]
+    kubectl: Kubectl,
+
+    /// Every namespace
+    #[arg(short = 'A', long, conflicts_with_all = ["namespace", "name", "config"], help_heading = "The cluster")]
+    all_namespaces: bool,
 }
 
-pub(crate) fn run(args: &Args) -> Result<u8, Problem> {
-    let report = run::status(&Config::load(&args.config)?);
-    with_screen(|screen| match (args.output, &report) {
-        (ReportFormat::Table, Ok(report)) => print_table(screen, report, Timestamp::now()),
-        (ReportFormat::Table, Err(_)) => Ok(()),
-        (ReportFormat::Json, Ok(report)) => screen.json(report),
-        (ReportFormat::Json, Err(problem)) => {
-            screen.json(&serde_json::json!({ "problems": [problem] }))
-        }
-    })?;
-    Ok(crate::exit_status(&report?.problems))
+pub(crate) async fn run(args: &Args) -> Result<u8, Problem> {
+    let shown = match &args.config {
+        Some(path) => run::status(&Config::load(path)?).and_then(|report| {
+            args.output.print(&report, |screen| print_table(screen, &report))?;
+            Ok(crate::exit_status(&report.problems))
+        }),
+        None => cluster::show(args).await,
+    };
+    if let (ReportFormat::Json, Err(problem)) = (args.output, &shown) {
+        with_screen(|screen| screen.json(&serde_json::json!({ "problems": [problem] })))?;
+    }
+    shown
 }
 
-fn print_table(screen: &mut Screen, report: &Report, now: Timestamp) -> io::Result<()> {
+fn print_table(screen: &mut Screen, report: &Report) -> io::Result<()> {
+    print_phase(screen, report.phase, report.since, &report.reason)?;
+    print_certificates(screen, report.authorities.iter().chain(&report.certificates))?;
+    print_consumers(screen, &report.consumers)?;
+    if report.consumers.is_empty() && report.running {
+        writeln!(screen, "\nNo consumer is known, so nothing is proven: set verify or on-change.")?;
+    }
+    screen.problems(&report.problems)
+}
+
+fn print_phase(
+    screen: &mut Screen,
+    phase: Phase,
+    since: Timestamp,
+    reason: &str,
+) -> io::Result<()> {
     screen.paint(
-        if report.phase == Phase::Steady { Colour::Good } else { Colour::Warning },
-        &report.phase.to_string(),
+        if phase == Phase::Steady { Colour::Good } else { Colour::Warning },
+        &phase.to_string(),
     )?;
-    let age = duration::between(report.since, now).as_secs();
-    writeln!(
-        screen,
-        " for {}: {}\n",
-        duration::format(std::time::Duration::from_secs(age)),
-        printable(&report.reason)
-    )?;
+    let age = Duration::from_secs(duration::between(since, Timestamp::now()).as_secs());
+    writeln!(screen, " for {}: {}\n", duration::format(age), printable(reason))
+}
 
+fn print_certificates<'a>(
+    screen: &mut Screen,
+    records: impl Iterator<Item = &'a CertificateRecord> + Clone,
+) -> io::Result<()> {
+    let now = Timestamp::now();
     let columns = [
         ("EXPIRES", Fit::Nothing),
         ("USED", Fit::Itself),
@@ -57,40 +89,38 @@ fn print_table(screen: &mut Screen, report: &Report, now: Timestamp) -> io::Resu
         ("ISSUER", Fit::Itself),
         ("SOURCE", Fit::Start),
     ];
-    let rows = report.authorities.iter().chain(&report.certificates).map(|record| {
-        let (expires, used) =
-            (duration::relative(record.not_after, now), table::bar(record.validity(), now));
+    let rows = records.map(|record| {
         [
-            plain(expires),
-            plain(used),
+            plain(duration::relative(record.not_after, now)),
+            plain(table::bar(record.validity(), now)),
             plain(&record.subject),
             plain(&record.issuer),
             plain(&record.source),
         ]
     });
-    table::print(screen, columns, rows)?;
+    table::print(screen, columns, rows)
+}
 
-    if !report.consumers.is_empty() {
-        writeln!(screen)?;
-        let rows = report.consumers.iter().map(|verdict| {
-            let colour = match verdict.evidence {
-                Evidence::Current => Colour::Good,
-                Evidence::Unverified => Colour::Warning,
-                Evidence::Stale => Colour::Bad,
-            };
-            [
-                plain(&verdict.name),
-                (verdict.evidence.as_str().to_owned(), colour),
-                plain(&verdict.detail),
-            ]
-        });
-        table::print(
-            screen,
-            [("CONSUMER", Fit::Start), ("EVIDENCE", Fit::Nothing), ("DETAIL", Fit::End)],
-            rows,
-        )?;
-    } else if report.running {
-        writeln!(screen, "\nNo consumer is known, so nothing is proven: set verify or on-change.")?;
+fn print_consumers(screen: &mut Screen, consumers: &[Verdict]) -> io::Result<()> {
+    if consumers.is_empty() {
+        return Ok(());
     }
-    screen.problems(&report.problems)
+    writeln!(screen)?;
+    let rows = consumers.iter().map(|verdict| {
+        let colour = match verdict.evidence {
+            Evidence::Current => Colour::Good,
+            Evidence::Unverified => Colour::Warning,
+            Evidence::Stale => Colour::Bad,
+        };
+        [
+            plain(&verdict.name),
+            (verdict.evidence.as_str().to_owned(), colour),
+            plain(&verdict.detail),
+        ]
+    });
+    table::print(
+        screen,
+        [("CONSUMER", Fit::Start), ("EVIDENCE", Fit::Nothing), ("DETAIL", Fit::End)],
+        rows,
+    )
 }

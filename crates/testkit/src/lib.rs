@@ -10,6 +10,7 @@
 )]
 
 pub mod forms;
+pub mod kube;
 pub mod net;
 pub mod node;
 mod pki;

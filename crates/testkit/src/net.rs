@@ -95,7 +95,11 @@ pub fn tls_server(leaf: &Leaf) -> String {
 }
 
 pub fn server_config(leaf: &Leaf) -> ServerConfig {
-    let (chain, key) = identity(leaf);
+    server_config_of(&leaf.chain, &leaf.key)
+}
+
+pub fn server_config_of(chain: &str, key: &str) -> ServerConfig {
+    let (chain, key) = identity(chain, key);
     let builder = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .unwrap();
@@ -118,7 +122,7 @@ pub fn client_config_for(
         .with_protocol_versions(versions)
         .unwrap()
         .with_root_certificates(roots);
-    match leaf.map(identity) {
+    match leaf.map(|leaf| identity(&leaf.chain, &leaf.key)) {
         Some((chain, key)) => builder.with_client_auth_cert(chain, key).unwrap(),
         None => builder.with_no_client_auth(),
     }
@@ -179,9 +183,9 @@ pub fn metric(admin: &str, name: &str, label: &str) -> Option<i64> {
         .ok()
 }
 
-fn identity(leaf: &Leaf) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
-    let chain = CertificateDer::pem_slice_iter(leaf.chain.as_bytes()).map(Result::unwrap).collect();
-    (chain, PrivateKeyDer::from_pem_slice(leaf.key.as_bytes()).unwrap())
+fn identity(chain: &str, key: &str) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
+    let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).map(Result::unwrap).collect();
+    (chain, PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap())
 }
 
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {

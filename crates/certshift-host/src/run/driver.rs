@@ -105,7 +105,7 @@ impl Driver {
             .clamp(Duration::from_millis(100), Duration::from_secs(2));
         let interval = if self.is_busy(&site) { brisk } else { BETWEEN_ROUTINE_PROBES };
         let is_due = self.consumers.probed.is_none_or(|probed| probed.elapsed() >= interval);
-        let probes = is_due || rests_on_evidence(&self.plan(&site));
+        let probes = is_due || self.plan(&site).rests_on_evidence();
         if probes {
             self.consumers.probe(&site).await;
         }
@@ -214,4 +214,3 @@ impl Driver {
         *lock(&self.writer.published.report) = Some(report);
     }
 }
-

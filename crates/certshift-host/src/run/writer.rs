@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use certshift_core::issue;
 use certshift_core::rotation::{Plan, Step};
-use certshift_core::{Code, Fingerprint, Problem, duration, text};
+use certshift_core::{Code, Problem, duration, text};
 use certshift_ops::store::{Store, Transition};
 use certshift_ops::{Lock, durable};
 use jiff::Timestamp;

@@ -1,0 +1,53 @@
+image:
+  # Build it with deploy/Dockerfile, and name your registry here.
+  repository: certshift
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+operator:
+  enabled: true
+  replicas: 2
+  # Look after this namespace only. Default: all.
+  namespace: ""
+  # Each feature that is off takes its permissions with it.
+  certificates: true
+  onChange: true
+  clusterApi: false
+  reloaderAnnotations: false
+  dryRun: false
+  logFormat: text
+  # In a cluster with only IPv6: "[::]".
+  adminHost: 0.0.0.0
+  # Further flags, such as --debounce=10s.
+  extraArgs: []
+  resources:
+    requests: {cpu: 10m, memory: 48Mi}
+    limits: {memory: 256Mi}
+  podAnnotations:
+    prometheus.io/scrape: "true"
+    prometheus.io/port: "8080"
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+
+policies:
+  # Holds the operator to its own fields.
+  confineOperator: true
+  # Lets only someone who may update a Secret name it in a ServiceCertificate.
+  guardSecrets: true
+
+# Renews the certificates of kubeadm control-plane nodes. It reads the cluster's CA keys, so whoever
+# may create or enter a Pod in its namespace is equal to cluster-admin.
+agent:
+  enabled: false
+  # Guard it as you guard kube-system.
+  namespace: kube-system
+  # Further flags, such as --renew-before=60d, --window=Sat,Sun@02:00-04:00 or --report-only.
+  extraArgs: []
+  # It uses the node's network, so this port must be free there. It listens on the node's address.
+  adminPort: 9463
+  resources:
+    requests: {cpu: 5m, memory: 32Mi}
+    limits: {memory: 128Mi}

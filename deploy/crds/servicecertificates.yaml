@@ -1,0 +1,251 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: servicecertificates.certshift.dev
+spec:
+  group: certshift.dev
+  names:
+    kind: ServiceCertificate
+    plural: servicecertificates
+    shortNames:
+    - svccert
+    singular: servicecertificate
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Verified")].status
+      name: Verified
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .spec.secretName
+      name: Secret
+      type: string
+    - jsonPath: .status.leaf.not_after
+      name: Expires
+      type: string
+    - jsonPath: .status.reason
+      name: Reason
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A certificate for Services, with a CA that rotates without an outage.
+        properties:
+          spec:
+            description: What is wanted.
+            properties:
+              adopt:
+                description: Take over a Secret and caBundles that someone else wrote, with no outage.
+                nullable: true
+                type: boolean
+              authority:
+                description: The CA that certshift keeps for this certificate.
+                nullable: true
+                properties:
+                  lifetime:
+                    description: How long a CA lasts. The default is 5y.
+                    nullable: true
+                    pattern: ^([0-9]{1,10}(y|d|h|ms|m|s)){1,6}$
+                    type: string
+                  soak:
+                    description: How long all must be well before the next phase. The default is 10m.
+                    nullable: true
+                    pattern: ^([0-9]{1,10}(y|d|h|ms|m|s)){1,6}$
+                    type: string
+                  unverified:
+                    description: Whether a Pod that cannot be verified holds a rotation. The default is hold.
+                    enum:
+                    - hold
+                    - soak
+                    - null
+                    nullable: true
+                    type: string
+                type: object
+              external:
+                description: >-
+                  Someone else writes the Secret, and certshift only injects, refreshes and
+                  verifies.
+                nullable: true
+                properties:
+                  soak:
+                    description: How long all must be well before the next phase. The default is 10m.
+                    nullable: true
+                    pattern: ^([0-9]{1,10}(y|d|h|ms|m|s)){1,6}$
+                    type: string
+                  unverified:
+                    description: Whether a Pod that cannot be verified holds a rotation. The default is hold.
+                    enum:
+                    - hold
+                    - soak
+                    - null
+                    nullable: true
+                    type: string
+                type: object
+              lifetime:
+                description: How long a leaf lasts. The default is 90d.
+                nullable: true
+                pattern: ^([0-9]{1,10}(y|d|h|ms|m|s)){1,6}$
+                type: string
+              secretName:
+                description: The Secret in this namespace that holds tls.crt, tls.key and ca.crt.
+                maxLength: 180
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              services:
+                description: >-
+                  Services in this namespace, which need not exist yet. Whatever calls one gets
+                  the caBundle.
+                items:
+                  properties:
+                    name:
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    ports:
+                      description: >-
+                        Ports of the Service to verify, besides those that webhooks and APIServices
+                        call.
+                      items:
+                        format: uint16
+                        maximum: 65535.0
+                        minimum: 1.0
+                        type: integer
+                      maxItems: 16
+                      type: array
+                  required:
+                  - name
+                  type: object
+                maxItems: 32
+                minItems: 1
+                type: array
+              usages:
+                description: What the certificate may be used for. The default is server.
+                items:
+                  enum:
+                  - server
+                  - client
+                  type: string
+                maxItems: 2
+                minItems: 1
+                nullable: true
+                type: array
+            required:
+            - secretName
+            - services
+            type: object
+            x-kubernetes-validations:
+            - message: set authority or external, not both
+              rule: "!(has(self.authority) && has(self.external))"
+            - message: "secretName cannot change: make another ServiceCertificate"
+              rule: self.secretName == oldSelf.secretName
+          status:
+            description: What was last seen.
+            nullable: true
+            properties:
+              authorities:
+                description: The CAs, oldest first.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                nullable: true
+                type: array
+              bundles:
+                description: The webhooks and APIServices that call the Services.
+                items:
+                  properties:
+                    injected:
+                      type: boolean
+                    name:
+                      type: string
+                  required:
+                  - injected
+                  - name
+                  type: object
+                nullable: true
+                type: array
+              conditions:
+                description: "Ready: the Secret is written and the bundles are injected. Verified: every Pod is current."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - observedGeneration
+                  - reason
+                  - status
+                  - type
+                  type: object
+                nullable: true
+                type: array
+              consumers:
+                description: What is known of each Pod, worst first.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                nullable: true
+                type: array
+              heldBy:
+                description: The bundles and Pods that hold the rotation up.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              leaf:
+                description: The certificate in the Secret.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              phase:
+                description: Steady, Trusting, Switching or Retiring.
+                nullable: true
+                type: string
+              problems:
+                description: What is wrong, each with its fix.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                nullable: true
+                type: array
+              reason:
+                description: What is being waited for.
+                nullable: true
+                type: string
+              since:
+                description: When the phase began.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: Definition
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,191 @@
+//! A stand-in for a Pod: its object, its endpoint, and a server at its address.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
+use serde_json::{Value, json};
+use testkit::kube::{Client, pod_address, unbase64};
+use testkit::net;
+
+use crate::space::Space;
+
+pub(crate) const PORT: u16 = 9443;
+pub(crate) const SECRET: &str = "hook-tls";
+
+impl Space<'_> {
+    /// A ready Pod behind the Service `service`, with the Secret mounted. Returns its path.
+    pub(crate) fn pod(&self, name: &str, service: &str, address: &str, metadata: Value) -> String {
+        let container = json!({
+            "name": "app",
+            "image": "none",
+            "ports": [{ "name": "tls", "containerPort": PORT }],
+            "volumeMounts": [{ "name": "tls", "mountPath": "/tls" }],
+        });
+        let spec = json!({ "containers": [container], "volumes": [{ "name": "tls", "secret": { "secretName": SECRET } }] });
+        let mut fields = json!({ "metadata": metadata, "spec": spec });
+        fields["metadata"]["labels"]["app"] = json!(service);
+        let path = self.apply("v1 Pod", name, fields);
+        self.mark_running(&path, address, "2020-01-01T00:00:00Z");
+        let slice = json!({
+            "metadata": { "labels": { "kubernetes.io/service-name": service } },
+            "addressType": "IPv4",
+            "ports": [{ "name": "https", "port": PORT }],
+            "endpoints": [{ "addresses": [address], "conditions": { "ready": true }, "targetRef": { "kind": "Pod", "name": name, "namespace": self.name } }],
+        });
+        self.apply("discovery.k8s.io/v1 EndpointSlice", name, slice);
+        path
+    }
+
+    pub(crate) fn mark_running(&self, pod: &str, address: &str, since: &str) {
+        let container = json!({ "name": "app", "image": "none", "imageID": "", "ready": true, "restartCount": 0, "state": { "running": { "startedAt": since } } });
+        let status = json!({
+            "phase": "Running",
+            "podIP": address,
+            "podIPs": [{ "ip": address }],
+            "conditions": [{ "type": "Ready", "status": "True" }],
+            "containerStatuses": [container],
+        });
+        self.api.patch(&format!("{pod}/status"), &json!({ "status": status }));
+    }
+
+    pub(crate) fn service(&self, name: &str) -> String {
+        let spec = json!({ "selector": { "app": name }, "ports": [{ "name": "https", "port": 443, "targetPort": "tls" }] });
+        self.apply("v1 Service", name, json!({ "spec": spec }))
+    }
+}
+
+/// Hands each connection to a new Pod address to `serve`, on a thread of its own.
+pub(crate) fn listen(serve: impl Fn(TcpStream) + Clone + Send + 'static) -> String {
+    let address = pod_address();
+    let listener = TcpListener::bind((address.as_str(), PORT)).unwrap();
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let serve = serve.clone();
+            stream.set_nodelay(true).unwrap();
+            std::thread::spawn(move || serve(stream));
+        }
+    });
+    address
+}
+
+/// Answers one request over TLS and closes, so that every call is a fresh handshake.
+pub(crate) fn answer_tls(
+    stream: TcpStream,
+    config: Arc<ServerConfig>,
+    answer: impl Fn(&str, Value) -> (u16, Value),
+) {
+    let mut stream = StreamOwned::new(ServerConnection::new(config).unwrap(), stream);
+    if answer_plain(&mut stream, answer).is_some() {
+        stream.conn.send_close_notify();
+        let _ = stream.flush();
+    }
+}
+
+pub(crate) fn answer_plain(
+    stream: &mut (impl Read + Write),
+    answer: impl Fn(&str, Value) -> (u16, Value),
+) -> Option<()> {
+    let mut reader = BufReader::new(&mut *stream);
+    let head: Vec<_> =
+        reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let path = head.first()?.split([' ', '?']).nth(1)?;
+    let length = head
+        .iter()
+        .find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    reader.read_exact(&mut body).ok()?;
+    let (status, body) = answer(path, serde_json::from_slice(&body).unwrap_or_default());
+    let body = body.to_string();
+    let head = format!(
+        "HTTP/1.1 {status} X\r\nContent-Type: application/json\r\nConnection: close\r\nContent-Length: {}",
+        body.len()
+    );
+    stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).ok()
+}
+
+/// As an admission webhook that allows all, a conversion webhook, or an aggregated API.
+pub(crate) fn well_behaved(path: &str, review: Value) -> (u16, Value) {
+    let request = &review["request"];
+    let response = match path {
+        "/admit" => json!({ "uid": request["uid"], "allowed": true }),
+        "/convert" => {
+            let mut objects = request["objects"].clone();
+            for object in objects.as_array_mut().into_iter().flatten() {
+                object["apiVersion"] = request["desiredAPIVersion"].clone();
+            }
+            json!({ "uid": request["uid"], "result": { "status": "Success" }, "convertedObjects": objects })
+        }
+        _ => {
+            let Some(version) = path.strip_prefix("/apis/") else {
+                return (404, json!("not here"));
+            };
+            return (
+                200,
+                json!({ "apiVersion": "v1", "kind": "APIResourceList", "groupVersion": version, "resources": [] }),
+            );
+        }
+    };
+    (
+        200,
+        json!({ "apiVersion": review["apiVersion"], "kind": review["kind"], "response": response }),
+    )
+}
+
+/// Serves the Secret, which it reads again only when its Pod's annotations change, as if a kubelet
+/// stood in between.
+pub(crate) struct Backend {
+    pub(crate) pod: String,
+    pub(crate) address: String,
+    pub(crate) state: Arc<State>,
+}
+
+pub(crate) struct State {
+    pub(crate) reloads: AtomicBool,
+    pub(crate) admitted: AtomicUsize,
+    api: Client,
+    paths: [String; 2],
+    loaded: Mutex<Option<(Value, Arc<ServerConfig>)>>,
+}
+
+impl Backend {
+    pub(crate) fn start(space: &Space<'_>, name: &str, metadata: Value) -> Self {
+        let state = Arc::new(State {
+            reloads: AtomicBool::new(true),
+            admitted: AtomicUsize::new(0),
+            api: space.api.clone(),
+            paths: [space.path("v1 Pod", name), space.path("v1 Secret", SECRET)],
+            loaded: Mutex::default(),
+        });
+        let own = state.clone();
+        let address = listen(move |stream| {
+            let Some(config) = own.config() else { return };
+            answer_tls(stream, config, |path, review| {
+                own.admitted.fetch_add(usize::from(path == "/admit"), Ordering::Relaxed);
+                well_behaved(path, review)
+            });
+        });
+        Self { pod: space.pod(name, "hook", &address, metadata), address, state }
+    }
+}
+
+impl State {
+    fn config(&self) -> Option<Arc<ServerConfig>> {
+        let mut loaded = self.loaded.lock().unwrap();
+        let annotations = self.api.get(&self.paths[0])["metadata"]["annotations"].clone();
+        if loaded
+            .as_ref()
+            .is_none_or(|(seen, _)| *seen != annotations && self.reloads.load(Ordering::Relaxed))
+        {
+            let data = self.api.get(&self.paths[1])["data"].clone();
+            if data["tls.key"].is_string() {
+                let config =
+                    net::server_config_of(&unbase64(&data["tls.crt"]), &unbase64(&data["tls.key"]));
+                *loaded = Some((annotations, Arc::new(config)));
+            }
+        }
+        loaded.as_ref().map(|(_, config)| config.clone())
+    }
+}

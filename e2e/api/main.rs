@@ -1,0 +1,21 @@
+//! certshift against a real etcd and kube-apiserver.
+
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::indexing_slicing,
+    clippy::string_slice
+)]
+#![allow(clippy::print_stdout, reason = "the figures are shown with --show-output")]
+
+mod adoption;
+mod backend;
+mod certificates;
+mod chart;
+mod keda;
+mod on_change;
+mod operator;
+mod rotation;
+mod space;
+mod webhook;
