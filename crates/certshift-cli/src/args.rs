@@ -9,7 +9,7 @@ use certshift_ops::Endpoint;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::logging::LogFormat;
-use crate::{check, generate, node, rotate, status};
+use crate::{check, doctor, generate, node, rotate, status};
 
 /// Rotates certificates, CAs and secrets without an outage, and proves on the wire that it did.
 #[derive(Parser)]
@@ -63,8 +63,10 @@ pub(crate) enum Command {
     },
     /// List what will expire, and what serves something other than what is stored
     Check(Box<check::Args>),
+    /// Say why a webhook fails, and whether failurePolicy: Fail is safe
+    Doctor(doctor::Args),
     /// Check and renew a kubeadm control-plane node
-    Node(node::Args),
+    Node(Box<node::Args>),
     /// Show each rotation and who holds it up, or who uses a Secret
     Status(status::Args),
     /// Replace the leaves, or the CA, now
@@ -83,7 +85,8 @@ impl Command {
             | Self::Proxy { daemon, .. }
             | Self::Watch { daemon, .. } => Some(daemon.log_format),
             Self::Check(args) => args.daemon.admin.is_some().then_some(args.daemon.log_format),
-            Self::Node(_) | Self::Status(_) | Self::Rotate(_) | Self::Generate(_) => None,
+            Self::Node(args) => args.log_format(),
+            Self::Doctor(_) | Self::Status(_) | Self::Rotate(_) | Self::Generate(_) => None,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod args;
 mod check;
+mod doctor;
 mod generate;
 mod logging;
 mod node;
@@ -70,7 +71,8 @@ async fn dispatch(command: Command) -> Result<u8, Problem> {
             operator::run(*settings, daemon.admin.as_ref()).await.map(|()| ALL_IS_WELL)
         }
         Command::Check(args) => check::run(*args).await,
-        Command::Node(args) => node::run(args).await,
+        Command::Node(args) => node::run(*args).await,
+        Command::Doctor(args) => doctor::run(args).await,
         Command::Status(args) => status::run(&args).await,
         Command::Generate(what) => generate::run(&what).map(|()| ALL_IS_WELL),
         Command::Rotate(args) => rotate::run(&args).await,

@@ -4,11 +4,13 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use certshift_cluster::{Access, agent};
 use certshift_core::text::{count, printable};
 use certshift_core::{Code, Problem, duration};
 use certshift_node::{Conduct, Due, Listed, Node, Outcome, Report, Root};
 
-use crate::args::ReportFormat;
+use crate::args::{Daemon, ReportFormat};
+use crate::logging::LogFormat;
 use crate::output::{Screen, say, with_screen};
 use crate::table::{self, Fit, plain};
 use crate::{ALL_IS_WELL, PROBLEM_FOUND};
@@ -76,6 +78,25 @@ enum Command {
         #[command(flatten)]
         manner: Manner,
     },
+    /// Stay up, and renew this node whenever it is due and it is its turn
+    Agent {
+        #[command(flatten)]
+        settings: agent::Settings,
+        #[command(flatten)]
+        daemon: Daemon,
+    },
+    /// Let the agents go on after a renewal has failed on some node
+    Resume(Access),
+}
+
+impl Args {
+    pub(crate) fn log_format(&self) -> Option<LogFormat> {
+        if let Command::Agent { daemon, .. } = &self.command {
+            Some(daemon.log_format)
+        } else {
+            None
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -125,6 +146,12 @@ async fn dispatch(args: &Args, node: &Node) -> Result<u8, Problem> {
         say: &progress,
     };
     let outcome = match &args.command {
+        Command::Agent { settings, daemon } => {
+            return agent::run(settings.clone(), node.clone(), daemon.admin.as_ref())
+                .await
+                .map(|()| ALL_IS_WELL);
+        }
+        Command::Resume(access) => return resume(access, node, args.output).await,
         Command::Check { warn } => {
             let report = certshift_node::check(node, *warn).await?;
             args.output.print(&report, |screen| print_report(screen, &report))?;
@@ -132,16 +159,53 @@ async fn dispatch(args: &Args, node: &Node) -> Result<u8, Problem> {
         }
         Command::Rollback { list: true, .. } => return list_backups(node, args.output),
         Command::Rollback { backup, only, manner, .. } => {
-            certshift_node::rollback(node, backup.as_deref(), only, conduct(manner)).await?
+            in_turn(
+                node,
+                manner,
+                &progress,
+                certshift_node::rollback(node, backup.as_deref(), only, conduct(manner)),
+            )
+            .await?
         }
         Command::Renew { renew_before, all, lifetime, manner } => {
             let due =
                 if *all { Due::All } else { renew_before.map_or(Due::ByDefault, Due::Within) };
-            certshift_node::renew(node, due, *lifetime, conduct(manner)).await?
+            in_turn(
+                node,
+                manner,
+                &progress,
+                certshift_node::renew(node, due, *lifetime, conduct(manner)),
+            )
+            .await?
         }
     };
     args.output.print(&outcome, |screen| print_outcome(screen, &outcome))?;
     Ok(if outcome.has_failed() { PROBLEM_FOUND } else { ALL_IS_WELL })
+}
+
+async fn in_turn(
+    node: &Node,
+    manner: &Manner,
+    progress: &dyn Fn(&str),
+    change: impl Future<Output = Result<Outcome, Problem>>,
+) -> Result<Outcome, Problem> {
+    if manner.dry_run || !node.is_live {
+        return change.await;
+    }
+    agent::take_turn(node, manner.timeout, progress, change).await
+}
+
+async fn resume(access: &Access, node: &Node, output: ReportFormat) -> Result<u8, Problem> {
+    let halt = agent::resume(access, node).await?;
+    output.print(&serde_json::json!({ "resumed": halt.is_some(), "problems": [] }), |screen| {
+        match &halt {
+            Some(halt) => {
+                writeln!(screen, "renewals go on, after the failure on {}", printable(&halt.source))
+            }
+            None => writeln!(screen, "renewals were not halted"),
+        }
+    })?;
+    Ok(ALL_IS_WELL)
 }
 
 fn parse_lifetime(text: &str) -> Result<Duration, String> {

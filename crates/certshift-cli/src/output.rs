@@ -100,6 +100,14 @@ impl Write for Screen {
 }
 
 impl ReportFormat {
+    /// A program that asked for JSON gets JSON, even when there is no report.
+    pub(crate) fn or_print_problem(self, result: Result<u8, Problem>) -> Result<u8, Problem> {
+        if let (Self::Json, Err(problem)) = (self, &result) {
+            with_screen(|screen| screen.json(&serde_json::json!({ "problems": [problem] })))?;
+        }
+        result
+    }
+
     pub(crate) fn print(
         self,
         report: &impl Serialize,

@@ -14,7 +14,7 @@ use certshift_ops::CertificateRecord;
 use jiff::Timestamp;
 
 use crate::args::{KUBECTL, Kubectl, ReportFormat};
-use crate::output::{Colour, Screen, with_screen};
+use crate::output::{Colour, Screen};
 use crate::table::{self, Fit, plain};
 
 #[derive(clap::Args)]
@@ -47,10 +47,7 @@ pub(crate) async fn run(args: &Args) -> Result<u8, Problem> {
         }),
         None => cluster::show(args).await,
     };
-    if let (ReportFormat::Json, Err(problem)) = (args.output, &shown) {
-        with_screen(|screen| screen.json(&serde_json::json!({ "problems": [problem] })))?;
-    }
-    shown
+    args.output.or_print_problem(shown)
 }
 
 fn print_table(screen: &mut Screen, report: &Report) -> io::Result<()> {

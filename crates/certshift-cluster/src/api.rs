@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request};
+use http_body_util::{BodyExt, Limited};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -21,11 +22,11 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub(crate) use self::alarm::{Alarm, Alarms};
 pub(crate) use self::cache::{Cache, Health, Watch};
 pub use self::connect::Access;
-pub(crate) use self::error::ApiError;
-pub(crate) use self::lease::{Holder, Lease};
+pub(crate) use self::error::{ApiError, NO_ANSWER};
+pub(crate) use self::lease::{Holder, Lease, Sighting};
 pub use self::names::namespace_name;
 pub(crate) use self::names::{lease_duration, object_name};
-pub(crate) use self::resource::{Kind, ObjectRef, escape};
+pub(crate) use self::resource::{Kind, ObjectRef, escape, segment};
 
 /// The field manager of every write. Flux removes the fields of names that begin with `kubectl`.
 pub(crate) const MANAGER: &str = "certshift";
@@ -40,6 +41,7 @@ pub struct Cluster {
     client: kube::Client,
     server: String,
     timeout: Duration,
+    largest_answer: usize,
 }
 
 /// Narrows a list or a watch.
@@ -79,6 +81,11 @@ impl Cluster {
         Self { timeout, ..self.clone() }
     }
 
+    /// For answers that come from someone who is not trusted.
+    pub(crate) fn wary(&self, timeout: Duration) -> Self {
+        Self { timeout, largest_answer: 4 << 20, ..self.clone() }
+    }
+
     pub(crate) async fn get<T: DeserializeOwned>(
         &self,
         object: &ObjectRef,
@@ -111,28 +118,24 @@ impl Cluster {
         filter: &Filter,
         mut visit: impl FnMut(T),
     ) -> Result<(), ApiError> {
-        let all = kind.all_in(filter.namespace.as_deref().unwrap_or_default());
-        let accept = if filter.metadata_only { METADATA_LIST } else { JSON };
-        let (labels, fields) = (escape(&filter.labels), escape(&filter.fields));
-        let first = format!(
-            "{}?limit={}&labelSelector={labels}&fieldSelector={fields}",
-            all.path(),
-            kind.page_size()
-        );
         let mut next = String::new();
         loop {
-            let request = Request::get(format!("{first}&continue={}", escape(&next)));
-            let page: Page =
-                match self.call("list", &all, request.header(ACCEPT, accept), None).await {
-                    Err(error) if error.is_not_found() => return Ok(()),
-                    page => page?,
-                };
+            let page = self.page(kind, filter, &next).await?;
             page.items.into_iter().filter_map(decode).for_each(&mut visit);
             next = page.metadata.r#continue;
             if next.is_empty() {
                 return Ok(());
             }
         }
+    }
+
+    /// For a server that is not trusted to ever end its list.
+    pub(crate) async fn first_page<T: DeserializeOwned>(
+        &self,
+        kind: Kind,
+        filter: &Filter,
+    ) -> Result<Vec<T>, ApiError> {
+        Ok(self.page(kind, filter, "").await?.items.into_iter().filter_map(decode).collect())
     }
 
     /// `body` needs no `apiVersion`, `kind` or name.
@@ -188,14 +191,18 @@ impl Cluster {
         };
         let request = request.map_err(|error| error.to_string())?;
         let exchange = async {
-            let response = self.client.send(request.map(Into::into)).await?;
+            let response = self
+                .client
+                .send(request.map(Into::into))
+                .await
+                .map_err(|error| error::root_cause(&error))?;
             let status = response.status().as_u16();
-            Ok((status, response.into_body().collect_bytes().await?.into()))
+            let body = Limited::new(response.into_body(), self.largest_answer).collect().await;
+            Ok((status, body.map_err(|error| error::root_cause(&*error))?.to_bytes().into()))
         };
-        match tokio::time::timeout(self.timeout, exchange).await {
-            Ok(result) => result.map_err(|error: kube::Error| error::root_cause(&error)),
-            Err(_) => Err(error::NO_ANSWER.to_owned()),
-        }
+        tokio::time::timeout(self.timeout, exchange)
+            .await
+            .unwrap_or_else(|_| Err(NO_ANSWER.to_owned()))
     }
 
     /// A connection to a port of `pod`, from inside the Pod's own network.
@@ -208,10 +215,24 @@ impl Cluster {
             |error: &kube::Error| ApiError::of(error, "port-forward to", pod, &self.server);
         let pods: kube::Api<k8s_openapi::api::core::v1::Pod> =
             kube::Api::namespaced(self.client.clone(), &pod.namespace);
-        let silent = || ApiError::new(0, error::NO_ANSWER, "port-forward to", pod, &self.server);
+        let silent = || ApiError::new(0, NO_ANSWER, "port-forward to", pod, &self.server);
         let opened = tokio::time::timeout(self.timeout, pods.portforward(&pod.name, &[port])).await;
         let mut forward = opened.map_err(|_| silent())?.map_err(|error| failed(&error))?;
         Ok((forward.take_stream(port).ok_or_else(silent)?, Forward(forward, port)))
+    }
+
+    async fn page(&self, kind: Kind, filter: &Filter, next: &str) -> Result<Page, ApiError> {
+        let all = kind.all_in(filter.namespace.as_deref().unwrap_or_default());
+        let [labels, fields, next] = [&filter.labels, &filter.fields, next].map(escape);
+        let (path, limit) = (all.path(), kind.page_size());
+        let request = Request::get(format!(
+            "{path}?limit={limit}&labelSelector={labels}&fieldSelector={fields}&continue={next}"
+        ));
+        let accept = if filter.metadata_only { METADATA_LIST } else { JSON };
+        match self.call("list", &all, request.header(ACCEPT, accept), None).await {
+            Err(error) if error.is_not_found() => Ok(Page::default()),
+            page => page,
+        }
     }
 
     async fn fetch<T: DeserializeOwned>(

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use certshift_core::{Code, Problem, duration, issue, text};
+use certshift_core::{Code, Problem, duration, text};
 use certshift_ops::admin::{Admin, Part};
 use certshift_ops::{Endpoint, ProblemLog, Shutdown};
 
 use self::health::Vitals;
 use crate::api::{Access, Alarms, Cache, Cluster, Filter, Holder, Kind, Lease};
 use crate::certificates::Certificates;
+use crate::cluster_api::ClusterApi;
 use crate::objects::text_at;
 use crate::on_change::{self, OnChange};
 
@@ -43,6 +44,14 @@ pub struct Settings {
     /// How long a leader may be silent before another replica takes over
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = crate::api::lease_duration)]
     lease_duration: Duration,
+
+    /// In a management cluster: have Cluster API measure Machines again after the agent renewed them
+    #[arg(long)]
+    cluster_api: bool,
+
+    /// How often the workload clusters' Nodes are read
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration::parse, requires = "cluster_api")]
+    pub(crate) cluster_api_interval: Duration,
 
     #[command(flatten)]
     pub(crate) on_change: on_change::Settings,
@@ -111,7 +120,7 @@ pub async fn run(settings: Settings, admin: Option<&Endpoint>) -> Result<(), Pro
     }
     let object = Kind::Lease.named(&context.state_namespace, LEASE);
     let mut lease =
-        Lease::new(&context.cluster, object, identity()?, context.settings.lease_duration);
+        Lease::new(&context.cluster, object, crate::identity()?, context.settings.lease_duration);
     tokio::select! { () = lead(&mut lease, &features, &vitals) => {}, () = shutdown.requested() => {} }
     if vitals.is_leader.load(Relaxed) {
         lease.release().await;
@@ -144,16 +153,11 @@ async fn lead(lease: &mut Lease, features: &Features, vitals: &Vitals) {
     }
 }
 
-/// The host's name, which in a Pod is the Pod's, and a part that is new at each start.
-pub(crate) fn identity() -> Result<String, Problem> {
-    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-    Ok(format!("{}_{}", host.trim(), text::hex(&issue::random::<4>()?)))
-}
-
 struct Features {
     secrets: Option<Arc<Cache<String>>>,
     certificates: Option<Arc<Certificates>>,
     on_change: Option<Arc<OnChange>>,
+    cluster_api: Option<Arc<ClusterApi>>,
 }
 
 impl Features {
@@ -163,7 +167,7 @@ impl Features {
         let filter = context.scope().fields("type!=helm.sh/release.v1");
         let secrets = (is_on(Feature::Certificates) || is_on(Feature::OnChange))
             .then(|| Arc::new(context.versions(Kind::Secret, filter)));
-        if secrets.is_none() {
+        if secrets.is_none() && !context.settings.cluster_api {
             let fix = "leave one feature on";
             return Err(Problem::new(
                 Code::InvalidConfig,
@@ -188,6 +192,7 @@ impl Features {
                 .clone()
                 .filter(|_| is_on(Feature::OnChange))
                 .map(|secrets| OnChange::start(context, secrets)),
+            cluster_api: context.settings.cluster_api.then(|| ClusterApi::new(context)),
             secrets,
         })
     }
@@ -203,7 +208,9 @@ impl Features {
 
     fn parts(&self) -> impl Iterator<Item = Arc<dyn Part>> {
         let certificates = self.certificates.clone().map(|part| part as Arc<dyn Part>);
-        certificates.into_iter().chain(self.on_change.clone().map(|part| part as Arc<dyn Part>))
+        let on_change = self.on_change.clone().map(|part| part as Arc<dyn Part>);
+        let cluster_api = self.cluster_api.clone().map(|part| part as Arc<dyn Part>);
+        [certificates, on_change, cluster_api].into_iter().flatten()
     }
 
     async fn work(&self) {
@@ -211,6 +218,7 @@ impl Features {
         tokio::join!(
             OptionFuture::from(self.certificates.as_ref().map(Certificates::work)),
             OptionFuture::from(self.on_change.as_ref().map(OnChange::work)),
+            OptionFuture::from(self.cluster_api.as_ref().map(ClusterApi::work)),
         );
     }
 }

@@ -36,3 +36,9 @@ pub struct Node {
     /// In place of `/var/lib/certshift/backups` below the root.
     pub backup_dir: Option<PathBuf>,
 }
+
+impl Node {
+    pub fn administrators_kubeconfig(&self) -> PathBuf {
+        self.root.real(&std::path::Path::new(layout::KUBERNETES).join("admin.conf"))
+    }
+}

@@ -19,7 +19,7 @@ use certshift_core::{Certificate, Code, Problem, mismatch};
 use certshift_files::{Input, Source};
 use jiff::Timestamp;
 
-pub use self::assess::{Criteria, assess};
+pub use self::assess::{Criteria, assess, overdue_window};
 pub use self::endpoints::stale;
 pub use self::exporter::export;
 pub use self::report::{Entry, Report};

@@ -98,7 +98,7 @@ impl ApiServer {
             "--etcd-servers http://{} --bind-address 127.0.0.1 --secure-port {} --advertise-address 10.0.0.1 \
              --tls-cert-file tls.crt --tls-private-key-file tls.key --token-auth-file tokens.csv \
              --authorization-mode RBAC --service-account-issuer https://kubernetes \
-             --service-account-key-file tls.key --service-account-signing-key-file tls.key \
+             --service-account-key-file tls.crt --service-account-signing-key-file tls.key \
              --service-cluster-ip-range 10.96.0.0/16 --enable-aggregator-routing \
              --disable-admission-plugins ServiceAccount --enable-priority-and-fairness=false",
             self.etcd.0,

@@ -48,7 +48,7 @@
 {{- end }}
 
 {{- define "certshift.rules.cluster-api" }}
-- {apiGroups: [cluster.x-k8s.io], resources: [clusters, machines], verbs: [get, list, watch]}
+- {apiGroups: [cluster.x-k8s.io], resources: [clusters, machines], verbs: [get, list]}
 - {apiGroups: [bootstrap.cluster.x-k8s.io], resources: [kubeadmconfigs], verbs: [get, patch]}
 - {apiGroups: [""], resources: [secrets], verbs: [get]}
 - {apiGroups: [""], resources: [events], verbs: [create]}

@@ -3,9 +3,10 @@
 use std::io::{self, Write};
 
 use certshift_cluster::on_change::{self, Tree};
-use certshift_cluster::{Cluster, certificates};
+use certshift_cluster::{Cluster, agent, certificates};
 use certshift_core::text::printable;
-use certshift_core::{Code, Problem};
+use certshift_core::{Code, Problem, duration};
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{Args, print_certificates, print_consumers, print_phase};
@@ -15,6 +16,7 @@ use crate::table::{self, Fit, plain};
 #[derive(Serialize)]
 struct Overview {
     service_certificates: Vec<certificates::Report>,
+    nodes: Vec<agent::NodeReport>,
     problems: Vec<Problem>,
 }
 
@@ -70,8 +72,10 @@ async fn overview(
             ));
         }
     }
-    let problems = service_certificates.iter().flat_map(|it| it.status.problems.clone()).collect();
-    Ok(Overview { service_certificates, problems })
+    let (nodes, mut problems) =
+        if name.is_none() { agent::list(cluster).await? } else { Default::default() };
+    problems.extend(service_certificates.iter().flat_map(|it| it.status.problems.clone()));
+    Ok(Overview { service_certificates, nodes, problems })
 }
 
 fn print_overview(
@@ -94,7 +98,36 @@ fn print_overview(
         }
         print_report(screen, report)?;
     }
+    if !overview.nodes.is_empty() {
+        writeln!(screen)?;
+        print_nodes(screen, &overview.nodes)?;
+    }
     screen.problems(&overview.problems)
+}
+
+fn print_nodes(screen: &mut Screen, nodes: &[agent::NodeReport]) -> io::Result<()> {
+    let now = Timestamp::now();
+    let when = |time: Option<Timestamp>| {
+        plain(time.map_or("unknown".to_owned(), |time| duration::relative(time, now)))
+    };
+    let columns = [
+        ("NODE", Fit::End),
+        ("EXPIRES", Fit::Nothing),
+        ("FIRST", Fit::End),
+        ("CA EXPIRES", Fit::Itself),
+        ("RENEWED", Fit::Nothing),
+    ];
+    let rows = nodes.iter().map(|node| {
+        let first = plain(node.earliest.as_deref().unwrap_or("no agent reports"));
+        [
+            plain(&node.name),
+            when(node.earliest_expiry),
+            first,
+            when(node.ca_expiry),
+            when(node.last_renewal),
+        ]
+    });
+    table::print(screen, columns, rows)
 }
 
 fn print_report(screen: &mut Screen, report: &certificates::Report) -> io::Result<()> {

@@ -4,12 +4,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use certshift_core::{Code, Problem};
+use certshift_node::Node;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use super::{Cluster, error};
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);
 const REQUEST_TIME: Duration = Duration::from_secs(30);
+/// A page of the largest objects that etcd takes.
+const LARGEST_ANSWER: usize = 256 << 20;
 const HEADING: &str = "The cluster";
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -24,6 +27,20 @@ pub struct Access {
 }
 
 impl Access {
+    pub(crate) fn as_administrator_of(node: &Node) -> Self {
+        Self { kubeconfig: Some(node.administrators_kubeconfig()), context: None }
+    }
+
+    /// On a control-plane node, admin.conf is the last resort.
+    pub(crate) async fn connect_on(&self, node: &Node) -> Result<Cluster, Problem> {
+        match self.connect().await {
+            Err(_) if self.kubeconfig.is_none() && self.context.is_none() => {
+                Self::as_administrator_of(node).connect().await
+            }
+            result => result,
+        }
+    }
+
     pub async fn connect(&self) -> Result<Cluster, Problem> {
         let name = self
             .kubeconfig
@@ -65,7 +82,7 @@ impl Cluster {
         config.default_retry = false;
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let client = config.try_into().map_err(|e| unusable(source, &error::root_cause(&e)))?;
-        Ok(Self { client, server, timeout: REQUEST_TIME })
+        Ok(Self { client, server, timeout: REQUEST_TIME, largest_answer: LARGEST_ANSWER })
     }
 }
 

@@ -6,7 +6,7 @@ use certshift_core::{Code, Problem};
 
 use super::ObjectRef;
 
-pub(super) const NO_ANSWER: &str = "it did not answer in time";
+pub(crate) const NO_ANSWER: &str = "it did not answer in time";
 const LONGEST_MESSAGE: usize = 600;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,5 +1,6 @@
 //! A Lease that one process holds at a time.
 
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -14,11 +15,14 @@ pub(crate) struct Lease {
     object: ObjectRef,
     identity: String,
     duration: Duration,
-    /// Another holder's record, and when it was first seen. Its own clock is never trusted.
-    seen: Option<(Spec, Instant)>,
+    seen: Sighting,
     /// When the last write that succeeded was sent.
     renewed: Instant,
 }
+
+/// Another holder's record, and when it was first seen. Its own clock is never trusted.
+#[derive(Clone, Default)]
+pub(crate) struct Sighting(Arc<Mutex<Option<(Spec, Instant)>>>);
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Holder {
@@ -51,7 +55,19 @@ impl Lease {
         duration: Duration,
     ) -> Self {
         let cluster = cluster.with_timeout(duration / 3);
-        Self { cluster, object, identity, duration, seen: None, renewed: Instant::now() }
+        Self {
+            cluster,
+            object,
+            identity,
+            duration,
+            seen: Sighting::default(),
+            renewed: Instant::now(),
+        }
+    }
+
+    /// For a caller that connects anew for each try.
+    pub(crate) fn remembering(self, seen: &Sighting) -> Self {
+        Self { seen: seen.clone(), ..self }
     }
 
     pub(crate) fn retry_period(&self) -> Duration {
@@ -101,12 +117,13 @@ impl Lease {
         let _ = self.cluster.json_patch(&self.object, &release).await;
     }
 
-    fn is_anothers(&mut self, spec: &Spec) -> bool {
+    fn is_anothers(&self, spec: &Spec) -> bool {
         if spec.holder_identity.is_empty() || spec.holder_identity == self.identity {
             return false;
         }
-        self.seen.take_if(|(seen, _)| seen != spec);
-        let (_, since) = self.seen.get_or_insert_with(|| (spec.clone(), Instant::now()));
+        let mut seen = crate::locked(&self.seen.0);
+        seen.take_if(|(seen, _)| seen != spec);
+        let (_, since) = seen.get_or_insert_with(|| (spec.clone(), Instant::now()));
         since.elapsed().as_secs() < spec.lease_duration_seconds
     }
 

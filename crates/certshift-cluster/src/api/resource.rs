@@ -139,7 +139,7 @@ impl Display for ObjectRef {
 
 /// Names come from users' objects, and the API server decodes `%2F` before it routes. So a name
 /// that could lead to another path is changed into one that no object has.
-fn segment(name: &str) -> String {
+pub(crate) fn segment(name: &str) -> String {
     if matches!(name, "." | "..") { "_".to_owned() } else { escape(&name.replace(['/', '%'], "_")) }
 }
 

@@ -13,9 +13,9 @@ use super::evidence::Inquiry;
 use super::outcome::Outcome;
 use super::resource::Wanted;
 use super::scene::Scene;
-use super::status::whole_second;
 use super::worker::{Round, Worker};
 use super::written::{Written, root_of};
+use crate::whole_second;
 use crate::workers::Failure;
 
 const MEMORY: &str = "external.json";

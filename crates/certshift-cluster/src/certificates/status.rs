@@ -8,6 +8,8 @@ use jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::whole_second;
+
 pub(super) const READY: &str = "Ready";
 pub(super) const VERIFIED: &str = "Verified";
 
@@ -94,10 +96,6 @@ impl Status {
         self.conditions.retain(|old| old.kind != kind);
         self.conditions.push(condition);
     }
-}
-
-pub(crate) fn whole_second() -> Timestamp {
-    Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
 }
 
 /// An object with the same fields as in `certshift status -o json`.

@@ -38,6 +38,17 @@ impl Selector {
             })
     }
 
+    /// Labels that it selects, if any do.
+    pub(crate) fn example(&self) -> Strings {
+        let needed = self
+            .match_expressions
+            .iter()
+            .filter(|each| ["In", "Exists"].contains(&each.operator.as_str()));
+        let needed =
+            needed.map(|each| (each.key.clone(), each.values.first().cloned().unwrap_or_default()));
+        needed.chain(self.match_labels.clone()).collect()
+    }
+
     /// As a `labelSelector` parameter.
     pub(crate) fn query(&self) -> String {
         let labels = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));

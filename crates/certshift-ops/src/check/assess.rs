@@ -220,7 +220,7 @@ impl<'a> Judge<'a> {
 }
 
 /// Renewers act with a third of the life left, so a certificate is late only with less than that.
-fn overdue_window(validity: Validity) -> Duration {
+pub fn overdue_window(validity: Validity) -> Duration {
     DEFAULT_WARN.min(validity.lifetime() * 3 / 10)
 }
 

@@ -1,0 +1,160 @@
+//! One node at a time, by a Lease. A failure is noted on it, and stops the rest.
+
+use std::time::{Duration, Instant};
+
+use certshift_core::{Code, Problem, duration};
+use certshift_node::Node;
+use certshift_ops::versioned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::api::{Access, ApiError, Cluster, Holder, Kind, Lease, ObjectRef, Sighting};
+use crate::objects::text_at;
+
+const HALTED: &str = "certshift.dev/halted";
+/// Long enough for an agent's Pod to be replaced.
+const DURATION: Duration = Duration::from_secs(60);
+
+pub(super) struct Turn {
+    cluster: Cluster,
+    lease: Lease,
+    name: String,
+}
+
+pub(super) struct Standing {
+    pub(super) holder: String,
+    pub(super) halt: Option<Problem>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Halt {
+    node: String,
+    reason: String,
+}
+
+fn object() -> ObjectRef {
+    Kind::Lease.named("kube-system", "certshift-node-renewal")
+}
+
+impl Turn {
+    pub(super) fn new(cluster: &Cluster, name: String, sighting: &Sighting) -> Self {
+        let lease = Lease::new(cluster, object(), name.clone(), DURATION).remembering(sighting);
+        Self { cluster: cluster.clone(), lease, name }
+    }
+
+    pub(super) async fn standing(&self) -> Result<Standing, ApiError> {
+        standing(&self.cluster).await
+    }
+
+    /// Returns who has it instead.
+    pub(super) async fn try_take(&mut self) -> Result<Option<String>, ApiError> {
+        Ok(match self.lease.try_hold().await? {
+            Holder::Us => None,
+            Holder::Other(name) if name.is_empty() => Some("another node".to_owned()),
+            Holder::Other(name) => Some(name),
+        })
+    }
+
+    /// Work that has begun is finished even if the Lease is out of reach, as in an API restart.
+    pub(super) async fn keep_during<T>(&mut self, work: impl Future<Output = T>) -> T {
+        tokio::pin!(work);
+        loop {
+            tokio::select! { result = &mut work => return result, () = self.lease.keep() => {} }
+            let again = async {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                self.lease.try_hold().await
+            };
+            tokio::select! { result = &mut work => return result, _ = again => {} }
+        }
+    }
+
+    pub(super) async fn halt(&self, failure: &Problem) -> Result<(), ApiError> {
+        let halt = Halt {
+            node: self.name.clone(),
+            reason: failure.summary().chars().take(1000).collect(),
+        };
+        annotate(&self.cluster, versioned::encode_line(&halt).into()).await
+    }
+
+    pub(super) async fn end(&self) {
+        self.lease.release().await;
+    }
+}
+
+pub(super) async fn standing(cluster: &Cluster) -> Result<Standing, ApiError> {
+    let lease: Value = cluster.get(&object()).await?.unwrap_or_default();
+    // One that cannot be read halts all the same.
+    let halt = lease
+        .pointer("/metadata/annotations")
+        .and_then(|all| all.get(HALTED)?.as_str())
+        .map(|text| {
+            let Halt { node, reason } =
+                versioned::decode(HALTED, text.as_bytes(), "").unwrap_or_default();
+            let message =
+                format!("failed its renewal, so no node renews until its expiry is near: {reason}");
+            Problem::new(
+                Code::Halted,
+                Kind::Node.named("", &node),
+                message,
+                "mend that node, then run: certshift node resume",
+            )
+        });
+    Ok(Standing { holder: text_at(&lease, "/spec/holderIdentity").to_owned(), halt })
+}
+
+async fn annotate(cluster: &Cluster, halt: Value) -> Result<(), ApiError> {
+    cluster
+        .merge(&object(), &json!({ "metadata": { "annotations": { HALTED: halt } } }))
+        .await
+        .map(drop)
+}
+
+/// Lets the agents go on after a failure. Returns that failure, if there was one.
+pub async fn resume(access: &Access, node: &Node) -> Result<Option<Problem>, Problem> {
+    let cluster = access.connect_on(node).await?;
+    let halt = standing(&cluster).await?.halt;
+    if halt.is_some() {
+        annotate(&cluster, Value::Null).await?;
+    }
+    Ok(halt)
+}
+
+/// For a change that a person makes: does `work` under the Lease if the API answers, and else without.
+pub async fn take_turn<T>(
+    node: &Node,
+    patience: Duration,
+    say: &dyn Fn(&str),
+    work: impl Future<Output = Result<T, Problem>>,
+) -> Result<T, Problem> {
+    let Ok(cluster) = Access::as_administrator_of(node).connect().await else { return work.await };
+    let mut turn =
+        Turn::new(&cluster, format!("{} (by hand)", crate::identity()?), &Sighting::default());
+    let (began, mut told) = (Instant::now(), String::new());
+    loop {
+        let attempt = tokio::time::timeout(Duration::from_secs(5), turn.try_take()).await;
+        let Ok(Ok(holder)) = attempt else {
+            say(
+                "note: the API gives no Lease, so nothing keeps another node from renewing at the same time",
+            );
+            return work.await;
+        };
+        let Some(holder) = holder else { break };
+        if began.elapsed() > patience {
+            let message =
+                format!("has had its turn to renew for over {}", duration::format(patience));
+            return Err(Problem::new(
+                Code::AlreadyRunning,
+                holder,
+                message,
+                "see what it is waiting for, and try again",
+            ));
+        }
+        if std::mem::replace(&mut told, holder) != told {
+            say(&format!("waiting, because {told} has its turn"));
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    let result = turn.keep_during(work).await;
+    turn.end().await;
+    result
+}
