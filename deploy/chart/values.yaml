@@ -46,8 +46,11 @@ agent:
   namespace: kube-system
   # Further flags, such as --renew-before=60d, --window=Sat,Sun@02:00-04:00 or --report-only.
   extraArgs: []
-  # It uses the node's network, so this port must be free there. It listens on the node's address.
+  # It uses the node's network, so this port must be free there. For IPv6: "[$(NODE_IP)]".
+  adminHost: $(NODE_IP)
   adminPort: 9463
+  # For nodes on which AppArmor or SELinux keeps it from the node's files or processes.
+  unconfined: false
   resources:
     requests: {cpu: 5m, memory: 32Mi}
     limits: {memory: 128Mi}

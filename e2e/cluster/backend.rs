@@ -29,14 +29,18 @@ impl Space<'_> {
         fields["metadata"]["labels"]["app"] = json!(service);
         let path = self.apply("v1 Pod", name, fields);
         self.mark_running(&path, address, "2020-01-01T00:00:00Z");
+        self.endpoint(name, service, address, "https");
+        path
+    }
+
+    pub(crate) fn endpoint(&self, name: &str, service: &str, address: &str, port_name: &str) {
         let slice = json!({
             "metadata": { "labels": { "kubernetes.io/service-name": service } },
             "addressType": "IPv4",
-            "ports": [{ "name": "https", "port": PORT }],
+            "ports": [{ "name": port_name, "port": PORT }],
             "endpoints": [{ "addresses": [address], "conditions": { "ready": true }, "targetRef": { "kind": "Pod", "name": name, "namespace": self.name } }],
         });
         self.apply("discovery.k8s.io/v1 EndpointSlice", name, slice);
-        path
     }
 
     pub(crate) fn mark_running(&self, pod: &str, address: &str, since: &str) {

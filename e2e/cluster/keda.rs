@@ -71,9 +71,11 @@ fn each_reference_path_nudges_its_consumer_once_and_leaves_its_spec_as_it_was() 
     let space = Space::new("keda-paths");
     let _operator = space.operator("--debounce 0s");
     let target = |name| json!([{ "parameter": "password", "name": name, "key": "used" }]);
+    let [named, by_id] =
+        ["name", "id"].map(|field| json!([{ "parameter": "password", field: "x" }]));
     let nested = |name| json!({ "valueFrom": { "secretKeyRef": { "name": name, "key": "used" } } });
-    let vault = json!({ "vaultUri": "x", "secrets": [], "credentials": { "clientId": "x", "tenantId": "x", "clientSecret": nested("azure") } });
-    let aws = json!({ "secrets": [], "credentials": { "accessKey": nested("aws"), "accessSecretKey": nested("aws") } });
+    let vault = json!({ "vaultUri": "x", "secrets": named, "credentials": { "clientId": "x", "tenantId": "x", "clientSecret": nested("azure") } });
+    let aws = json!({ "secrets": named, "credentials": { "accessKey": nested("aws"), "accessSecretKey": nested("aws") } });
     let joined = json!([env("PART", "secret", "expanded", "used"), { "name": "A", "value": "redis://:$(PART)@redis" }]);
     // Each is named as its source is, and has either an authentication or the variable A.
     let cases = [
@@ -84,7 +86,7 @@ fn each_reference_path_nudges_its_consumer_once_and_leaves_its_spec_as_it_was() 
         (
             "gcp",
             "Secret",
-            json!({ "gcpSecretManager": { "secrets": [], "credentials": { "clientSecret": nested("gcp") } } }),
+            json!({ "gcpSecretManager": { "secrets": by_id, "credentials": { "clientSecret": nested("gcp") } } }),
             json!({}),
         ),
         (

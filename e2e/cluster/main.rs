@@ -10,9 +10,12 @@
 #![allow(clippy::print_stdout, reason = "the figures are shown with --show-output")]
 
 mod adoption;
+mod agent;
 mod backend;
 mod certificates;
 mod chart;
+mod cluster_api;
+mod doctor;
 mod keda;
 mod on_change;
 mod operator;

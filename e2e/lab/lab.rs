@@ -42,6 +42,23 @@ impl Lab {
         command
     }
 
+    /// `programs` is for the shell to expand.
+    pub(crate) fn image(&self, name: &str, programs: &str) {
+        let lab = self.command(&[]).get_program().display().to_string();
+        self.beside(&format!("{lab} image {name} {programs}")).expect(0);
+    }
+
+    /// Installs the chart, or upgrades it.
+    pub(crate) fn install(&self, settings: &str) {
+        self.image("lab/certshift:1", "$CERTSHIFT");
+        self.beside(&format!(
+            "HOME=$PWD helm upgrade --install certshift {}/../deploy/chart --namespace certshift --create-namespace \
+             --wait --timeout 5m --set image.repository=lab/certshift --set-string image.tag=1 {settings}",
+            env!("CARGO_MANIFEST_DIR")
+        ))
+        .expect(0);
+    }
+
     /// A script beside the cluster, with kubectl set up.
     pub(crate) fn beside(&self, script: &str) -> Output {
         output(&mut self.command(&["run", "bash", "-euo", "pipefail", "-c", script]))
@@ -79,15 +96,22 @@ impl Lab {
 
     /// Starts a loop of writes, each on a fresh connection, to the load balancer and each node in turn.
     pub(crate) fn start_writes(&self) -> Writes<'_> {
+        self.beside("kubectl create configmap counter").expect(0);
+        self.start_requests(
+            r#"-X PATCH -H 'content-type: application/merge-patch+json' -d "{\"data\": {\"count\": \"$count-$address\"}}" \
+            https://$address:6443/api/v1/namespaces/default/configmaps/counter"#,
+        )
+    }
+
+    /// The same for any request, given as curl's arguments.
+    pub(crate) fn start_requests(&self, request: &str) -> Writes<'_> {
         let addresses: String = (1..=self.nodes.len()).map(|n| format!(" 10.77.0.1{n}")).collect();
         let script = format!(
             r#"for part in certificate-authority client-certificate client-key; do awk "/$part-data/ {{print \$2}}" $KUBECONFIG | base64 -d > $part; done
-            kubectl create configmap counter
             for count in $(seq 20000); do for address in 10.77.0.1 {addresses}; do
                 test ! -e stop || exit 0
                 curl -sS --fail-with-body --noproxy '*' --max-time 30 --cacert certificate-authority --cert client-certificate --key client-key -o /dev/null \
-                    -X PATCH -H 'content-type: application/merge-patch+json' -d "{{\"data\": {{\"count\": \"$count-$address\"}}}}" \
-                    https://$address:6443/api/v1/namespaces/default/configmaps/counter && echo written || echo FAILED
+                    {request} && echo written || echo FAILED
                 sleep 0.05
             done; done"#
         );

@@ -1,4 +1,4 @@
-//! `certshift node` on real kubeadm clusters, which `kubelab` starts.
+//! certshift on real kubeadm clusters, which `kubelab` starts.
 
 #![allow(
     clippy::unwrap_used,
@@ -10,8 +10,11 @@
 #![allow(clippy::print_stdout, reason = "the figures are shown with --show-output")]
 
 #[cfg(feature = "full")]
+mod agent;
+#[cfg(feature = "full")]
 mod expiry;
 #[cfg(feature = "full")]
 mod faults;
 mod lab;
+mod operator;
 mod renewal;

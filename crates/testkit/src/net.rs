@@ -98,6 +98,22 @@ pub fn server_config(leaf: &Leaf) -> ServerConfig {
     server_config_of(&leaf.chain, &leaf.key)
 }
 
+/// Refuses a client that has no certificate from `ca`.
+pub fn demanding_server_config(leaf: &Leaf, ca: &Ca) -> ServerConfig {
+    let mut roots = RootCertStore::empty();
+    roots.add(ca.own.der.clone()).unwrap();
+    let verifier =
+        rustls::server::WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
+    let builder =
+        ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    let (chain, key) = identity(&leaf.chain, &leaf.key);
+    builder
+        .unwrap()
+        .with_client_cert_verifier(verifier.build().unwrap())
+        .with_single_cert(chain, key)
+        .unwrap()
+}
+
 pub fn server_config_of(chain: &str, key: &str) -> ServerConfig {
     let (chain, key) = identity(chain, key);
     let builder = ServerConfig::builder_with_provider(provider())

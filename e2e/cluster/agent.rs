@@ -1,0 +1,171 @@
+//! The agent's decisions, on file trees: whose turn it is, and what it tells. No process is touched.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+use testkit::kube::ApiServer;
+use testkit::node::{PKI, Tree};
+use testkit::{Process, net, output, wait};
+
+use crate::space::{Space, items, object};
+
+const LEASE: &str =
+    "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/certshift-node-renewal";
+
+struct Node<'a> {
+    space: &'a Space<'a>,
+    name: &'static str,
+    files: Tree,
+    first: String,
+    admin: String,
+}
+
+impl<'a> Node<'a> {
+    /// A healthy control-plane node whose certificates end in so many days.
+    fn new(space: &'a Space<'a>, name: &'static str, days: i64) -> Self {
+        let labels = json!({ "node-role.kubernetes.io/control-plane": "" });
+        space.api.apply(&object("v1 Node", name, json!({ "metadata": { "labels": labels } })));
+        let ready = json!({ "status": { "conditions": [{ "type": "Ready", "status": "True" }] } });
+        space.api.patch(&format!("/api/v1/nodes/{name}/status"), &ready);
+        let metadata =
+            json!({ "labels": { "tier": "control-plane", "component": "kube-apiserver" } });
+        space.apply("v1 Pod", &format!("kube-apiserver-{name}"), json!({ "metadata": metadata, "spec": { "nodeName": name, "containers": [{ "name": "app", "image": "none" }] } }));
+        let files = Tree::new(days - 365, days);
+        let node = Self {
+            space,
+            name,
+            first: files.dir.read(&format!("{PKI}/apiserver.crt")),
+            files,
+            admin: net::free_address(),
+        };
+        node.set_health("True");
+        node
+    }
+
+    fn set_health(&self, ready: &str) {
+        let status = json!({ "status": { "conditions": [{ "type": "Ready", "status": ready }] } });
+        self.space.api.patch(
+            &format!(
+                "{}/status",
+                self.space.path("v1 Pod", &format!("kube-apiserver-{}", self.name))
+            ),
+            &status,
+        );
+    }
+
+    fn command(&self, flags: &str) -> Command {
+        let (root, name, admin) = (self.files.dir.path().display(), self.name, &self.admin);
+        self.space.command(&format!(
+            "node agent --root {root} --node-name {name} --admin {admin} --interval 1s {flags}"
+        ))
+    }
+
+    fn agent(&self, flags: &str) -> Process {
+        Process::start(&mut self.command(flags))
+    }
+
+    fn is_renewed(&self) -> bool {
+        self.files.dir.read(&format!("{PKI}/apiserver.crt")) != self.first
+    }
+
+    #[track_caller]
+    fn wait_for_condition(&self, status: &str) -> Value {
+        let find = |node: &Value| {
+            items(&node["status"]["conditions"])
+                .iter()
+                .find(|it| it["type"] == "CertificatesExpiring" && it["status"] == status)
+                .cloned()
+        };
+        find(&self.space.api.wait_for(
+            &format!("/api/v1/nodes/{}", self.name),
+            "has the condition",
+            |node| find(node).is_some(),
+        ))
+        .unwrap()
+    }
+}
+
+#[test]
+fn a_node_waits_for_its_window_its_peers_its_turn_and_a_resume_unless_its_expiry_is_near() {
+    let server = ApiServer::start();
+    let (space, events) = (Space::on(&server, "kube-system"), Space::on(&server, "default"));
+    let [one, two, three, urgent] = [("one", 60), ("two", 60), ("three", 60), ("urgent", 20)]
+        .map(|(name, days)| Node::new(&space, name, days));
+    assert!(
+        output(&mut one.command("--renew-before 1y --lifetime 1y"))
+            .expect(2)
+            .stderr
+            .contains("longer than --renew-before")
+    );
+
+    let agent = one.agent("--report-only");
+    assert_eq!(one.wait_for_condition("True")["reason"], "Expiring");
+    events.wait_for_event("one", "Expiring");
+    assert_eq!(space.run("status -o json").expect(1).codes(), ["expiring"]);
+    drop(agent);
+
+    let in_three_days =
+        output(Command::new("date").args(["-u", "-d", "3 days", "+%a"]).env("LC_ALL", "C")).stdout;
+    let closed = format!("--window {}@02:00-04:00", in_three_days.trim());
+    let agent = one.agent(&closed);
+    agent.wait_for("the maintenance window is closed");
+    one.wait_for_condition("False");
+    drop(agent);
+
+    two.set_health("False");
+    let agent = one.agent("");
+    agent.wait_for("node/two has kube-apiserver-two down");
+    space.apply(
+        "coordination.k8s.io/v1 Lease",
+        "certshift-node-renewal",
+        json!({ "spec": { "holderIdentity": "three", "leaseDurationSeconds": 3600 } }),
+    );
+    two.set_health("True");
+    agent.wait_for("three has its turn");
+    assert!(!one.is_renewed());
+
+    // An agent that comes back to its own turn takes it up at once. This one fails: no backup can be made.
+    three.files.dir.write("var/lib/certshift", "in the way");
+    let _failing = three.agent("");
+    agent.wait_for("node/three failed its renewal");
+    assert_eq!(net::metric(&one.admin, "certshift_node_halted", ""), Some(1));
+    assert!(space.run("status -o json").expect(1).codes().contains(&"halted".to_owned()));
+
+    two.set_health("False");
+    let _hurried = urgent.agent(&closed);
+    wait::until("the urgent one renews all the same", || urgent.is_renewed());
+    assert!(!one.is_renewed() && !three.is_renewed());
+
+    two.set_health("True");
+    std::fs::remove_file(three.files.dir.join("var/lib/certshift")).unwrap();
+    assert!(space.run("node resume").expect(0).stdout.contains("after the failure on node/three"));
+    events.wait_for_event("one", "CertificatesRenewed");
+    events.wait_for_event("three", "CertificatesRenewed");
+    assert!(one.is_renewed() && three.is_renewed());
+    space.api.wait_for(LEASE, "is free", |lease| lease["spec"]["holderIdentity"] == "");
+    let shown = space.run("status").expect(0).stdout;
+    assert!(
+        shown.lines().any(|line| line.starts_with("two ") && line.contains("no agent reports")),
+        "{shown}"
+    );
+    assert!(shown.lines().any(|line| line.starts_with("one ") && line.ends_with("ago")), "{shown}");
+    assert!(
+        net::metric(
+            &one.admin,
+            "certshift_node_certificate_expiry_timestamp_seconds",
+            "name=\"ca\""
+        )
+        .is_some()
+    );
+
+    // With no API, only what is about to expire is renewed.
+    let expired = Node::new(&space, "expired", -1);
+    server.halt();
+    let (waiting, alone) = (two.agent(""), expired.agent(""));
+    alone.wait_for("going ahead alone");
+    waiting.wait_for("cannot be used");
+    wait::until("it has renewed", || expired.is_renewed());
+    assert!(!two.is_renewed());
+    server.resume();
+    events.wait_for_event("expired", "CertificatesRenewed");
+}
