@@ -1,7 +1,5 @@
 //! The time and memory that `certshift check` takes for many files.
 
-#![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::print_stdout)]
-
 use std::fs;
 use std::time::Instant;
 
@@ -10,7 +8,7 @@ use testkit::{Ca, Dir, certshift};
 
 const RUNS: usize = 5;
 
-fn main() {
+pub(crate) fn run() {
     let (dir, root) = (Dir::new(), Ca::new("root"));
     let issuer = root.intermediate("issuer");
     dir.write("pki/ca.crt", root.pem());

@@ -199,7 +199,8 @@ fn faults_of_the_ca_bundle_come_with_a_command_that_mends_them() {
         it["clientConfig"]["caBundle"] = json!(base64(Ca::impostor("Webhook CA").pem()))
     });
     clinic.mend(&clinic.finds("ca-mismatch", "unknown authority"));
-    clinic.doctor("").expect(0);
+    // All that is left is what this test has done: applied a bundle, and patched it, three times over.
+    assert_eq!(clinic.doctor("").codes(), ["field-conflict"]);
 }
 
 #[test]

@@ -17,6 +17,7 @@ mod chart;
 mod cluster_api;
 mod doctor;
 mod keda;
+mod monitoring;
 mod on_change;
 mod operator;
 mod rotation;

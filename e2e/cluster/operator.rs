@@ -55,10 +55,35 @@ fn it_takes_up_late_crds_and_outlasts_an_outage_of_the_api_server() {
     operator.process.wait_for("no longer leading");
     assert_eq!(net::http("GET", &operator.admin, "/healthz").unwrap().0, 200);
     assert!(space.run("status").expect(1).stderr.contains("cannot be used"));
+    if cfg!(feature = "long") {
+        let began = std::time::Instant::now();
+        let has_lasted_a_minute = || {
+            assert_eq!(net::http("GET", &operator.admin, "/healthz").unwrap().0, 200);
+            (began.elapsed().as_secs() >= 60).then_some(())
+        };
+        wait::within(wait::LIMIT * 2, has_lasted_a_minute).unwrap();
+    }
     server.resume();
+    let password = "a-password-that-changed-after-the-outage";
+    space.set("Secret", "db", json!({ "password": password }));
+    wait::until("the change is passed on", || space.events("local", "Nudged").len() == 2);
     let later = space
         .certificate("later", json!({ "secretName": "later", "services": [{ "name": "later" }] }));
     space.wait_for_condition(&later, "Ready", "Written");
     wait::until("it is ready again", || readiness() == 200);
+
+    let told = [
+        operator.process.log(),
+        net::http("GET", &operator.admin, "/metrics").unwrap().1,
+        net::status(&operator.admin).to_string(),
+        space.api.get("/api/v1/events").to_string(),
+        space.api.get("/apis/keda.sh/v1alpha1/scaledobjects").to_string(),
+    ];
+    let key = space.secret_key("later", "tls.key");
+    for secret in
+        [password, &testkit::kube::base64(password), key.lines().nth(2).unwrap(), "PRIVATE"]
+    {
+        assert!(told.iter().all(|text| !text.contains(secret)), "{secret}");
+    }
     assert_eq!(operator.process.stop(), 0);
 }

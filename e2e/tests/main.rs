@@ -8,6 +8,7 @@
     clippy::string_slice
 )]
 
+mod faults;
 mod inputs;
 #[cfg(feature = "kubeadm")]
 mod kubeadm;
@@ -17,4 +18,6 @@ mod nginx;
 mod operator_example;
 mod redis;
 mod rotation;
+#[cfg(feature = "long")]
+mod soak;
 mod support;

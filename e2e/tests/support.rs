@@ -80,3 +80,12 @@ impl Drop for Load {
         assert!(result.is_ok() || std::thread::panicking(), "the load itself panicked");
     }
 }
+
+/// Neither its log nor its admin endpoint shows a key, or any of `samples`.
+#[track_caller]
+pub(crate) fn assert_keeps_secrets(process: &testkit::Process, admin: &str, samples: &[String]) {
+    let [metrics, status] =
+        ["/metrics", "/status"].map(|path| testkit::net::http("GET", admin, path).unwrap().1);
+    let told = [process.log(), metrics, status].concat();
+    assert!(!told.contains("PRIVATE") && samples.iter().all(|sample| !told.contains(sample)));
+}

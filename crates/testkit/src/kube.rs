@@ -6,7 +6,7 @@
 mod client;
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, OnceLock};
@@ -50,7 +50,8 @@ pub fn tool(name: &str) -> PathBuf {
 
 pub struct ApiServer {
     pub client: Client,
-    ca: Ca,
+    pub ca: Ca,
+    folder: PathBuf,
     server: Mutex<Option<Tethered>>,
     etcd: (String, Tethered),
     dir: Dir,
@@ -69,8 +70,13 @@ impl ApiServer {
     }
 
     pub fn start() -> Self {
+        Self::serving(Ca::new("API server CA"), Path::new("."))
+    }
+
+    /// With the `tls.crt` and `tls.key` in `folder`, which are from `ca`.
+    pub fn serving(ca: Ca, folder: &Path) -> Self {
         enter_network();
-        let (dir, ca) = (Dir::new(), Ca::new("API server CA"));
+        let dir = Dir::new();
         let leaf = ca.leaf("kubernetes");
         dir.write("tls.crt", &leaf.chain);
         dir.write("tls.key", &leaf.key);
@@ -82,7 +88,8 @@ impl ApiServer {
         );
         let etcd = (address, Tethered::start(&dir, "etcd", &arguments, true));
         let client = Client::new(net::free_address(), &ca, TOKEN);
-        let server = Self { client, ca, server: Mutex::default(), etcd, dir };
+        let server =
+            Self { client, ca, folder: folder.to_owned(), server: Mutex::default(), etcd, dir };
         server.dir.write("admin.conf", server.kubeconfig("default", None));
         server.resume();
         server
@@ -94,9 +101,10 @@ impl ApiServer {
     }
 
     pub fn resume(&self) {
+        let folder = self.folder.display();
         let arguments = format!(
             "--etcd-servers http://{} --bind-address 127.0.0.1 --secure-port {} --advertise-address 10.0.0.1 \
-             --tls-cert-file tls.crt --tls-private-key-file tls.key --token-auth-file tokens.csv \
+             --tls-cert-file {folder}/tls.crt --tls-private-key-file {folder}/tls.key --token-auth-file tokens.csv \
              --authorization-mode RBAC --service-account-issuer https://kubernetes \
              --service-account-key-file tls.crt --service-account-signing-key-file tls.key \
              --service-cluster-ip-range 10.96.0.0/16 --enable-aggregator-routing \

@@ -1,0 +1,65 @@
+# Prometheus rules. For the Prometheus Operator, this is the `spec` of a PrometheusRule.
+groups:
+  - name: certshift
+    rules:
+      # certshift judges an expiry by the certificate's own lifetime, so one rule fits an hour and ten years.
+      - alert: CertificateExpiring
+        expr: certshift_problems{code=~"expiring|not-renewed|external-ca"} > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.source }} will expire, and is not being renewed ({{ $labels.code }})"
+      - alert: CertificateExpired
+        expr: certshift_problems{code="expired"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.source }} has expired"
+      - alert: ControlPlaneExpiresSoon
+        expr: certshift_node_earliest_expiry_timestamp_seconds - time() < 14 * 86400
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "A certificate or CA of the control-plane node {{ $labels.instance }} ends within 14 days"
+      - alert: ControlPlaneRenewalsHalted
+        expr: max(certshift_node_halted) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A renewal has failed, and no node renews until: certshift node resume"
+      - alert: ProcessStale
+        expr: certshift_problems{code="stale"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.source }} uses something older than what is stored"
+      - alert: ReloadFailing
+        expr: certshift_reload_failing > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refuses {{ $labels.path }}, and keeps its last good content"
+      - alert: RotationStuck
+        expr: certshift_rotation_held > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "A CA rotation has been held for an hour; certshift status says by whom"
+      - alert: ServiceCertificateNotReady
+        expr: certshift_service_certificate_condition{condition="Ready"} == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The ServiceCertificate {{ $labels.name }} is not ready, so it may not be renewed"
+      - alert: ChangeNotDelivered
+        expr: certshift_problems{code=~"rollout-stuck|cannot-nudge|missing-reference"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.source }} has not been given a change ({{ $labels.code }})"
+      - alert: OperatorHasNoLeader
+        expr: max by (job) (certshift_leader) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "No replica of the operator leads, so nothing is renewed"

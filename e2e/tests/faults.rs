@@ -1,0 +1,123 @@
+//! A machine that misbehaves. Nothing may be lost, and no restart may be needed.
+
+use std::process::Command;
+
+use testkit::{Ca, Dir, Leaf, Process, certshift, net, wait};
+
+use crate::support::{assert_keeps_secrets, shell};
+
+struct Proxy {
+    process: Process,
+    address: String,
+    admin: String,
+    ca: Ca,
+    dir: Dir,
+}
+
+impl Proxy {
+    fn start() -> Self {
+        net::allow_many_descriptors();
+        let (dir, ca, address, admin) =
+            (Dir::new(), Ca::new("root"), net::free_address(), net::free_address());
+        dir.mount("certs", &ca.leaf("first"), &[&ca]);
+        let flags = format!(
+            "--listen {address} --upstream {} --admin {admin} --handshake-timeout 1h",
+            net::echo_server()
+        );
+        let process = Process::start(&mut certshift(
+            &dir,
+            &format!("proxy {flags} --cert certs/tls.crt --key certs/tls.key"),
+        ));
+        process.wait_for("proxy on");
+        Self { process, address, admin, ca, dir }
+    }
+
+    fn connect(&self) -> std::io::Result<net::TlsStream> {
+        net::echoing(&self.address, &net::client_config(&[&self.ca], None))
+    }
+
+    fn rotate(&self) -> Leaf {
+        let leaf = self.ca.leaf("next");
+        self.dir.mount("certs", &leaf, &[&self.ca]);
+        leaf
+    }
+
+    #[track_caller]
+    fn wait_until_it_serves(&self, leaf: &Leaf) {
+        wait::until("it is served", || {
+            self.connect().is_ok_and(|stream| net::served(&stream)[0] == leaf.der)
+        });
+        assert_keeps_secrets(&self.process, &self.admin, &[leaf.key_sample().to_owned()]);
+    }
+
+    fn descriptors(&self) -> usize {
+        std::fs::read_dir(format!("/proc/{}/fd", self.process.id())).unwrap().count()
+    }
+}
+
+#[test]
+fn with_no_descriptor_left_open_connections_go_on_and_a_rotation_is_caught_up_with() {
+    let proxy = Proxy::start();
+    let mut open = proxy.connect().unwrap();
+    shell(&proxy.dir, &format!("prlimit --pid {} --nofile=64:", proxy.process.id()));
+    let stalled: Vec<_> = (0..100).map(|_| net::connect(&proxy.address).unwrap()).collect();
+    wait::until("it has no descriptor left", || proxy.descriptors() == 64);
+    let leaf = proxy.rotate();
+    proxy.process.wait_for("Too many open files");
+    net::ping(&mut open).unwrap();
+    drop(stalled);
+    proxy.wait_until_it_serves(&leaf);
+    wait::until("it has no problem", || {
+        net::status(&proxy.admin)["problems"] == serde_json::json!([])
+    });
+}
+
+#[test]
+fn a_thousand_stalled_handshakes_hold_up_neither_clients_nor_a_rotation() {
+    let proxy = Proxy::start();
+    let at_rest = proxy.descriptors();
+    let stall = |_| {
+        let mut stream = net::connect(&proxy.address).unwrap();
+        std::io::Write::write_all(&mut stream, b"\x16\x03\x01\x02\x00\x01")
+            .map(|()| stream)
+            .unwrap()
+    };
+    let stalled: Vec<_> = (0..1000).map(stall).collect();
+    wait::until("it has accepted them", || proxy.descriptors() >= at_rest + 1000);
+    proxy.connect().unwrap();
+    proxy.wait_until_it_serves(&proxy.rotate());
+    drop(stalled);
+    wait::until("it has let go of them", || proxy.descriptors() <= at_rest);
+}
+
+#[test]
+fn after_the_clock_jumps_ahead_or_back_run_has_files_that_are_valid_then() {
+    let (dir, admin) = (Dir::new(), net::free_address());
+    dir.write("certshift.toml", "state-dir = \"state\"\n[authority]\nsoak = \"1s\"\n[[certificate]]\ndir = \"web\"\nnames = [\"localhost\"]\n");
+    let set_clock =
+        |days: i64| testkit::replace(&dir.join("clock"), format!("{days:+}d\n").as_bytes());
+    set_clock(0);
+    let library = shell(&dir, "ls /usr/lib/*/faketime/libfaketimeMT.so.1").stdout;
+    let mut command: Command = certshift(&dir, &format!("run certshift.toml --admin {admin}"));
+    command.env("LD_PRELOAD", library.trim()).env("FAKETIME_TIMESTAMP_FILE", dir.join("clock"));
+    let run = Process::start(
+        command.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
+    );
+    let verifies = |days: i64| {
+        let script = format!(
+            "cd -P web/..data && openssl verify -attime $(($(date +%s) + {days} * 86400)) -CAfile ca.crt tls.crt"
+        );
+        testkit::output(&mut crate::support::shell_command(&dir, &script)).status == 0
+    };
+    wait::until("it has issued", || verifies(0));
+    let ca = dir.read("web/ca.crt");
+
+    // Past the leaf's end, and back to before the start of the leaf that was issued meanwhile.
+    for days in [200, 0] {
+        set_clock(days);
+        wait::until("the files are valid at that time", || verifies(days));
+        assert_eq!(dir.read("web/ca.crt"), ca);
+    }
+    let keys = [dir.read("web/tls.key").lines().nth(2).unwrap().to_owned()];
+    assert_keeps_secrets(&run, &admin, &keys);
+}
