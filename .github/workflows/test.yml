@@ -15,3 +15,9 @@ jobs:
       # These runners have only cgroup v2, so the tier on a real cluster is reported as not run.
       # With CI set, that would be a failure.
       - run: sudo env -u CI "PATH=$PATH" "HOME=$HOME" scripts/test
+
+  dependencies:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: EmbarkStudios/cargo-deny-action@v2

@@ -94,20 +94,33 @@ fn it_stops_when_another_manager_writes_the_secret_and_adopts_again_when_told() 
 }
 
 #[test]
-fn a_working_bundle_from_someone_else_is_reported_and_kept() {
+fn a_working_bundle_from_someone_else_is_kept_and_its_ca_outlives_a_later_adoption() {
     let space = Space::new("foreign-bundle");
     let _operator = space.operator("");
     let ca = Ca::new("Theirs");
-    let configuration = configure(&space, "Validating", "hook", &ca);
-    let certificate = space.certificate("hook", json!({}));
+    let (_, backend, traffic) = already_running(&space, &ca);
+    backend.state.reloads.store(false, Relaxed);
+    // Its neighbour in the same object has no bundle, and is injected.
+    let (mut theirs, mut bare) = (space.webhook("hook"), space.webhook("hook"));
+    theirs["clientConfig"]["caBundle"] = json!(base64(ca.pem()));
+    (bare["name"], bare["rules"]) = (json!("bare.example.com"), json!([]));
+    let configuration = space.api.apply(&space.configuration("Validating", &[theirs, bare]));
+    let certificate = space.certificate("hook", json!({ "secretName": "new" }));
+    space.api.wait_for(&configuration, "has both bundles", |it| {
+        it["webhooks"][1]["clientConfig"]["caBundle"].is_string()
+    });
     let problem = space.wait_for_problem(&certificate, "not-ours");
-    assert!(
-        problem["source"]
-            .as_str()
-            .unwrap()
-            .starts_with("validatingwebhookconfiguration/foreign-bundle")
-    );
+    assert!(problem["source"].as_str().unwrap().ends_with("(hook.foreign-bundle.example.com)"));
     assert_eq!(space.bundle(&configuration), ca.pem());
+
+    space.certificate(
+        "hook",
+        json!({ "secretName": "new", "adopt": true, "authority": { "soak": "1s" } }),
+    );
+    let status = space.wait_for_condition(&certificate, "Ready", "Written");
+    assert_eq!(status["heldBy"], json!(["pod/foreign-bundle/hook-1"]));
+    assert_eq!(space.bundle(&configuration).matches("BEGIN").count(), 2);
+    traffic.assert_none_failed("late adoption");
 }
 
 #[test]

@@ -110,4 +110,23 @@ fn the_operator_works_within_its_roles_and_can_change_no_other_field() {
     };
     wait::until("a tenant may name its own Secret", || name("own").is_ok());
     assert!(name(SECRET).unwrap_err().contains("only someone who may update the Secret hook-tls"));
+
+    // One that is confined to a namespace works there, and may touch no other's caBundle.
+    let confined = Space::on(&server, "team");
+    server.shell(&format!("helm template team {REPOSITORY}/deploy/chart -n team --kube-version 1.34.0 --set operator.namespace=team | kubectl apply -f -")).expect(0);
+    let user = "system:serviceaccount:team:team-certshift";
+    let patch = replace("/webhooks/0/clientConfig/caBundle", json!("Cg=="));
+    wait::until("its policy is in force", || {
+        let patched = server.client.as_user(user).call(
+            "PATCH",
+            &format!("{configuration}?dryRun=All"),
+            Some(("json-patch+json", &patch)),
+        );
+        patched.is_err_and(|error| error.contains("calls a Service in team"))
+    });
+    drop(operator);
+    confined.act_as(Some(user));
+    let operator = confined.operator("");
+    confined.running_webhook(json!({})).2.assert_none_failed("confined");
+    assert_eq!(testkit::net::status(&operator.admin)["problems"], json!([]));
 }

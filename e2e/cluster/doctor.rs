@@ -108,7 +108,7 @@ impl Clinic {
     #[track_caller]
     fn mend(&self, problem: &Value) {
         let fix = problem["fix"].as_str().unwrap();
-        self.space.server.shell(&fix[fix.find("kubectl").unwrap()..]).expect(0);
+        self.space.server.shell(&fix[fix.find("CA=").or(fix.find("kubectl")).unwrap()..]).expect(0);
         wait::until("calls pass", || self.space.admit().is_ok());
     }
 

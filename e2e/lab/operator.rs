@@ -208,7 +208,8 @@ fn see_through_a_sidecar(lab: &Lab, create: &str) {
     };
     assert_eq!(
         ["connection", "tls", "reply", "real-call"].map(state),
-        ["failed", "passed", "passed", "failed"]
+        ["failed", "passed", "passed", "failed"],
+        "{report}"
     );
     assert!(
         report["problems"][0]["message"]

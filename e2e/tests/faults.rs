@@ -59,13 +59,18 @@ impl Proxy {
 fn with_no_descriptor_left_open_connections_go_on_and_a_rotation_is_caught_up_with() {
     let proxy = Proxy::start();
     let mut open = proxy.connect().unwrap();
-    shell(&proxy.dir, &format!("prlimit --pid {} --nofile=64:", proxy.process.id()));
-    let stalled: Vec<_> = (0..100).map(|_| net::connect(&proxy.address).unwrap()).collect();
-    wait::until("it has no descriptor left", || proxy.descriptors() == 64);
+    let limit = |most: usize| shell(&proxy.dir, &format!("prlimit --pid {} --nofile={most}:", proxy.process.id()));
+
+    // Stalled clients that would take the last descriptors have to make room.
+    limit(64);
+    let _stalled: Vec<_> = (0..100).map(|_| net::connect(&proxy.address).unwrap()).collect();
+    proxy.wait_until_it_serves(&proxy.rotate());
+
+    limit(3);
     let leaf = proxy.rotate();
     proxy.process.wait_for("Too many open files");
     net::ping(&mut open).unwrap();
-    drop(stalled);
+    limit(1024);
     proxy.wait_until_it_serves(&leaf);
     wait::until("it has no problem", || {
         net::status(&proxy.admin)["problems"] == serde_json::json!([])

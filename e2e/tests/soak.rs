@@ -21,7 +21,6 @@ fn holdings(process: &Process) -> (usize, usize) {
 }
 
 #[test]
-#[expect(clippy::print_stdout, reason = "the figures are shown with --show-output")]
 fn no_request_fails_and_nothing_grows() {
     let (dir, address, admin) = (Dir::new(), net::free_address(), net::free_address());
     let cas: Vec<_> =

@@ -81,13 +81,20 @@ async fn admit(
 ) -> Result<(Vec<Patient>, Vec<Problem>), Problem> {
     let (mut patients, mut unlisted) = (Vec::new(), Vec::new());
     for kind in SITE_KINDS {
-        let visit = |object| {
-            patients.extend(Patient::all_in(kind, &object).filter(|it| it.is_meant(request)))
-        };
+        let visit = |object| patients.extend(Patient::all_in(kind, &object));
         match cluster.for_each(kind, &Filter::default(), visit).await {
             Err(error) if error.is_forbidden() => unlisted.push(Problem::from(error).warning()),
             result => result?,
         }
+    }
+    let names: Vec<_> = patients.iter().map(|it| (it.kind(), it.name().to_owned())).collect();
+    patients.retain(|patient| patient.is_meant(request));
+    for patient in &mut patients {
+        patient.has_namesake = names
+            .iter()
+            .filter(|(kind, name)| *kind == patient.kind() && name == patient.name())
+            .count()
+            > 1;
     }
     match &request.name {
         Some(name) if patients.is_empty() && unlisted.is_empty() => {

@@ -86,6 +86,16 @@ pub(crate) struct Managed {
 }
 
 impl Managed {
+    /// What it owns in the admission webhook of this name or, with none, in `spec`.
+    pub(crate) fn fields_of(&self, webhook: Option<&str>) -> Option<&serde_json::Value> {
+        match webhook {
+            Some(name) => {
+                self.fields_v1.get("f:webhooks")?.get(format!(r#"k:{{"name":"{name}"}}"#))
+            }
+            None => self.fields_v1.get("f:spec"),
+        }
+    }
+
     /// Whether it owns a field of this name, at any depth.
     pub(crate) fn owns(&self, field: &str) -> bool {
         has_key(&self.fields_v1, &format!("f:{field}"))

@@ -16,6 +16,7 @@ use crate::certificates::Certificates;
 use crate::cluster_api::ClusterApi;
 use crate::objects::text_at;
 use crate::on_change::{self, OnChange};
+use crate::workers::Board;
 
 const LEASE: &str = "certshift-operator";
 
@@ -72,6 +73,8 @@ pub(crate) struct Context {
     pub(crate) alarms: Alarms,
     pub(crate) settings: Settings,
     pub(crate) state_namespace: String,
+    /// For each `external` Secret, the version of it whose CAs every caBundle has.
+    pub(crate) injected: Board<String>,
 }
 
 impl Context {
@@ -107,8 +110,13 @@ pub async fn run(settings: Settings, admin: Option<&Endpoint>) -> Result<(), Pro
     let cluster = settings.access.connect().await?;
     let state_namespace =
         settings.state_namespace.clone().unwrap_or_else(|| cluster.namespace().to_owned());
-    let context =
-        Arc::new(Context { cluster, alarms: Alarms::default(), settings, state_namespace });
+    let context = Arc::new(Context {
+        cluster,
+        alarms: Alarms::default(),
+        settings,
+        state_namespace,
+        injected: Board::default(),
+    });
     let features = Features::start(&context)?;
     let vitals = Arc::new(Vitals::new(features.watches()));
     admin.serve(features.parts().chain([vitals.clone() as Arc<dyn Part>]).collect());

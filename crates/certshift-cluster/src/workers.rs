@@ -74,6 +74,10 @@ impl<T: Clone> Board<T> {
         Place { board: Self(self.0.clone()), object: object.clone() }
     }
 
+    pub(crate) fn get(&self, object: &ObjectRef) -> Option<T> {
+        locked(&self.0).get(object).cloned()
+    }
+
     pub(crate) fn all(&self) -> BTreeMap<ObjectRef, T> {
         locked(&self.0).clone()
     }

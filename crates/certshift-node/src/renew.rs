@@ -17,6 +17,9 @@ pub enum Due {
     /// With 90 days left, or a third of its life if that is less.
     ByDefault,
     Within(Duration),
+    /// The same for files, while the API server's loopback certificate is due by default. A window
+    /// as long as its life would have each run restart the API server.
+    FilesWithin(Duration),
     All,
 }
 
@@ -64,7 +67,7 @@ fn reason(item: &Item, due: Due, now: Timestamp) -> Option<String> {
     let validity = item.credential.leaf().validity();
     let (window, all) = match (item.slot.keeper, due) {
         (Keeper::KubeletServing, _) => return None,
-        (Keeper::Administrator, Due::Within(window)) => (window, false),
+        (Keeper::Administrator, Due::Within(window) | Due::FilesWithin(window)) => (window, false),
         (Keeper::Administrator, Due::All) => (item.window(), true),
         (Keeper::Administrator, Due::ByDefault) | (Keeper::Kubelet, _) => (item.window(), false),
     };

@@ -61,6 +61,15 @@ spec:
         && {{ include "certshift.keeps" (list "spec.conversion" "k == 'webhook'") }}
         && {{ include "certshift.keeps" (list "spec.conversion.webhook" "k == 'clientConfig'") }}
         && {{ include "certshift.keeps" (list "spec.conversion.webhook.clientConfig" "k == 'caBundle'") }})
+    {{- with .Values.operator.namespace }}
+    - message: certshift may change only the caBundle of what calls a Service in {{ . }}
+      expression: >-
+        variables.kind.endsWith('WebhookConfiguration')
+        ? variables.now.?webhooks.orValue([]).all(w, w in variables.was.webhooks || w.clientConfig.?service.?namespace.orValue('') == '{{ . }}')
+        : variables.kind == 'APIService' ? variables.now.spec.?service.?namespace.orValue('') == '{{ . }}'
+        : variables.kind != 'CustomResourceDefinition'
+        || variables.now.spec.?conversion.?webhook.?clientConfig.?service.?namespace.orValue('') == '{{ . }}'
+    {{- end }}
     - message: certshift may change only its own annotation in a Pod template
       expression: >-
         !(variables.kind in ['Deployment', 'StatefulSet', 'DaemonSet', 'Rollout'])

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use certshift_core::{Code, Fingerprint, Problem, duration};
+use certshift_core::{Code, Fingerprint, Problem, Severity, duration};
 use certshift_node::{Listed, Report};
 use certshift_ops::versioned;
 use jiff::Timestamp;
@@ -80,7 +80,7 @@ impl Publisher {
             return Ok(());
         };
         let old = Bulletin::on(&metadata);
-        let is_settled = problems.iter().all(|problem| problem.code != Code::Stale);
+        let is_settled = !problems.iter().any(is_owed_restart);
         let served = report
             .certificates
             .iter()
@@ -110,7 +110,8 @@ impl Publisher {
             bulletin.earliest, bulletin.earliest_expiry
         );
         let alarming = problems.iter().find(|problem| {
-            matches!(problem.code, Code::Expired | Code::Expiring | Code::ExternalCa)
+            is_owed_restart(problem)
+                || matches!(problem.code, Code::Expired | Code::Expiring | Code::ExternalCa)
         });
         let (state, reason, message) = match alarming {
             Some(problem) => (
@@ -144,6 +145,11 @@ impl Publisher {
     }
 }
 
+/// An outdated copy of admin.conf is stale too, but only a warning.
+fn is_owed_restart(problem: &Problem) -> bool {
+    problem.code == Code::Stale && problem.severity == Severity::Error
+}
+
 /// The kubelet looks after its own.
 pub(super) fn earliest(report: &Report) -> Option<&Listed> {
     report.certificates.iter().find(|listed| listed.renewed_by != "kubelet")
@@ -168,7 +174,7 @@ pub async fn list(cluster: &Cluster) -> Result<(Vec<NodeReport>, Vec<Problem>), 
             nodes => nodes?,
         };
     let mut problems: Vec<_> =
-        turn::standing(cluster).await.ok().and_then(|it| it.halt).into_iter().collect();
+        turn::standing(cluster, "").await.ok().and_then(|it| it.halt).into_iter().collect();
     let report = |NodeObject { metadata, status }| {
         let (bulletin, source) = (Bulletin::on(&metadata), Kind::Node.named("", &metadata.name));
         if let Some(Bulletin { checked, .. }) = bulletin
@@ -188,7 +194,11 @@ pub async fn list(cluster: &Cluster) -> Result<(Vec<NodeReport>, Vec<Problem>), 
         if let Some(condition) =
             status.conditions.iter().find(|it| it.kind == CONDITION && it.status == "True")
         {
-            let code = if condition.reason == "Expired" { Code::Expired } else { Code::Expiring };
+            let code = Code::ALL
+                .iter()
+                .copied()
+                .find(|code| crate::reason_of(*code) == condition.reason)
+                .unwrap_or(Code::Expiring);
             problems.push(Problem::new(
                 code,
                 &source,

@@ -22,7 +22,8 @@ pub(super) struct Turn {
 }
 
 pub(super) struct Standing {
-    pub(super) holder: String,
+    pub(super) is_held: bool,
+    pub(super) is_own: bool,
     pub(super) halt: Option<Problem>,
 }
 
@@ -43,7 +44,7 @@ impl Turn {
     }
 
     pub(super) async fn standing(&self) -> Result<Standing, ApiError> {
-        standing(&self.cluster).await
+        standing(&self.cluster, &self.name).await
     }
 
     /// Returns who has it instead.
@@ -81,7 +82,7 @@ impl Turn {
     }
 }
 
-pub(super) async fn standing(cluster: &Cluster) -> Result<Standing, ApiError> {
+pub(super) async fn standing(cluster: &Cluster, own: &str) -> Result<Standing, ApiError> {
     let lease: Value = cluster.get(&object()).await?.unwrap_or_default();
     // One that cannot be read halts all the same.
     let halt = lease
@@ -99,7 +100,8 @@ pub(super) async fn standing(cluster: &Cluster) -> Result<Standing, ApiError> {
                 "mend that node, then run: certshift node resume",
             )
         });
-    Ok(Standing { holder: text_at(&lease, "/spec/holderIdentity").to_owned(), halt })
+    let holder = text_at(&lease, "/spec/holderIdentity");
+    Ok(Standing { is_held: !holder.is_empty(), is_own: holder == own, halt })
 }
 
 async fn annotate(cluster: &Cluster, halt: Value) -> Result<(), ApiError> {
@@ -112,7 +114,7 @@ async fn annotate(cluster: &Cluster, halt: Value) -> Result<(), ApiError> {
 /// Lets the agents go on after a failure. Returns that failure, if there was one.
 pub async fn resume(access: &Access, node: &Node) -> Result<Option<Problem>, Problem> {
     let cluster = access.connect_on(node).await?;
-    let halt = standing(&cluster).await?.halt;
+    let halt = standing(&cluster, "").await?.halt;
     if halt.is_some() {
         annotate(&cluster, Value::Null).await?;
     }
@@ -132,13 +134,18 @@ pub async fn take_turn<T>(
     let (began, mut told) = (Instant::now(), String::new());
     loop {
         let attempt = tokio::time::timeout(Duration::from_secs(5), turn.try_take()).await;
-        let Ok(Ok(holder)) = attempt else {
-            say(
-                "note: the API gives no Lease, so nothing keeps another node from renewing at the same time",
-            );
-            return work.await;
+        let holder = match attempt {
+            Ok(Ok(Some(holder))) => holder,
+            Ok(Ok(None)) => break,
+            // The holder may be restarting its API server.
+            _ if !told.is_empty() => told.clone(),
+            _ => {
+                say(
+                    "note: the API gives no Lease, so nothing keeps another node from renewing at the same time",
+                );
+                return work.await;
+            }
         };
-        let Some(holder) = holder else { break };
         if began.elapsed() > patience {
             let message =
                 format!("has had its turn to renew for over {}", duration::format(patience));

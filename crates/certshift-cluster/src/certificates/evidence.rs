@@ -135,7 +135,10 @@ impl Inquiry<'_> {
     }
 
     fn judge(&self, chain: Vec<Certificate>) -> Issuer {
-        let issuer = root_of(&chain, self.authorities);
+        // A CA that was renewed with the same key verifies the same leaves as its forerunner.
+        let expected =
+            self.authorities.iter().filter(|ca| Some(ca.fingerprint()) == self.written.issuer);
+        let issuer = root_of(&chain, expected.chain(self.authorities));
         match chain.first() {
             Some(leaf) if self.is_steady && Some(leaf.fingerprint()) != self.written.leaf => {
                 let end = leaf.validity().not_after;

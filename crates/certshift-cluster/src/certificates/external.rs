@@ -15,6 +15,7 @@ use super::resource::Wanted;
 use super::scene::Scene;
 use super::worker::{Round, Worker};
 use super::written::{Written, root_of};
+use crate::objects::Data;
 use crate::whole_second;
 use crate::workers::Failure;
 
@@ -39,6 +40,9 @@ impl Worker {
     ) -> Result<Round, Failure> {
         let shared = self.shared.clone();
         let context = &*shared.context;
+        if self.injected.is_none() {
+            self.note_injected(wanted, None);
+        }
         let (announced, issuer) = announced(wanted, &scene)?;
         let stored: Option<Memory> = scene.ledger.get(MEMORY)?;
         let remembered = stored.as_ref().map(Memory::authorities);
@@ -49,12 +53,8 @@ impl Worker {
 
         // At first sight, Pods may still serve a leaf from any CA that the bundles hold.
         let mut trusted = Vec::new();
-        for ca in remembered
-            .clone()
-            .unwrap_or_else(|| scene.published())
-            .into_iter()
-            .chain(announced.clone())
-        {
+        let before = remembered.clone().unwrap_or_else(|| scene.published());
+        for ca in [scene.newcomers(wanted, &before), before, announced.clone()].concat() {
             if !trusted.contains(&ca)
                 && (announced.contains(&ca) || !ca.validity().is_expired(Timestamp::now()))
             {
@@ -108,6 +108,7 @@ impl Worker {
             problems.extend(injection.problems);
             // Hurrying a Pod to a leaf that a bundle does not trust would bring the outage forward.
             if !injection.is_partial {
+                self.note_injected(wanted, scene.secret.as_ref());
                 problems.extend(
                     inquiry.refresh_pods().await.err().map(|error| Problem::from(error).warning()),
                 );
@@ -153,6 +154,12 @@ impl Worker {
             plan,
             problems,
         })))
+    }
+
+    fn note_injected(&mut self, wanted: &Wanted, secret: Option<&Data>) {
+        let place =
+            self.injected.get_or_insert_with(|| self.shared.context.injected.place(&wanted.secret));
+        place.show(secret.map(|it| it.metadata.resource_version.clone()).unwrap_or_default());
     }
 
     /// Also returns whether the old CAs may go now.

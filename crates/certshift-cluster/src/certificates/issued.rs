@@ -42,6 +42,21 @@ impl Worker {
         }
 
         let known = authorities(store.as_ref());
+        let newcomers = scene.newcomers(wanted, &known);
+        if let Some(store) = store.as_mut().filter(|_| !newcomers.is_empty()) {
+            ownership::take_in(store, newcomers);
+            if let Some(cluster) = context.writer() {
+                if !is_cached {
+                    scene.ledger.put(cluster, STATE, &store.record()).await?;
+                    tracing::warn!(
+                        "{}: {}: adopted a caBundle, whose CA stays until no Pod needs it",
+                        wanted.object,
+                        store.phase
+                    );
+                }
+                return Ok(Round::Again);
+            }
+        }
         let written = Written::after(
             marker.as_ref(),
             scene.chain.first(),

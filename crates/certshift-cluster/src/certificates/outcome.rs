@@ -98,15 +98,14 @@ impl Outcome {
         let (code, fix) = match evidence {
             Evidence::Stale => (
                 Code::Stale,
-                "restart it, or annotate its workload with certshift.dev/on-change: restart"
-                    .to_owned(),
+                "restart it now; certshift.dev/on-change: restart on its workload does that from the next change on".to_owned(),
             ),
             Evidence::Unverified if self.plan.held_by.contains(name) => (
                 Code::Unverified,
                 format!(
-                    "annotate its workload with certshift.dev/on-change: restart (or reload, if it \
-                     rereads its files), list its port in spec.services, or set \
-                     spec.{section}.unverified: soak"
+                    "restart it now (certshift.dev/on-change: restart on its workload does that from the next \
+                     change on), set certshift.dev/on-change: reload if it rereads its files, list its \
+                     port in spec.services, or set spec.{section}.unverified: soak"
                 ),
             ),
             _ => return None,

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use certshift_core::{Certificate, Code, Problem};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Certificates;
@@ -14,6 +15,7 @@ use crate::objects::{Data, Pod, Service, Site};
 use crate::workers::Failure;
 
 const CLAIMED: &str = "bundles.json";
+const MOST_AUTHORITIES: usize = 32;
 
 pub(super) struct Scene {
     pub(super) sites: Vec<Site>,
@@ -77,12 +79,23 @@ impl Scene {
         let ledger =
             Ledger::read(cluster, Ledger::place(&shared.context.state_namespace, &wanted.secret))
                 .await?;
+        let announced: Vec<_> = certificates("ca.crt");
+        if announced.len() > MOST_AUTHORITIES {
+            let message = format!("has over {MOST_AUTHORITIES} certificates in ca.crt");
+            return Err(Problem::new(
+                Code::Unreadable,
+                &wanted.secret,
+                message,
+                "keep only its own CAs there",
+            )
+            .into());
+        }
         Ok(Self {
             sites,
             services,
             pods: pods.into_iter().map(|(_, pod)| pod).collect(),
             chain: certificates("tls.crt"),
-            announced: certificates("ca.crt"),
+            announced,
             secret,
             claimed: ledger.get(CLAIMED)?.unwrap_or_default(),
             ledger,
@@ -96,12 +109,7 @@ impl Scene {
         known: &[Certificate],
     ) -> Vec<Problem> {
         let is_foreign = |site: &mut Site| {
-            let holds = site.authorities();
-            !(wanted.adopts
-                || holds.is_empty()
-                || site.was_written_by_us
-                || self.claimed.sites.contains(&key(site))
-                || holds.iter().any(|ca| known.contains(ca) || self.announced.contains(ca)))
+            !wanted.adopts && self.claimed.is_foreign(site, &[known, &self.announced].concat())
         };
         let report = |site: Site| {
             let writer = site.other_manager.as_deref().unwrap_or("someone else");
@@ -110,6 +118,23 @@ impl Scene {
             Problem::new(Code::NotOurs, site, message, fix)
         };
         self.sites.extract_if(.., is_foreign).map(report).collect()
+    }
+
+    /// The CAs of the sites that are being adopted. Pods may still serve leaves from them.
+    pub(super) fn newcomers(&self, wanted: &Wanted, known: &[Certificate]) -> Vec<Certificate> {
+        let mut all = Vec::new();
+        for ca in self
+            .sites
+            .iter()
+            .filter(|site| self.claimed.is_foreign(site, known))
+            .flat_map(Site::authorities)
+        {
+            let is_distrusted = wanted.requests.compromised.contains(&ca.fingerprint());
+            if !all.contains(&ca) && !is_distrusted && !ca.validity().is_expired(Timestamp::now()) {
+                all.push(ca);
+            }
+        }
+        all
     }
 
     /// Returns whether that took a write, after which this scene is out of date.
@@ -124,6 +149,16 @@ impl Scene {
     /// Every CA in a caBundle or in `ca.crt`.
     pub(super) fn published(&self) -> Vec<Certificate> {
         self.sites.iter().flat_map(Site::authorities).chain(self.announced.clone()).collect()
+    }
+}
+
+impl Claimed {
+    fn is_foreign(&self, site: &Site, known: &[Certificate]) -> bool {
+        let holds = site.authorities();
+        !(holds.is_empty()
+            || site.was_written_by_us
+            || self.sites.contains(&key(site))
+            || holds.iter().any(|ca| known.contains(ca)))
     }
 }
 

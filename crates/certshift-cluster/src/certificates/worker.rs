@@ -30,6 +30,7 @@ pub(super) struct Worker {
     pub(super) soak: Option<Soak>,
     /// For `external`: since when no Pod has needed an old CA.
     pub(super) unneeded_since: Option<Instant>,
+    pub(super) injected: Option<Place<String>>,
     object: ObjectRef,
     alarm: Alarm,
     pods: Arc<Cache<Pod>>,
@@ -52,6 +53,7 @@ impl Worker {
             started: Instant::now(),
             soak: None,
             unneeded_since: None,
+            injected: None,
             alarm: shared.context.alarms.alarm(),
             pods: shared.pods_in(&object.namespace),
             place: shared.board.place(&object),
@@ -131,6 +133,7 @@ impl Worker {
         let rivals = shared.claims.matching(|other, _| other.namespace == self.object.namespace);
         claims::check(&self.object, rivals)?;
         let wanted = resource.wanted(&shared.context.settings.cluster_domain)?;
+        self.injected.take_if(|_| !wanted.is_external);
         self.alarm.listen(&wanted.secret);
         self.alarm.listen(&Ledger::place(&shared.context.state_namespace, &wanted.secret));
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 pub(super) const WRITTEN: &str = "certshift.dev/written";
 pub(crate) const MANAGED_LABEL: &str = "certshift.dev/managed";
+const LONGEST_CHAIN: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Written {
@@ -56,6 +57,8 @@ pub(super) fn root_of<'a>(
     chain: &[Certificate],
     authorities: impl IntoIterator<Item = &'a Certificate>,
 ) -> Option<Fingerprint> {
+    // Each link costs a signature check against every other.
+    let chain = chain.get(..LONGEST_CHAIN).unwrap_or(chain);
     let mut path = vec![chain.first()?];
     while let Some(last) = path.last()
         && let Some(next) =

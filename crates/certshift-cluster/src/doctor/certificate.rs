@@ -157,13 +157,14 @@ fn dates(certificate: &Certificate, subject: &str, now: Timestamp) -> Option<Fau
 
 /// A command that copies the CA from the Secret that the Pods mount.
 fn inject(patient: &Patient, route: &Route) -> String {
-    let value = match route.mounted_secret() {
+    let read = match route.mounted_secret() {
         Some(secret) => format!(
-            r#""'"$(kubectl -n {} get secret {} -o 'jsonpath={{.data.ca\.crt}}')"'""#,
+            r"kubectl -n {} get secret {} -o 'jsonpath={{.data.ca\.crt}}'",
             secret.namespace,
             text::shell_word(&secret.name)
         ),
-        None => r#""'"$(base64 <ca.crt | tr -d '\n')"'""#.to_owned(),
+        None => r"base64 <ca.crt | tr -d '\n'".to_owned(),
     };
-    patient.patch(&format!("{}/caBundle", patient.site.pointer()), &value)
+    let patch = patient.patch(&format!("{}/caBundle", patient.site.pointer()), r#""'"$CA"'""#);
+    format!(r#"CA=$({read}) && test -n "$CA" && {patch}"#)
 }

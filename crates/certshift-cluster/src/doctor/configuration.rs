@@ -43,7 +43,7 @@ pub(super) fn check(patient: &Patient) -> Check {
     }
 }
 
-/// `None` unless it must admit the very Pods that serve it.
+/// `None` unless its rules and selectors cover the very Pods that serve it.
 pub(super) fn self_deadlock(
     patient: &Patient,
     route: &Route,
@@ -53,12 +53,11 @@ pub(super) fn self_deadlock(
     let namespace = &service.metadata.namespace;
     let by_name = Strings::from([("kubernetes.io/metadata.name".to_owned(), namespace.clone())]);
     let labels = route.pods.first().map_or(&service.spec.selector, |pod| &pod.labels);
-    let gates_itself = patient.rules().iter().any(|rule| rule.has("CREATE") && rule.covers("", "pods", true))
-        && !labels.is_empty()
-        && patient.selector("namespaceSelector").selects(namespace_labels.unwrap_or(&by_name))
-        && patient.selector("objectSelector").selects(labels)
-        // A condition may well exempt them, and CEL is not evaluated here.
-        && patient.own.get("matchConditions").and_then(Value::as_array).is_none_or(Vec::is_empty);
+    let gates_itself =
+        patient.rules().iter().any(|rule| rule.has("CREATE") && rule.covers("", "pods", true))
+            && !labels.is_empty()
+            && patient.selector("namespaceSelector").selects(namespace_labels.unwrap_or(&by_name))
+            && patient.selector("objectSelector").selects(labels);
     let exemption = format!(
         r#"{{"key":"kubernetes.io/metadata.name","operator":"NotIn","values":["{namespace}"]}}"#
     );
@@ -148,13 +147,7 @@ fn fields_of(patient: &Patient, manager: &Managed) -> BTreeSet<String> {
             }
         }
     }
-    let node = match &patient.site.entry {
-        Some((_, name)) => manager
-            .fields_v1
-            .get("f:webhooks")
-            .and_then(|all| all.get(format!(r#"k:{{"name":"{name}"}}"#))),
-        None => manager.fields_v1.get("f:spec"),
-    };
+    let node = manager.fields_of(patient.is_admission().then(|| patient.name()));
     let mut fields = BTreeSet::new();
     node.inspect(|node| collect(node, &mut fields));
     fields

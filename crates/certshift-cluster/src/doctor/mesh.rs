@@ -4,11 +4,12 @@ use certshift_core::Code;
 use serde_json::Value;
 
 use super::diagnosis::Fault;
-use crate::api::{Cluster, Filter, Kind, decode};
+use crate::api::{ApiError, Cluster, Filter, Kind, decode};
 use crate::objects::{Pod, Selector, Service, text_at};
 
 /// Where Istio looks for the policy of the whole mesh, unless it was told otherwise.
 const ROOT_NAMESPACE: &str = "istio-system";
+const SKIPPED: &str = "config.linkerd.io/skip-inbound-ports";
 const EXCLUDED: &str = "traffic.sidecar.istio.io/excludeInboundPorts";
 
 /// `port` is the Service's, and `target` the Pod's.
@@ -18,33 +19,41 @@ pub(super) async fn check(
     port: u16,
     pod: &Pod,
     target: u16,
-) -> Option<Fault> {
-    let has = |name: &str| pod.containers.iter().any(|each| each == name);
-    let lists_port = |annotation: &str| {
-        pod.annotations
-            .get(annotation)
-            .is_some_and(|ports| ports.split(',').any(|it| it.trim() == target.to_string()))
+) -> Result<Option<Fault>, ApiError> {
+    let intercepts = |sidecar: &str, exemption: &str| {
+        let mut exempt =
+            pod.annotations.get(exemption).into_iter().flat_map(|ports| ports.split(','));
+        pod.containers.iter().any(|name| name == sidecar)
+            && !exempt.any(|it| it.trim() == target.to_string())
     };
-    let (namespace, name) = (&service.metadata.namespace, &service.metadata.name);
-    if has("linkerd-proxy") && !lists_port("config.linkerd.io/skip-inbound-ports") {
-        let policy = pod.annotations.get("config.linkerd.io/default-inbound-policy")?;
-        let fix = format!(
-            "annotate the Pod template with config.linkerd.io/skip-inbound-ports: \"{target}\""
-        );
-        let is_closed = policy == "deny" || policy.ends_with("-authenticated");
-        return is_closed.then(|| Fault::new(Code::MeshIntercepts, format!("has a Linkerd sidecar whose policy is {policy}, and the API server is not in the mesh"), fix));
-    }
-    if !has("istio-proxy") || lists_port(EXCLUDED) {
-        return None;
-    }
-    let exclude = format!("annotate the Pod template with {EXCLUDED}: \"{target}\"");
-    if is_strict(cluster, pod, target).await {
-        return Some(Fault::new(
+    let outsider = |what: &str, exemption: &str| {
+        let fix = format!("annotate the Pod template with {exemption}: \"{target}\"");
+        Fault::new(
             Code::MeshIntercepts,
-            "has an Istio sidecar that wants mutual TLS, and the API server is not in the mesh",
-            exclude,
-        ));
+            format!("has {what}, and the API server is not in the mesh"),
+            fix,
+        )
+    };
+    if intercepts("linkerd-proxy", SKIPPED) {
+        let policy = pod.annotations.get("config.linkerd.io/default-inbound-policy");
+        let closed =
+            policy.filter(|policy| *policy == "deny" || policy.ends_with("-authenticated"));
+        Ok(closed.map(|policy| {
+            outsider(&format!("a Linkerd sidecar whose policy is {policy}"), SKIPPED)
+        }))
+    } else if !intercepts("istio-proxy", EXCLUDED) {
+        Ok(None)
+    } else {
+        match (is_strict(cluster, pod, target).await, declared_as_http(service, port)) {
+            (Ok(true), _) => Ok(Some(outsider("an Istio sidecar that wants mutual TLS", EXCLUDED))),
+            (Err(error), None) => Err(error),
+            (_, fault) => Ok(fault),
+        }
     }
+}
+
+fn declared_as_http(service: &Service, port: u16) -> Option<Fault> {
+    let (namespace, name) = (&service.metadata.namespace, &service.metadata.name);
     let (index, declared) =
         service.spec.ports.iter().enumerate().find(|(_, each)| each.port == port)?;
     let protocol = if declared.app_protocol.is_empty() {
@@ -60,14 +69,11 @@ pub(super) async fn check(
 }
 
 /// The narrowest policy that sets a mode decides: the port's, the workload's, the namespace's, the mesh's.
-async fn is_strict(cluster: &Cluster, pod: &Pod, port: u16) -> bool {
+async fn is_strict(cluster: &Cluster, pod: &Pod, port: u16) -> Result<bool, ApiError> {
     let list = async |namespace| {
-        cluster
-            .list::<Value>(Kind::PeerAuthentication, &Filter::within(Some(namespace)))
-            .await
-            .unwrap_or_default()
+        cluster.list::<Value>(Kind::PeerAuthentication, &Filter::within(Some(namespace))).await
     };
-    let (own, root) = (list(&pod.object.namespace).await, list(ROOT_NAMESPACE).await);
+    let (own, root) = (list(&pod.object.namespace).await?, list(ROOT_NAMESPACE).await?);
     let selector = |policy: &Value| {
         policy.pointer("/spec/selector").cloned().and_then(decode::<Selector>).unwrap_or_default()
     };
@@ -78,5 +84,5 @@ async fn is_strict(cluster: &Cluster, pod: &Pod, port: u16) -> bool {
         of_workload.clone().map(|it| text_at(it, &format!("/spec/portLevelMtls/{port}/mode")));
     let mut modes =
         of_port.chain(of_workload.chain(general).map(|it| text_at(it, "/spec/mtls/mode")));
-    modes.find(|mode| !["", "UNSET"].contains(mode)) == Some("STRICT")
+    Ok(modes.find(|mode| !["", "UNSET"].contains(mode)) == Some("STRICT"))
 }

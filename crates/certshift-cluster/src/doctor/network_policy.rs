@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::diagnosis::Fault;
-use crate::api::{Cluster, Filter, Kind};
+use crate::api::{ApiError, Cluster, Filter, Kind};
 use crate::objects::{Meta, Pod, Port, Selector, Service};
 
 #[derive(Default, Deserialize)]
@@ -43,10 +43,10 @@ pub(super) async fn check(
     service: &Service,
     pod: &Pod,
     port: u16,
-) -> Option<Fault> {
+) -> Result<Option<Fault>, ApiError> {
     let namespace = &pod.object.namespace;
     let mut policies: Vec<Policy> =
-        cluster.list(Kind::NetworkPolicy, &Filter::within(Some(namespace))).await.ok()?;
+        cluster.list(Kind::NetworkPolicy, &Filter::within(Some(namespace))).await?;
     policies.retain(|Policy { spec, .. }| {
         spec.policy_types.iter().any(|it| it == "Ingress") && spec.pod_selector.selects(&pod.labels)
     });
@@ -55,7 +55,7 @@ pub(super) async fn check(
         .flat_map(|policy| &policy.spec.ingress)
         .any(|rule| rule.may_admit_api_server(pod, port));
     if policies.is_empty() || is_open || pod.is_on_host_network {
-        return None;
+        return Ok(None);
     }
     let names: Vec<_> = policies.iter().map(|policy| policy.metadata.name.as_str()).collect();
     let message = format!(
@@ -68,7 +68,11 @@ pub(super) async fn check(
         "metadata": { "name": format!("{}-from-api-server", service.metadata.name), "namespace": namespace },
         "spec": { "podSelector": { "matchLabels": service.spec.selector }, "ingress": [{ "ports": [{ "port": port }] }] },
     });
-    Some(Fault::new(Code::NetworkPolicy, message, format!("echo '{policy}' | kubectl apply -f -")))
+    Ok(Some(Fault::new(
+        Code::NetworkPolicy,
+        message,
+        format!("echo '{policy}' | kubectl apply -f -"),
+    )))
 }
 
 impl Rule {

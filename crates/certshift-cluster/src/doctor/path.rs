@@ -8,7 +8,7 @@ use super::counters::Counters;
 use super::diagnosis::{Check, Diagnosis, Fault};
 use super::patient::Patient;
 use super::review::Review;
-use super::route::{Route, Stop};
+use super::route::{Route, Stop, unread};
 use super::sample::Samples;
 use super::trial::{self, Trial};
 use super::wire::{Call, Reach};
@@ -30,7 +30,7 @@ struct Calls {
     served: Option<Served>,
     near: Reach,
     far: Reach,
-    obstacles: Vec<Fault>,
+    obstacles: Vec<Check>,
 }
 
 /// All calls are made at once, so a webhook that hangs costs one timeout.
@@ -64,24 +64,33 @@ pub(super) async fn visit<'a>(
     }
 }
 
-async fn obstacles(cluster: &Cluster, patient: &Patient, route: &Route, stop: &Stop) -> Vec<Fault> {
+async fn obstacles(cluster: &Cluster, patient: &Patient, route: &Route, stop: &Stop) -> Vec<Check> {
     let pod = route.pods.iter().find(|pod| Some(&pod.object) == stop.pod.as_ref());
     let (Some(service), Some(pod), Some((_, port))) = (&route.service, pod, patient.site.service())
     else {
-        return Vec::new();
+        return route.pods_unread.iter().cloned().collect();
     };
     let target = stop.address.port;
     let (sidecar, policy) = tokio::join!(
         mesh::check(cluster, service, port, pod, target),
         network_policy::check(cluster, service, pod, target)
     );
-    sidecar.into_iter().chain(policy).collect()
+    [sidecar, policy]
+        .into_iter()
+        .filter_map(|found| {
+            found.map_or_else(|error| Some(unread(error)), |fault| fault.map(Check::from))
+        })
+        .collect()
 }
 
 impl Visit<'_> {
     /// `counters` were read before and after the visit.
     pub(super) fn conclude(self, counters: Result<(&Counters, &Counters), &String>) -> Diagnosis {
         let Self { patient, route, review, calls, trial, deadlock } = self;
+        let namesake =
+            "another configuration has a webhook of this name, and they are counted as one"
+                .to_owned();
+        let counters = if patient.has_namesake { Err(&namesake) } else { counters };
         let trial =
             trial.conclude(counters.ok().and_then(|(before, after)| after.since(before, patient)));
         let mut diagnosis = Diagnosis {
@@ -94,7 +103,10 @@ impl Visit<'_> {
             verdict: None,
             findings: Vec::new(),
         };
-        let configured = match deadlock.clone().filter(|_| !patient.ignores_failure()) {
+        let configured = match deadlock
+            .clone()
+            .filter(|_| !patient.ignores_failure() && !patient.has_conditions())
+        {
             Some(fault) if route.stops.is_empty() => fault.into(),
             Some(fault) => fault.warning().into(),
             None => configuration::check(patient),
@@ -126,7 +138,7 @@ impl Visit<'_> {
         diagnosis.findings.sort_by_key(|finding| finding.problem.severity);
         diagnosis.verdict = patient
             .ignores_failure()
-            .then(|| verdict::of(&diagnosis, deadlock.as_ref(), route.stops.len()));
+            .then(|| verdict::of(patient, &diagnosis, deadlock.as_ref(), route.stops.len()));
         diagnosis
     }
 }
@@ -138,6 +150,9 @@ fn history(patient: &Patient, counters: &Counters) -> Check {
         (0, 0) => Check::Passed(format!("0 of {calls} calls failed {since}")),
         (0, failed) => Check::Passed(format!(
             "nothing went unchecked; {failed} of {calls} calls failed {since}"
+        )),
+        (failed, _) if !patient.ignores_failure() => Check::Passed(format!(
+            "{failed} of {calls} calls failed open {since}, before it was set to Fail"
         )),
         (failed, _) => trial::failing_open(&format!(
             "has let {failed} of {calls} requests through unchecked {since}"
@@ -161,26 +176,37 @@ impl Scene<'_> {
         stop: &Stop,
         Calls { served, near, far, obstacles }: Calls,
     ) -> Vec<(&'static str, Check)> {
-        let (near, far) = (self.excuse(near), self.excuse(far));
-        let is_wanted = |code| {
-            [&near, &far].iter().any(|reach| matches!(reach, Reach::Failed(it, _) if *it == code))
-        };
+        let [near_fault, far_fault] = [&near, &far]
+            .map(|reach| if let Reach::Failed(code, _) = reach { Some(*code) } else { None });
+        // To the proxy, a refusal for want of a certificate can look like a reset.
+        let wants_certificate =
+            [near_fault, far_fault].contains(&Some(Code::ClientCertificateRequired));
+        let stumbled = !self.review.is_lifelike
+            && served.is_some()
+            && near_fault == Some(Code::ConnectionClosed);
+        let unchecked = |why: &str| Check::NotChecked(why.to_owned());
         // Only the far way shows the path. A failure on the near one counts when there is nothing better.
-        let connection = match (&far, &near) {
+        let connection = match (&far, near_fault) {
             (Reach::Answered(..), _) => Check::Passed("the API server reaches it".to_owned()),
-            // To the proxy, a refusal for want of a certificate can look like a reset.
-            _ if is_wanted(Code::ClientCertificateRequired) => {
+            _ if wants_certificate
+                && (self.is_known_to_work || self.patient.kind() == Kind::ApiService) =>
+            {
+                unchecked("it wants a client certificate, which only real calls carry")
+            }
+            _ if self.is_known_to_work && self.route.stops.len() == 1 => {
+                Check::Passed("a real call reached it".to_owned())
+            }
+            _ if wants_certificate => {
                 self.failure(stop, Code::ClientCertificateRequired, None, false).into()
+            }
+            _ if stumbled => {
+                unchecked("it closes the connection at a made-up review; try --dry-run-file")
             }
             (Reach::Failed(code, error), _) => self
                 .failure(stop, *code, error.as_deref(), matches!(near, Reach::Answered(..)))
                 .into(),
-            (Reach::Untried(_), Reach::Failed(code, _))
-                if !self.is_known_to_work || self.route.stops.len() > 1 =>
-            {
-                self.failure(stop, *code, None, false).into()
-            }
-            (Reach::Untried(why), _) => Check::NotChecked(why.clone()),
+            (Reach::Untried(_), Some(code)) => self.failure(stop, code, None, false).into(),
+            (Reach::Untried(why), None) => unchecked(why),
         };
         let tls = match (&served, &near) {
             (Some(served), _) => certificate::check_served(self.patient, self.route, served),
@@ -196,37 +222,23 @@ impl Scene<'_> {
 
         // What the objects suggest counts only if the wire does not say otherwise.
         let explains =
-            |obstacle: Fault| match (connection.fault().map(|fault| fault.code), obstacle.code) {
+            |obstacle: Check| match (connection.fault().map(|fault| fault.code), obstacle) {
                 (None, _) if connection.has_passed() || self.is_known_to_work => None,
-                (None, _) => Some(obstacle.warning()),
-                (
-                    Some(Code::ConnectionClosed | Code::ClientCertificateRequired),
-                    Code::MeshIntercepts,
+                (None, Check::Failed(fault)) => Some(fault.warning().into()),
+                (Some(seen), Check::Failed(fault)) => matches!(
+                    (seen, fault.code),
+                    (
+                        Code::ConnectionClosed | Code::ClientCertificateRequired,
+                        Code::MeshIntercepts
+                    ) | (Code::Timeout | Code::Unreachable, Code::NetworkPolicy)
                 )
-                | (Some(Code::Timeout | Code::Unreachable), Code::NetworkPolicy) => Some(obstacle),
-                _ => None,
+                .then_some(Check::Failed(fault)),
+                (_, unread) => Some(unread),
             };
-        let mut hops: Vec<_> = obstacles
-            .into_iter()
-            .filter_map(explains)
-            .map(|fault| ("network", fault.into()))
-            .collect();
+        let mut hops: Vec<_> =
+            obstacles.into_iter().filter_map(explains).map(|check| ("network", check)).collect();
         hops.extend([("connection", connection), ("tls", tls), ("http", http), ("reply", reply)]);
         hops
-    }
-
-    /// The API server may have a client certificate for its real calls, and always has for an APIService.
-    fn excuse(&self, reach: Reach) -> Reach {
-        match reach {
-            Reach::Failed(Code::ClientCertificateRequired, _)
-                if self.is_known_to_work || self.patient.kind() == Kind::ApiService =>
-            {
-                Reach::Untried(
-                    "it wants a client certificate, which only real calls carry".to_owned(),
-                )
-            }
-            reach => reach,
-        }
     }
 
     fn failure(&self, stop: &Stop, code: Code, error: Option<&str>, answers_nearby: bool) -> Fault {

@@ -16,6 +16,8 @@ pub(super) struct Patient {
     pub(super) metadata: Meta,
     /// The entry in `webhooks`, or else the object's `spec`.
     pub(super) own: Value,
+    /// Another configuration has a webhook of the same name, which errors and counters mix up with it.
+    pub(super) has_namesake: bool,
 }
 
 impl Patient {
@@ -28,7 +30,12 @@ impl Patient {
             let Header { metadata } =
                 decode(serde_json::json!({ "metadata": object.get("metadata") }))
                     .unwrap_or_default();
-            Self { own: object.pointer(&pointer).cloned().unwrap_or_default(), metadata, site }
+            Self {
+                own: object.pointer(&pointer).cloned().unwrap_or_default(),
+                metadata,
+                site,
+                has_namesake: false,
+            }
         })
     }
 
@@ -61,6 +68,11 @@ impl Patient {
 
     pub(super) fn ignores_failure(&self) -> bool {
         text_at(&self.own, "/failurePolicy") == "Ignore"
+    }
+
+    /// They are CEL, which is not evaluated here.
+    pub(super) fn has_conditions(&self) -> bool {
+        self.own.pointer("/matchConditions/0").is_some()
     }
 
     pub(super) fn timeout(&self) -> Duration {

@@ -26,7 +26,7 @@ pub(super) struct Review {
     /// `None` for an APIService, which is asked for its resources.
     pub(super) body: Option<Value>,
     /// Whether it is so like a real one that a webhook has no reason to stumble over it.
-    is_lifelike: bool,
+    pub(super) is_lifelike: bool,
     is_mutating: bool,
 }
 
@@ -55,7 +55,7 @@ impl Review {
         };
         Self {
             body,
-            is_lifelike: sample.is_some_and(|it| it.is_lifelike),
+            is_lifelike: sample.map_or(!patient.is_admission(), |it| it.is_lifelike),
             is_mutating: patient.kind() == Kind::Mutating,
         }
     }
@@ -70,10 +70,14 @@ impl Review {
     ) -> [Check; 2] {
         let unreached = |why: &str| Check::NotChecked(why.to_owned());
         let Some(body) = &self.body else {
-            return [
-                Check::Passed(format!("answers with status {status}")),
-                unreached("only the API server has the credentials for more"),
-            ];
+            let said = format!("answers {status} at {}", patient.path());
+            let http = match status {
+                200..=299 | 401 | 403 => Check::Passed(said),
+                _ => Fault::new(Code::BadResponse, said, stop.logs())
+                    .seen_as("the server is currently unable to handle the request")
+                    .into(),
+            };
+            return [http, unreached("only the API server has the credentials for more")];
         };
         let path = patient.path();
         let http = match status {
@@ -148,6 +152,16 @@ fn admission_request(sample: &Sample) -> Value {
     let (group, version) = (&sample.resource.group, &sample.resource.version);
     let kind = json!({ "group": group, "version": version, "kind": sample.resource.kind });
     let resource = json!({ "group": group, "version": version, "resource": sample.resource.name });
+    // It goes to whoever answers, trusted or not, so the content of a Secret or ConfigMap stays here.
+    let mut object = sample.object.clone();
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|name, _| !["data", "stringData", "binaryData"].contains(&name.as_str()));
+    }
+    if let Some(annotations) =
+        object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut)
+    {
+        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+    }
     let options = if sample.exists { "UpdateOptions" } else { "CreateOptions" };
     json!({
         "uid": UID,
@@ -159,8 +173,8 @@ fn admission_request(sample: &Sample) -> Value {
         "namespace": text_at(&sample.object, "/metadata/namespace"),
         "operation": if sample.exists { "UPDATE" } else { "CREATE" },
         "userInfo": { "username": "certshift-doctor" },
-        "object": sample.object,
-        "oldObject": sample.exists.then_some(&sample.object),
+        "object": object,
+        "oldObject": sample.exists.then_some(&object),
         "dryRun": true,
         "options": { "apiVersion": "meta.k8s.io/v1", "kind": options, "dryRun": ["All"] },
     })

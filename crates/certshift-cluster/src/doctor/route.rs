@@ -16,6 +16,7 @@ pub(super) struct Route {
     pub(super) service: Option<Service>,
     /// All that the Service selects, ready or not.
     pub(super) pods: Vec<Pod>,
+    pub(super) pods_unread: Option<Check>,
     pub(super) stops: Vec<Stop>,
     pub(super) service_check: Check,
     pub(super) endpoints_check: Check,
@@ -54,6 +55,7 @@ impl Route {
         let mut route = Self {
             service: None,
             pods: Vec::new(),
+            pods_unread: None,
             stops: Vec::new(),
             service_check: unreached(),
             endpoints_check: unreached(),
@@ -135,10 +137,10 @@ impl Route {
         }
         let here = Filter::within(Some(&namespace));
         if !service.spec.selector.is_empty() {
-            self.pods = cluster
-                .list(Kind::Pod, &here.clone().labels(service.selector().query()))
-                .await
-                .unwrap_or_default();
+            match cluster.list(Kind::Pod, &here.clone().labels(service.selector().query())).await {
+                Ok(pods) => self.pods = pods,
+                Err(error) => self.pods_unread = Some(unread(error)),
+            }
             self.pods.retain(|pod| !pod.has_ended);
         }
         let service = self.service.insert(service);
@@ -182,7 +184,10 @@ impl Route {
                 let ready = self.take_stops(&slices, &port.name, &namespace);
                 let selector =
                     self.service.as_ref().map(|it| it.selector().query()).unwrap_or_default();
-                let pods = text::count(self.pods.len(), "Pod");
+                let pods = match self.pods_unread {
+                    Some(_) => "Pods that you may not list".to_owned(),
+                    None => text::count(self.pods.len(), "Pod"),
+                };
                 match ready {
                     0 => {
                         let fix = format!(

@@ -83,7 +83,9 @@ async fn dry_run(cluster: &Cluster, patient: &Patient, sample: &Sample) -> Trial
         }
     };
     let name = patient.name();
-    Trial::Decided(if message.contains(&format!("admission webhook {name:?} denied the request")) {
+    Trial::Decided(if patient.has_namesake && !message.contains(&patient.calls()) {
+        return Trial::Open(what);
+    } else if message.contains(&format!("admission webhook {name:?} denied the request")) {
         Check::Passed(format!("it answered {what}, with a refusal"))
     } else if message.contains(&format!("failed calling webhook {name:?}")) {
         failure(&format!("fails {what}"), &message).into()

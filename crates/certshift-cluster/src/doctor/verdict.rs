@@ -4,6 +4,7 @@ use certshift_core::{Code, Severity};
 use serde::Serialize;
 
 use super::diagnosis::{Diagnosis, Fault, State};
+use super::patient::Patient;
 
 #[derive(Debug, Serialize)]
 pub struct Verdict {
@@ -19,7 +20,12 @@ pub enum Safety {
     Unknown,
 }
 
-pub(super) fn of(diagnosis: &Diagnosis, deadlock: Option<&Fault>, endpoints: usize) -> Verdict {
+pub(super) fn of(
+    patient: &Patient,
+    diagnosis: &Diagnosis,
+    deadlock: Option<&Fault>,
+    endpoints: usize,
+) -> Verdict {
     let verdict = |fail_is, reason| Verdict { fail_is, reason };
     let mut problems = diagnosis.findings.iter().map(|finding| &finding.problem);
     if let Some(problem) =
@@ -28,6 +34,14 @@ pub(super) fn of(diagnosis: &Diagnosis, deadlock: Option<&Fault>, endpoints: usi
         return verdict(Safety::NotSafe, format!("it {}", problem.message));
     }
     if let Some(Fault { message, fix, .. }) = deadlock {
+        if patient.has_conditions() {
+            return verdict(
+                Safety::Unknown,
+                format!(
+                    "unless its matchConditions, which were not evaluated, say otherwise, it {message}"
+                ),
+            );
+        }
         return verdict(Safety::NotSafe, format!("it {message}. First: {fix}"));
     }
     if let Some(problem) = problems.next() {

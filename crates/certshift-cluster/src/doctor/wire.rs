@@ -21,6 +21,7 @@ use super::patient::Patient;
 use super::review::Review;
 use super::route::{Stop, why_unread};
 use crate::api::{Cluster, Forward, message_of};
+use crate::objects::text_at;
 
 const LARGEST_REPLY: usize = 3 * 1024 * 1024;
 
@@ -115,13 +116,21 @@ impl Call<'_> {
                 "not allowed: grant get and create on pods/proxy in namespace {}",
                 pod.namespace
             )),
-            None if status >= 400
-                && (message.starts_with("pods \"") || message.contains("address not allowed")) =>
-            {
+            None if self.is_from_the_proxy(status, &answer, &message) => {
                 Reach::Untried(format!("the API server's proxy says: {message}"))
             }
             None => Reach::Answered(status, answer),
         }
+    }
+
+    /// The API server words its own refusals as a `Status`. So does an aggregated API, to a stranger.
+    fn is_from_the_proxy(&self, status: u16, answer: &[u8], message: &str) -> bool {
+        let is_status = status >= 400
+            && serde_json::from_slice(answer).is_ok_and(|body| text_at(&body, "/kind") == "Status");
+        let is_about_the_pod = ["pods \"", "webhook \"", "address not allowed"]
+            .iter()
+            .any(|sign| message.contains(sign));
+        is_status && (self.review.body.is_some() || status == 429 || is_about_the_pod)
     }
 
     async fn dial(&self) -> Result<(Box<dyn Stream>, Option<Forward>), Reach> {

@@ -42,6 +42,10 @@ impl Site {
         let site = |entry: Option<(usize, String)>| {
             let client = object.pointer(&client_pointer(kind, entry.as_ref()))?;
             let ours = metadata.managed_fields.iter().filter(|each| each.manager == MANAGER);
+            let name = entry.as_ref().map(|(_, name)| name.as_str());
+            let was_written_by_us = ours
+                .filter_map(|each| each.fields_of(name))
+                .any(|fields| super::has_key(fields, "f:caBundle"));
             Some(Self {
                 object: kind.named("", &metadata.name),
                 uid: metadata.uid.clone(),
@@ -49,7 +53,7 @@ impl Site {
                 target: Target::of(client)?,
                 bundle: client.get("caBundle").and_then(Value::as_str).map(str::to_owned),
                 skips_verification: client.get("insecureSkipTLSVerify") == Some(&true.into()),
-                was_written_by_us: ours.into_iter().any(|each| each.owns("caBundle")),
+                was_written_by_us,
                 other_manager: metadata.other_manager("caBundle").map(str::to_owned),
             })
         };

@@ -15,6 +15,9 @@ pub(crate) struct Workload {
     pub(crate) metadata: Meta,
     pub(crate) spec: Spec,
     status: Value,
+    /// Those of the Deployment whose template a Rollout borrows.
+    #[serde(skip)]
+    pub(crate) lender_annotations: super::Strings,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

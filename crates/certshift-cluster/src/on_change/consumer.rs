@@ -41,6 +41,7 @@ impl Reader<'_> {
                 .await?
         {
             workload.spec.template = lender.spec.template;
+            workload.lender_annotations = lender.metadata.annotations;
         }
         Ok(workload)
     }
@@ -75,6 +76,7 @@ pub(super) struct Input {
     /// For a person.
     pub(super) name: String,
     pub(super) source: Option<ObjectRef>,
+    pub(super) version: String,
     /// It is the Secret of a `ServiceCertificate`.
     pub(super) is_certificate: bool,
 }
@@ -178,6 +180,7 @@ impl Consumer {
                 effect: Effect::Nudge,
                 name: name.clone(),
                 source: None,
+                version: String::new(),
                 is_certificate: false,
             });
         }
@@ -217,6 +220,7 @@ impl Consumer {
                     effect,
                     name,
                     source: Some(source.clone()),
+                    version: metadata.map(|it| it.resource_version.clone()).unwrap_or_default(),
                     is_certificate: metadata
                         .is_some_and(|it| it.labels.contains_key(MANAGED_LABEL)),
                 });

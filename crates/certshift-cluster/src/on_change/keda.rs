@@ -11,7 +11,7 @@ use super::reloader::go_bool;
 use crate::api::{ApiError, Cluster, Filter, Kind, ObjectRef, decode};
 use crate::objects::{Container, Data, Owner, Template, Use, Via, Workload, text_at};
 
-const REMEMBER_FOR: Duration = Duration::from_secs(60);
+const REMEMBER_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Version(pub(super) u32, pub(super) u32);
@@ -55,10 +55,7 @@ impl Finder {
 
     pub(super) async fn find(&self, cluster: &Cluster) -> Result<Installation, ApiError> {
         let mut found = self.found.lock().await;
-        if let Some((_, known)) = found
-            .as_ref()
-            .filter(|(at, known)| at.elapsed() < REMEMBER_FOR && known.version.is_some())
-        {
+        if let Some((_, known)) = found.as_ref().filter(|(at, _)| at.elapsed() < REMEMBER_FOR) {
             return Ok(known.clone());
         }
         let filter = Filter::within(self.confined_to.as_deref()).labels("app=keda-operator");
@@ -66,8 +63,10 @@ impl Finder {
             Err(error) if error.is_forbidden() => Vec::new(),
             result => result?,
         };
-        // With two, there is no telling which of them serves an object.
-        let operator = operators.first().filter(|_| operators.len() == 1);
+        // Anyone can give a Deployment that label, so one elsewhere counts only if it is the only one.
+        let home = self.namespace.as_deref().unwrap_or("keda");
+        let at_home = operators.iter().find(|operator| operator.metadata.namespace == home);
+        let operator = at_home.or(operators.first().filter(|_| operators.len() == 1));
         let container =
             operator.and_then(|operator| operator.spec.template.spec.containers.first());
         let variable = |name| {

@@ -52,6 +52,10 @@ impl<T: Clone + PartialEq> Pace<T> {
         settled.max(allowed).saturating_duration_since(now)
     }
 
+    pub(super) fn pending_for(&self) -> Duration {
+        self.pending.as_ref().map(|(_, first, _)| first.elapsed()).unwrap_or_default()
+    }
+
     pub(super) fn is_flapping(&self) -> bool {
         self.streak > FREE_ACTIONS
     }

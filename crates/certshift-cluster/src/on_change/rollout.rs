@@ -31,7 +31,7 @@ pub(super) fn last_restart(workload: &Workload) -> Option<Timestamp> {
 }
 
 pub(super) struct Rollout {
-    pub(super) slot: Slot,
+    pub(super) _slot: Slot,
     pub(super) began: Timestamp,
     /// Whether it was begun through the Pod template.
     pub(super) is_marked: bool,
@@ -61,6 +61,10 @@ impl Rollout {
             )
         };
         loop {
+            // First, since a stream of changes may never let this get further.
+            if duration::between(self.began, Timestamp::now()) > timeout {
+                return Err(stuck(&format!("it has taken over {}", duration::format(timeout))));
+            }
             tokio::time::sleep(pauses.pause()).await;
             let taken = duration::between(self.began, Timestamp::now());
             match cluster.get::<Workload>(object).await {
@@ -85,9 +89,6 @@ impl Rollout {
                 }
                 Ok(_) => return Ok(None),
                 Err(_) => {}
-            }
-            if taken > timeout {
-                return Err(stuck(&format!("it has taken over {}", duration::format(timeout))));
             }
         }
     }

@@ -25,6 +25,8 @@ use crate::workers::{Failure, Place, Teller, retries};
 const REFRESHED_AT: &str = "certshift.dev/refreshed-at";
 /// How often what nothing rings for is looked at again: a stuck rollout, or KEDA's version.
 const RECHECK: Duration = Duration::from_secs(30);
+/// By then the kubelet updates a volume unasked.
+const INJECTION_TIME: Duration = Duration::from_secs(60);
 
 pub(super) struct Worker {
     shared: Arc<OnChange>,
@@ -148,7 +150,9 @@ impl Worker {
         let shared = self.shared.clone();
         let context = &*shared.context;
         self.problems.clear();
-        shared.namespaces.watch.require_current().await?;
+        for watch in [&shared.namespaces.watch, &shared.secrets.watch, &shared.config_maps.watch] {
+            watch.require_current().await?;
+        }
         let permit = shared.passes.acquire().await;
         self.alarm.reset();
         let namespace = Kind::Namespace.named("", &self.object.namespace);
@@ -229,10 +233,11 @@ impl Worker {
             self.aftermath.take_if(|problem| problem.code == Code::RolloutStuck);
         } else if is_new
             && let Some(began) = rollout::last_restart(workload)
+            && began <= Timestamp::now()
             && duration::between(began, Timestamp::now()) < timeout
         {
             self.rollout = Some(Rollout {
-                slot: self.shared.slots.occupy(&self.object.namespace),
+                _slot: self.shared.slots.occupy(&self.object.namespace),
                 began,
                 is_marked: true,
             });
@@ -272,6 +277,20 @@ impl Worker {
             }
             return Ok(Some(wait));
         }
+        // Hurrying Pods to a leaf that a caBundle does not trust yet would bring an outage forward.
+        let injected = &self.shared.context.injected;
+        let is_early = |input: &&Input| {
+            input
+                .source
+                .as_ref()
+                .and_then(|it| injected.get(it))
+                .is_some_and(|it| it != input.version)
+        };
+        if change.inputs.iter().any(is_early)
+            && self.pace.pending_for() < change.policy.delay + INJECTION_TIME
+        {
+            return Ok(Some(Duration::from_millis(250)));
+        }
         match (&change.consumer.shape, effect) {
             (Shape::Scaled(spec), _) => self.nudge(change, spec).await,
             (Shape::Workload(workload), Effect::Restart) => self.restart(change, workload).await,
@@ -284,6 +303,14 @@ impl Worker {
         change: Change<'_>,
         workload: &Workload,
     ) -> Result<Option<Duration>, Failure> {
+        if workload.lender_annotations.contains_key(ANNOTATION) {
+            // The Deployment that lends its template is restarted, and the Rollout follows that.
+            self.pace.forget_change();
+            return self
+                .store(change.consumer, Some(change.fingerprint), json!({}))
+                .await
+                .map(|()| None);
+        }
         let still = workload.stands_still();
         let needs_slot =
             still.is_none() && !self.shared.context.settings.dry_run && self.rollout.is_none();
@@ -300,11 +327,10 @@ impl Worker {
         let spec = rollout::restart(self.object.kind, workload, change.policy);
         let is_marked = spec.get("template").is_some();
         self.store(change.consumer, Some(change.fingerprint.clone()), spec).await?;
-        let slot = match std::mem::take(&mut self.turn) {
-            Turn::Granted(slot) => Some(slot),
-            _ => self.rollout.take().map(|earlier| earlier.slot),
-        };
-        self.rollout = slot.map(|slot| Rollout { slot, began: Timestamp::now(), is_marked });
+        // One that is under way keeps its slot and its deadline, however often it is restarted.
+        if let Turn::Granted(slot) = std::mem::take(&mut self.turn) {
+            self.rollout = Some(Rollout { _slot: slot, began: Timestamp::now(), is_marked });
+        }
         let note =
             still.map(|why| format!("; its Pods stay for now, since {why}")).unwrap_or_default();
         self.done(
@@ -338,9 +364,18 @@ impl Worker {
             };
             context.cluster.for_each(Kind::Pod, &filter, visit).await?;
         }
-        if let Some(cluster) = context.writer() {
-            refresh::ask(cluster, &pods, REFRESHED_AT, &format!("{:.3}", Timestamp::now())).await?;
-        }
+        let stamp = format!("{:.3}", Timestamp::now());
+        let asked = OptionFuture::from(
+            context.writer().map(|it| refresh::ask(it, &pods, REFRESHED_AT, &stamp)),
+        )
+        .await;
+        // A Pod that may not be annotated gets its files at the kubelet's next sync all the same.
+        let refusal = match asked {
+            Some(Err(error)) if matches!(error.status, 400 | 403 | 422) => {
+                Some(Problem::from(error).warning())
+            }
+            asked => asked.transpose().map(|_| None)?,
+        };
         self.store(change.consumer, Some(change.fingerprint.clone()), json!({})).await?;
         if live.is_empty() {
             self.pace.forget_change();
@@ -353,6 +388,7 @@ impl Worker {
             )
             .await;
         }
+        self.aftermath = refusal.or(self.aftermath.take());
         if let Some(input) = frozen.first() {
             let message = format!(
                 "still has the old {}, since env, subPath and init containers cannot update",

@@ -1,7 +1,8 @@
 //! Whether a Secret is certshift's to write.
 
-use certshift_core::{AltName, Code, Problem};
-use certshift_ops::store::Store;
+use certshift_core::rotation::Phase;
+use certshift_core::{AltName, Certificate, Code, Problem};
+use certshift_ops::store::{Ca, Store};
 use certshift_ops::versioned;
 use jiff::Timestamp;
 
@@ -60,6 +61,15 @@ pub(super) fn has_moved_on(scene: &Scene, store: Option<&Store>) -> bool {
     published.retain(|ca| !ca.validity().is_expired(Timestamp::now()));
     let known = store.into_iter().flat_map(Store::all).map(|ca| &ca.certificate);
     root_of(&scene.chain, &published).is_some() && root_of(&scene.chain, known).is_none()
+}
+
+/// Trusts `adopted` beside the present CAs, until a rotation has seen every Pod on the newest.
+pub(super) fn take_in(store: &mut Store, adopted: Vec<Certificate>) {
+    if matches!(store.phase, Phase::Steady | Phase::Retiring) {
+        (store.phase, store.since, store.previous) =
+            (Phase::Switching, crate::whole_second(), Vec::new());
+    }
+    store.previous.extend(adopted.into_iter().map(|certificate| Ca { certificate, key: None }));
 }
 
 fn keeps_called_names(
