@@ -16,6 +16,7 @@ mod certificates;
 mod chart;
 mod cluster_api;
 mod doctor;
+mod formats;
 mod keda;
 mod monitoring;
 mod on_change;

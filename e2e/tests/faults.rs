@@ -59,7 +59,9 @@ impl Proxy {
 fn with_no_descriptor_left_open_connections_go_on_and_a_rotation_is_caught_up_with() {
     let proxy = Proxy::start();
     let mut open = proxy.connect().unwrap();
-    let limit = |most: usize| shell(&proxy.dir, &format!("prlimit --pid {} --nofile={most}:", proxy.process.id()));
+    let limit = |most: usize| {
+        shell(&proxy.dir, &format!("prlimit --pid {} --nofile={most}:", proxy.process.id()))
+    };
 
     // Stalled clients that would take the last descriptors have to make room.
     limit(64);

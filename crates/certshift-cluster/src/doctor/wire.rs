@@ -45,7 +45,15 @@ trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 impl Call<'_> {
+    /// The first connection to a kubelet after the API server's client certificate was renewed fails.
     pub(super) async fn near(&self) -> (Option<Served>, Reach) {
+        match self.try_near().await {
+            (None, Reach::Untried(_)) if !self.is_direct => self.try_near().await,
+            result => result,
+        }
+    }
+
+    async fn try_near(&self) -> (Option<Served>, Reach) {
         let mut served = None;
         let name = self.patient.site.server_name();
         let attempt = async {
