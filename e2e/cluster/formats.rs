@@ -14,12 +14,21 @@ fn stored_state_of_version_1_opens_whole() {
     let space = Space::new("formats");
     let objects: Value = serde_json::from_str(OBJECTS).unwrap();
     let paths: Vec<_> = items(&objects).iter().map(|object| space.api.apply(object)).collect();
-    let stored = || paths.iter().map(|path| space.api.get(path)["metadata"]["resourceVersion"].take()).collect::<Vec<_>>();
+    let stored = || {
+        paths
+            .iter()
+            .map(|path| space.api.get(path)["metadata"]["resourceVersion"].take())
+            .collect::<Vec<_>>()
+    };
     let before = stored();
 
     let _operator = space.operator("");
     for (name, phase) in [("hook", "Trusting"), ("theirs", "Switching")] {
-        let status = space.wait_for_condition(&space.path(crate::webhook::CERTIFICATE, name), "Ready", "Written");
+        let status = space.wait_for_condition(
+            &space.path(crate::webhook::CERTIFICATE, name),
+            "Ready",
+            "Written",
+        );
         assert_eq!((&status["phase"], items(&status["authorities"]).len()), (&json!(phase), 2));
     }
     // The two resources come last, and get a status.

@@ -5,6 +5,7 @@ mod certificate;
 mod configuration;
 mod counters;
 mod diagnosis;
+mod endpoint;
 mod mesh;
 mod network_policy;
 mod path;

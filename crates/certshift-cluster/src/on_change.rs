@@ -23,13 +23,14 @@ use certshift_ops::admin::Part;
 use serde_json::{Map, Value, json};
 use tokio::sync::Semaphore;
 
+use self::fingerprint::Key;
 pub(crate) use self::policy::{Effect, PodPolicies};
 pub use self::tree::{Source, Tree, User, tree};
 use crate::api::{Cache, Filter, Kind, ObjectRef, Watch};
 use crate::locked;
 use crate::objects::{WORKLOAD_KINDS, text_at};
 use crate::operator::Context;
-use crate::workers::{Board, supervise};
+use crate::workers::{Board, Failure, supervise};
 
 const HEADING: &str = "Changed Secrets and ConfigMaps";
 const KEDA_KINDS: [Kind; 2] = [Kind::ScaledObject, Kind::ScaledJob];
@@ -72,7 +73,7 @@ pub(crate) struct OnChange {
     namespaces: Cache<policy::Defaults>,
     consumers: Vec<Cache<Summary>>,
     authentications: Vec<Cache<String>>,
-    key: tokio::sync::Mutex<Option<Arc<fingerprint::Key>>>,
+    key: tokio::sync::Mutex<Option<Arc<Key>>>,
     keda: keda::Finder,
     passes: Semaphore,
     slots: Arc<slots::Slots>,
@@ -167,6 +168,18 @@ impl OnChange {
             .flat_map(|cache| cache.matching(is_wanted))
             .map(|(object, _)| object)
             .collect()
+    }
+
+    async fn key(&self) -> Result<Arc<Key>, Failure> {
+        let mut key = self.key.lock().await;
+        if let Some(key) = &*key {
+            return Ok(key.clone());
+        }
+        let context = &self.context;
+        let fetched =
+            Key::fetch(&context.cluster, &context.state_namespace, !context.settings.dry_run)
+                .await?;
+        Ok(key.insert(Arc::new(fetched)).clone())
     }
 
     fn count(&self, action: &'static str) {

@@ -25,7 +25,11 @@ fn every_flag_is_listed() {
         "rotate",
         "node check",
         "node renew",
-        "node rollback", "node agent", "node resume", "operator", "doctor",
+        "node rollback",
+        "node agent",
+        "node resume",
+        "operator",
+        "doctor",
     ] {
         let help = call(&Dir::new(), &format!("{command} --help")).expect(0).stdout;
         let words = help.split(|c: char| !c.is_ascii_lowercase() && c != '-');
