@@ -313,6 +313,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: certshift-own-fields
+  labels: {app.kubernetes.io/name: certshift}
 spec:
   policyName: certshift-own-fields
   validationActions: [Deny]
@@ -321,6 +322,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: certshift-secret-access
+  labels: {app.kubernetes.io/name: certshift}
 spec:
   policyName: certshift-secret-access
   validationActions: [Deny]

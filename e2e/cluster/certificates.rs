@@ -15,6 +15,7 @@ fn ready_needs_no_service_and_bundles_that_come_later_are_injected() {
     let certificate = space.certificate("hook", json!({}));
     space.wait_for_condition(&certificate, "Ready", "Written");
     space.wait_for_condition(&certificate, "Verified", "NoConsumers");
+    assert!(space.run("status").expect(0).stdout.contains("there is no Service named hook"));
     let secret = space.api.get(&space.path("v1 Secret", SECRET));
     assert_eq!(secret["type"], "kubernetes.io/tls");
     assert_eq!(
@@ -250,4 +251,5 @@ fn check_covers_secrets_and_bundles_and_finds_what_nothing_renews() {
     codes.sort();
     assert_eq!(codes, ["expired", "key-mismatch", "not-renewed"]);
     assert!(!report.stdout.contains(expired.key_sample()));
+    assert_eq!(space.run("check --cluster -n misspelt -o json").expect(1).codes(), ["not-found"]);
 }

@@ -86,4 +86,7 @@ fn it_takes_up_late_crds_and_outlasts_an_outage_of_the_api_server() {
         assert!(told.iter().all(|text| !text.contains(secret)), "{secret}");
     }
     assert_eq!(operator.process.stop(), 0);
+    wait::until("status says that no operator runs", || {
+        space.run("status later -o json").codes() == ["not-running"]
+    });
 }

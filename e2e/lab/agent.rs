@@ -20,28 +20,31 @@ fn renew_twice(name: &str, mut meanwhile: impl FnMut(&Lab, &[&String])) {
     let mut serials = [const { BTreeSet::new() }; 3];
     let mut look = || {
         for (node, seen) in lab.nodes.iter().zip(&mut serials) {
-            seen.insert(lab.on(node, "cksum /etc/kubernetes/pki/apiserver.crt").expect(0).stdout);
+            seen.insert(lab.read(node, "kubernetes/pki/apiserver.crt"));
         }
         serials.iter().all(|seen| seen.len() > 2)
     };
     look();
     lab.install(&format!("{AGENT} --set 'agent.extraArgs={{--lifetime=10m,--renew-before=5m}}'"));
     let (writes, mut seen_halfway) = (lab.start_writes(), BTreeSet::new());
+    let logs = || {
+        lab.beside(
+            "kubectl -n kube-system logs -l app.kubernetes.io/component=agent --prefix --tail 40",
+        )
+        .stdout
+    };
     let ended = wait::within(Duration::from_secs(1200), || {
-        let halfway: Vec<_> = lab.nodes.iter().filter(|node| is_halfway(&lab, node)).collect();
-        assert!(halfway.len() < 2, "{halfway:?} renew at once");
+        let mut halfway: Vec<_> = lab.nodes.iter().filter(|node| is_halfway(&lab, node)).collect();
+        // The looks are not simultaneous, so the first node may have finished before the second began.
+        if halfway.len() > 1 {
+            halfway.retain(|node| is_halfway(&lab, node));
+        }
+        assert!(halfway.len() < 2, "{halfway:?} renew at once:\n{}", logs());
         seen_halfway.extend(halfway.iter().copied());
         meanwhile(&lab, &halfway);
         (look() && halfway.is_empty()).then_some(())
     });
-    assert!(
-        ended.is_some(),
-        "{}",
-        lab.beside(
-            "kubectl -n kube-system logs -l app.kubernetes.io/component=agent --prefix --tail 40"
-        )
-        .stdout
-    );
+    assert!(ended.is_some(), "{}", logs());
     assert_eq!(seen_halfway.len(), 3);
     lab.assert_it_runs_pods("after-two-renewals");
     writes.assert_none_failed();

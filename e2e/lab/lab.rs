@@ -68,6 +68,14 @@ impl Lab {
         output(&mut self.command(&["on", node, "bash", "-euo", "pipefail", "-c", script]))
     }
 
+    /// A file in a node's `/etc`, at less cost than a process.
+    #[cfg(feature = "full")]
+    pub(crate) fn read(&self, node: &str, path: &str) -> String {
+        let home = std::env::var("KUBELAB_HOME").unwrap_or("/var/tmp/kubelab".to_owned());
+        std::fs::read_to_string(format!("{home}/labs/{}/nodes/{node}/etc/{path}", self.name))
+            .unwrap()
+    }
+
     pub(crate) fn certshift(&self, node: &str, arguments: &str) -> Output {
         self.on(node, &format!("exec $CERTSHIFT node {arguments} -o json"))
     }
@@ -99,12 +107,12 @@ impl Lab {
         self.beside("kubectl create configmap counter").expect(0);
         self.start_requests(
             r#"-X PATCH -H 'content-type: application/merge-patch+json' -d "{\"data\": {\"count\": \"$count-$address\"}}" \
-            https://$address:6443/api/v1/namespaces/default/configmaps/counter"#,
+            https://$address:6443/api/v1/namespaces/default/configmaps/counter"#, 0.2,
         )
     }
 
-    /// The same for any request, given as curl's arguments.
-    pub(crate) fn start_requests(&self, request: &str) -> Writes<'_> {
+    /// The same for any request, given as curl's arguments, with `pause` seconds between two.
+    pub(crate) fn start_requests(&self, request: &str, pause: f32) -> Writes<'_> {
         let addresses: String = (1..=self.nodes.len()).map(|n| format!(" 10.77.0.1{n}")).collect();
         let script = format!(
             r#"for part in certificate-authority client-certificate client-key; do awk "/$part-data/ {{print \$2}}" $KUBECONFIG | base64 -d > $part; done
@@ -112,7 +120,7 @@ impl Lab {
                 test ! -e stop || exit 0
                 curl -sS --fail-with-body --noproxy '*' --max-time 30 --cacert certificate-authority --cert client-certificate --key client-key -o /dev/null \
                     {request} && echo written || echo FAILED
-                sleep 0.05
+                sleep {pause}
             done; done"#
         );
         let process = Process::start(&mut self.command(&["run", "bash", "-eu", "-c", &script]));

@@ -43,7 +43,7 @@ fn webhooks_and_consumers_come_through_rotations_and_doctor_sees_what_a_port_for
 fn rotate_under_load(lab: &Lab) {
     let creates = lab.start_requests(&format!(
         "-H 'content-type: application/json' -d '{CREATE}' https://$address:6443/api/v1/namespaces/default/configmaps?dryRun=All"
-    ));
+    ), 0.05);
     let apply = format!(
         "kubectl apply --server-side --field-manager flux -f {MANIFESTS}/configuration.yaml"
     );
@@ -187,7 +187,12 @@ fn renew_the_node(lab: &Lab) {
         .filter(|listed| listed["renewed_by"] == "certshift")
         .for_each(|listed| assert_eq!(listed["status"], "ok", "{listed}"));
     lab.certshift("cp1", "check").expect(0);
-    let log = lab.beside("kubectl -n kube-system logs daemonset/certshift-agent").expect(0).stdout;
+    // The first call to a kubelet after a renewal fails.
+    let read_log = || {
+        Some(lab.beside("kubectl -n kube-system logs daemonset/certshift-agent"))
+            .filter(|it| it.status == 0)
+    };
+    let log = testkit::wait::for_value("its log is served", read_log).stdout;
     assert!(log.contains("verified: kube-scheduler") && !log.contains("grant "), "{log}");
 }
 

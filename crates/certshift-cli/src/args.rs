@@ -114,7 +114,7 @@ pub(crate) struct Kubectl {
     access: Access,
 
     /// The namespace [default: that of the context]
-    #[arg(short, long, value_name = "NAME", value_parser = namespace_name, help_heading = CLUSTER)]
+    #[arg(short, long, value_name = "NAMESPACE", value_parser = namespace_name, help_heading = CLUSTER)]
     pub(crate) namespace: Option<String>,
 }
 

@@ -17,6 +17,17 @@ pub async fn gather(cluster: &Cluster, namespace: Option<&str>) -> Findings {
     let mut errors = Vec::new();
     let filter = Filter::within(namespace);
 
+    if let Some(object) = namespace.map(|name| Kind::Namespace.named("", name))
+        && cluster.get_metadata::<Value>(&object).await == Ok(None)
+    {
+        findings.problems.push(Problem::new(
+            Code::NotFound,
+            object,
+            "does not exist",
+            "check the name given with -n",
+        ));
+    }
+
     let mut renewed = BTreeSet::new();
     let listed = cluster.for_each(Kind::ServiceCertificate, &filter, |each: Value| {
         renewed.insert(

@@ -18,7 +18,7 @@ use crate::objects::text_at;
 use crate::on_change::{self, OnChange};
 use crate::workers::Board;
 
-const LEASE: &str = "certshift-operator";
+pub(crate) const LEASE: &str = "certshift-operator";
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Settings {

@@ -4,6 +4,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: {{ . }}
+  labels: {app.kubernetes.io/name: certshift}
 spec:
   policyName: {{ . }}
   validationActions: [Deny]

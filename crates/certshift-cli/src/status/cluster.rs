@@ -98,7 +98,7 @@ fn print_overview(
         }
         print_report(screen, report)?;
     }
-    if !overview.nodes.is_empty() {
+    if overview.nodes.iter().any(|node| node.checked.is_some()) {
         writeln!(screen)?;
         print_nodes(screen, &overview.nodes)?;
     }
@@ -113,7 +113,7 @@ fn print_nodes(screen: &mut Screen, nodes: &[agent::NodeReport]) -> io::Result<(
     let columns = [
         ("NODE", Fit::End),
         ("EXPIRES", Fit::Nothing),
-        ("FIRST", Fit::End),
+        ("CERTIFICATE", Fit::End),
         ("CA EXPIRES", Fit::Itself),
         ("RENEWED", Fit::Nothing),
     ];
@@ -142,6 +142,9 @@ fn print_report(screen: &mut Screen, report: &certificates::Report) -> io::Resul
         screen.paint(colour, &printable(&format!("  {}={}", condition.kind, condition.status)))?;
     }
     writeln!(screen)?;
+    if let Some(verified) = status.condition("Verified").filter(|it| it.reason == "NoConsumers") {
+        writeln!(screen, "Nothing is proven yet: {}", printable(&verified.message))?;
+    }
     let Some((phase, since)) = status.phase.zip(status.since) else { return Ok(()) };
     print_phase(screen, phase, since, &status.reason)?;
     print_certificates(screen, status.authorities.iter().chain(&status.leaf))?;

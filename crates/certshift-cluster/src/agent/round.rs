@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use certshift_core::{Code, Problem, Severity, text};
 use certshift_node::{Node, Outcome, Report};
@@ -17,6 +17,7 @@ use crate::api::{Cluster, Sighting};
 
 /// How soon it looks again while another node has its turn, or is not yet healthy after it.
 const SOON: Duration = Duration::from_secs(3);
+const PEERS_GRACE: Duration = Duration::from_secs(120);
 
 pub(super) struct Agent {
     settings: Settings,
@@ -27,6 +28,7 @@ pub(super) struct Agent {
     told: BTreeSet<(Code, String)>,
     last_wait: String,
     sighting: Sighting,
+    peers_down_since: Option<Instant>,
 }
 
 /// What came of a round's work.
@@ -41,16 +43,16 @@ enum Step {
 
 impl Agent {
     pub(super) fn new(settings: Settings, node: Node, name: String, vitals: Arc<Vitals>) -> Self {
-        let (told, last_wait, sighting) = Default::default();
         Self {
             publisher: Publisher::new(&name),
             settings,
             node,
             name,
             vitals,
-            told,
-            last_wait,
-            sighting,
+            told: BTreeSet::new(),
+            last_wait: String::new(),
+            sighting: Sighting::default(),
+            peers_down_since: None,
         }
     }
 
@@ -63,67 +65,68 @@ impl Agent {
             .connect_on(&self.node)
             .await
             .map(|it| it.with_timeout(Duration::from_secs(10)));
+        let work = Work::foresee(&self.settings, &self.node).await;
+        let step = match &work {
+            Ok(work) => self.attempt(cluster.as_ref(), work).await,
+            Err(problem) => Step::Blocked(problem.clone()),
+        };
+        let step = self.excuse_peers(step);
+        // What is only waiting for its turn is no cause for alarm.
+        let is_late = self.settings.report_only
+            || matches!(step, Step::Blocked(_))
+            || work.as_ref().is_ok_and(Work::is_urgent);
+        let mut problems = work.map(|work| work.preview.problems).unwrap_or_default();
+        problems.retain(|problem| problem.severity == Severity::Error);
         let mut pause = self.settings.interval();
-        let (mut problems, mut planned) = (Vec::new(), Vec::new());
-        match Work::foresee(&self.settings, &self.node).await {
-            Err(problem) => problems.push(problem),
-            Ok(work) => {
-                problems.extend(
-                    work.preview
-                        .problems
-                        .iter()
-                        .filter(|it| it.severity == Severity::Error)
-                        .cloned(),
-                );
-                match self.attempt(cluster.as_ref(), &work).await {
-                    Step::Nothing => {}
-                    Step::Waits(why, again) => {
-                        if std::mem::replace(&mut self.last_wait, why) != self.last_wait {
-                            tracing::info!("waiting, because {}", text::printable(&self.last_wait));
-                        }
-                        pause = pause.min(again);
-                        planned.extend(
-                            work.preview
-                                .changed
-                                .iter()
-                                .filter(|_| !work.is_urgent())
-                                .map(|it| it.certificate.source.clone()),
-                        );
-                    }
-                    Step::Blocked(problem) => {
-                        pause = pause.min(SOON * 10);
-                        problems.push(problem);
-                    }
-                    Step::Done(outcome) => {
-                        if !outcome.changed.is_empty() {
-                            self.publisher.note_renewal();
-                        }
-                        self.last_wait.clear();
-                        self.vitals.count(&outcome);
-                        problems = outcome.problems;
-                        problems.retain(|problem| problem.severity == Severity::Error);
-                    }
+        match step {
+            Step::Nothing => {}
+            Step::Waits(why, again) => {
+                if std::mem::replace(&mut self.last_wait, why) != self.last_wait {
+                    tracing::info!("waiting, because {}", text::printable(&self.last_wait));
                 }
+                pause = pause.min(again);
+            }
+            Step::Blocked(problem) => {
+                pause = pause.min(SOON * 10);
+                problems.push(problem);
+            }
+            Step::Done(outcome) => {
+                if !outcome.changed.is_empty() {
+                    self.publisher.note_renewal();
+                }
+                self.last_wait.clear();
+                self.vitals.count(&outcome);
+                problems = outcome.problems;
+                problems.retain(|problem| problem.severity == Severity::Error);
             }
         }
-        let report = work::check(&self.settings, &self.node).await;
-        let found = report
+        let report = work::check(&self.settings, &self.node, is_late).await;
+        for problem in report
             .as_ref()
-            .map_or_else(|problem| vec![problem.clone()], |report| report.problems.clone());
-        // What is only waiting for its turn is no cause for alarm.
-        for problem in found
-            .into_iter()
-            .filter(|it| it.code != Code::Expiring || !planned.contains(&it.source))
+            .map_or_else(|problem| vec![problem.clone()], |report| report.problems.clone())
         {
-            if problems
-                .iter()
-                .all(|known| (known.code, &known.source) != (problem.code, &problem.source))
-            {
+            if problems.iter().all(|known| key(known) != key(&problem)) {
                 problems.push(problem);
             }
         }
         self.tell(cluster, report.ok(), problems).await;
         pause
+    }
+
+    /// A node is unhealthy for a moment in its turn, and just after it.
+    fn excuse_peers(&mut self, step: Step) -> Step {
+        let since = self.peers_down_since.take().unwrap_or_else(Instant::now);
+        match step {
+            Step::Blocked(problem) if problem.code == Code::WaitingForPeers => {
+                self.peers_down_since = Some(since);
+                if since.elapsed() < PEERS_GRACE {
+                    Step::Waits(problem.summary(), SOON)
+                } else {
+                    Step::Blocked(problem)
+                }
+            }
+            step => step,
+        }
     }
 
     async fn attempt(&self, cluster: Result<&Cluster, &Problem>, work: &Work) -> Step {
@@ -147,7 +150,8 @@ impl Agent {
 
     /// Fails only if the API does.
     async fn in_turn(&self, cluster: &Cluster, work: &Work) -> Result<Step, Problem> {
-        let mut turn = Turn::new(cluster, self.name.clone(), &self.sighting);
+        let mut turn =
+            Turn::new(cluster, self.name.clone(), self.settings.lead_time(), &self.sighting);
         let (mut has_turn, mut was_own) = (false, None);
         // All is asked again once it has the turn: the node before it may have failed just now.
         loop {
@@ -176,10 +180,6 @@ impl Agent {
                 _ if is_closed && !work.is_half_done() => {
                     Some(Step::Waits("the maintenance window is closed".to_owned(), SOON * 10))
                 }
-                // A node is unhealthy for a moment in its turn.
-                (_, Some(problem)) if standing.is_held => {
-                    Some(Step::Waits(problem.summary(), SOON))
-                }
                 (_, problem) => problem.map(Step::Blocked),
             };
             if let Some(step) = hindrance {
@@ -206,11 +206,7 @@ impl Agent {
         let is_new = |problem: &&Problem| {
             problem.severity == Severity::Error
                 && !matches!(problem.code, Code::AlreadyRunning | Code::Expiring)
-                && work
-                    .preview
-                    .problems
-                    .iter()
-                    .all(|known| (known.code, &known.source) != (problem.code, &problem.source))
+                && work.preview.problems.iter().all(|known| key(known) != key(problem))
         };
         let halted = match outcome.problems.iter().find(is_new) {
             Some(failure) => turn.halt(failure).await,
@@ -224,14 +220,12 @@ impl Agent {
         outcome
     }
 
-    /// A problem's message counts the time that is left, so what is new is told by code and source.
     async fn tell(
         &mut self,
         cluster: Result<Cluster, Problem>,
         report: Option<Report>,
         mut problems: Vec<Problem>,
     ) {
-        let key = |problem: &Problem| (problem.code, problem.source.clone());
         let news: Vec<_> =
             problems.iter().filter(|problem| !self.told.contains(&key(problem))).cloned().collect();
         let published =
@@ -245,4 +239,9 @@ impl Agent {
         self.told = problems.iter().map(key).collect();
         self.vitals.show(report.as_ref(), problems, self.publisher.last_renewal());
     }
+}
+
+/// A problem's message counts the time that is left, so two are compared without it.
+fn key(problem: &Problem) -> (Code, String) {
+    (problem.code, problem.source.clone())
 }

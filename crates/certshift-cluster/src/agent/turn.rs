@@ -12,8 +12,9 @@ use crate::api::{Access, ApiError, Cluster, Holder, Kind, Lease, ObjectRef, Sigh
 use crate::objects::text_at;
 
 const HALTED: &str = "certshift.dev/halted";
-/// Long enough for an agent's Pod to be replaced.
-const DURATION: Duration = Duration::from_secs(60);
+const SHORTEST: Duration = Duration::from_secs(60);
+/// Long enough for an agent's Pod to be replaced, even if an image has to be pulled.
+const LONGEST: Duration = Duration::from_secs(15 * 60);
 
 pub(super) struct Turn {
     cluster: Cluster,
@@ -22,7 +23,6 @@ pub(super) struct Turn {
 }
 
 pub(super) struct Standing {
-    pub(super) is_held: bool,
     pub(super) is_own: bool,
     pub(super) halt: Option<Problem>,
 }
@@ -38,8 +38,16 @@ fn object() -> ObjectRef {
 }
 
 impl Turn {
-    pub(super) fn new(cluster: &Cluster, name: String, sighting: &Sighting) -> Self {
-        let lease = Lease::new(cluster, object(), name.clone(), DURATION).remembering(sighting);
+    /// A holder that dies must leave the others half of `lead_time`.
+    pub(super) fn new(
+        cluster: &Cluster,
+        name: String,
+        lead_time: Duration,
+        sighting: &Sighting,
+    ) -> Self {
+        let lease =
+            Lease::new(cluster, object(), name.clone(), (lead_time / 2).clamp(SHORTEST, LONGEST))
+                .remembering(sighting);
         Self { cluster: cluster.clone(), lease, name }
     }
 
@@ -101,7 +109,7 @@ pub(super) async fn standing(cluster: &Cluster, own: &str) -> Result<Standing, A
             )
         });
     let holder = text_at(&lease, "/spec/holderIdentity");
-    Ok(Standing { is_held: !holder.is_empty(), is_own: holder == own, halt })
+    Ok(Standing { is_own: holder == own, halt })
 }
 
 async fn annotate(cluster: &Cluster, halt: Value) -> Result<(), ApiError> {
@@ -129,8 +137,12 @@ pub async fn take_turn<T>(
     work: impl Future<Output = Result<T, Problem>>,
 ) -> Result<T, Problem> {
     let Ok(cluster) = Access::as_administrator_of(node).connect().await else { return work.await };
-    let mut turn =
-        Turn::new(&cluster, format!("{} (by hand)", crate::identity()?), &Sighting::default());
+    let mut turn = Turn::new(
+        &cluster,
+        format!("{} (by hand)", crate::identity()?),
+        Duration::ZERO,
+        &Sighting::default(),
+    );
     let (began, mut told) = (Instant::now(), String::new());
     loop {
         let attempt = tokio::time::timeout(Duration::from_secs(5), turn.try_take()).await;

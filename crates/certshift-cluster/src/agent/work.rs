@@ -78,16 +78,23 @@ pub(super) async fn renew(
     certshift_node::renew(node, due, settings.lifetime, conduct).await
 }
 
-/// `--renew-before` is the warning time of what the agent renews. All else keeps its own.
-pub(super) async fn check(settings: &Settings, node: &Node) -> Result<Report, Problem> {
+/// `--renew-before` is the warning time of what the agent renews, and only if it `is_late` with that.
+/// All else keeps its own.
+pub(super) async fn check(
+    settings: &Settings,
+    node: &Node,
+    is_late: bool,
+) -> Result<Report, Problem> {
     let mut report = certshift_node::check(node, None).await?;
-    let files = Node { is_live: false, ..node.clone() };
-    let timely = certshift_node::check(&files, settings.renew_before).await?;
     let ours: Vec<_> = renewable(&report).map(|listed| listed.entry.origin.to_string()).collect();
     let is_ours =
         |problem: &Problem| problem.code == Code::Expiring && ours.contains(&problem.source);
     report.problems.retain(|problem| !is_ours(problem));
-    report.problems.extend(timely.problems.into_iter().filter(is_ours));
+    if is_late {
+        let files = Node { is_live: false, ..node.clone() };
+        let timely = certshift_node::check(&files, settings.renew_before).await?;
+        report.problems.extend(timely.problems.into_iter().filter(is_ours));
+    }
     Ok(report)
 }
 

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use certshift_core::Problem;
+use certshift_core::{Code, Problem};
 use certshift_ops::{Backoff, ProblemLog};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
@@ -164,7 +164,10 @@ impl<T: PartialEq> Follower<T> {
             // 410 is routine: the server has forgotten where the watch stood.
             if error.status != 410 {
                 let problem = Problem::from(error);
-                log.tell_new(std::slice::from_ref(&problem));
+                // An outage ends every watch, and one line says enough.
+                if problem.code != Code::Unreachable || self.kind == Kind::Secret {
+                    log.tell_new(std::slice::from_ref(&problem));
+                }
                 let since = match *self.health.borrow() {
                     Health::Failing { since, .. } => since,
                     _ => Instant::now(),

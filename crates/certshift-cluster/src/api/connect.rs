@@ -88,7 +88,12 @@ impl Cluster {
 
 /// A parser's error quotes the lines around it, and those may hold a key.
 fn describe(error: &kube::config::KubeconfigError) -> String {
-    error.to_string().lines().next().unwrap_or_default().to_owned()
+    use kube::config::KubeconfigError::{LoadContext, ReadConfig};
+    match error {
+        ReadConfig(cause, path) => format!("{}: {cause}", path.display()),
+        LoadContext(name) => format!("it has no context named {name}"),
+        other => other.to_string().lines().next().unwrap_or_default().to_owned(),
+    }
 }
 
 fn unusable(source: &str, cause: &str) -> Problem {

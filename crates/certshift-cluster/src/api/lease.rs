@@ -3,12 +3,16 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use certshift_core::duration;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{ApiError, Cluster, ObjectRef};
+use super::{ApiError, Cluster, Filter, Kind, ObjectRef};
 use crate::objects::{Meta, OWN_LABEL};
+
+/// However long a Lease lasts, it is renewed this often, and a request gets no longer.
+const SLOWEST: Duration = Duration::from_secs(10);
 
 pub(crate) struct Lease {
     cluster: Cluster,
@@ -54,7 +58,7 @@ impl Lease {
         identity: String,
         duration: Duration,
     ) -> Self {
-        let cluster = cluster.with_timeout(duration / 3);
+        let cluster = cluster.with_timeout((duration / 3).min(SLOWEST));
         Self {
             cluster,
             object,
@@ -71,7 +75,7 @@ impl Lease {
     }
 
     pub(crate) fn retry_period(&self) -> Duration {
-        self.duration / 7
+        (self.duration / 7).min(SLOWEST)
     }
 
     /// Takes or renews it, unless another holder is alive.
@@ -115,6 +119,23 @@ impl Lease {
             { "op": "replace", "path": "/spec/holderIdentity", "value": "" },
         ]);
         let _ = self.cluster.json_patch(&self.object, &release).await;
+    }
+
+    /// Whether some Lease of this name, in any namespace, was renewed lately by this clock.
+    pub(crate) async fn is_kept_anywhere(cluster: &Cluster, name: &str) -> Result<bool, ApiError> {
+        let filter = Filter::default().fields(format!("metadata.name={name}"));
+        let all: Vec<Record> = cluster.list(Kind::Lease, &filter).await?;
+        Ok(all.iter().any(|Record { spec, .. }| {
+            // Room for a hand-over, and for clocks that differ.
+            let patience = if spec.holder_identity.is_empty() {
+                10
+            } else {
+                spec.lease_duration_seconds.saturating_add(60)
+            };
+            spec.renew_time
+                .parse()
+                .is_ok_and(|time| duration::between(time, Timestamp::now()).as_secs() < patience)
+        }))
     }
 
     fn is_anothers(&self, spec: &Spec) -> bool {

@@ -77,7 +77,10 @@ impl Outcome {
         };
         status.consumers.sort_by_key(|verdict| std::cmp::Reverse(verdict.evidence));
         set_ready(&mut status);
-        set_verified(&mut status);
+        let names = wanted.services.iter().map(|each| each.name.as_str());
+        let absent =
+            names.filter(|name| self.scene.services.iter().all(|it| it.metadata.name != *name));
+        set_verified(&mut status, &absent.collect::<Vec<_>>());
         if duration::between(self.written_at, Timestamp::now()) > GRACE {
             let lagging = status.consumers.iter().filter_map(|each| self.complaint(wanted, each));
             status.problems.extend(lagging.collect::<Vec<_>>());
@@ -149,7 +152,7 @@ fn set_ready(status: &mut Status) {
     status.set(READY, Some(is_ready), &reason, message);
 }
 
-fn set_verified(status: &mut Status) {
+fn set_verified(status: &mut Status, absent_services: &[&str]) {
     let (holds, reason, message) = match status.consumers.first() {
         None => (None, "NoConsumers", "no running Pod uses the Secret".to_owned()),
         Some(Verdict { evidence: Evidence::Current, .. }) => (
@@ -161,6 +164,10 @@ fn set_verified(status: &mut Status) {
             (None, "Unverified", format!("{name} {detail}"))
         }
         Some(Verdict { name, detail, .. }) => (Some(false), "Stale", format!("{name} {detail}")),
+    };
+    let message = match absent_services {
+        [] => message,
+        names => format!("{message}; there is no Service named {}", names.join(" or ")),
     };
     status.set(VERIFIED, holds, reason, message);
 }

@@ -13,7 +13,8 @@ use serde_json::json;
 use super::Status;
 use super::resource::{ROTATE, Resource};
 use super::status::READY;
-use crate::api::{Cluster, Filter, Kind, ObjectRef};
+use crate::api::{Cluster, Filter, Kind, Lease, ObjectRef};
+use crate::operator::LEASE;
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -29,8 +30,11 @@ pub struct Report {
 pub async fn list(cluster: &Cluster, namespace: Option<&str>) -> Result<Vec<Report>, Problem> {
     let all: Vec<Resource> =
         cluster.list(Kind::ServiceCertificate, &Filter::within(namespace)).await?;
+    // Most users may not list Leases, and then there is no telling.
+    let is_abandoned =
+        !all.is_empty() && Lease::is_kept_anywhere(cluster, LEASE).await == Ok(false);
     let report = |resource: Resource| {
-        let complaint = neglect(&resource);
+        let complaint = neglect(&resource, is_abandoned);
         let Resource { metadata, spec, mut status } = resource;
         status.problems.extend(complaint);
         Report {
@@ -44,12 +48,17 @@ pub async fn list(cluster: &Cluster, namespace: Option<&str>) -> Result<Vec<Repo
 }
 
 /// A status is only as good as the operator that writes it.
-fn neglect(resource: &Resource) -> Option<Problem> {
+fn neglect(resource: &Resource, is_abandoned: bool) -> Option<Problem> {
     let status = &resource.status;
     let is_overdue =
         status.leaf.as_ref().is_some_and(|leaf| leaf.validity().is_expired(Timestamp::now()));
     let (code, message) = if is_overdue {
         (Code::Expired, "has a leaf that has expired")
+    } else if is_abandoned {
+        (
+            Code::NotRunning,
+            "has no running operator, so nothing renews it and its status may be old",
+        )
     } else if status.observed_generation < resource.metadata.generation {
         (Code::NotRunning, "has not been taken up by an operator since it last changed")
     } else {
@@ -144,7 +153,9 @@ impl Rotation {
             (None, Some(phase)) if phase != Phase::Steady && leaves.is_empty() => {
                 Some(format!("{phase}: {}", status.reason))
             }
-            _ if is_open => Some("waiting for the operator".to_owned()),
+            _ if is_open => {
+                Some("waiting for the operator; certshift status says if none runs".to_owned())
+            }
             _ => stale.map(|pod| format!("waiting, because {} {}", pod.name, pod.detail)),
         }
     }

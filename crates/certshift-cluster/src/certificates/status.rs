@@ -22,9 +22,11 @@ pub struct Status {
     pub observed_generation: i64,
     /// Steady, Trusting, Switching or Retiring.
     #[schemars(with = "Option<String>")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
     /// When the phase began.
     #[schemars(with = "Option<String>")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Timestamp>,
     /// What is being waited for.
     #[schemars(with = "Option<String>")]
@@ -34,6 +36,7 @@ pub struct Status {
     pub held_by: Vec<String>,
     /// The certificate in the Secret.
     #[schemars(with = "Option<Open>")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub leaf: Option<CertificateRecord>,
     /// The CAs, oldest first.
     #[schemars(with = "Option<Vec<Open>>")]

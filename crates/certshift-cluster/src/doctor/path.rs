@@ -140,7 +140,7 @@ fn history(patient: &Patient, counters: &Counters) -> Check {
     match (counts.failed_open, counts.failed_closed) {
         (0, 0) => Check::Passed(format!("0 of {calls} calls failed {since}")),
         (0, failed) => Check::Passed(format!(
-            "nothing went unchecked; {failed} of {calls} calls failed {since}"
+            "none failed open; {failed} of {calls} calls failed {since}, and their requests were refused"
         )),
         (failed, _) if !patient.ignores_failure() => Check::Passed(format!(
             "{failed} of {calls} calls failed open {since}, before it was set to Fail"

@@ -97,7 +97,7 @@ async fn dry_run(cluster: &Cluster, patient: &Patient, sample: &Sample) -> Trial
         ))
     } else {
         return Trial::Open(format!(
-            "{what}, which ended in: {}",
+            "{what}, which something else then refused: {}",
             message.chars().take(200).collect::<String>()
         ));
     })

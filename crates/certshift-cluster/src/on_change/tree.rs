@@ -142,7 +142,8 @@ impl Survey<'_> {
             .ok()
             .flatten()
             .and_then(Defaults::of);
-        let policy = consumer.policy(&defaults.unwrap_or_default(), true).ok().flatten();
+        let policy = consumer.policy(&defaults.unwrap_or_default(), true);
+        let (is_misspelt, policy) = (policy.is_err(), policy.ok().flatten());
         let existing =
             |kind| Some(self.source.clone()).filter(|it| it.kind == kind).into_iter().collect();
         let mut uses = consumer.references(self.reader, policy.as_ref(), &existing).await?.uses;
@@ -160,6 +161,10 @@ impl Survey<'_> {
         let (state, detail) = match (self.by_start(&pods), &policy) {
             (Some(state), _) => state,
             (None, Some(policy)) => self.by_fingerprint(consumer, policy, uses).await,
+            (None, None) if is_misspelt => (
+                "unknown",
+                "is not followed: its certshift.dev/on-change or certshift.dev/delay is invalid",
+            ),
             (None, None) => UNFOLLOWED,
         };
         let on_change = policy.map_or("ignore", |policy| match policy.rule {
@@ -192,7 +197,12 @@ impl Survey<'_> {
 
     async fn by_fingerprint(&self, consumer: &Consumer, policy: &Policy, uses: Vec<Use>) -> State {
         let Some(annotation) = consumer.metadata.annotation(ANNOTATION) else {
-            return ("unknown", "has no fingerprint: no operator has taken it up");
+            return match policy.rule {
+                Rule::Reloader(_) => {
+                    ("unknown", "has no fingerprint: no operator runs with --reloader-annotations")
+                }
+                _ => ("unknown", "has no fingerprint: no operator has taken it up"),
+            };
         };
         let Some((key, stored)) =
             self.keys.iter().find_map(|key| Some((key, key.parse(annotation)?)))
@@ -212,7 +222,10 @@ impl Survey<'_> {
         } else if verdicts.is_empty() || verdicts.contains(&None) {
             ("unknown", "has no fingerprint of this content")
         } else if inputs.iter().any(|input| input.effect == Effect::CannotUpdate) {
-            ("unknown", "reads it only at its start, and is never restarted")
+            (
+                "unknown",
+                "reads it only at its start, and is never restarted: its Events say if it has missed a change",
+            )
         } else if restarts
             && consumer.workload().is_some_and(|it| !it.is_rolled_out(consumer.object.kind))
         {
