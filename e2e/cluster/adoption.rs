@@ -150,4 +150,8 @@ fn an_external_ca_is_injected_first_and_dropped_once_no_pod_needs_it() {
     assert_eq!(space.wait_for_phase(&certificate, "Steady")["problems"], json!([]));
     assert_eq!(space.api.get(&secret), written);
     traffic.assert_none_failed("external CA");
+
+    let late = second.issue(&Spec::new("late").days(-88, 2));
+    space.set("Secret", SECRET, json!({ "tls.crt": late.chain, "tls.key": late.key }));
+    assert_eq!(space.wait_for_problem(&certificate, "expiring")["severity"], "warning");
 }

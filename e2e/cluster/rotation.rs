@@ -7,6 +7,7 @@ use testkit::kube::unbase64;
 use testkit::{Process, wait};
 
 use crate::backend::{Backend, SECRET};
+use crate::on_change::DEPLOYMENT;
 use crate::space::Space;
 use crate::webhook::Traffic;
 
@@ -196,4 +197,46 @@ fn a_compromised_ca_goes_at_once_whatever_holds() {
     space.run("rotate hook --compromised --yes --wait").expect(0);
     assert!(!space.bundle(&configuration).contains(&old));
     wait::until("calls work again", || space.admit().is_ok());
+}
+
+#[test]
+fn a_workload_that_allows_it_is_restarted_for_a_new_leaf_and_counts_only_then() {
+    let space = Space::new("restarted");
+    let _operator = space.operator("--debounce 0s");
+    let certificate = space.certificate("hook", json!({ "usages": ["client"] }));
+    let deployment = space.workload(
+        DEPLOYMENT,
+        "web",
+        "restart",
+        json!({ "volume": { "secret": { "secretName": SECRET } } }),
+    );
+    let owned_by = |kind: &str, path: &str| {
+        let uid = &space.api.get(path)["metadata"]["uid"];
+        json!({ "ownerReferences": [{ "apiVersion": "apps/v1", "kind": kind, "name": "web", "uid": uid, "controller": true }] })
+    };
+    let spec = &space.api.get(&deployment)["spec"];
+    let spec = json!({ "selector": spec["selector"], "template": spec["template"] });
+    let set = space.apply(
+        "apps/v1 ReplicaSet",
+        "web",
+        json!({ "metadata": owned_by("Deployment", &deployment), "spec": spec }),
+    );
+    let address = testkit::kube::pod_address();
+    let pod = space.pod("web-1", "web", &address, owned_by("ReplicaSet", &set));
+    let start_again = || {
+        let now = space.server.shell("date -u +%FT%TZ").stdout;
+        space.mark_running(&pod, &address, now.trim());
+        space.api.get(&certificate)["status"]["consumers"][0]["evidence"] == "current"
+    };
+    space.fingerprint(&deployment);
+    wait::until("it has started since the first write", start_again);
+
+    space.run("rotate hook").expect(0);
+    let status = space.wait_for_condition(&certificate, "Verified", "Stale");
+    assert_eq!(status["consumers"][0]["detail"], "has not been restarted yet");
+    assert_eq!(
+        space.wait_for_event("web", "Restarted"),
+        "restart, because secret/restarted/hook-tls changed"
+    );
+    wait::until("it has started since the second", start_again);
 }

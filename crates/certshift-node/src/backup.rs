@@ -97,6 +97,8 @@ impl Backups {
         before: &str,
         spare: Option<&str>,
     ) -> Result<Backup, Problem> {
+        // A killed run may have left it, with keys inside.
+        let _ = fs::remove_dir_all(self.0.join(SCRATCH));
         let (mut files, mut copies) = (Vec::new(), Vec::new());
         // The kubelet's own file is never replaced: a new one goes beside it.
         for slot in
@@ -145,7 +147,6 @@ impl Backups {
     fn store(&self, backup: &Backup, copies: &[Zeroizing<Vec<u8>>]) -> Result<(), Problem> {
         let scratch = self.0.join(SCRATCH);
         durable::create_folder(&self.0, 0o700)?;
-        let _ = fs::remove_dir_all(&scratch);
         durable::create_folder(&scratch, 0o700)?;
         for (saved, bytes) in backup.index.files.iter().zip(copies) {
             durable::create(&scratch.join(&saved.name), bytes, Access::PRIVATE)?;

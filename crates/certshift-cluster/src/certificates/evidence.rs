@@ -52,6 +52,8 @@ impl Inquiry<'_> {
             let is_opaque =
                 uses_secret && (self.wanted.is_client() || matches!(shown, Seen::Unused));
             let Written { issuer, issuer_since, authorities, authorities_since, .. } = self.written;
+            // Outside a CA rotation it is the leaf itself that must have been loaded.
+            let issuer_since = if self.is_steady { &self.written.at } else { issuer_since };
             let issuer = match shown {
                 Seen::Unknown(_)
                     if uses_secret && !pod.is_ready && pod.started_after(*issuer_since) =>

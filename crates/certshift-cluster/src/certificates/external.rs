@@ -5,6 +5,7 @@ use std::time::Instant;
 use certshift_core::read::Contents;
 use certshift_core::rotation::{Authority, Phase, Plan, State, Verdict};
 use certshift_core::{Certificate, Code, Problem, duration};
+use certshift_ops::check::overdue_window;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -140,10 +141,7 @@ impl Worker {
             problems
                 .push(Problem::new(Code::UnannouncedCa, &wanted.secret, message, fix).warning());
         }
-        let leaf = scene.chain.first();
-        problems.extend(
-            leaf.and_then(|leaf| leaf.date_problem(&wanted.secret.to_string(), Timestamp::now())),
-        );
+        problems.extend(scene.chain.first().and_then(|leaf| overdue(wanted, leaf)));
         Ok(Round::Settled(Box::new(Outcome {
             phase,
             since: memory.since,
@@ -239,4 +237,19 @@ fn announced(wanted: &Wanted, scene: &Scene) -> Result<(Vec<Certificate>, Certif
         ));
     };
     Ok((all, issuer))
+}
+
+/// With the date and not the time that is left, so that the status stands still.
+fn overdue(wanted: &Wanted, leaf: &Certificate) -> Option<Problem> {
+    let validity = leaf.validity();
+    let problem = leaf.expiry_problem(
+        &wanted.secret.to_string(),
+        overdue_window(validity),
+        Timestamp::now(),
+    )?;
+    let message = format!(
+        "has a leaf that is valid only from {:.0} to {:.0}",
+        validity.not_before, validity.not_after
+    );
+    Some(Problem { message, ..problem }.with_fix("see why its issuer has not renewed it"))
 }
