@@ -12,6 +12,7 @@ mod faults;
 mod inputs;
 #[cfg(feature = "kubeadm")]
 mod kubeadm;
+mod namesakes;
 #[cfg(feature = "root")]
 mod namespaces;
 mod nginx;

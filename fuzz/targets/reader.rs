@@ -19,7 +19,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         contents
             .crls
             .iter()
-            .for_each(|crl| _ = crl.lists(certificate) && crl.is_signed_by(certificate));
+            .for_each(|crl| _ = (crl.lists(certificate), crl.signature_from(certificate)));
     }
     if let Ok(identity) = Identity::assemble(&contents, &contents) {
         assert!(identity.key().belongs_to(identity.leaf()));

@@ -19,7 +19,7 @@ use x509_parser::x509::X509Version;
 pub use self::fingerprint::Fingerprint;
 pub use self::name::{AltName, Name};
 use crate::asn1::without_leading_zeros;
-use crate::{Code, KeyAlgorithm, Problem, Validity, duration, read, signature, text};
+use crate::{Code, KeyAlgorithm, Problem, Signature, Validity, duration, read, signature, text};
 
 /// Cheap to clone. Two are equal when their encodings are.
 #[derive(Clone)]
@@ -183,26 +183,24 @@ impl Certificate {
         self.names_as_issuer(self)
     }
 
-    /// Whether `issuer` signed it. The names alone decide where the algorithm is one that TLS no
-    /// longer accepts, so this arranges and reports; it never grants trust.
+    /// Whether it names `issuer` and has a valid signature from that key. This is the only test
+    /// on which anything may be signed or trusted.
     pub fn is_issued_by(&self, issuer: &Self) -> bool {
-        self.names_as_issuer(issuer)
-            && (issuer.key_algorithm().weakness().is_some()
-                || signature::verify(self.der(), issuer.spki()) != Some(false))
+        self.signature_from(issuer) == Signature::Valid
     }
 
-    /// The same, but matching key identifiers spare the signature check, for scans of many files.
-    pub fn appears_issued_by(&self, issuer: &Self) -> bool {
-        if self.issuer_key_id().is_some() && issuer.key_id().is_some() {
-            self.names_as_issuer(issuer)
+    /// The same test with its third outcome, so that a report can say what was not checked.
+    pub fn signature_from(&self, issuer: &Self) -> Signature {
+        if self.names_as_issuer(issuer) {
+            signature::verify(self.der(), issuer.spki())
         } else {
-            self.is_issued_by(issuer)
+            Signature::Invalid
         }
     }
 
-    /// By the signature alone, which is all that path building goes by.
+    /// Ignores names and key identifiers, as webpki does with the latter when it builds a path.
     pub(crate) fn is_signed_by(&self, issuer: &Self) -> bool {
-        signature::verify(self.der(), issuer.spki()) == Some(true)
+        signature::verify(self.der(), issuer.spki()) == Signature::Valid
     }
 
     fn names_as_issuer(&self, issuer: &Self) -> bool {

@@ -14,7 +14,7 @@ use x509_parser::revocation_list::CertificateRevocationList;
 
 use crate::asn1::without_leading_zeros;
 use crate::certificate::timestamp;
-use crate::{Certificate, Name, signature};
+use crate::{Certificate, Name, Signature, signature};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Crl(Arc<Parsed>);
@@ -81,10 +81,13 @@ impl Crl {
         self.issuer() == certificate.issuer() && self.0.revoked.contains(certificate.serial_bytes())
     }
 
-    /// A list signed with an outdated algorithm is believed, since it can only take trust away.
-    pub fn is_signed_by(&self, issuer: &Certificate) -> bool {
-        self.issuer() == issuer.subject()
-            && signature::verify(&self.0.der, issuer.spki()) != Some(false)
+    /// Whether it names `issuer`, and whether that key signed it.
+    pub fn signature_from(&self, issuer: &Certificate) -> Signature {
+        if self.issuer() == issuer.subject() {
+            signature::verify(&self.0.der, issuer.spki())
+        } else {
+            Signature::Invalid
+        }
     }
 
     /// Whether it identifies its issuer's key, and not only the name.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use rustls::sign::CertifiedKey;
 
 use crate::read::Contents;
-use crate::{Certificate, Code, Defect, PrivateKey, Problem};
+use crate::{Certificate, Code, Defect, PrivateKey, Problem, Signature};
 
 const MAX_CERTIFICATES: usize = 100;
 
@@ -54,8 +54,10 @@ impl Identity {
             return Err(Problem::new(Code::Nonconforming, source, message, fix));
         }
 
+        // The peer verifies the chain, so a link that cannot be checked here is sent too.
+        let may_be_link = |signature| signature != Signature::Invalid;
         // A peer that trusts the root has it already.
-        let intermediates: Vec<_> = chain_from(leaf, all)
+        let intermediates: Vec<_> = walk_up(leaf, all, may_be_link)
             .into_iter()
             .skip(1)
             .filter(|issuer| !issuer.is_self_issued())
@@ -102,6 +104,14 @@ impl Identity {
 
 /// `leaf`, then every certificate of `pool` that leads up from it, nearest first.
 pub fn chain_from(leaf: &Certificate, pool: &[Certificate]) -> Vec<Certificate> {
+    walk_up(leaf, pool, |signature| signature == Signature::Valid)
+}
+
+fn walk_up(
+    leaf: &Certificate,
+    pool: &[Certificate],
+    is_link: impl Fn(Signature) -> bool,
+) -> Vec<Certificate> {
     const LONGEST: usize = 16;
     let mut chain = vec![leaf.clone()];
     let mut next = 0;
@@ -110,7 +120,7 @@ pub fn chain_from(leaf: &Certificate, pool: &[Certificate]) -> Vec<Certificate> 
             if chain.len() < LONGEST
                 && !chain.contains(issuer)
                 && !child.is_self_issued()
-                && child.is_issued_by(issuer)
+                && is_link(child.signature_from(issuer))
             {
                 chain.push(issuer.clone());
             }

@@ -157,7 +157,7 @@ impl KeyAlgorithm {
         Self::identify(Element::first(spki).and_then(|spki| spki.child(0)), public_modulus(spki))
     }
 
-    fn is_supported(self) -> bool {
+    pub(crate) fn is_supported(self) -> bool {
         matches!(
             self,
             Self::Rsa { bits: 2048..=8192 } | Self::P256 | Self::P384 | Self::P521 | Self::Ed25519

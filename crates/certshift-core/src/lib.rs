@@ -25,6 +25,6 @@ pub use crl::Crl;
 pub use identity::{Identity, chain_from, mismatch};
 pub use key::{KeyAlgorithm, PrivateKey};
 pub use problem::{Code, Problem, Severity};
-pub use signature::provider;
+pub use signature::{Signature, provider};
 pub use trust::Trust;
 pub use validity::Validity;

@@ -12,7 +12,7 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{CertificateError, Error, RootCertStore};
 
-use crate::{Certificate, Crl, Defect, Usage, duration, provider};
+use crate::{Certificate, Crl, Defect, Signature, Usage, duration, provider};
 
 /// With no roots it trusts nobody.
 #[derive(Debug)]
@@ -41,22 +41,15 @@ impl Trust {
         let roots: Vec<_> =
             roots.into_iter().filter(|root| seen.insert(root.fingerprint())).collect();
 
-        // Two CAs may share a name, and a version 1 list has nothing else to tell them apart by.
-        let replaces = |new: &Crl, old: &Crl| {
-            new.supersedes(old)
-                && (new.names_its_key()
-                    || roots.iter().any(|root| new.is_signed_by(root) && old.is_signed_by(root)))
-        };
-        let mut newest: Vec<Crl> = Vec::new();
+        let mut distinct: Vec<Crl> = Vec::new();
         for crl in crls {
-            if !newest.iter().any(|kept| *kept == crl || replaces(kept, &crl)) {
-                newest.retain(|kept| !replaces(&crl, kept));
-                newest.push(crl);
+            if !distinct.contains(&crl) {
+                distinct.push(crl);
             }
         }
 
         let mut trust =
-            Self { roots, crls: newest, issuers: Vec::new(), anchors: RwLock::default() };
+            Self { roots, crls: distinct, issuers: Vec::new(), anchors: RwLock::default() };
         let may_issue = |root: &&Certificate| {
             root.is_ca() || (root.has(Defect::Version1) && root.is_self_issued())
         };
@@ -76,6 +69,21 @@ impl Trust {
 
     pub fn crls(&self) -> &[Crl] {
         &self.crls
+    }
+
+    /// The lists that no later one claims to replace. This is for reports: verification drops a
+    /// list only once it has checked the later one's signature.
+    pub fn newest_crls(&self) -> impl Iterator<Item = &Crl> {
+        // Two CAs may share a name, and a version 1 list has nothing else to tell them apart by.
+        let share_a_root = |lists: [&Crl; 2]| {
+            let signed =
+                |root| lists.iter().all(|crl| crl.signature_from(root) != Signature::Invalid);
+            self.roots.iter().any(signed)
+        };
+        self.crls.iter().filter(move |old| {
+            let mut later = self.crls.iter().filter(|new| new.supersedes(old));
+            !later.any(|new| new.names_its_key() || share_a_root([new, old]))
+        })
     }
 
     pub fn store(&self, now: Timestamp) -> Arc<RootCertStore> {
@@ -193,10 +201,16 @@ impl Trust {
 
     fn is_revoked(&self, certificate: &Certificate, presented: &[Certificate]) -> bool {
         self.crls.iter().filter(|crl| crl.lists(certificate)).any(|crl| {
-            presented
-                .iter()
-                .chain(&self.roots)
-                .any(|issuer| crl.is_signed_by(issuer) && certificate.is_signed_by(issuer))
+            let mut issuers = presented.iter().chain(&self.roots);
+            issuers.any(|issuer| self.is_in_force(crl, issuer) && certificate.is_signed_by(issuer))
         })
+    }
+
+    /// A list that cannot be verified is believed, since it can only take trust away. For the same
+    /// reason, only a list with a valid signature can replace another.
+    fn is_in_force(&self, crl: &Crl, issuer: &Certificate) -> bool {
+        let replaces_it =
+            |later: &Crl| later.supersedes(crl) && later.signature_from(issuer) == Signature::Valid;
+        crl.signature_from(issuer) != Signature::Invalid && !self.crls.iter().any(replaces_it)
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use certshift_core::read::Contents;
-use certshift_core::{Certificate, Code, Crl, Problem, Trust, text};
+use certshift_core::{Certificate, Code, Crl, Problem, Signature, Trust, text};
 use jiff::Timestamp;
 
 use crate::{Change, File, Input, Loader, Snapshot, Source, Update};
@@ -111,8 +111,9 @@ impl Loader for TrustFiles {
         } else if roots.iter().all(|root| !root.validity().contains(now)) {
             problems.extend(roots.first().and_then(|root| root.date_problem(&source, now)));
         }
+        let newest: Vec<_> = loaded.trust.newest_crls().collect();
         for (path, part) in loaded.parts.iter().flatten() {
-            let in_force = part.crls.iter().filter(|crl| loaded.trust.crls().contains(crl));
+            let in_force = part.crls.iter().filter(|crl| newest.contains(crl));
             problems.extend(
                 in_force
                     .filter_map(|crl| crl_problem(&path.display().to_string(), crl, roots, now)),
@@ -162,7 +163,9 @@ fn change(before: &Trust, after: &Trust) -> Change {
 
 fn crl_problem(source: &str, crl: &Crl, roots: &[Certificate], now: Timestamp) -> Option<Problem> {
     let mut namesakes = roots.iter().filter(|root| root.subject() == crl.issuer()).peekable();
-    if namesakes.peek().is_some() && !namesakes.any(|root| crl.is_signed_by(root)) {
+    if namesakes.peek().is_some()
+        && namesakes.all(|root| crl.signature_from(root) == Signature::Invalid)
+    {
         let message = format!(
             "has a CRL that the trusted {} did not sign, so it revokes nothing",
             crl.issuer().short()

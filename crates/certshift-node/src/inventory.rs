@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use certshift_core::issue::Issued;
 use certshift_core::text::shell_word;
-use certshift_core::{Certificate, Code, Problem, Validity, chain_from, duration};
+use certshift_core::{Certificate, Code, Problem, Signature, Validity, chain_from, duration};
 use jiff::Timestamp;
 
 use crate::authority::Authority;
@@ -86,13 +86,7 @@ impl Inventory {
     pub(crate) fn signer_for(&self, item: &Item, now: Timestamp) -> Result<Issued, Problem> {
         let leaf = item.credential.leaf();
         // Signing whatever lies in a file would turn a stranger's certificate into a trusted one.
-        let (authority, ca) = self.issuer_of(leaf).ok_or_else(|| {
-            let message = format!(
-                "has a certificate ({leaf}) from {}, which is none of this node's CAs",
-                leaf.issuer().short()
-            );
-            Problem::new(Code::ExternalCa, &item.source, message, "renew it through that CA")
-        })?;
+        let (authority, ca) = self.issuer_of(leaf).ok_or_else(|| self.unknown_issuer(item))?;
         let unusable = chain_from(ca, &authority.certificates)
             .into_iter()
             .filter(|above| above == ca || above.subject() != ca.subject());
@@ -106,6 +100,26 @@ impl Inventory {
             });
         }
         authority.signer(ca)
+    }
+
+    fn unknown_issuer(&self, item: &Item) -> Problem {
+        let leaf = item.credential.leaf();
+        let issuer = leaf.issuer().short();
+        let mut own = self.authorities.iter().flat_map(|authority| &authority.certificates);
+        let (origin, fix) = if own.any(|ca| leaf.signature_from(ca) == Signature::Unverifiable) {
+            (
+                format!("that names {issuer}, but whose signature certshift cannot check"),
+                "if it is this node's own, issue it again with kubeadm certs renew",
+            )
+        } else {
+            (format!("from {issuer}, which is none of this node's CAs"), "renew it through that CA")
+        };
+        Problem::new(
+            Code::ExternalCa,
+            &item.source,
+            format!("has a certificate ({leaf}) {origin}"),
+            fix,
+        )
     }
 
     /// Names the backup that has a good copy, or else the kubeadm command that makes the file anew.

@@ -11,7 +11,7 @@ use rustls::pki_types::{AlgorithmIdentifier, alg_id};
 
 use super::{Issued, failed, serial};
 use crate::asn1::{BIT_STRING, CONTEXT_0, Element, GENERALIZED_TIME, INTEGER, SEQUENCE, UTC_TIME};
-use crate::{Certificate, Problem, Validity};
+use crate::{Certificate, Code, Problem, Validity};
 
 const ALGORITHMS: [(SignatureScheme, AlgorithmIdentifier); 5] = [
     (SignatureScheme::RSA_PKCS1_SHA256, alg_id::RSA_PKCS1_SHA256),
@@ -31,6 +31,16 @@ pub fn renew(
     let ca = &authority.certificate;
     if let Some(problem) = ca.date_problem("the CA", now) {
         return Err(problem);
+    }
+    // Signing whatever the caller holds would turn a stranger's certificate into a trusted one.
+    if !old.is_issued_by(ca) {
+        let message = format!("({old}) has no valid signature from {}", ca.subject().short());
+        return Err(Problem::new(
+            Code::ExternalCa,
+            "a certificate",
+            message,
+            "renew it through its own CA",
+        ));
     }
     let signer =
         authority.key.signer("the CA's key")?.choose_scheme(&ALGORITHMS.map(|(scheme, _)| scheme));
@@ -71,7 +81,7 @@ pub fn renew(
     let signature = encode(BIT_STRING, &[&[0], &*signer.sign(&body).map_err(failed)?].concat());
     let renewed = Certificate::from_der(&encode(SEQUENCE, &[body, algorithm, signature].concat()));
     renewed
-        .filter(|renewed| renewed.is_signed_by(ca) && renewed.is_issued_by(ca))
+        .filter(|renewed| renewed.is_issued_by(ca))
         .ok_or_else(|| failed("it does not verify against its CA"))
 }
 

@@ -4,10 +4,10 @@ use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::time::Duration;
 
-use certshift_core::{Certificate, Code, Defect, Problem, Validity, duration};
+use certshift_core::{Certificate, Code, Defect, Problem, Signature, Validity, duration};
 use jiff::Timestamp;
 
-use super::issuers::Issuers;
+use super::issuers::{Issuers, is_likely_issuer};
 use super::{Entry, Findings, Found, Key, Origin, Report};
 
 const DEFAULT_WARN: Duration = duration::days(28);
@@ -30,7 +30,7 @@ pub fn assess(findings: Findings, criteria: &Criteria) -> Report {
         criteria,
         anchors: Issuers::new(criteria.anchors.iter().flatten()),
         scanned: Issuers::new(found.iter().flat_map(|found| &found.certificates)),
-        is_publicly_issued: &|child| system.iter().any(|root| child.appears_issued_by(root)),
+        is_publicly_issued: &|child| system.iter().any(|root| is_likely_issuer(root, child)),
         chained: found
             .iter()
             .filter(|found| found.certificates.len() > 1)
@@ -70,6 +70,8 @@ struct Path<'a> {
     /// How many of them, from the first on, came with the certificate.
     own: usize,
     reaches_anchor: bool,
+    /// The first certificate on the way whose signature could not be checked.
+    unverifiable: Option<&'a Certificate>,
 }
 
 impl<'a> Judge<'a> {
@@ -97,6 +99,11 @@ impl<'a> Judge<'a> {
         problems.extend(
             self.incomplete(found, certificate, &path)
                 .map(|(message, fix)| Problem::new(Code::ChainIncomplete, &source, message, fix)),
+        );
+        problems.extend(
+            path.unverifiable
+                .filter(|_| path.reaches_anchor)
+                .map(|link| unverifiable(&source, link)),
         );
         problems
             .extend(path.issuers.first().and_then(|issuer| outlives(&source, certificate, issuer)));
@@ -146,19 +153,34 @@ impl<'a> Judge<'a> {
         let is_anchor = |certificate: &Certificate| {
             self.criteria.anchors.iter().flatten().any(|anchor| anchor == certificate)
         };
-        let mut path = Path { issuers: Vec::new(), own: 0, reaches_anchor: is_anchor(certificate) };
+        let mut path = Path {
+            issuers: Vec::new(),
+            own: 0,
+            reaches_anchor: is_anchor(certificate),
+            unverifiable: None,
+        };
         let mut child = certificate;
         while !path.reaches_anchor && !child.is_self_issued() && path.issuers.len() < LONGEST_CHAIN
         {
             let is_unbroken = path.own == path.issuers.len();
-            child = if let Some(anchor) = self.anchors.of(child, strict) {
+            let mut issuer_among = |issuers: &Issuers<'a>| {
+                if !strict {
+                    return issuers.likely_issuer(child);
+                }
+                let (issuer, signature) = issuers.checked_issuer(child)?;
+                if signature == Signature::Unverifiable {
+                    path.unverifiable.get_or_insert(child);
+                }
+                Some(issuer)
+            };
+            child = if let Some(anchor) = issuer_among(&self.anchors) {
                 path.reaches_anchor = is_unbroken;
                 path.issuers.push(anchor);
                 break;
-            } else if let Some(issuer) = own.of(child, strict) {
+            } else if let Some(issuer) = issuer_among(own) {
                 path.own += usize::from(is_unbroken);
                 issuer
-            } else if let Some(issuer) = self.scanned.of(child, false) {
+            } else if let Some(issuer) = self.scanned.likely_issuer(child) {
                 issuer
             } else {
                 break;
@@ -231,6 +253,14 @@ fn through(problem: Problem, certificate: &Certificate, issuer: &Certificate) ->
         1,
     );
     Problem { message, ..problem }.with_fix("renew that CA, and issue the certificate again")
+}
+
+fn unverifiable(source: &str, link: &Certificate) -> Problem {
+    let message = format!(
+        "has a certificate ({link}) whose signature certshift cannot check, so nothing proves that it is from the given CAs"
+    );
+    let fix = "check it with openssl verify, or issue it again with SHA-256 and an RSA or P-256 CA";
+    Problem::new(Code::Unverified, source, message, fix).warning()
 }
 
 fn outlives(source: &str, certificate: &Certificate, issuer: &Certificate) -> Option<Problem> {
