@@ -21,6 +21,7 @@ mod keda;
 mod monitoring;
 mod on_change;
 mod operator;
+mod released;
 mod rotation;
 mod space;
 mod webhook;

@@ -16,6 +16,7 @@ pub mod node;
 mod pki;
 mod process;
 pub mod property;
+pub mod released;
 pub mod wait;
 mod writers;
 

@@ -14,6 +14,7 @@ mod node;
 mod node_input;
 mod parsers;
 mod proxy;
+mod released;
 mod run;
 mod run_input;
 mod support;
