@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use certshift_core::record::{self, Record};
 use certshift_core::{Code, Fingerprint, Problem, duration};
+use certshift_ops::Metrics;
 use certshift_ops::admin::Part;
-use certshift_ops::{Metrics, versioned};
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use kube::config::Kubeconfig;
@@ -63,6 +64,10 @@ struct Object {
 struct Seen {
     apiserver: Fingerprint,
     at: Timestamp,
+}
+
+impl Record for Seen {
+    const VERSION: u32 = 1;
 }
 
 pub(crate) struct ClusterApi {
@@ -214,10 +219,7 @@ impl ClusterApi {
         else {
             return Ok(());
         };
-        let seen = config
-            .metadata
-            .annotation(SEEN)
-            .and_then(|text| versioned::decode::<Seen>(SEEN, text.as_bytes(), "").ok());
+        let seen = config.metadata.annotation(SEEN).and_then(record::decode_line::<Seen>);
         let now = Timestamp::now();
         if seen.is_some_and(|seen| {
             seen.apiserver == apiserver
@@ -232,7 +234,7 @@ impl ClusterApi {
             return Ok(());
         };
         let annotations =
-            json!({ EXPIRY: null, SEEN: versioned::encode_line(&Seen { apiserver, at: now }) });
+            json!({ EXPIRY: null, SEEN: record::encode_line(&Seen { apiserver, at: now }) });
         let metadata = json!({ "resourceVersion": config.metadata.resource_version, "annotations": annotations });
         match cluster.merge(&object, &json!({ "metadata": metadata })).await {
             Err(error) if error.is_lost_race() => return Ok(()),

@@ -13,6 +13,8 @@ pub mod issue;
 mod key;
 mod problem;
 pub mod read;
+#[cfg(feature = "serde")]
+pub mod record;
 #[cfg(feature = "rotation")]
 pub mod rotation;
 mod signature;

@@ -4,6 +4,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use certshift_core::record::Record;
 use certshift_core::{Code, Problem};
 use certshift_ops::durable::{self, Access};
 use certshift_ops::versioned;
@@ -39,6 +40,10 @@ pub struct Index {
     /// The command that came next: `renew` or `rollback`.
     pub before: String,
     files: Vec<Saved>,
+}
+
+impl Record for Index {
+    const VERSION: u32 = 1;
 }
 
 /// The copy is the file with this `name` in the backup's folder.

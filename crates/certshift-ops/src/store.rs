@@ -4,13 +4,12 @@ use std::fmt::Display;
 
 use certshift_core::issue::{self, Issued};
 use certshift_core::read::Contents;
+use certshift_core::record::{self, Record};
 use certshift_core::rotation::{Authority, Phase, Plan, Policy, Requests, State, Step};
 use certshift_core::{Certificate, Code, Fingerprint, PrivateKey, Problem, duration, text};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
-
-use crate::versioned;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Store {
@@ -81,16 +80,15 @@ impl Scope {
 impl Store {
     /// `fix` is for a record that is damaged.
     pub fn decode(source: impl Display, bytes: &[u8], fix: &str) -> Result<Self, Problem> {
-        let file: File = versioned::decode(&source, bytes, fix)?;
+        let file: File = record::decode(&source, bytes, fix)?;
         let read = |stored: &StoredCa| {
-            stored.read().map_err(|detail| versioned::damaged(&source, detail).with_fix(fix))
+            stored.read().map_err(|detail| record::damaged(&source, detail, fix))
         };
         let previous = file.previous.iter().map(read).collect::<Result<_, _>>()?;
         Ok(Self { phase: file.phase, since: file.since, newest: read(&file.newest)?, previous })
     }
 
-    /// For `versioned` to write.
-    pub fn record(&self) -> impl Serialize + use<> {
+    pub fn record(&self) -> impl Record + use<> {
         let stored = |ca: &Ca| StoredCa {
             certificate: ca.certificate.to_pem(),
             key: ca.key.as_ref().map(PrivateKey::to_pem),
@@ -194,6 +192,10 @@ struct File {
     since: Timestamp,
     newest: StoredCa,
     previous: Vec<StoredCa>,
+}
+
+impl Record for File {
+    const VERSION: u32 = 1;
 }
 
 #[derive(Serialize, Deserialize)]

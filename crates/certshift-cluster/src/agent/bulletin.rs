@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use certshift_core::record::{self, Record};
 use certshift_core::{Code, Fingerprint, Problem, Severity, duration};
 use certshift_node::{Listed, Report};
-use certshift_ops::versioned;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -31,9 +31,13 @@ pub(crate) struct Bulletin {
     pub(crate) last_renewal: Option<Timestamp>,
 }
 
+impl Record for Bulletin {
+    const VERSION: u32 = 1;
+}
+
 impl Bulletin {
     pub(crate) fn on(node: &Meta) -> Option<Self> {
-        versioned::decode(ANNOTATION, node.annotation(ANNOTATION)?.as_bytes(), "").ok()
+        record::decode_line(node.annotation(ANNOTATION)?)
     }
 }
 
@@ -136,7 +140,7 @@ impl Publisher {
         {
             fields.insert("lastTransitionTime".into(), json!(bulletin.checked));
         }
-        let patch = json!({ "metadata": { "annotations": { ANNOTATION: versioned::encode_line(&bulletin) } }, "status": { "conditions": [condition] } });
+        let patch = json!({ "metadata": { "annotations": { ANNOTATION: record::encode_line(&bulletin) } }, "status": { "conditions": [condition] } });
         cluster.patch_status(&self.node, "application/strategic-merge-patch+json", &patch).await?;
         if self.last_renewal != reported {
             cluster.tell(&self.node, &metadata.uid, "CertificatesRenewed", &outlook).await;

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use certshift_core::record::{self, Record};
 use certshift_core::{Code, Problem, duration};
 use certshift_node::Node;
-use certshift_ops::versioned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -31,6 +31,10 @@ pub(super) struct Standing {
 struct Halt {
     node: String,
     reason: String,
+}
+
+impl Record for Halt {
+    const VERSION: u32 = 1;
 }
 
 fn object() -> ObjectRef {
@@ -82,7 +86,7 @@ impl Turn {
             node: self.name.clone(),
             reason: failure.summary().chars().take(1000).collect(),
         };
-        annotate(&self.cluster, versioned::encode_line(&halt).into()).await
+        annotate(&self.cluster, record::encode_line(&halt).into()).await
     }
 
     pub(super) async fn end(&self) {
@@ -97,8 +101,7 @@ pub(super) async fn standing(cluster: &Cluster, own: &str) -> Result<Standing, A
         .pointer("/metadata/annotations")
         .and_then(|all| all.get(HALTED)?.as_str())
         .map(|text| {
-            let Halt { node, reason } =
-                versioned::decode(HALTED, text.as_bytes(), "").unwrap_or_default();
+            let Halt { node, reason } = record::decode_line(text).unwrap_or_default();
             let message =
                 format!("failed its renewal, so no node renews until its expiry is near: {reason}");
             Problem::new(

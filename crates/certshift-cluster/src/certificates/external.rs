@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use certshift_core::read::Contents;
+use certshift_core::record::Record;
 use certshift_core::rotation::{Authority, Phase, Plan, State, Verdict};
 use certshift_core::{Certificate, Code, Problem, duration};
 use certshift_ops::check::overdue_window;
@@ -30,6 +31,10 @@ struct Memory {
     since: Timestamp,
     /// The leaf changed to a CA that no bundle had yet.
     was_unannounced: bool,
+}
+
+impl Record for Memory {
+    const VERSION: u32 = 1;
 }
 
 impl Worker {

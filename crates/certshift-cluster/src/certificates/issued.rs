@@ -2,12 +2,12 @@
 
 mod ownership;
 
+use certshift_core::record;
 use certshift_core::rotation::{
     self, Authority, Leaf, Now, Observed, Phase, Plan, Step, StoredLeaf,
 };
 use certshift_core::{Certificate, Identity, Problem, duration, issue};
 use certshift_ops::store::Store;
-use certshift_ops::versioned;
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
@@ -184,7 +184,7 @@ impl Worker {
         }
 
         let labels = json!({ MANAGED_LABEL: "true" });
-        let annotations = json!({ WRITTEN: versioned::encode_line(&written) });
+        let annotations = json!({ WRITTEN: record::encode_line(&written) });
         if let Some(secret) = &scene.secret {
             let version = &secret.metadata.resource_version;
             let metadata =

@@ -2,10 +2,8 @@
 //! by the name of the users' Secret, so it outlives a `ServiceCertificate` that is made anew.
 
 use certshift_core::Problem;
+use certshift_core::record::{self, Record};
 use certshift_ops::store::Store;
-use certshift_ops::versioned;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use crate::api::{ApiError, Cluster, Kind, ObjectRef};
@@ -33,8 +31,8 @@ impl Ledger {
         self.entry(STATE, Store::decode)
     }
 
-    pub(super) fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Problem> {
-        self.entry(key, versioned::decode)
+    pub(super) fn get<T: Record>(&self, key: &str) -> Result<Option<T>, Problem> {
+        self.entry(key, record::decode)
     }
 
     /// Fails if the ledger has changed since it was read.
@@ -42,9 +40,9 @@ impl Ledger {
         &self,
         cluster: &Cluster,
         key: &str,
-        record: &impl Serialize,
+        record: &impl Record,
     ) -> Result<(), ApiError> {
-        let data = json!({ key: encode_data(versioned::encode(record)) });
+        let data = json!({ key: encode_data(record::encode(record)) });
         let labels = json!({ OWN_LABEL.0: OWN_LABEL.1 });
         let Some(stored) = &self.stored else {
             let secret = json!({ "metadata": { "labels": labels }, "type": "certshift.dev/state", "data": data });

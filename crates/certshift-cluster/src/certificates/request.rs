@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use certshift_core::record;
 use certshift_core::rotation::{Evidence, Phase, Requests};
 use certshift_core::{Code, Fingerprint, Problem};
 use certshift_ops::store::Scope;
-use certshift_ops::versioned;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
@@ -117,7 +117,7 @@ impl Rotation {
 
     pub async fn submit(&self, cluster: &Cluster) -> Result<(), Problem> {
         let patch =
-            json!({ "metadata": { "annotations": { ROTATE: versioned::encode_line(&self.all) } } });
+            json!({ "metadata": { "annotations": { ROTATE: record::encode_line(&self.all) } } });
         Ok(cluster.merge(&self.object, &patch).await.map(drop)?)
     }
 

@@ -5,9 +5,9 @@
 use std::time::Duration;
 
 use certshift_core::issue::LeafSpec;
+use certshift_core::record;
 use certshift_core::rotation::{Policy, Requests, Unverified};
 use certshift_core::{AltName, Code, Problem, Usage, duration};
-use certshift_ops::versioned;
 use kube::{CustomResource, CustomResourceExt, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -162,7 +162,7 @@ impl Resource {
     /// A request that cannot be read asks for nothing, since it must not stop renewals.
     pub(super) fn requests(&self) -> Requests {
         let text = self.metadata.annotation(ROTATE).unwrap_or_default();
-        versioned::decode(ROTATE, text.as_bytes(), "").unwrap_or_default()
+        record::decode_line(text).unwrap_or_default()
     }
 
     pub(super) fn wanted(&self, cluster_domain: &str) -> Result<Wanted, Problem> {

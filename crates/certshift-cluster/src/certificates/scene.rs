@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use certshift_core::record::Record;
 use certshift_core::{Certificate, Code, Problem};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -34,6 +35,10 @@ pub(super) struct Scene {
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 struct Claimed {
     sites: BTreeSet<(String, Option<String>)>,
+}
+
+impl Record for Claimed {
+    const VERSION: u32 = 1;
 }
 
 impl Scene {

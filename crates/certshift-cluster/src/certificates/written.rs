@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use certshift_core::record::Record;
 use certshift_core::{Certificate, Fingerprint};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,10 @@ pub(super) struct Written {
     pub(super) issuer_since: Timestamp,
     pub(super) authorities: BTreeSet<Fingerprint>,
     pub(super) authorities_since: Timestamp,
+}
+
+impl Record for Written {
+    const VERSION: u32 = 1;
 }
 
 impl Written {

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Authority, Soak, State};
+use crate::record::Record;
 use crate::{Fingerprint, Validity, duration};
 
 #[derive(Clone, Debug)]
@@ -115,6 +116,10 @@ pub struct Requests {
     pub leaves: BTreeSet<Fingerprint>,
     pub authorities: BTreeSet<Fingerprint>,
     pub compromised: BTreeSet<Fingerprint>,
+}
+
+impl Record for Requests {
+    const VERSION: u32 = 1;
 }
 
 impl Requests {

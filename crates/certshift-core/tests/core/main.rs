@@ -9,6 +9,7 @@
 mod issuing;
 mod planning;
 mod reading;
+mod records;
 mod simulation;
 mod spelling;
 mod world;

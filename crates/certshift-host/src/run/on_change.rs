@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use certshift_core::record::Record;
 use certshift_core::rotation::{Consumer, Seen};
 use certshift_core::{Code, Fingerprint, Problem, text};
 use certshift_ops::Backoff;
@@ -30,8 +31,12 @@ struct Generation {
 
 /// Stored, so that a crash after a write still runs the command, and a mere restart does not.
 #[derive(Default, Serialize, Deserialize)]
-struct Record {
+struct Successes {
     succeeded: BTreeMap<String, Generation>,
+}
+
+impl Record for Successes {
+    const VERSION: u32 = 1;
 }
 
 pub(super) struct Commands {
@@ -55,7 +60,7 @@ impl Commands {
     pub(super) fn new(config: &Config, finished: Arc<Notify>) -> Self {
         let path = config.state_dir.join("on-change.json");
         // Without the record each command just runs once more.
-        let mut record: Record = versioned::read(&path).ok().flatten().unwrap_or_default();
+        let mut record: Successes = versioned::read(&path).ok().flatten().unwrap_or_default();
         let each = config
             .certificates
             .iter()
@@ -88,7 +93,7 @@ impl Commands {
             .each
             .iter()
             .filter_map(|each| Some((each.certificate.name.clone(), each.succeeded.clone()?)));
-        let record = Record { succeeded: succeeded.collect() };
+        let record = Successes { succeeded: succeeded.collect() };
         if record.succeeded.is_empty() { Ok(()) } else { versioned::write(&self.path, &record) }
     }
 

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use certshift_core::record::Record;
 use certshift_core::rotation::{Evidence, Phase, Plan, Verdict};
 use certshift_core::{Code, Problem};
 use certshift_files::lock;
@@ -34,6 +35,10 @@ pub struct Report {
     pub certificates: Vec<CertificateRecord>,
     pub consumers: Vec<Verdict>,
     pub problems: Vec<Problem>,
+}
+
+impl Record for Report {
+    const VERSION: u32 = 1;
 }
 
 pub(super) fn path(state_dir: &Path) -> PathBuf {

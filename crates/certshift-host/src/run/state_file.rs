@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use certshift_core::Problem;
+use certshift_core::record;
 use certshift_ops::store::Store;
 use certshift_ops::versioned;
 
@@ -21,7 +22,7 @@ pub(super) fn load(state_dir: &Path) -> Result<Option<Store>, Problem> {
         Some(bytes) => Store::decode(path.display(), &bytes, FIX).map(Some),
         None if report::path(state_dir).exists() => {
             let detail = "it is missing from a folder that was in use";
-            Err(versioned::damaged(path.display(), detail).with_fix(FIX))
+            Err(record::damaged(path.display(), detail, FIX))
         }
         None => Ok(None),
     }

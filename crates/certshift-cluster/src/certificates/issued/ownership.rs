@@ -1,9 +1,9 @@
 //! Whether a Secret is certshift's to write.
 
+use certshift_core::record;
 use certshift_core::rotation::Phase;
 use certshift_core::{AltName, Certificate, Code, Problem};
 use certshift_ops::store::{Ca, Store};
-use certshift_ops::versioned;
 use jiff::Timestamp;
 
 use crate::certificates::Certificates;
@@ -13,7 +13,7 @@ use crate::certificates::written::{WRITTEN, Written, root_of};
 
 pub(super) fn marker(scene: &Scene) -> Option<Written> {
     let text = scene.secret.as_ref()?.metadata.annotation(WRITTEN)?;
-    versioned::decode(WRITTEN, text.as_bytes(), "").ok()
+    record::decode_line(text)
 }
 
 /// Returns whether this is the first step of an adoption.
