@@ -1,7 +1,7 @@
 #![no_main]
 
 use certshift_core::text;
-use certshift_ops::kubeconfig::Kubeconfig;
+use certshift_runtime::kubeconfig::Kubeconfig;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let text = text::decode(bytes);

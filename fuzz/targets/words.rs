@@ -4,7 +4,7 @@
 
 use certshift_core::{AltName, duration, text};
 use certshift_files::Mount;
-use certshift_ops::Endpoint;
+use certshift_runtime::Endpoint;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let word = text::decode(bytes);

@@ -2,10 +2,13 @@
 
 use std::path::PathBuf;
 
-use certshift_cluster::{Access, Cluster, namespace_name, operator};
 use certshift_core::Problem;
 use certshift_host::{proxy, watch};
-use certshift_ops::Endpoint;
+use certshift_kube::Access;
+use certshift_kube::Cluster;
+use certshift_kube::namespace_name;
+use certshift_operator::operator;
+use certshift_runtime::Endpoint;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::logging::LogFormat;

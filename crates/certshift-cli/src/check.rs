@@ -6,9 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use certshift_check as check;
+use certshift_check::Findings;
+use certshift_check::Progress;
+use certshift_check::Report;
+use certshift_check::Request;
 use certshift_core::{Code, Problem, Validity, duration, text};
-use certshift_ops::check::{self, Entry, Findings, Progress, Report, Request};
-use certshift_ops::{Endpoint, Metrics};
+use certshift_runtime::Endpoint;
+use certshift_runtime::Metrics;
+use certshift_runtime::listing::Entry;
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
@@ -93,7 +99,7 @@ pub(crate) async fn run(args: Args) -> Result<u8, Problem> {
     let cluster = if args.cluster { Some(args.kubectl.connect().await?.0) } else { None };
     let in_cluster = async || match &cluster {
         Some(cluster) => {
-            certshift_cluster::check::gather(cluster, args.kubectl.namespace.as_deref()).await
+            certshift_check::cluster::gather(cluster, args.kubectl.namespace.as_deref()).await
         }
         None => Findings::default(),
     };

@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use certshift_cluster::doctor::{self, Diagnosis, Report, Request, Safety, State};
 use certshift_core::text::{count, printable};
 use certshift_core::{Code, Problem};
+use certshift_doctor::{self as doctor, Diagnosis, Report, Request, Safety, State};
 use serde_json::json;
 
 use crate::args::{Kubectl, ReportFormat};

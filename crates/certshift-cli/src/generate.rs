@@ -28,7 +28,7 @@ pub(crate) fn run(what: &What) -> Result<(), Problem> {
         What::Completions { shell } => {
             clap_complete::generate(*shell, &mut Cli::command(), "certshift", &mut text)
         }
-        What::Crd => text = certshift_cluster::certificates::definition().into_bytes(),
+        What::Crd => text = certshift_operator::certificates::definition().into_bytes(),
         What::Man { folder } => {
             let written = std::fs::create_dir_all(folder)
                 .and_then(|()| clap_mangen::generate_to(Cli::command(), folder));

@@ -13,10 +13,10 @@ mod table;
 
 use std::process::ExitCode;
 
-use certshift_cluster::operator;
 use certshift_core::{Code, Problem};
 use certshift_host::run::Config;
 use certshift_host::{proxy, run, watch};
+use certshift_operator::operator;
 use clap::Parser;
 
 use crate::args::{Cli, Command};

@@ -4,9 +4,10 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use certshift_cluster::{Access, agent};
+use certshift_agent as agent;
 use certshift_core::text::{count, printable};
 use certshift_core::{Code, Problem, duration};
+use certshift_kube::Access;
 use certshift_node::{Conduct, Due, Listed, Node, Outcome, Report, Root};
 
 use crate::args::{Daemon, ReportFormat};

@@ -4,11 +4,11 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use certshift_cluster::certificates;
 use certshift_core::rotation::Phase;
+use certshift_core::rotation::Scope;
 use certshift_core::{Code, Problem, duration};
 use certshift_host::run::{self, Config, Report, Rotation};
-use certshift_ops::store::Scope;
+use certshift_operator::certificates;
 
 use crate::ALL_IS_WELL;
 use crate::args::{KUBECTL, Kubectl};

@@ -6,11 +6,11 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use certshift_core::CertificateSummary;
 use certshift_core::rotation::{Evidence, Phase, Verdict};
 use certshift_core::text::printable;
 use certshift_core::{Problem, duration};
 use certshift_host::run::{self, Config, Report};
-use certshift_ops::CertificateRecord;
 use jiff::Timestamp;
 
 use crate::args::{KUBECTL, Kubectl, ReportFormat};
@@ -76,7 +76,7 @@ fn print_phase(
 
 fn print_certificates<'a>(
     screen: &mut Screen,
-    records: impl Iterator<Item = &'a CertificateRecord> + Clone,
+    records: impl Iterator<Item = &'a CertificateSummary> + Clone,
 ) -> io::Result<()> {
     let now = Timestamp::now();
     let columns = [

@@ -18,6 +18,8 @@ pub mod record;
 #[cfg(feature = "rotation")]
 pub mod rotation;
 mod signature;
+#[cfg(feature = "serde")]
+mod summary;
 pub mod text;
 mod trust;
 mod validity;
@@ -28,5 +30,7 @@ pub use identity::{Identity, chain_from, mismatch};
 pub use key::{KeyAlgorithm, PrivateKey};
 pub use problem::{Code, Problem, Severity};
 pub use signature::{Signature, provider};
+#[cfg(feature = "serde")]
+pub use summary::{CertificateSummary, rfc3339};
 pub use trust::Trust;
 pub use validity::Validity;

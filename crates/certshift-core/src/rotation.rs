@@ -7,6 +7,7 @@ mod leaves;
 mod observed;
 mod planner;
 mod state;
+mod store;
 
 pub use evidence::{Evidence, Verdict};
 pub use observed::{
@@ -14,3 +15,4 @@ pub use observed::{
 };
 pub use planner::{Plan, Soak, Step, plan};
 pub use state::{Authority, Phase, State};
+pub use store::{Ca, Scope, Store, Transition};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::duration::{after, before, between};
+use crate::duration::{after, before, between, days, whole_second};
 
 /// How far a new certificate's start is put back, for peers whose clocks run behind.
 const BACKDATE: Duration = Duration::from_secs(300);
@@ -18,10 +18,9 @@ pub struct Validity {
 impl Validity {
     /// The dates of a certificate issued now, in the whole seconds that X.509 can hold.
     pub fn starting(now: Timestamp, lifetime: Duration) -> Self {
-        let whole = |time: Timestamp| Timestamp::from_second(time.as_second()).unwrap_or(time);
         Self {
-            not_before: before(whole(now), BACKDATE),
-            not_after: whole(after(whole(now), lifetime)),
+            not_before: before(whole_second(now), BACKDATE),
+            not_after: whole_second(after(whole_second(now), lifetime)),
         }
     }
 
@@ -47,6 +46,12 @@ impl Validity {
     /// Two thirds through its life, or through `wanted` where that is shorter.
     pub fn due(self, wanted: Duration) -> Timestamp {
         after(self.issued(), self.lifetime().min(wanted) * 2 / 3)
+    }
+
+    /// How long before its expiry a renewal counts as late: 28 days, or 30% of a short lifetime,
+    /// since renewers act when a third is left.
+    pub fn overdue_window(self) -> Duration {
+        days(28).min(self.lifetime() * 3 / 10)
     }
 
     /// The last second counts as expired, as it does for OpenSSL.

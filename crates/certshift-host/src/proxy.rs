@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use certshift::{ClientTls, ServerStream, ServerTls, TlsListener};
 use certshift_core::{Problem, text};
-use certshift_ops::admin::{Admin, Part};
-use certshift_ops::{Endpoint, Shutdown};
+use certshift_runtime::Endpoint;
+use certshift_runtime::Shutdown;
+use certshift_runtime::admin::{Admin, Part};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -140,7 +141,7 @@ impl Proxy {
 
     async fn forward(&self, client: impl AsyncRead + AsyncWrite + Unpin, alpn: Vec<String>) {
         if let Err(error) = self.try_forward(client, alpn).await {
-            let cause = || certshift_ops::explain::connection_error(&error);
+            let cause = || certshift_runtime::explain::connection_error(&error);
             self.stats.failed(Failure::Upstream, || {
                 format!("upstream {} failed: {}", self.settings.upstream, cause())
             });
@@ -184,8 +185,8 @@ impl Listener {
         let Some(tls) = &proxy.tls.server else { return Self::Plain(tcp) };
         let stats = proxy.stats.clone();
         Self::Tls(tls.listen_on(tcp).on_handshake_error(move |client, error| {
-            if !certshift_ops::explain::is_hang_up(error) {
-                let cause = || certshift_ops::explain::connection_error(error);
+            if !certshift_runtime::explain::is_hang_up(error) {
+                let cause = || certshift_runtime::explain::connection_error(error);
                 stats
                     .failed(Failure::Handshake, || format!("refused client {client}: {}", cause()));
             }

@@ -15,8 +15,8 @@ mod writer;
 use std::sync::Arc;
 
 use certshift_core::Problem;
-use certshift_ops::Shutdown;
-use certshift_ops::admin::{Admin, Part};
+use certshift_runtime::Shutdown;
+use certshift_runtime::admin::{Admin, Part};
 use tokio::task::JoinSet;
 
 pub use self::config::Config;

@@ -8,8 +8,9 @@ mod settings;
 
 use certshift_core::Problem;
 use certshift_files::{Live, Timing};
-use certshift_ops::admin::Admin;
-use certshift_ops::{Endpoint, Shutdown};
+use certshift_runtime::Endpoint;
+use certshift_runtime::Shutdown;
+use certshift_runtime::admin::Admin;
 
 use self::action::Action;
 use self::child::Supervisor;

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use certshift_core::record::Record;
 use certshift_core::{Code, Problem};
-use certshift_ops::durable::{self, Access};
-use certshift_ops::versioned;
+use certshift_runtime::durable::{self, Access};
+use certshift_runtime::versioned;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
@@ -129,7 +129,7 @@ impl Backups {
             return Ok(last);
         }
 
-        let created = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
+        let created = certshift_core::duration::whole_second(Timestamp::now());
         let number = self.ids().last().map_or(1, |(number, _)| number.saturating_add(1));
         let id = format!("{number:04}-{}", created.strftime("%Y%m%dT%H%M%SZ"));
         let backup = Backup {

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use certshift_core::CertificateSummary;
 use certshift_core::{Certificate, Code, Problem, Severity, duration};
-use certshift_ops::durable::{self, Access};
-use certshift_ops::{CertificateRecord, Lock};
+use certshift_runtime::Lock;
+use certshift_runtime::durable::{self, Access};
 use jiff::Timestamp;
 use serde::Serialize;
 use zeroize::Zeroizing;
@@ -42,7 +43,7 @@ pub struct Outcome {
 pub struct Changed {
     pub name: &'static str,
     #[serde(flatten)]
-    pub certificate: CertificateRecord,
+    pub certificate: CertificateSummary,
 }
 
 impl Outcome {
@@ -136,7 +137,7 @@ pub(crate) async fn carry_out(
         ));
         outcome.changed.push(Changed {
             name: write.slot.name,
-            certificate: CertificateRecord::new(root.show(&write.file), &write.leaf),
+            certificate: CertificateSummary::new(root.show(&write.file), &write.leaf),
         });
     }
     if writes.is_empty() {

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use certshift_core::text::shell_word;
 use certshift_core::{Certificate, Code, Problem, duration};
-use certshift_ops::check::{Entry, Origin};
+use certshift_runtime::listing::Entry;
+use certshift_runtime::listing::Origin;
 use jiff::Timestamp;
 use serde::Serialize;
 

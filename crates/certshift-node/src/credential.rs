@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use certshift_core::read::{Contents, replace_certificate};
 use certshift_core::{Certificate, Code, Identity, Problem, text};
-use certshift_ops::kubeconfig::{Kubeconfig, Material};
+use certshift_runtime::kubeconfig::{Kubeconfig, Material};
 use zeroize::Zeroizing;
 
 use crate::Root;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use certshift_core::{Code, Problem, text};
-use certshift_ops::kubeconfig::{Kubeconfig, Material};
+use certshift_runtime::kubeconfig::{Kubeconfig, Material};
 use serde::Deserialize;
 
 use crate::Root;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use certshift_core::{Code, Problem, Severity, duration, issue};
-use certshift_ops::durable::Access;
+use certshift_runtime::durable::Access;
 use jiff::Timestamp;
 
 use crate::change::{self, Change, Conduct, Outcome, Write};
@@ -99,7 +99,7 @@ fn successor(
     let (signer, old) = (inventory.signer_for(item, now)?, item.credential.leaf());
     let wanted = duration::after(now, lifetime);
     let limit = inventory.issuers_end(item).filter(|limit| *limit < wanted);
-    let whole_now = Timestamp::from_second(now.as_second()).unwrap_or(now);
+    let whole_now = duration::whole_second(now);
     let leaf = issue::renew(
         old,
         &signer,

@@ -2,10 +2,12 @@
 
 use std::io::{self, Write};
 
-use certshift_cluster::on_change::{self, Tree};
-use certshift_cluster::{Cluster, agent, certificates};
+use certshift_agent as agent;
 use certshift_core::text::printable;
 use certshift_core::{Code, Problem, duration};
+use certshift_kube::Cluster;
+use certshift_operator::certificates;
+use certshift_operator::on_change::{self, Tree};
 use jiff::Timestamp;
 use serde::Serialize;
 

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use certshift_core::{Code, text};
 use certshift_host::run::Config;
-use certshift_ops::Endpoint;
-use certshift_ops::kubeconfig::Kubeconfig;
+use certshift_runtime::Endpoint;
+use certshift_runtime::kubeconfig::Kubeconfig;
 use proptest::prelude::*;
 use testkit::property::{damaged, seeded};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use certshift::{ClientTls, ClientTlsBuilder, ServerTls, ServerTlsBuilder};
 use certshift_core::{AltName, Problem, duration};
-use certshift_ops::Endpoint;
+use certshift_runtime::Endpoint;
 use serde::{Deserialize, Deserializer};
 
 use crate::invalid;

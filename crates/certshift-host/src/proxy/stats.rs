@@ -5,8 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use certshift_files::lock;
-use certshift_ops::admin::Part;
-use certshift_ops::{Endpoint, Labels, Metrics};
+use certshift_runtime::Endpoint;
+use certshift_runtime::Labels;
+use certshift_runtime::Metrics;
+use certshift_runtime::admin::Part;
 use serde_json::{Map, Value, json};
 
 use super::Settings;

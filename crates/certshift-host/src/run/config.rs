@@ -6,7 +6,7 @@ use std::time::Duration;
 use certshift_core::issue::LeafSpec;
 use certshift_core::rotation::{Policy, Unverified};
 use certshift_core::{AltName, Problem, Usage, duration, text};
-use certshift_ops::Endpoint;
+use certshift_runtime::Endpoint;
 use nix::unistd::{Uid, User};
 use serde::Deserialize;
 

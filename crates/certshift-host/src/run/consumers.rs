@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use certshift::{Kind, Status};
 use certshift_core::rotation::{Consumer, Seen};
 use certshift_core::{Certificate, Problem, Usage};
-use certshift_ops::probe::probe_for;
-use certshift_ops::{Endpoint, check};
+use certshift_runtime::Endpoint;
+use certshift_runtime::probe::probe_for;
 use futures_util::future::join_all;
 
 use super::Config;
@@ -177,8 +177,12 @@ impl Consumers {
         let problem = |each: &Verified| match each.served.as_ref()? {
             Ok(served) => {
                 let file = config.certificates.get(each.index)?.dir.join(CERTIFICATE);
-                let stale =
-                    check::stale(&each.endpoint, served, file.display(), site.leaf(each.index)?);
+                let stale = certshift_runtime::probe::stale(
+                    &each.endpoint,
+                    served,
+                    file.display(),
+                    site.leaf(each.index)?,
+                );
                 Some(stale.with_fix("reload the program, and set on-change so that certshift does"))
             }
             Err(problem) => Some(problem.clone()),

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use certshift_core::rotation::Scope;
+use certshift_core::rotation::Store;
 use certshift_core::rotation::{self, Now, Phase, Plan, Requests, Step};
 use certshift_core::{Code, Problem, text};
-use certshift_ops::Lock;
-use certshift_ops::store::{Scope, Store};
-use certshift_ops::versioned;
+use certshift_runtime::Lock;
+use certshift_runtime::versioned;
 use jiff::Timestamp;
 
 use super::config::Certificate;

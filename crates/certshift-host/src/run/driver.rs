@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use certshift_core::rotation::{self, Now, Phase, Plan, Soak, Step};
 use certshift_core::{Problem, text};
 use certshift_files::lock;
-use certshift_ops::ProblemLog;
-use certshift_ops::admin::Part;
-use certshift_ops::versioned;
+use certshift_runtime::ProblemLog;
+use certshift_runtime::admin::Part;
+use certshift_runtime::versioned;
 use jiff::Timestamp;
 use tokio::sync::Notify;
 

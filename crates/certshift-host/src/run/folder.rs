@@ -16,8 +16,8 @@ use std::time::{Duration, Instant};
 use certshift_core::issue::Issued;
 use certshift_core::{Certificate, Code, Problem};
 use certshift_files::{io_problem, read_contents};
-use certshift_ops::Lock;
-use certshift_ops::durable::{self, Access};
+use certshift_runtime::Lock;
+use certshift_runtime::durable::{self, Access};
 
 pub(super) const FILES: [&str; 3] = [CERTIFICATE, KEY, BUNDLE];
 pub(super) const CERTIFICATE: &str = "tls.crt";

@@ -3,13 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use certshift_core::CertificateSummary;
 use certshift_core::record::Record;
+use certshift_core::rotation::Store;
 use certshift_core::rotation::{Evidence, Phase, Plan, Verdict};
 use certshift_core::{Code, Problem};
 use certshift_files::lock;
-use certshift_ops::admin::Part;
-use certshift_ops::store::Store;
-use certshift_ops::{CertificateRecord, Counters, Metrics, Standing};
+use certshift_runtime::Counters;
+use certshift_runtime::Metrics;
+use certshift_runtime::Standing;
+use certshift_runtime::admin::Part;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -31,8 +34,8 @@ pub struct Report {
     /// The consumers that do not have the newest leaf yet.
     pub pending: Vec<String>,
     /// Oldest first.
-    pub authorities: Vec<CertificateRecord>,
-    pub certificates: Vec<CertificateRecord>,
+    pub authorities: Vec<CertificateSummary>,
+    pub certificates: Vec<CertificateSummary>,
     pub consumers: Vec<Verdict>,
     pub problems: Vec<Problem>,
 }
@@ -58,7 +61,7 @@ impl Report {
         for (index, certificate) in config.certificates.iter().enumerate() {
             let source = certificate.dir.join(CERTIFICATE).display().to_string();
             problems.extend(site.leaf(index).and_then(|leaf| leaf.date_problem(&source, now)));
-            certificates.extend(site.leaf(index).map(|leaf| CertificateRecord::new(source, leaf)));
+            certificates.extend(site.leaf(index).map(|leaf| CertificateSummary::new(source, leaf)));
         }
         for held in plan.consumers.iter().filter(|verdict| {
             plan.held_by.contains(&verdict.name) && verdict.evidence == Evidence::Unverified
@@ -84,7 +87,7 @@ impl Report {
             pending: Vec::new(),
             authorities: store
                 .all()
-                .map(|ca| CertificateRecord::new(&state_file, &ca.certificate))
+                .map(|ca| CertificateSummary::new(&state_file, &ca.certificate))
                 .collect(),
             certificates,
             consumers: plan.consumers.clone(),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use certshift_core::rotation::Requests;
 use certshift_core::{Problem, issue, text};
 
-use certshift_ops::versioned;
+use certshift_runtime::versioned;
 
 const PREFIX: &str = "request-";
 

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
+use certshift_core::rotation::Store;
 use certshift_core::rotation::{
     Authority, Bundle, Consumer, Leaf, Observed, Requests, Soak, StoredLeaf,
 };
 use certshift_core::{Certificate, Fingerprint, Problem};
-use certshift_ops::store::Store;
 
 use super::folder::Held;
 use super::{Config, requests};

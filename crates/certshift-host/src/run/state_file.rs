@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use certshift_core::Problem;
 use certshift_core::record;
-use certshift_ops::store::Store;
-use certshift_ops::versioned;
+use certshift_core::rotation::Store;
+use certshift_runtime::versioned;
 
 use super::report;
 

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use certshift_core::issue;
+use certshift_core::rotation::Store;
+use certshift_core::rotation::Transition;
 use certshift_core::rotation::{Plan, Step};
 use certshift_core::{Code, Problem, duration, text};
-use certshift_ops::store::{Store, Transition};
-use certshift_ops::{Lock, durable};
+use certshift_runtime::Lock;
+use certshift_runtime::durable;
 use jiff::Timestamp;
 
 use super::Config;
@@ -64,7 +66,7 @@ impl Writer {
     /// One folder's failure does not keep the others from being written.
     pub(super) fn apply(&mut self, config: &Config, site: &Site, plan: &Plan) -> Vec<Problem> {
         let published: Vec<_> = site.held.iter().flat_map(|held| held.bundle.clone()).collect();
-        match Store::after(self.store.as_ref(), plan, config.policy, &published) {
+        match Store::after(self.store.as_ref(), plan, config.policy, &published, Timestamp::now()) {
             Ok(Some(next)) => {
                 return self.store_phase(config, plan, next).err().into_iter().collect();
             }
@@ -96,7 +98,7 @@ impl Writer {
         next: Transition,
     ) -> Result<(), Problem> {
         state_file::save(&next.store, &config.state_dir)?;
-        next.announce(plan);
+        certshift_runtime::log_transition(&next, plan);
         self.published.counters.count_phase(plan, &next);
         self.store = Some(next.store);
         Ok(())

@@ -6,9 +6,12 @@ use std::time::Duration;
 
 use certshift_core::{Certificate, Code, Problem};
 use certshift_files::{Live, lock};
-use certshift_ops::admin::Part;
-use certshift_ops::probe::probe_for;
-use certshift_ops::{Backoff, Endpoint, Metrics, ProblemLog, check};
+use certshift_runtime::Backoff;
+use certshift_runtime::Endpoint;
+use certshift_runtime::Metrics;
+use certshift_runtime::ProblemLog;
+use certshift_runtime::admin::Part;
+use certshift_runtime::probe::probe_for;
 use serde_json::{Map, Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -128,7 +131,7 @@ impl Delivery {
         loop {
             let problem = match probe_for(endpoint, &leaf, PROBE_TIME_LIMIT).await {
                 Ok(served) if served.leaf == leaf => return Ok(()),
-                Ok(served) => check::stale(endpoint, &served.leaf, file, &leaf)
+                Ok(served) => certshift_runtime::probe::stale(endpoint, &served.leaf, file, &leaf)
                     .with_fix("check that the program reads this file, and reloads on this action; it is told again meanwhile"),
                 Err(problem) => problem,
             };

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use certshift_core::{Problem, duration};
 use certshift_files::{IdentityFiles, TrustFiles};
-use certshift_ops::Endpoint;
+use certshift_runtime::Endpoint;
 use http::Uri;
 use nix::sys::signal::Signal;
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use certshift_core::{Trust, provider};
-use certshift_ops::{Endpoint, explain};
+use certshift_runtime::Endpoint;
+use certshift_runtime::explain;
 use http::Request;
 use http_body_util::{BodyExt, Limited};
 use hyper_util::rt::TokioIo;

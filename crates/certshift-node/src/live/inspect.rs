@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use certshift_core::{Certificate, Code, Problem, Severity};
-use certshift_ops::Endpoint;
-use certshift_ops::check::Origin;
+use certshift_runtime::Endpoint;
+use certshift_runtime::listing::Origin;
 use jiff::Timestamp;
 
 use super::owed::{self, holders, kubelet_credentials, outdated_in_kubelet};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use certshift_core::{Certificate, Problem};
-use certshift_ops::probe::probe;
-use certshift_ops::{Endpoint, check};
+use certshift_runtime::Endpoint;
+use certshift_runtime::probe::{probe, stale};
 use jiff::Timestamp;
 
 use super::http::{self, Tls};
@@ -34,7 +34,7 @@ impl Listener<'_> {
         if served == *stored {
             Ok(())
         } else {
-            Err(named(check::stale(&self.endpoint, &served, &self.item.source, stored)))
+            Err(named(stale(&self.endpoint, &served, &self.item.source, stored)))
         }
     }
 }

@@ -1,0 +1,215 @@
+//! The CAs, their keys and the phase, in one record so that they change in one step.
+
+use std::fmt::Display;
+
+use crate::issue::{self, Issued};
+use crate::read::Contents;
+use crate::record::{self, Record};
+use crate::rotation::{Authority, Phase, Plan, Policy, Requests, State, Step};
+use crate::{Certificate, Fingerprint, PrivateKey, Problem, duration, text};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Store {
+    pub phase: Phase,
+    pub since: Timestamp,
+    pub newest: Ca,
+    pub previous: Vec<Ca>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ca {
+    pub certificate: Certificate,
+    pub key: Option<PrivateKey>,
+}
+
+/// A state that is yet to be stored.
+pub struct Transition {
+    pub store: Store,
+    /// For the log, once it is stored.
+    pub line: String,
+    /// Whether a CA was made.
+    pub is_new: bool,
+    /// Whether a CA was adopted, or a key was lost.
+    pub is_unusual: bool,
+}
+
+/// What `certshift rotate` replaces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Leaves,
+    Authority,
+    Compromised,
+}
+
+impl Scope {
+    /// `authorities` are oldest first. A CA rotation that is under way is followed, not begun again.
+    pub fn request(
+        self,
+        phase: Phase,
+        authorities: &[Fingerprint],
+        leaves: impl IntoIterator<Item = Fingerprint>,
+    ) -> Requests {
+        let mut request = Requests::default();
+        match self {
+            Self::Leaves => request.leaves.extend(leaves),
+            Self::Authority if phase == Phase::Steady => request.authorities.extend(authorities),
+            Self::Authority => request.authorities.extend(authorities.iter().rev().skip(1)),
+            Self::Compromised => request.compromised.extend(authorities),
+        }
+        request
+    }
+}
+
+impl Store {
+    /// `fix` is for a record that is damaged.
+    pub fn decode(source: impl Display, bytes: &[u8], fix: &str) -> Result<Self, Problem> {
+        let file: File = record::decode(&source, bytes, fix)?;
+        let read = |stored: &StoredCa| {
+            stored.read().map_err(|detail| record::damaged(&source, detail, fix))
+        };
+        let previous = file.previous.iter().map(read).collect::<Result<_, _>>()?;
+        Ok(Self { phase: file.phase, since: file.since, newest: read(&file.newest)?, previous })
+    }
+
+    pub fn record(&self) -> impl Record + use<> {
+        let stored = |ca: &Ca| StoredCa {
+            certificate: ca.certificate.to_pem(),
+            key: ca.key.as_ref().map(PrivateKey::to_pem),
+        };
+        File {
+            phase: self.phase,
+            since: self.since,
+            newest: stored(&self.newest),
+            previous: self.previous.iter().map(stored).collect(),
+        }
+    }
+
+    /// What `plan` makes of `known`, if its step changes the state. `published` are the CAs in the
+    /// bundles, which it may adopt.
+    pub fn after(
+        known: Option<&Self>,
+        plan: &Plan,
+        policy: Policy,
+        published: &[Certificate],
+        now: Timestamp,
+    ) -> Result<Option<Transition>, Problem> {
+        let (phase, newest, previous) = match (plan.steps.first(), known) {
+            (Some(Step::NewAuthority { phase, previous }), _) => {
+                let Issued { certificate, key } = issue::authority(policy.lifetime, now)?;
+                (*phase, Ca { certificate, key: Some(key) }, previous)
+            }
+            (Some(Step::Advance(state)), Some(known)) => {
+                (state.phase, known.newest.clone(), &state.previous)
+            }
+            _ => return Ok(None),
+        };
+        let stored = |old: &Authority| known.and_then(|known| known.find(old.id));
+        let kept = |old: &Authority| {
+            let adopted = || {
+                let certificate = published.iter().find(|ca| ca.fingerprint() == old.id)?.clone();
+                Some(Ca { certificate, key: None })
+            };
+            let ca = stored(old).cloned().or_else(adopted)?;
+            Some(Ca { key: ca.key.filter(|_| old.has_key), ..ca })
+        };
+        let is_new = known.is_none_or(|known| known.newest != newest);
+        let (ca, reason) = (&newest.certificate, text::printable(&plan.reason));
+        let mut line = if is_new {
+            let life = duration::format(ca.validity().lifetime());
+            format!("{phase}: made {}, good for {life}, because {reason}", ca.subject().short())
+        } else {
+            format!("{phase}: {reason}")
+        };
+        if plan.short_cut {
+            line += "; consumers that lag will fail handshakes until they reload";
+        }
+        let is_unusual = previous.iter().any(|old| stored(old).is_none())
+            || known.is_some_and(|known| is_new && known.newest.key.is_none());
+        let since = duration::whole_second(now);
+        let store =
+            Self { phase, since, newest, previous: previous.iter().filter_map(kept).collect() };
+        Ok(Some(Transition { store, line, is_new, is_unusual }))
+    }
+
+    pub fn state(&self) -> State {
+        let authority = |ca: &Ca| Authority::of(&ca.certificate, ca.key.is_some());
+        State {
+            phase: self.phase,
+            newest: authority(&self.newest),
+            previous: self.previous.iter().map(authority).collect(),
+        }
+    }
+
+    /// Oldest first.
+    pub fn all(&self) -> impl Iterator<Item = &Ca> {
+        self.previous.iter().chain([&self.newest])
+    }
+
+    pub fn find(&self, id: Fingerprint) -> Option<&Ca> {
+        self.all().find(|ca| ca.certificate.fingerprint() == id)
+    }
+
+    pub fn signer(&self, id: Fingerprint) -> Option<Issued> {
+        let Ca { certificate, key } = self.find(id)?.clone();
+        Some(Issued { certificate, key: key? })
+    }
+
+    /// What every `ca.crt` should hold.
+    pub fn bundle(&self) -> Vec<Certificate> {
+        self.state()
+            .trusted()
+            .filter_map(|trusted| Some(self.find(trusted.id)?.certificate.clone()))
+            .collect()
+    }
+
+    pub fn issuer_of(&self, leaf: &Certificate) -> Option<Fingerprint> {
+        self.all()
+            .find(|ca| leaf.is_issued_by(&ca.certificate))
+            .map(|ca| ca.certificate.fingerprint())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct File {
+    phase: Phase,
+    since: Timestamp,
+    newest: StoredCa,
+    previous: Vec<StoredCa>,
+}
+
+impl Record for File {
+    const VERSION: u32 = 1;
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredCa {
+    certificate: String,
+    /// `null` says that there is none; a missing field is damage.
+    #[serde(deserialize_with = "Option::deserialize")]
+    key: Option<Zeroizing<String>>,
+}
+
+impl StoredCa {
+    fn read(&self) -> Result<Ca, &'static str> {
+        let parse = |pem: &str| Contents::parse("", pem.as_bytes(), None).unwrap_or_default();
+        let certificate = parse(&self.certificate)
+            .certificates
+            .pop()
+            .ok_or("a CA's certificate is unreadable")?;
+        let key = self
+            .key
+            .as_ref()
+            .map(|pem| parse(pem).keys.pop().ok_or("a CA's key is unreadable"))
+            .transpose()?;
+        if key.as_ref().is_some_and(|key| {
+            !key.belongs_to(&certificate) || !certificate.is_issued_by(&certificate)
+        }) {
+            return Err("a CA's key and certificate do not match");
+        }
+        Ok(Ca { certificate, key })
+    }
+}
