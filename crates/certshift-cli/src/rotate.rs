@@ -4,8 +4,8 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use certshift_core::rotation::Phase;
-use certshift_core::rotation::Scope;
+use certshift_core::gate::Phase;
+use certshift_core::rotation::RotateScope;
 use certshift_core::{Code, Problem, duration};
 use certshift_host::run::{self, Config, Report, Rotation};
 use certshift_operator::certificates;
@@ -58,10 +58,10 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: &Args) -> Result<u8, Problem> {
     let (scope, what) = match args {
         Args { compromised: true, .. } => {
-            (Scope::Compromised, "a new CA and new leaves, with no overlap")
+            (RotateScope::Compromised, "a new CA and new leaves, with no overlap")
         }
-        Args { authority: true, .. } => (Scope::Authority, "a new CA"),
-        _ => (Scope::Leaves, "new leaves"),
+        Args { authority: true, .. } => (RotateScope::Authority, "a new CA"),
+        _ => (RotateScope::Leaves, "new leaves"),
     };
     match &args.config {
         Some(path) => on_this_machine(args, &Config::load(path)?, scope, what).await,
@@ -72,7 +72,7 @@ pub(crate) async fn run(args: &Args) -> Result<u8, Problem> {
 async fn on_this_machine(
     args: &Args,
     config: &Config,
-    scope: Scope,
+    scope: RotateScope,
     what: &str,
 ) -> Result<u8, Problem> {
     if args.dry_run {
@@ -100,7 +100,7 @@ async fn on_this_machine(
     Ok(ALL_IS_WELL)
 }
 
-async fn in_cluster(args: &Args, scope: Scope, what: &str) -> Result<u8, Problem> {
+async fn in_cluster(args: &Args, scope: RotateScope, what: &str) -> Result<u8, Problem> {
     let (cluster, namespace) = args.kubectl.connect().await?;
     let name = args.name.as_deref().unwrap_or_default();
     if args.compromised && !args.yes && !args.dry_run {

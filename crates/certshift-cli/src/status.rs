@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use certshift_core::CertificateSummary;
-use certshift_core::rotation::{Evidence, Phase, Verdict};
+use certshift_core::gate::{Evidence, Phase, Verdict};
 use certshift_core::text::printable;
 use certshift_core::{Problem, duration};
 use certshift_host::run::{self, Config, Report};

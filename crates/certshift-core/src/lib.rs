@@ -7,6 +7,8 @@ mod asn1;
 mod certificate;
 mod crl;
 pub mod duration;
+#[cfg(feature = "rotation")]
+pub mod gate;
 mod identity;
 #[cfg(feature = "issue")]
 pub mod issue;

@@ -1,18 +1,18 @@
 //! Rotating a CA and its leaves, as a pure function of what was observed and the time.
 //!
-//! The caller observes, calls [`plan`], carries out the steps in order, and observes again.
+//! This is the policy for a CA whose key certshift holds. It decides when to begin, what to write
+//! and when a wait must be skipped, and asks the [`crate::gate`] whether a phase may end. The caller
+//! observes, calls [`plan`], carries out the steps in order, and observes again.
 
-mod evidence;
 mod leaves;
 mod observed;
 mod planner;
+mod requests;
 mod state;
 mod store;
 
-pub use evidence::{Evidence, Verdict};
-pub use observed::{
-    Bundle, Consumer, Leaf, Now, Observed, Policy, Requests, Seen, StoredLeaf, Unverified,
-};
-pub use planner::{Plan, Soak, Step, plan};
-pub use state::{Authority, Phase, State};
-pub use store::{Ca, Scope, Store, Transition};
+pub use observed::{Bundle, Consumer, Leaf, Now, Observed, Policy, Soak, StoredLeaf};
+pub use planner::{Plan, Step, X509_TERMS, plan};
+pub use requests::{Requests, RotateScope};
+pub use state::{Authority, State};
+pub use store::{CaStore, StoredCa, Transition};

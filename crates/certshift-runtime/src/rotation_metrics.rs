@@ -4,7 +4,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use certshift_core::Code;
-use certshift_core::rotation::{Evidence, Phase, Plan, Verdict};
+use certshift_core::gate::{Evidence, Phase, Verdict};
+use certshift_core::rotation::Plan;
 use jiff::Timestamp;
 
 use crate::Labels;

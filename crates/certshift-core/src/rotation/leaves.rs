@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::{Authority, Leaf, Phase, Requests, State, StoredLeaf};
+use super::{Authority, Leaf, Requests, State, StoredLeaf};
+use crate::gate::Phase;
 use crate::{Fingerprint, Validity};
 
 /// The CA that should sign a new leaf now, and the reason.

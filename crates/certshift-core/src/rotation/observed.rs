@@ -1,14 +1,16 @@
 //! What the planner is told.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use super::{Authority, Soak, State};
-use crate::record::Record;
+use super::{Authority, Requests, State};
+use crate::gate::{self, UnverifiedPolicy};
 use crate::{Fingerprint, Validity, duration};
+
+/// A process that uses a leaf, a bundle or both. CAs are known by their fingerprints.
+pub type Consumer = gate::Consumer<Fingerprint>;
+pub type Soak = gate::Soak<Fingerprint>;
 
 #[derive(Clone, Debug)]
 pub struct Observed {
@@ -26,16 +28,16 @@ pub struct Observed {
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     pub wall: Timestamp,
-    /// Since any fixed moment. Soaks run on this, so that a clock jump cannot shorten one.
+    /// The time since any fixed moment. Soaks run on this, so that a clock jump cannot shorten one.
     pub monotonic: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
-    /// Of each CA.
+    /// How long each CA lasts.
     pub lifetime: Duration,
     pub soak: Duration,
-    pub unverified: Unverified,
+    pub unverified: UnverifiedPolicy,
 }
 
 impl Policy {
@@ -49,15 +51,6 @@ impl Policy {
             "a CA must live at least nine soaks, but lifetime is {lifetime} and soak is {soak}"
         ))
     }
-}
-
-/// What a consumer that cannot be verified does to a rotation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Unverified {
-    /// It is taken to have caught up after a soak.
-    Soak,
-    Hold,
 }
 
 /// A place where trust is published.
@@ -84,48 +77,4 @@ pub struct StoredLeaf {
     pub validity: Validity,
     /// Whether it has the names and usages that are wanted now.
     pub as_specified: bool,
-}
-
-/// A process that uses a leaf, a bundle or both.
-#[derive(Clone, Debug)]
-pub struct Consumer {
-    pub name: String,
-    /// The CA of the leaf that it uses; `Is(None)` for a CA that is not known.
-    pub issuer: Seen<Option<Fingerprint>>,
-    /// The CAs that it has loaded.
-    pub trust: Seen<BTreeSet<Fingerprint>>,
-}
-
-/// What could be learned about one side of a consumer.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Seen<T> {
-    Is(T),
-    /// The look failed, for this reason.
-    Failed(String),
-    /// There is no way to look; the text says what would make one.
-    Unknown(String),
-    /// The consumer does not have this side.
-    Unused,
-}
-
-/// Certificates that someone asked to have replaced. A request names what should go, so it is
-/// met once however often it is read.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Requests {
-    pub leaves: BTreeSet<Fingerprint>,
-    pub authorities: BTreeSet<Fingerprint>,
-    pub compromised: BTreeSet<Fingerprint>,
-}
-
-impl Record for Requests {
-    const VERSION: u32 = 1;
-}
-
-impl Requests {
-    pub fn merge(&mut self, other: &Self) {
-        self.leaves.extend(&other.leaves);
-        self.authorities.extend(&other.authorities);
-        self.compromised.extend(&other.compromised);
-    }
 }

@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Authority, Evidence, Now, Observed, Phase, State, Verdict, leaves};
+use super::{Authority, Now, Observed, Soak, State, leaves};
+use crate::gate::{Decision, Evidence, Gate, Phase, Terms, Verdict};
 use crate::{Fingerprint, duration};
+
+pub const X509_TERMS: Terms = Terms { signer: "CA", credential: "leaf" };
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
@@ -23,7 +26,7 @@ pub struct Plan {
     /// To be handed to the next plan.
     pub soak: Option<Soak>,
     /// When time alone next changes the answer.
-    pub look_again: Option<Duration>,
+    pub requeue_after: Option<Duration>,
 }
 
 impl Plan {
@@ -51,14 +54,6 @@ pub enum Step {
     Publish { bundle: usize },
     /// Write a new key and certificate to `leaves[leaf]`.
     Issue { leaf: usize, signer: Fingerprint, reason: &'static str },
-}
-
-/// A time for which nothing has held the rotation up.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Soak {
-    since: Duration,
-    /// The soak begins again when any of this changes.
-    of: (Phase, Fingerprint, BTreeSet<String>),
 }
 
 pub fn plan(observed: &Observed, now: Now) -> Plan {
@@ -108,7 +103,7 @@ fn distrust_the_clock(state: &State, now: Timestamp) -> Option<Plan> {
     let start = Some(state.newest.validity.not_before).filter(|start| now < *start)?;
     let reason =
         format!("nothing is written, because the clock is before the CA's start at {start}");
-    Some(Plan { reason, look_again: Some(duration::between(now, start)), ..Plan::default() })
+    Some(Plan { reason, requeue_after: Some(duration::between(now, start)), ..Plan::default() })
 }
 
 /// A state from a backup knows nothing of the CA that has since taken over. Going back to its own
@@ -176,13 +171,9 @@ fn deadline(observed: &Observed, state: &State, now: Timestamp) -> Option<Timest
     }
 }
 
-/// Repairs bundles, then leaves, and moves on once nothing has held the phase for long enough.
+/// Repairs bundles, then leaves, and moves on once the gate opens.
 fn converge(observed: &Observed, state: &State, now: Now) -> Plan {
     let mut plan = repairs(observed, state, now.wall);
-    let verdicts = verdicts(observed, state);
-    let holding: Vec<_> =
-        verdicts.iter().filter(|verdict| verdict.holds(observed.policy.unverified)).collect();
-
     let leaves_due =
         observed.leaves.iter().filter_map(|leaf| Some(leaf.stored?.validity.due(leaf.lifetime)));
     let ca_due = state.newest.validity.due(observed.policy.lifetime);
@@ -191,42 +182,39 @@ fn converge(observed: &Observed, state: &State, now: Now) -> Plan {
         .chain(deadline(observed, state, now.wall))
         .filter(|time| *time > now.wall)
         .min();
-    plan.look_again = next.map(|time| duration::between(now.wall, time));
+    plan.requeue_after = next.map(|time| duration::between(now.wall, time));
 
     if state.phase == Phase::Steady {
         plan.held_by.clear();
         plan.reason = format!("the next CA rotation begins at {ca_due:.0}");
         return plan;
     }
-    let unwritten = plan.held_by.iter().map(|name| format!("{name} is not written yet"));
-    let waits: Vec<_> = unwritten
-        .chain(holding.iter().map(|held| format!("{} {}", held.name, held.detail)))
-        .collect();
-    plan.held_by.extend(holding.iter().map(|verdict| verdict.name.clone()));
-    if !waits.is_empty() {
-        plan.reason = format!("waiting, because {}", waits.join("; "));
-        return plan;
+    let verdicts = verdicts(observed, state);
+    let gate = Gate {
+        stage: &state.stage(),
+        soak_time: observed.policy.soak,
+        unverified: observed.policy.unverified,
+        bundles: observed.bundles.iter().map(|bundle| bundle.name.clone()).collect(),
+        unwritten: &plan.held_by,
+        verdicts: &verdicts,
+    };
+    match gate.decide(observed.soak.as_ref(), now.monotonic) {
+        Decision::Held(holds) => {
+            let waits: Vec<_> = holds.iter().map(ToString::to_string).collect();
+            plan.reason = format!("waiting, because {}", waits.join("; "));
+            plan.held_by = holds.into_iter().map(|hold| hold.name).collect();
+        }
+        Decision::Soaking { soak, left } => {
+            let (time, proof) =
+                (duration::format(observed.policy.soak), proof(state.phase, &verdicts));
+            plan.reason = format!("soaking for {time}, now that {proof}");
+            plan.requeue_after = Some(plan.requeue_after.map_or(left, |later| later.min(left)));
+            plan.soak = Some(soak);
+        }
+        Decision::Open => {
+            return single(Step::Advance(next_phase(state)), proof(state.phase, &verdicts));
+        }
     }
-
-    let of = (
-        state.phase,
-        state.newest.id,
-        observed.bundles.iter().map(|bundle| bundle.name.clone()).collect(),
-    );
-    let soak = observed
-        .soak
-        .clone()
-        .filter(|soak| soak.of == of)
-        .unwrap_or(Soak { since: now.monotonic, of });
-    let needed = if state.phase == Phase::Retiring { Duration::ZERO } else { observed.policy.soak };
-    let left = needed.saturating_sub(now.monotonic.saturating_sub(soak.since));
-    let proof = proof(state.phase, &verdicts);
-    if left.is_zero() {
-        return single(Step::Advance(next_phase(state)), proof);
-    }
-    plan.reason = format!("soaking for {}, now that {proof}", duration::format(needed));
-    plan.look_again = Some(plan.look_again.map_or(left, |later| later.min(left)));
-    plan.soak = Some(soak);
     plan
 }
 
@@ -271,18 +259,18 @@ fn proof(phase: Phase, verdicts: &[Verdict]) -> String {
 }
 
 fn next_phase(state: &State) -> State {
-    let (phase, previous) = match state.phase {
-        Phase::Trusting => (Phase::Switching, state.previous.clone()),
-        Phase::Switching => {
-            (Phase::Retiring, state.previous.iter().map(|old| old.without_key()).collect())
-        }
-        Phase::Retiring | Phase::Steady => (Phase::Steady, Vec::new()),
+    let phase = state.phase.next();
+    let previous = match phase {
+        Phase::Trusting | Phase::Switching => state.previous.clone(),
+        Phase::Retiring => state.previous.iter().map(|old| old.without_key()).collect(),
+        Phase::Steady => Vec::new(),
     };
     State { phase, newest: state.newest, previous }
 }
 
 fn verdicts(observed: &Observed, state: &State) -> Vec<Verdict> {
-    observed.consumers.iter().map(|consumer| Verdict::on(consumer, state)).collect()
+    let stage = state.stage();
+    observed.consumers.iter().map(|consumer| Verdict::of(consumer, &stage, X509_TERMS)).collect()
 }
 
 fn single(step: Step, reason: impl Into<String>) -> Plan {

@@ -1,30 +1,11 @@
 //! Where a rotation stands.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
+use crate::gate::{Phase, Stage};
 use crate::{Certificate, Fingerprint, Validity};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Phase {
-    /// One CA signs and is trusted.
-    Steady,
-    /// The new CA joins every bundle, while the old one still signs.
-    Trusting,
-    /// Every leaf is reissued from the new CA.
-    Switching,
-    /// The old CA leaves every bundle.
-    Retiring,
-}
-
-impl fmt::Display for Phase {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
-}
 
 /// What the planner needs to know of a CA.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,8 +16,9 @@ pub struct Authority {
 }
 
 impl Authority {
-    pub fn of(certificate: &Certificate, has_key: bool) -> Self {
-        Self { id: certificate.fingerprint(), validity: certificate.validity(), has_key }
+    /// A CA of which only the certificate is known.
+    pub fn of(certificate: &Certificate) -> Self {
+        Self { id: certificate.fingerprint(), validity: certificate.validity(), has_key: false }
     }
 
     pub(super) fn can_sign(&self, now: Timestamp) -> bool {
@@ -60,12 +42,17 @@ pub struct State {
 impl State {
     /// The CAs that every bundle should hold, oldest first.
     pub fn trusted(&self) -> impl Iterator<Item = &Authority> {
-        let overlap = matches!(self.phase, Phase::Trusting | Phase::Switching);
+        let overlap = self.phase.trusts_previous();
         self.previous.iter().filter(move |_| overlap).chain([&self.newest])
     }
 
     pub fn trusted_ids(&self) -> BTreeSet<Fingerprint> {
         self.trusted().map(|authority| authority.id).collect()
+    }
+
+    pub fn stage(&self) -> Stage<Fingerprint> {
+        let previous = self.previous.iter().map(|authority| authority.id).collect();
+        Stage { phase: self.phase, newest: self.newest.id, previous }
     }
 
     /// The CA that leaves come from now. While trusting there may be none.

@@ -2,32 +2,33 @@
 
 use std::fmt::Display;
 
+use super::{Authority, Plan, Policy, State, Step};
+use crate::gate::Phase;
 use crate::issue::{self, Issued};
 use crate::read::Contents;
 use crate::record::{self, Record};
-use crate::rotation::{Authority, Phase, Plan, Policy, Requests, State, Step};
 use crate::{Certificate, Fingerprint, PrivateKey, Problem, duration, text};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Store {
+pub struct CaStore {
     pub phase: Phase,
     pub since: Timestamp,
-    pub newest: Ca,
-    pub previous: Vec<Ca>,
+    pub newest: StoredCa,
+    pub previous: Vec<StoredCa>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ca {
+pub struct StoredCa {
     pub certificate: Certificate,
     pub key: Option<PrivateKey>,
 }
 
 /// A state that is yet to be stored.
 pub struct Transition {
-    pub store: Store,
+    pub store: CaStore,
     /// For the log, once it is stored.
     pub line: String,
     /// Whether a CA was made.
@@ -36,50 +37,22 @@ pub struct Transition {
     pub is_unusual: bool,
 }
 
-/// What `certshift rotate` replaces.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
-    Leaves,
-    Authority,
-    Compromised,
-}
-
-impl Scope {
-    /// `authorities` are oldest first. A CA rotation that is under way is followed, not begun again.
-    pub fn request(
-        self,
-        phase: Phase,
-        authorities: &[Fingerprint],
-        leaves: impl IntoIterator<Item = Fingerprint>,
-    ) -> Requests {
-        let mut request = Requests::default();
-        match self {
-            Self::Leaves => request.leaves.extend(leaves),
-            Self::Authority if phase == Phase::Steady => request.authorities.extend(authorities),
-            Self::Authority => request.authorities.extend(authorities.iter().rev().skip(1)),
-            Self::Compromised => request.compromised.extend(authorities),
-        }
-        request
-    }
-}
-
-impl Store {
+impl CaStore {
     /// `fix` is for a record that is damaged.
     pub fn decode(source: impl Display, bytes: &[u8], fix: &str) -> Result<Self, Problem> {
-        let file: File = record::decode(&source, bytes, fix)?;
-        let read = |stored: &StoredCa| {
-            stored.read().map_err(|detail| record::damaged(&source, detail, fix))
-        };
+        let file: StateRecord = record::decode(&source, bytes, fix)?;
+        let read =
+            |stored: &PemCa| stored.read().map_err(|detail| record::damaged(&source, detail, fix));
         let previous = file.previous.iter().map(read).collect::<Result<_, _>>()?;
         Ok(Self { phase: file.phase, since: file.since, newest: read(&file.newest)?, previous })
     }
 
     pub fn record(&self) -> impl Record + use<> {
-        let stored = |ca: &Ca| StoredCa {
+        let stored = |ca: &StoredCa| PemCa {
             certificate: ca.certificate.to_pem(),
             key: ca.key.as_ref().map(PrivateKey::to_pem),
         };
-        File {
+        StateRecord {
             phase: self.phase,
             since: self.since,
             newest: stored(&self.newest),
@@ -99,7 +72,7 @@ impl Store {
         let (phase, newest, previous) = match (plan.steps.first(), known) {
             (Some(Step::NewAuthority { phase, previous }), _) => {
                 let Issued { certificate, key } = issue::authority(policy.lifetime, now)?;
-                (*phase, Ca { certificate, key: Some(key) }, previous)
+                (*phase, StoredCa { certificate, key: Some(key) }, previous)
             }
             (Some(Step::Advance(state)), Some(known)) => {
                 (state.phase, known.newest.clone(), &state.previous)
@@ -110,10 +83,10 @@ impl Store {
         let kept = |old: &Authority| {
             let adopted = || {
                 let certificate = published.iter().find(|ca| ca.fingerprint() == old.id)?.clone();
-                Some(Ca { certificate, key: None })
+                Some(StoredCa { certificate, key: None })
             };
             let ca = stored(old).cloned().or_else(adopted)?;
-            Some(Ca { key: ca.key.filter(|_| old.has_key), ..ca })
+            Some(StoredCa { key: ca.key.filter(|_| old.has_key), ..ca })
         };
         let is_new = known.is_none_or(|known| known.newest != newest);
         let (ca, reason) = (&newest.certificate, text::printable(&plan.reason));
@@ -135,7 +108,10 @@ impl Store {
     }
 
     pub fn state(&self) -> State {
-        let authority = |ca: &Ca| Authority::of(&ca.certificate, ca.key.is_some());
+        let authority = |ca: &StoredCa| Authority {
+            has_key: ca.key.is_some(),
+            ..Authority::of(&ca.certificate)
+        };
         State {
             phase: self.phase,
             newest: authority(&self.newest),
@@ -144,16 +120,16 @@ impl Store {
     }
 
     /// Oldest first.
-    pub fn all(&self) -> impl Iterator<Item = &Ca> {
+    pub fn all(&self) -> impl Iterator<Item = &StoredCa> {
         self.previous.iter().chain([&self.newest])
     }
 
-    pub fn find(&self, id: Fingerprint) -> Option<&Ca> {
+    pub fn find(&self, id: Fingerprint) -> Option<&StoredCa> {
         self.all().find(|ca| ca.certificate.fingerprint() == id)
     }
 
     pub fn signer(&self, id: Fingerprint) -> Option<Issued> {
-        let Ca { certificate, key } = self.find(id)?.clone();
+        let StoredCa { certificate, key } = self.find(id)?.clone();
         Some(Issued { certificate, key: key? })
     }
 
@@ -173,28 +149,28 @@ impl Store {
 }
 
 #[derive(Serialize, Deserialize)]
-struct File {
+struct StateRecord {
     phase: Phase,
     since: Timestamp,
-    newest: StoredCa,
-    previous: Vec<StoredCa>,
+    newest: PemCa,
+    previous: Vec<PemCa>,
 }
 
-impl Record for File {
+impl Record for StateRecord {
     const VERSION: u32 = 1;
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct StoredCa {
+struct PemCa {
     certificate: String,
     /// `null` says that there is none; a missing field is damage.
     #[serde(deserialize_with = "Option::deserialize")]
     key: Option<Zeroizing<String>>,
 }
 
-impl StoredCa {
-    fn read(&self) -> Result<Ca, &'static str> {
+impl PemCa {
+    fn read(&self) -> Result<StoredCa, &'static str> {
         let parse = |pem: &str| Contents::parse("", pem.as_bytes(), None).unwrap_or_default();
         let certificate = parse(&self.certificate)
             .certificates
@@ -210,6 +186,6 @@ impl StoredCa {
         }) {
             return Err("a CA's key and certificate do not match");
         }
-        Ok(Ca { certificate, key })
+        Ok(StoredCa { certificate, key })
     }
 }

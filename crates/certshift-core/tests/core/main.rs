@@ -6,6 +6,7 @@
     clippy::string_slice
 )]
 
+mod gate;
 mod issuing;
 mod planning;
 mod reading;

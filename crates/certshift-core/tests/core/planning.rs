@@ -1,13 +1,14 @@
 use std::time::Duration;
 
-use certshift_core::rotation::{Phase, Policy, Step, Unverified};
+use certshift_core::gate::{Phase, UnverifiedPolicy};
+use certshift_core::rotation::{Policy, Step};
 
 use crate::world::Behaviour::{Dead, NeverReloads, Opaque, Reloads};
 use crate::world::{Behaviour, CA_LIFE, LEAF_LIFE, SOAK, World};
 
 const CA_DUE: u64 = CA_LIFE * 2 / 3;
 
-fn rotating(behaviours: &[Behaviour], unverified: Unverified) -> World {
+fn rotating(behaviours: &[Behaviour], unverified: UnverifiedPolicy) -> World {
     let mut world = World::new(behaviours, unverified);
     world.ask_for_new_ca();
     world.pass();
@@ -39,8 +40,8 @@ fn short_cuts(world: &World) -> usize {
 
 #[test]
 fn nothing_happens_until_a_leaf_is_two_thirds_through_its_life() {
-    let mut world = World::new(&[Reloads(1)], Unverified::Hold);
-    assert_eq!(world.pass().look_again, Some(Duration::from_secs(LEAF_LIFE * 2 / 3)));
+    let mut world = World::new(&[Reloads(1)], UnverifiedPolicy::Hold);
+    assert_eq!(world.pass().requeue_after, Some(Duration::from_secs(LEAF_LIFE * 2 / 3)));
     world.run(LEAF_LIFE * 2 / 3 - 1);
     assert!(world.acted.is_empty());
     world.run(1);
@@ -49,7 +50,7 @@ fn nothing_happens_until_a_leaf_is_two_thirds_through_its_life() {
 
 #[test]
 fn each_phase_waits_for_its_slowest_consumer_and_then_a_soak() {
-    let mut world = World::new(&[Reloads(1), Reloads(4)], Unverified::Hold);
+    let mut world = World::new(&[Reloads(1), Reloads(4)], UnverifiedPolicy::Hold);
     let lasted = [(); 4].map(|()| (world.phase(), phase_lasts(&mut world)));
     assert_eq!(
         lasted,
@@ -66,7 +67,7 @@ fn each_phase_waits_for_its_slowest_consumer_and_then_a_soak() {
 #[test]
 fn a_stale_consumer_is_named_while_leaves_go_on_being_renewed() {
     for behaviour in [NeverReloads, Dead] {
-        let mut world = rotating(&[Reloads(1), behaviour], Unverified::Soak);
+        let mut world = rotating(&[Reloads(1), behaviour], UnverifiedPolicy::Soak);
         let plan = world.run(LEAF_LIFE * 2);
         assert_eq!(
             (world.phase(), plan.held_by),
@@ -82,10 +83,10 @@ fn a_stale_consumer_is_named_while_leaves_go_on_being_renewed() {
 
 #[test]
 fn an_unverified_consumer_holds_or_is_called_unproven() {
-    let mut held = rotating(&[Opaque], Unverified::Hold);
+    let mut held = rotating(&[Opaque], UnverifiedPolicy::Hold);
     assert_eq!(held.run(SOAK * 5).held_by, ["process of site0"]);
 
-    let mut soaked = rotating(&[Opaque], Unverified::Soak);
+    let mut soaked = rotating(&[Opaque], UnverifiedPolicy::Soak);
     assert!(soaked.pass().reason.contains("unproven: process of site0"));
     assert_eq!(phase_lasts(&mut soaked), SOAK);
 }
@@ -103,7 +104,7 @@ fn the_soak_begins_again_after_a_restart_failed_evidence_or_a_reverted_or_new_bu
         |world| world.sites.push(world.sites[0].clone()),
     ];
     for disturb in disturbances {
-        let mut world = rotating(&[Reloads(1)], Unverified::Hold);
+        let mut world = rotating(&[Reloads(1)], UnverifiedPolicy::Hold);
         world.run(SOAK - 1);
         disturb(&mut world);
         assert_eq!(phase_lasts(&mut world), SOAK);
@@ -112,7 +113,7 @@ fn the_soak_begins_again_after_a_restart_failed_evidence_or_a_reverted_or_new_bu
 
 #[test]
 fn neither_a_clock_jump_nor_a_routine_renewal_changes_a_soak() {
-    let mut world = rotating(&[Reloads(1)], Unverified::Hold);
+    let mut world = rotating(&[Reloads(1)], UnverifiedPolicy::Hold);
     world.run(2);
     world.jump(LEAF_LIFE.cast_signed());
     world.pass();
@@ -121,14 +122,14 @@ fn neither_a_clock_jump_nor_a_routine_renewal_changes_a_soak() {
 
 #[test]
 fn a_held_rotation_is_cut_short_a_soak_before_the_old_ca_ends_and_again_when_it_does() {
-    let mut world = rotating(&[NeverReloads], Unverified::Hold);
+    let mut world = rotating(&[NeverReloads], UnverifiedPolicy::Hold);
     assert_eq!([phase_lasts(&mut world), phase_lasts(&mut world)], [CA_LIFE - SOAK, SOAK]);
     assert_eq!((world.phase(), short_cuts(&world)), (Phase::Retiring, 2));
 }
 
 #[test]
 fn a_leaf_is_not_renewed_when_that_would_not_extend_it() {
-    let mut world = rotating(&[NeverReloads], Unverified::Hold);
+    let mut world = rotating(&[NeverReloads], UnverifiedPolicy::Hold);
     world.run(CA_LIFE - 60);
     assert_eq!(
         world.sites[0].stored.leaf.unwrap().validity.not_after,
@@ -146,7 +147,7 @@ fn an_expired_or_compromised_ca_is_replaced_in_one_pass() {
         |world| world.requests.compromised.extend([world.state().newest.id]),
     ];
     for cause in causes {
-        let mut world = World::new(&[NeverReloads], Unverified::Hold);
+        let mut world = World::new(&[NeverReloads], UnverifiedPolicy::Hold);
         let old = world.state().newest.id;
         cause(&mut world);
         world.pass();
@@ -163,7 +164,7 @@ fn a_lost_key_or_a_lost_state_takes_a_normal_rotation_that_leaves_the_leaves_alo
     let losses: [fn(&mut World); 2] =
         [|world| world.state.as_mut().unwrap().newest.has_key = false, |world| world.state = None];
     for lose in losses {
-        let mut world = World::new(&[Reloads(2), Reloads(3)], Unverified::Hold);
+        let mut world = World::new(&[Reloads(2), Reloads(3)], UnverifiedPolicy::Hold);
         lose(&mut world);
         world.run(SOAK);
         assert_eq!(
@@ -180,7 +181,7 @@ fn a_lost_key_or_a_lost_state_takes_a_normal_rotation_that_leaves_the_leaves_alo
 
 #[test]
 fn bundles_are_repaired_before_leaves_and_a_new_phase_stands_alone() {
-    let mut world = World::new(&[Reloads(1), Reloads(1)], Unverified::Hold);
+    let mut world = World::new(&[Reloads(1), Reloads(1)], UnverifiedPolicy::Hold);
     world.sites[0].stored.leaf = None;
     world.sites[1].stored.bundle.clear();
     assert!(matches!(
@@ -196,21 +197,21 @@ fn a_ca_must_live_nine_soaks() {
     let policy = |seconds| Policy {
         lifetime: Duration::from_secs(seconds),
         soak: Duration::from_secs(2),
-        unverified: Unverified::Soak,
+        unverified: UnverifiedPolicy::Soak,
     };
     assert!(policy(18).check().is_ok() && policy(17).check().is_err());
 }
 
 #[test]
 fn a_clock_set_back_before_the_ca_writes_nothing() {
-    let mut world = World::new(&[Reloads(1)], Unverified::Hold);
+    let mut world = World::new(&[Reloads(1)], UnverifiedPolicy::Hold);
     world.jump(-86_400);
     assert!(world.run(SOAK * 3).reason.contains("clock") && world.acted.is_empty());
 }
 
 #[test]
 fn a_state_from_before_the_last_rotation_is_rotated_away_from_and_not_gone_back_to() {
-    let mut world = World::new(&[Reloads(2), Reloads(3)], Unverified::Hold);
+    let mut world = World::new(&[Reloads(2), Reloads(3)], UnverifiedPolicy::Hold);
     let backup = world.state().clone();
     world.ask_for_new_ca();
     world.run(SOAK * 5);

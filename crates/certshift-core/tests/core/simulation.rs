@@ -1,7 +1,7 @@
 //! The planner under random crashes, clock jumps and slow or dead consumers.
 
 use certshift_core::duration;
-use certshift_core::rotation::{Phase, Unverified};
+use certshift_core::gate::{Phase, UnverifiedPolicy};
 use proptest::prelude::*;
 use testkit::property::seeded;
 
@@ -144,7 +144,7 @@ proptest! {
 
     #[test]
     fn every_leaf_in_use_stays_trusted_and_every_rotation_ends(events in prop::collection::vec(event(), 0..40), opaque in any::<bool>()) {
-        let (third, unverified) = if opaque { (Behaviour::Opaque, Unverified::Soak) } else { (Behaviour::Reloads(3), Unverified::Hold) };
+        let (third, unverified) = if opaque { (Behaviour::Opaque, UnverifiedPolicy::Soak) } else { (Behaviour::Reloads(3), UnverifiedPolicy::Hold) };
         let mut checked = Checked { world: World::new(&[Behaviour::Reloads(1), Behaviour::Reloads(2), third], unverified), excused: false };
         events.iter().for_each(|event| checked.play(event));
 
@@ -166,7 +166,7 @@ proptest! {
         crashes in prop::collection::vec((0..5usize, 0..3u64, 3 * SOAK..6 * SOAK), 30),
         delay in 1..2 * SOAK,
     ) {
-        let mut checked = Checked { world: World::new(&[Behaviour::Reloads(1), Behaviour::Reloads(delay)], Unverified::Hold), excused: false };
+        let mut checked = Checked { world: World::new(&[Behaviour::Reloads(1), Behaviour::Reloads(delay)], UnverifiedPolicy::Hold), excused: false };
         let first = checked.world.state().newest.id;
         for (writes, down, up) in crashes.into_iter().take((CA_LIFE / (3 * SOAK)) as usize) {
             checked.play(&Event::Crash { writes, down });

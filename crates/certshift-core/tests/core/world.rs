@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use certshift_core::gate::{Phase, Seen, UnverifiedPolicy};
 use certshift_core::rotation::{
-    self, Authority, Bundle, Consumer, Leaf, Now, Observed, Phase, Plan, Policy, Requests, Seen,
-    Soak, State, Step, StoredLeaf, Unverified,
+    self, Authority, Bundle, Consumer, Leaf, Now, Observed, Plan, Policy, Requests, Soak, State,
+    Step, StoredLeaf,
 };
 use certshift_core::{Fingerprint, Validity};
 use jiff::{SignedDuration, Timestamp};
@@ -54,7 +55,7 @@ pub(crate) struct World {
 
 impl World {
     /// Steady, with everything loaded.
-    pub(crate) fn new(behaviours: &[Behaviour], unverified: Unverified) -> Self {
+    pub(crate) fn new(behaviours: &[Behaviour], unverified: UnverifiedPolicy) -> Self {
         let site = |&behaviour| Site {
             stored: Files::default(),
             loaded: Files::default(),

@@ -3,8 +3,9 @@
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
+use certshift_core::gate::UnverifiedPolicy;
 use certshift_core::issue::LeafSpec;
-use certshift_core::rotation::{Policy, Unverified};
+use certshift_core::rotation::Policy;
 use certshift_core::{AltName, Problem, Usage, duration, text};
 use certshift_runtime::Endpoint;
 use nix::unistd::{Uid, User};
@@ -217,7 +218,7 @@ struct Authority {
     lifetime: Duration,
     #[serde(deserialize_with = "duration::deserialize")]
     soak: Duration,
-    unverified: Unverified,
+    unverified: UnverifiedPolicy,
 }
 
 impl Default for Authority {
@@ -225,7 +226,7 @@ impl Default for Authority {
         Self {
             lifetime: duration::days(5 * 365),
             soak: Duration::from_secs(600),
-            unverified: Unverified::Soak,
+            unverified: UnverifiedPolicy::Soak,
         }
     }
 }

@@ -4,7 +4,8 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use certshift::{Kind, Status};
-use certshift_core::rotation::{Consumer, Seen};
+use certshift_core::gate::Seen;
+use certshift_core::rotation::Consumer;
 use certshift_core::{Certificate, Problem, Usage};
 use certshift_runtime::Endpoint;
 use certshift_runtime::probe::probe_for;

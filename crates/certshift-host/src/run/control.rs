@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use certshift_core::rotation::Scope;
-use certshift_core::rotation::Store;
-use certshift_core::rotation::{self, Now, Phase, Plan, Requests, Step};
+use certshift_core::gate::Phase;
+use certshift_core::rotation::CaStore;
+use certshift_core::rotation::RotateScope;
+use certshift_core::rotation::{self, Now, Plan, Requests, Step};
 use certshift_core::{Code, Problem, text};
 use certshift_runtime::Lock;
 use certshift_runtime::versioned;
@@ -88,10 +89,10 @@ pub struct Rotation {
 }
 
 impl Rotation {
-    pub fn of(config: &Config, scope: Scope) -> Result<Self, Problem> {
+    pub fn of(config: &Config, scope: RotateScope) -> Result<Self, Problem> {
         let (site, store) = read_started(config)?;
-        let under_way =
-            Some(store.phase).filter(|phase| scope == Scope::Authority && *phase != Phase::Steady);
+        let under_way = Some(store.phase)
+            .filter(|phase| scope == RotateScope::Authority && *phase != Phase::Steady);
         let authorities: Vec<_> = store.all().map(|ca| ca.certificate.fingerprint()).collect();
         let leaves = site.leaves().map(|leaf| leaf.fingerprint());
         let request = scope.request(store.phase, &authorities, leaves);
@@ -163,7 +164,7 @@ fn edited_since_the_start(config: &Config, site: &Site) -> Option<Problem> {
     )
 }
 
-fn read_started(config: &Config) -> Result<(Site, Store), Problem> {
+fn read_started(config: &Config) -> Result<(Site, CaStore), Problem> {
     let store =
         state_file::load(&config.state_dir)?.ok_or_else(|| not_running(config, "has no CA yet"))?;
     Ok((Site::read(config, Some(store.clone())), store))

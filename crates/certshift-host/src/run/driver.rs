@@ -4,7 +4,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use certshift_core::rotation::{self, Now, Phase, Plan, Soak, Step};
+use certshift_core::gate::Phase;
+use certshift_core::rotation::{self, Now, Plan, Soak, Step};
 use certshift_core::{Problem, text};
 use certshift_files::lock;
 use certshift_runtime::ProblemLog;
@@ -120,7 +121,7 @@ impl Driver {
         }
         self.publish(&site, &plan, problems);
 
-        match plan.look_again {
+        match plan.requeue_after {
             _ if has_failed => TICK,
             _ if !plan.steps.is_empty() => Duration::ZERO,
             soonest => soonest.unwrap_or(TICK).min(if self.is_busy(&site) {

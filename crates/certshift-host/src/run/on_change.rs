@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use certshift_core::gate::Seen;
 use certshift_core::record::Record;
-use certshift_core::rotation::{Consumer, Seen};
+use certshift_core::rotation::Consumer;
 use certshift_core::{Code, Fingerprint, Problem, text};
 use certshift_runtime::Backoff;
 use certshift_runtime::versioned;

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use certshift_core::CertificateSummary;
+use certshift_core::gate::{Evidence, Phase, Verdict};
 use certshift_core::record::Record;
-use certshift_core::rotation::Store;
-use certshift_core::rotation::{Evidence, Phase, Plan, Verdict};
+use certshift_core::rotation::CaStore;
+use certshift_core::rotation::Plan;
 use certshift_core::{Code, Problem};
 use certshift_files::lock;
 use certshift_runtime::Counters;
@@ -52,7 +53,7 @@ impl Report {
     pub(super) fn new(
         config: &Config,
         site: &Site,
-        store: &Store,
+        store: &CaStore,
         plan: &Plan,
         now: Timestamp,
     ) -> Self {

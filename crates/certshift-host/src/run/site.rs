@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use certshift_core::rotation::Store;
+use certshift_core::rotation::CaStore;
 use certshift_core::rotation::{
     Authority, Bundle, Consumer, Leaf, Observed, Requests, Soak, StoredLeaf,
 };
@@ -12,7 +12,7 @@ use super::folder::Held;
 use super::{Config, requests};
 
 pub(super) struct Site {
-    pub(super) store: Option<Store>,
+    pub(super) store: Option<CaStore>,
     /// One for each of the configuration's certificates; empty where its folder cannot be used.
     pub(super) held: Vec<Held>,
     pub(super) requests: Vec<(PathBuf, Requests)>,
@@ -20,7 +20,7 @@ pub(super) struct Site {
 }
 
 impl Site {
-    pub(super) fn read(config: &Config, store: Option<Store>) -> Self {
+    pub(super) fn read(config: &Config, store: Option<CaStore>) -> Self {
         let (requests, mut problems) = requests::read(&config.state_dir);
         let held = config.certificates.iter().map(|certificate| Held::read(&certificate.dir));
         let held = held
@@ -38,7 +38,7 @@ impl Site {
         let each = || config.certificates.iter().zip(&self.held);
         let bundles = each().map(|(wanted, held)| Bundle {
             name: wanted.name.clone(),
-            holds: held.bundle.iter().map(|ca| Authority::of(ca, false)).collect(),
+            holds: held.bundle.iter().map(Authority::of).collect(),
         });
         let leaves = each().map(|(wanted, held)| Leaf {
             name: wanted.name.clone(),
@@ -54,7 +54,7 @@ impl Site {
         });
         let mut requests = Requests::default();
         self.requests.iter().for_each(|(_, request)| requests.merge(request));
-        let state = self.store.as_ref().map(Store::state);
+        let state = self.store.as_ref().map(CaStore::state);
         Observed {
             policy: config.policy,
             state,
@@ -80,7 +80,8 @@ impl Site {
 
     /// Whether nothing that `request` names is still in use.
     pub(super) fn has_met(&self, request: &Requests) -> bool {
-        let mut cas = self.store.iter().flat_map(Store::all).map(|ca| ca.certificate.fingerprint());
+        let mut cas =
+            self.store.iter().flat_map(CaStore::all).map(|ca| ca.certificate.fingerprint());
         self.problems.is_empty()
             && !cas.any(|id| request.authorities.contains(&id) || request.compromised.contains(&id))
             && !self.leaves().any(|leaf| request.leaves.contains(&leaf.fingerprint()))

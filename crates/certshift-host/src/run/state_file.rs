@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use certshift_core::Problem;
 use certshift_core::record;
-use certshift_core::rotation::Store;
+use certshift_core::rotation::CaStore;
 use certshift_runtime::versioned;
 
 use super::report;
@@ -16,10 +16,10 @@ pub(super) fn path(state_dir: &Path) -> PathBuf {
 }
 
 /// `None` only where `run` has never stored a CA.
-pub(super) fn load(state_dir: &Path) -> Result<Option<Store>, Problem> {
+pub(super) fn load(state_dir: &Path) -> Result<Option<CaStore>, Problem> {
     let path = path(state_dir);
     match certshift_files::read_if_present(&path)? {
-        Some(bytes) => Store::decode(path.display(), &bytes, FIX).map(Some),
+        Some(bytes) => CaStore::decode(path.display(), &bytes, FIX).map(Some),
         None if report::path(state_dir).exists() => {
             let detail = "it is missing from a folder that was in use";
             Err(record::damaged(path.display(), detail, FIX))
@@ -28,6 +28,6 @@ pub(super) fn load(state_dir: &Path) -> Result<Option<Store>, Problem> {
     }
 }
 
-pub(super) fn save(store: &Store, state_dir: &Path) -> Result<(), Problem> {
+pub(super) fn save(store: &CaStore, state_dir: &Path) -> Result<(), Problem> {
     versioned::write(&path(state_dir), &store.record())
 }

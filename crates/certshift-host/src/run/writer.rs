@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use certshift_core::issue;
-use certshift_core::rotation::Store;
+use certshift_core::rotation::CaStore;
 use certshift_core::rotation::Transition;
 use certshift_core::rotation::{Plan, Step};
 use certshift_core::{Code, Problem, duration, text};
@@ -21,7 +21,7 @@ use super::state_file;
 pub(super) struct Writer {
     lock: Option<Lock>,
     folders: Vec<Folder>,
-    pub(super) store: Option<Store>,
+    pub(super) store: Option<CaStore>,
     pub(super) published: Arc<Published>,
 }
 
@@ -66,7 +66,8 @@ impl Writer {
     /// One folder's failure does not keep the others from being written.
     pub(super) fn apply(&mut self, config: &Config, site: &Site, plan: &Plan) -> Vec<Problem> {
         let published: Vec<_> = site.held.iter().flat_map(|held| held.bundle.clone()).collect();
-        match Store::after(self.store.as_ref(), plan, config.policy, &published, Timestamp::now()) {
+        match CaStore::after(self.store.as_ref(), plan, config.policy, &published, Timestamp::now())
+        {
             Ok(Some(next)) => {
                 return self.store_phase(config, plan, next).err().into_iter().collect();
             }

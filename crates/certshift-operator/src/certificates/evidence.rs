@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use certshift_core::rotation::{Consumer, Seen};
+use certshift_core::gate::Seen;
+use certshift_core::rotation::Consumer;
 use certshift_core::{Certificate, Fingerprint, text};
 use certshift_runtime::Endpoint;
 use certshift_runtime::probe;

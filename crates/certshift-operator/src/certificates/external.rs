@@ -1,10 +1,9 @@
 //! A certificate that someone else issues: certshift keeps the bundles wide enough for every Pod.
 
-use std::time::Instant;
-
+use certshift_core::gate::{Decision, Gate, Phase, Stage, Verdict};
 use certshift_core::read::Contents;
 use certshift_core::record::Record;
-use certshift_core::rotation::{Authority, Phase, Plan, State, Verdict};
+use certshift_core::rotation::{Plan, X509_TERMS};
 use certshift_core::{Certificate, Code, Problem, duration};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -102,7 +101,7 @@ impl Worker {
         }
         if let Some(cluster) = context.writer() {
             if stored.as_ref() != Some(&memory) {
-                self.unneeded_since = None;
+                self.external_soak = None;
                 scene.ledger.put(cluster, MEMORY, &memory).await?;
                 return Ok(Round::Again);
             }
@@ -122,10 +121,14 @@ impl Worker {
             self.preview(differing.iter().map(|site| format!("write the CAs to {site}")).collect());
         }
 
-        let state = State { phase, newest: Authority::of(&issuer, false), previous: Vec::new() };
-        let consumers =
-            inquiry.consumers().await?.iter().map(|each| Verdict::on(each, &state)).collect();
-        let (plan, is_due) = self.wait_for_pods(wanted, phase, consumers, differing);
+        let stage = Stage { phase, newest: issuer.fingerprint(), previous: Vec::new() };
+        let consumers = inquiry
+            .consumers()
+            .await?
+            .iter()
+            .map(|each| Verdict::of(each, &stage, X509_TERMS))
+            .collect();
+        let (plan, is_due) = self.wait_for_pods(wanted, &stage, consumers, &differing);
         if is_due && let Some(cluster) = context.writer() {
             let memory = Memory {
                 authorities: pem(&announced),
@@ -168,39 +171,39 @@ impl Worker {
     fn wait_for_pods(
         &mut self,
         wanted: &Wanted,
-        phase: Phase,
+        stage: &Stage<certshift_core::Fingerprint>,
         consumers: Vec<Verdict>,
-        mut held_by: Vec<String>,
+        unwritten: &[String],
     ) -> (Plan, bool) {
-        if phase == Phase::Steady {
-            return (
-                Plan { reason: "someone else renews it".to_owned(), consumers, ..Plan::default() },
-                false,
-            );
+        let mut plan = Plan { consumers, ..Plan::default() };
+        if stage.phase == Phase::Steady {
+            "someone else renews it".clone_into(&mut plan.reason);
+            return (plan, false);
         }
-        let holding = consumers.iter().filter(|each| each.holds(wanted.policy.unverified));
-        held_by.extend(holding.map(|each| each.name.clone()));
-        if !held_by.is_empty() {
-            self.unneeded_since = None;
-            let reason = format!("the old CA stays, waiting for {}", held_by.join(", "));
-            return (Plan { reason, consumers, held_by, ..Plan::default() }, false);
+        let gate = Gate {
+            stage,
+            soak_time: wanted.policy.soak,
+            unverified: wanted.policy.unverified,
+            bundles: Default::default(),
+            unwritten,
+            verdicts: &plan.consumers,
+        };
+        let decision = gate.decide(self.external_soak.as_ref(), self.started.elapsed());
+        let is_open = decision == Decision::Open;
+        let soak = duration::format(wanted.policy.soak);
+        plan.reason = format!("soaking for {soak}, now that no Pod is seen to need the old CA");
+        match decision {
+            Decision::Held(holds) => {
+                self.external_soak = None;
+                plan.held_by = holds.into_iter().map(|hold| hold.name).collect();
+                plan.reason = format!("the old CA stays, waiting for {}", plan.held_by.join(", "));
+            }
+            Decision::Soaking { soak, left } => {
+                (self.external_soak, plan.requeue_after) = (Some(soak), Some(left));
+            }
+            Decision::Open => {}
         }
-        let soak = wanted.policy.soak;
-        let left =
-            soak.saturating_sub(self.unneeded_since.get_or_insert_with(Instant::now).elapsed());
-        let reason = format!(
-            "soaking for {}, now that no Pod is seen to need the old CA",
-            duration::format(soak)
-        );
-        (
-            Plan {
-                reason,
-                consumers,
-                look_again: Some(left).filter(|left| !left.is_zero()),
-                ..Plan::default()
-            },
-            left.is_zero(),
-        )
+        (plan, is_open)
     }
 }
 

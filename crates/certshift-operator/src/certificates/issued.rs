@@ -2,11 +2,10 @@
 
 mod ownership;
 
+use certshift_core::gate::Phase;
 use certshift_core::record;
-use certshift_core::rotation::Store;
-use certshift_core::rotation::{
-    self, Authority, Leaf, Now, Observed, Phase, Plan, Step, StoredLeaf,
-};
+use certshift_core::rotation::CaStore;
+use certshift_core::rotation::{self, Authority, Leaf, Now, Observed, Plan, Step, StoredLeaf};
 use certshift_core::{Certificate, Identity, Problem, duration, issue};
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
@@ -75,7 +74,7 @@ impl Worker {
         };
         let observed = Observed {
             policy: wanted.policy,
-            state: store.as_ref().map(Store::state),
+            state: store.as_ref().map(CaStore::state),
             bundles: bundles(wanted, &scene),
             leaves: vec![Leaf {
                 name: wanted.secret.to_string(),
@@ -95,7 +94,7 @@ impl Worker {
         }
         self.soak = plan.soak.clone();
 
-        let transition = Store::after(
+        let transition = CaStore::after(
             store.as_ref(),
             &plan,
             wanted.policy,
@@ -219,26 +218,26 @@ impl Worker {
 struct Change<'a> {
     wanted: &'a Wanted,
     scene: &'a Scene,
-    store: &'a Store,
+    store: &'a CaStore,
     plan: &'a Plan,
     marker: Option<&'a Written>,
 }
 
-fn authorities(store: Option<&Store>) -> Vec<Certificate> {
-    store.into_iter().flat_map(Store::all).map(|ca| ca.certificate.clone()).collect()
+fn authorities(store: Option<&CaStore>) -> Vec<Certificate> {
+    store.into_iter().flat_map(CaStore::all).map(|ca| ca.certificate.clone()).collect()
 }
 
 /// `ca.crt` comes first, so that an adopted CA keeps its place there: cert-controller reads only one.
 fn bundles(wanted: &Wanted, scene: &Scene) -> Vec<rotation::Bundle> {
     let bundle = |name: String, holds: &[Certificate]| rotation::Bundle {
         name,
-        holds: holds.iter().map(|ca| Authority::of(ca, false)).collect(),
+        holds: holds.iter().map(Authority::of).collect(),
     };
     let sites = scene.sites.iter().map(|site| bundle(site.to_string(), &site.authorities()));
     [bundle(wanted.secret.to_string(), &scene.announced)].into_iter().chain(sites).collect()
 }
 
-fn stored_leaf(wanted: &Wanted, scene: &Scene, store: Option<&Store>) -> Option<StoredLeaf> {
+fn stored_leaf(wanted: &Wanted, scene: &Scene, store: Option<&CaStore>) -> Option<StoredLeaf> {
     let secret = scene.secret.as_ref()?;
     let identity =
         Identity::assemble(&secret.readable("tls.crt"), &secret.readable("tls.key")).ok()?;
@@ -256,7 +255,7 @@ fn stored_leaf(wanted: &Wanted, scene: &Scene, store: Option<&Store>) -> Option<
 }
 
 /// Whether the stored leaf can stay in use while a bundle is out of reach.
-fn can_wait(wanted: &Wanted, scene: &Scene, store: &Store) -> bool {
+fn can_wait(wanted: &Wanted, scene: &Scene, store: &CaStore) -> bool {
     root_of(&scene.chain, &store.bundle()).is_some()
         && stored_leaf(wanted, scene, Some(store)).is_some_and(|leaf| {
             duration::between(Timestamp::now(), leaf.validity.not_after)

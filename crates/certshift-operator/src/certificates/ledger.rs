@@ -3,7 +3,7 @@
 
 use certshift_core::Problem;
 use certshift_core::record::{self, Record};
-use certshift_core::rotation::Store;
+use certshift_core::rotation::CaStore;
 use serde_json::json;
 
 use certshift_kube::api::{ApiError, Cluster, Kind, ObjectRef};
@@ -27,8 +27,8 @@ impl Ledger {
         Ok(Self { stored: cluster.get(&object).await?, object })
     }
 
-    pub(super) fn store(&self) -> Result<Option<Store>, Problem> {
-        self.entry(STATE, Store::decode)
+    pub(super) fn store(&self) -> Result<Option<CaStore>, Problem> {
+        self.entry(STATE, CaStore::decode)
     }
 
     pub(super) fn get<T: Record>(&self, key: &str) -> Result<Option<T>, Problem> {

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use certshift_core::CertificateSummary;
-use certshift_core::rotation::{Evidence, Phase, Plan, Verdict};
+use certshift_core::gate::{Evidence, Phase, Verdict};
+use certshift_core::rotation::Plan;
 use certshift_core::{Certificate, Code, Problem, duration, text};
 use jiff::Timestamp;
 
@@ -38,7 +39,7 @@ pub(super) struct Outcome {
 }
 
 impl Outcome {
-    pub(super) fn look_again(&self, wanted: &Wanted) -> Duration {
+    pub(super) fn requeue_after(&self, wanted: &Wanted) -> Duration {
         let is_at_rest = self.phase == Phase::Steady
             && self.plan.steps.is_empty()
             && self.problems.is_empty()
@@ -51,7 +52,7 @@ impl Outcome {
             }
             (false, false) => ROUTINE / 3,
         };
-        self.plan.look_again.map_or(pace, |due| due.min(pace))
+        self.plan.requeue_after.map_or(pace, |due| due.min(pace))
     }
 
     pub(super) fn status(self, wanted: &Wanted, resource: &Resource) -> Status {

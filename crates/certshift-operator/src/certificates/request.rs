@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use certshift_core::gate::{Evidence, Phase};
 use certshift_core::record;
-use certshift_core::rotation::Scope;
-use certshift_core::rotation::{Evidence, Phase, Requests};
+use certshift_core::rotation::Requests;
+use certshift_core::rotation::RotateScope;
 use certshift_core::{Code, Fingerprint, Problem};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -87,7 +88,7 @@ impl Rotation {
         cluster: &Cluster,
         namespace: &str,
         name: &str,
-        scope: Scope,
+        scope: RotateScope,
     ) -> Result<Self, Problem> {
         let object = Kind::ServiceCertificate.named(namespace, name);
         let resource = read(cluster, &object).await?;
@@ -107,7 +108,7 @@ impl Rotation {
             open.retain(|id| authorities.contains(id) || leaf == Some(*id));
         }
         let under_way =
-            Some(phase).filter(|phase| scope == Scope::Authority && *phase != Phase::Steady);
+            Some(phase).filter(|phase| scope == RotateScope::Authority && *phase != Phase::Steady);
         Ok(Self { object, request, all, under_way })
     }
 

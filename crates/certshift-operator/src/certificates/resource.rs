@@ -4,9 +4,10 @@
 
 use std::time::Duration;
 
+use certshift_core::gate::UnverifiedPolicy;
 use certshift_core::issue::LeafSpec;
 use certshift_core::record;
-use certshift_core::rotation::{Policy, Requests, Unverified};
+use certshift_core::rotation::{Policy, Requests};
 use certshift_core::{AltName, Code, Problem, Usage, duration};
 use kube::{CustomResource, CustomResourceExt, KubeSchema};
 use schemars::JsonSchema;
@@ -173,8 +174,8 @@ impl Resource {
             lifetime: self.duration("authority.lifetime", authority.lifetime.as_deref(), "5y")?,
             soak: self.duration("soak", patience.soak.as_deref(), "10m")?,
             unverified: match patience.unverified {
-                Some(UnverifiedName::Soak) => Unverified::Soak,
-                _ => Unverified::Hold,
+                Some(UnverifiedName::Soak) => UnverifiedPolicy::Soak,
+                _ => UnverifiedPolicy::Hold,
             },
         };
         policy.check().map_err(|why| {

@@ -3,7 +3,7 @@
 
 use certshift_core::CertificateSummary;
 use certshift_core::Problem;
-use certshift_core::rotation::{Phase, Verdict};
+use certshift_core::gate::{Phase, Verdict};
 use jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};

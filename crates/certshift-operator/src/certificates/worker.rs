@@ -29,7 +29,7 @@ pub(super) struct Worker {
     /// Not stored, so a new leader soaks again.
     pub(super) soak: Option<Soak>,
     /// For `external`: since when no Pod has needed an old CA.
-    pub(super) unneeded_since: Option<Instant>,
+    pub(super) external_soak: Option<Soak>,
     pub(super) injected: Option<Place<String>>,
     object: ObjectRef,
     alarm: Alarm,
@@ -52,7 +52,7 @@ impl Worker {
             injector: Injector::default(),
             started: Instant::now(),
             soak: None,
-            unneeded_since: None,
+            external_soak: None,
             injected: None,
             alarm: shared.context.alarms.alarm(),
             pods: shared.pods_in(&object.namespace),
@@ -103,7 +103,7 @@ impl Worker {
         };
         let (status, pause) = match self.reconcile(&resource).await {
             Ok((wanted, outcome)) => {
-                let pause = outcome.look_again(&wanted);
+                let pause = outcome.requeue_after(&wanted);
                 (outcome.status(&wanted, &resource), pause)
             }
             Err(Failure::Problem(problem)) if problem.code != Code::Unreachable => {

@@ -1,9 +1,9 @@
 //! Whether a Secret is certshift's to write.
 
+use certshift_core::gate::Phase;
 use certshift_core::record;
-use certshift_core::rotation::Ca;
-use certshift_core::rotation::Phase;
-use certshift_core::rotation::Store;
+use certshift_core::rotation::CaStore;
+use certshift_core::rotation::StoredCa;
 use certshift_core::{AltName, Certificate, Code, Problem};
 use jiff::Timestamp;
 
@@ -22,12 +22,12 @@ pub(super) fn check(
     shared: &Certificates,
     wanted: &Wanted,
     scene: &Scene,
-    store: Option<&Store>,
+    store: Option<&CaStore>,
     marker: Option<&Written>,
 ) -> Result<bool, Problem> {
     let Some(secret) = &scene.secret else { return Ok(false) };
     let leaf = scene.chain.first();
-    let signers = store.into_iter().flat_map(Store::all).filter(|ca| ca.key.is_some());
+    let signers = store.into_iter().flat_map(CaStore::all).filter(|ca| ca.key.is_some());
     if root_of(&scene.chain, signers.map(|ca| &ca.certificate)).is_some() {
         return Ok(false);
     }
@@ -57,20 +57,22 @@ pub(super) fn check(
 }
 
 /// Whether the leaf is from a CA that came into use after certshift last had this Secret.
-pub(super) fn has_moved_on(scene: &Scene, store: Option<&Store>) -> bool {
+pub(super) fn has_moved_on(scene: &Scene, store: Option<&CaStore>) -> bool {
     let mut published = scene.published();
     published.retain(|ca| !ca.validity().is_expired(Timestamp::now()));
-    let known = store.into_iter().flat_map(Store::all).map(|ca| &ca.certificate);
+    let known = store.into_iter().flat_map(CaStore::all).map(|ca| &ca.certificate);
     root_of(&scene.chain, &published).is_some() && root_of(&scene.chain, known).is_none()
 }
 
 /// Trusts `adopted` beside the present CAs, until a rotation has seen every Pod on the newest.
-pub(super) fn take_in(store: &mut Store, adopted: Vec<Certificate>) {
+pub(super) fn take_in(store: &mut CaStore, adopted: Vec<Certificate>) {
     if matches!(store.phase, Phase::Steady | Phase::Retiring) {
         (store.phase, store.since, store.previous) =
             (Phase::Switching, certshift_kube::whole_second(), Vec::new());
     }
-    store.previous.extend(adopted.into_iter().map(|certificate| Ca { certificate, key: None }));
+    store
+        .previous
+        .extend(adopted.into_iter().map(|certificate| StoredCa { certificate, key: None }));
 }
 
 fn keeps_called_names(
