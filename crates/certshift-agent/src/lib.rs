@@ -16,7 +16,7 @@ use certshift_core::{Code, Problem, duration};
 use certshift_node::Node;
 use certshift_runtime::Endpoint;
 use certshift_runtime::Shutdown;
-use certshift_runtime::admin::Admin;
+use certshift_runtime::admin::AdminServer;
 
 pub use self::bulletin::{NodeReport, list};
 use self::round::Agent;
@@ -80,7 +80,7 @@ pub async fn run(settings: Settings, node: Node, admin: Option<&Endpoint>) -> Re
         ));
     }
     let shutdown = Shutdown::on_signals()?;
-    let admin = Admin::bind(admin).await?;
+    let admin = AdminServer::bind(admin).await?;
     certshift_node::check(&node, None).await?;
     let vitals = Arc::new(Vitals::default());
     admin.serve(vec![vitals.clone()]);

@@ -232,7 +232,7 @@ impl Agent {
         }
         let unlogged: Vec<_> =
             problems.iter().filter(|problem| !self.told.contains(&key(problem))).cloned().collect();
-        certshift_runtime::ProblemLog::default().tell_new(&unlogged);
+        certshift_runtime::ProblemLog::default().log_new(&unlogged);
         self.told = problems.iter().map(key).collect();
         self.vitals.show(report.as_ref(), problems, self.publisher.last_renewal());
     }

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use certshift_core::Problem;
 use certshift_node::{Outcome, Report};
 use certshift_runtime::Metrics;
-use certshift_runtime::admin::Part;
+use certshift_runtime::admin::AdminSource;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -69,7 +69,7 @@ impl Vitals {
     }
 }
 
-impl Part for Vitals {
+impl AdminSource for Vitals {
     fn problems(&self) -> Vec<Problem> {
         lock(&self.0).problems.clone()
     }

@@ -8,7 +8,7 @@ use certshift_core::{Certificate, Code, Defect, Problem, Signature, duration};
 use jiff::Timestamp;
 
 use super::issuers::{Issuers, is_likely_issuer};
-use super::{Entry, Findings, Found, Key, Origin, Report};
+use super::{Findings, Found, Key, ListedCertificate, Origin, Report};
 
 const LONGEST_CHAIN: usize = 8;
 
@@ -79,7 +79,7 @@ impl<'a> Judge<'a> {
         found: &Found,
         own: &Issuers<'a>,
         certificate: &'a Certificate,
-    ) -> (Entry, Vec<Problem>) {
+    ) -> (ListedCertificate, Vec<Problem>) {
         let source = found.origin.to_string();
         let path = self.path(own, certificate);
         let first_to_end = path.issuers.iter().copied().fold(certificate, |first, issuer| {
@@ -87,13 +87,13 @@ impl<'a> Judge<'a> {
         });
 
         let mut problems: Vec<_> = self.dates(&source, certificate).into_iter().collect();
-        let through_issuer =
-            self.dates(&source, first_to_end).filter(|_| first_to_end != certificate);
+        let through_issuer = (first_to_end != certificate)
+            .then(|| self.issuers_dates(&source, certificate, first_to_end))
+            .flatten();
         let inherited = through_issuer.as_ref().map(|problem| problem.code);
         // An issuer in the same file has an entry of its own, which says this already.
         if !found.certificates.contains(first_to_end) {
-            problems
-                .extend(through_issuer.map(|problem| through(problem, certificate, first_to_end)));
+            problems.extend(through_issuer);
         }
         problems.extend(
             self.incomplete(found, certificate, &path)
@@ -133,7 +133,7 @@ impl<'a> Judge<'a> {
             }
             _ => None,
         };
-        let entry = Entry {
+        let entry = ListedCertificate {
             origin: found.origin.clone(),
             certificate: certificate.clone(),
             expires: first_to_end.validity().not_after,
@@ -190,8 +190,24 @@ impl<'a> Judge<'a> {
     }
 
     fn dates(&self, source: &str, certificate: &Certificate) -> Option<Problem> {
-        let window = self.criteria.warn.unwrap_or_else(|| certificate.validity().overdue_window());
-        certificate.expiry_problem(source, window, self.criteria.now)
+        certificate.expiry_problem(source, self.window(certificate), self.criteria.now)
+    }
+
+    fn issuers_dates(
+        &self,
+        source: &str,
+        certificate: &Certificate,
+        issuer: &Certificate,
+    ) -> Option<Problem> {
+        let now = self.criteria.now;
+        let subject = format!("has a certificate ({certificate}) whose CA ({issuer})");
+        let problem =
+            issuer.validity().fault(self.window(issuer), now)?.problem(source, &subject, now);
+        Some(problem.with_fix("renew that CA, and issue the certificate again"))
+    }
+
+    fn window(&self, certificate: &Certificate) -> Duration {
+        self.criteria.warn.unwrap_or_else(|| certificate.validity().overdue_window())
     }
 
     /// With no CA named, a missing issuer may just be a private root. So a chain is then called
@@ -238,15 +254,6 @@ impl<'a> Judge<'a> {
             path.issuers.is_empty() && leaf.links_to_issuer() && !(self.is_publicly_issued)(leaf);
         (has_stray_root || is_served_alone || is_public_leaf).then_some(lacking)
     }
-}
-
-fn through(problem: Problem, certificate: &Certificate, issuer: &Certificate) -> Problem {
-    let message = problem.message.replacen(
-        &format!("({issuer}) that"),
-        &format!("({certificate}) whose CA ({issuer})"),
-        1,
-    );
-    Problem { message, ..problem }.with_fix("renew that CA, and issue the certificate again")
 }
 
 fn unverifiable(source: &str, link: &Certificate) -> Problem {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 use super::{Findings, Found, Key, Origin, Request};
-use certshift_runtime::probe::{Served, probe, probe_for, stale};
+use certshift_runtime::probe::{ServedChain, probe, probe_for, stale};
 
 const AT_ONCE: usize = 32;
 
@@ -40,7 +40,7 @@ pub(super) async fn probe_all(request: &Request, stored: &[Found]) -> Findings {
         let Some(finished) = probes.join_next().await else { return findings };
         match finished.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) {
             (_, Err(problem)) => findings.problems.push(problem),
-            (endpoint, Ok(Served { leaf, others, .. })) => {
+            (endpoint, Ok(ServedChain { leaf, others, .. })) => {
                 if request.served.contains(&endpoint) && leaves().all(|(_, stored)| *stored != leaf)
                 {
                     let successor = leaves()

@@ -13,7 +13,7 @@ use certshift_runtime::Endpoint;
 use certshift_runtime::Metrics;
 use certshift_runtime::ProblemLog;
 use certshift_runtime::Shutdown;
-use certshift_runtime::admin::{Admin, Part};
+use certshift_runtime::admin::{AdminServer, AdminSource};
 
 pub async fn export(
     request: &Request,
@@ -22,7 +22,7 @@ pub async fn export(
     elsewhere: impl AsyncFn() -> Findings,
 ) -> Result<(), Problem> {
     let shutdown = Shutdown::on_signals()?;
-    let admin = Admin::bind(Some(address)).await?;
+    let admin = AdminServer::bind(Some(address)).await?;
     let first = check(request, elsewhere().await, &Progress::default()).await?;
     tracing::info!("found {}", text::count(first.certificates.len(), "certificate"));
     let latest = Arc::new(Latest { request: request.clone(), report: Mutex::new(Arc::new(first)) });
@@ -30,7 +30,7 @@ pub async fn export(
 
     let mut log = ProblemLog::default();
     loop {
-        log.tell_new(&latest.report().problems);
+        log.log_new(&latest.report().problems);
         tokio::select! {
             () = shutdown.requested() => return Ok(()),
             () = tokio::time::sleep(interval) => {}
@@ -58,7 +58,7 @@ impl Latest {
     }
 }
 
-impl Part for Latest {
+impl AdminSource for Latest {
     fn problems(&self) -> Vec<Problem> {
         self.report().problems.clone()
     }

@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use certshift_core::read::{Contents, Other};
+use certshift_core::read::{Contents, OtherContent};
 use certshift_core::{Certificate, Code, Fingerprint, Problem, text};
 use certshift_files::read_contents;
 
 use super::names::{Expect, expect, keys_beside};
 use super::walk::Walk;
 use super::{Findings, Found, Origin, Progress, Request};
-use certshift_runtime::kubeconfig::{Kubeconfig, Material};
+use certshift_runtime::kubeconfig::{DataOrPath, Kubeconfig};
+use certshift_runtime::listing::KubeconfigEntry;
 
 const MAX_THREADS: usize = 8;
 
@@ -131,7 +132,7 @@ impl Reader<'_> {
                 !contents.keys.is_empty() || !contents.crls.is_empty() || contents.locked.is_some();
             let excused = expect(path) < Expect::Certificate
                 && is_companion
-                && contents.other != Some(Other::Archive);
+                && contents.other != Some(OtherContent::Archive);
             return if expected == Expect::Certificate && !excused {
                 contents.require_certificates().map(drop)
             } else {
@@ -164,14 +165,16 @@ impl Reader<'_> {
         let clusters = kubeconfig
             .clusters
             .iter()
-            .map(|cluster| ("cluster", &cluster.name, &cluster.authority, &None));
-        let users =
-            kubeconfig.users.iter().map(|user| ("user", &user.name, &user.certificate, &user.key));
+            .map(|cluster| (KubeconfigEntry::Cluster, &cluster.name, &cluster.authority, &None));
+        let users = kubeconfig
+            .users
+            .iter()
+            .map(|user| (KubeconfigEntry::User, &user.name, &user.certificate, &user.key));
         for (kind, name, certificate, key) in clusters.chain(users) {
             let Some(certificate) = certificate else { continue };
             let origin = Origin::Embedded { file: path.to_owned(), kind, name: name.clone() };
             let (source, password) = (origin.to_string(), self.password);
-            let read = |material: &Material| {
+            let read = |material: &DataOrPath| {
                 material.read(&source, password, |file| path.with_file_name("").join(file))
             };
             match read(certificate)

@@ -24,7 +24,7 @@ use self::assess::{Criteria, assess};
 pub use self::exporter::export;
 pub use self::report::Report;
 use certshift_runtime::Endpoint;
-use certshift_runtime::listing::{Entry, Origin};
+use certshift_runtime::listing::{ListedCertificate, Origin};
 
 #[derive(Clone, Debug)]
 pub struct Request {

@@ -8,7 +8,7 @@ use certshift_core::{Code, Problem, rfc3339};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Entry, Origin, Request};
+use super::{ListedCertificate, Origin, Request};
 use certshift_runtime::Metrics;
 
 const NAME_LABELS: [(&str, &str, &str); 6] = [
@@ -23,7 +23,7 @@ const NAME_LABELS: [(&str, &str, &str); 6] = [
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
     /// Soonest to expire first.
-    pub certificates: Vec<Entry>,
+    pub certificates: Vec<ListedCertificate>,
     /// Errors first.
     pub problems: Vec<Problem>,
     #[serde(rename = "checked_at", serialize_with = "rfc3339")]
@@ -143,12 +143,12 @@ impl Report {
     }
 }
 
-fn labels_of(entry: &Entry) -> Vec<(&'static str, String)> {
+fn labels_of(entry: &ListedCertificate) -> Vec<(&'static str, String)> {
     let mut labels = match &*entry.origin {
         Origin::File(path) => file_labels(path),
         Origin::Embedded { file, kind, name } => [
             file_labels(file),
-            vec![("embedded_kind", (*kind).to_owned()), ("embedded_key", name.clone())],
+            vec![("embedded_kind", kind.to_string()), ("embedded_key", name.clone())],
         ]
         .concat(),
         Origin::Endpoint(endpoint) => vec![("endpoint", endpoint.to_string())],

@@ -14,7 +14,7 @@ use certshift_check::Request;
 use certshift_core::{Code, Problem, Validity, duration, text};
 use certshift_runtime::Endpoint;
 use certshift_runtime::Metrics;
-use certshift_runtime::listing::Entry;
+use certshift_runtime::listing::ListedCertificate;
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
@@ -201,7 +201,7 @@ fn print_table(screen: &mut Screen, report: &Report) -> io::Result<()> {
         ("SUBJECT", Fit::End),
         ("SOURCE", Fit::Start),
     ];
-    let row = |entry: &Entry| {
+    let row = |entry: &ListedCertificate| {
         let certificate = &entry.certificate;
         let name = Some(certificate.subject().short()).filter(|name| !name.is_empty());
         let name = name
@@ -225,7 +225,7 @@ fn print_table(screen: &mut Screen, report: &Report) -> io::Result<()> {
 }
 
 /// The cells that say when it ends, how much of its life is used, and its status.
-pub(crate) fn dates(entry: &Entry, now: Timestamp) -> [Cell; 4] {
+pub(crate) fn dates(entry: &ListedCertificate, now: Timestamp) -> [Cell; 4] {
     let colour = match entry.status {
         None => Colour::Good,
         Some(Code::Expiring | Code::OutlivesIssuer | Code::Nonconforming) => Colour::Warning,

@@ -19,7 +19,7 @@ use x509_parser::x509::X509Version;
 pub use self::fingerprint::Fingerprint;
 pub use self::name::{AltName, Name};
 use crate::asn1::without_leading_zeros;
-use crate::{Code, KeyAlgorithm, Problem, Signature, Validity, duration, read, signature, text};
+use crate::{KeyAlgorithm, Problem, Signature, Validity, signature, text};
 
 /// Cheap to clone. Two are equal when their encodings are.
 #[derive(Clone)]
@@ -98,7 +98,7 @@ impl Certificate {
     }
 
     pub fn to_pem(&self) -> String {
-        read::to_pem("CERTIFICATE", self.der()).to_string()
+        text::to_pem("CERTIFICATE", self.der()).to_string()
     }
 
     pub fn fingerprint(&self) -> Fingerprint {
@@ -208,48 +208,20 @@ impl Certificate {
         self.issuer() == issuer.subject() && !ids_differ
     }
 
-    /// The same as `date_problem`, or a warning if it has less than `window` left.
+    /// Why it cannot be used at `now`, or a warning if it has less than `window` left.
     pub fn expiry_problem(
         &self,
         source: &str,
         window: Duration,
         now: Timestamp,
     ) -> Option<Problem> {
-        let end = self.validity().not_after;
-        let expiring = || {
-            let message = format!(
-                "has a certificate ({self}) that expires {} at {end}",
-                duration::relative(end, now)
-            );
-            Problem::new(Code::Expiring, source, message, "renew it, and have what uses it reload")
-                .warning()
-        };
-        self.date_problem(source, now)
-            .or_else(|| (duration::between(now, end) < window).then(expiring))
+        let fault = self.validity().fault(window, now)?;
+        Some(fault.problem(source, &format!("has a certificate ({self}) that"), now))
     }
 
     /// Why it cannot be used at `now`, if so.
     pub fn date_problem(&self, source: &str, now: Timestamp) -> Option<Problem> {
-        let Validity { not_before, not_after } = self.validity();
-        if self.validity().is_expired(now) {
-            let message = format!(
-                "has a certificate ({self}) that expired {} at {not_after}",
-                duration::relative(not_after, now)
-            );
-            Some(Problem::new(
-                Code::Expired,
-                source,
-                message,
-                "replace it with a renewed certificate",
-            ))
-        } else if now < not_before {
-            let message =
-                format!("has a certificate ({self}) that is not valid until {not_before}");
-            let fix = "check the clocks of this machine and of the issuer, or wait until then";
-            Some(Problem::new(Code::NotYetValid, source, message, fix))
-        } else {
-            None
-        }
+        self.expiry_problem(source, Duration::ZERO, now)
     }
 }
 

@@ -13,10 +13,12 @@ mod identity;
 #[cfg(feature = "issue")]
 pub mod issue;
 mod key;
+mod key_algorithm;
 mod problem;
 pub mod read;
 #[cfg(feature = "serde")]
 pub mod record;
+mod report_once;
 #[cfg(feature = "rotation")]
 pub mod rotation;
 mod signature;
@@ -29,10 +31,12 @@ mod validity;
 pub use certificate::{AltName, Certificate, Defect, Fingerprint, Name, Usage};
 pub use crl::Crl;
 pub use identity::{Identity, chain_from, mismatch};
-pub use key::{KeyAlgorithm, PrivateKey};
+pub use key::PrivateKey;
+pub use key_algorithm::KeyAlgorithm;
 pub use problem::{Code, Problem, Severity};
+pub use report_once::ReportOnce;
 pub use signature::{Signature, provider};
 #[cfg(feature = "serde")]
 pub use summary::{CertificateSummary, rfc3339};
 pub use trust::Trust;
-pub use validity::Validity;
+pub use validity::{DateFault, Validity};

@@ -2,50 +2,22 @@
 //!
 //! No message quotes the input, which may be a key.
 
+mod contents;
 #[cfg(feature = "encrypted")]
 mod decrypt;
 mod der;
+mod encrypted;
 mod pem;
 
 use std::fmt::Display;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use zeroize::Zeroizing;
 
-use crate::{Certificate, Code, Crl, PrivateKey, Problem, text};
+pub use self::contents::{Contents, OtherContent};
+use crate::{Certificate, Code, Problem, text};
 
 /// The most that is read of any one file.
 pub const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
-const MAX_OBJECTS: usize = 10_000;
-/// Opening one can take most of a second.
-const MAX_ENCRYPTED_KEYS: usize = 4;
-
-/// All that one file held.
-#[derive(Clone, Debug, Default)]
-pub struct Contents {
-    pub source: String,
-    pub certificates: Vec<Certificate>,
-    pub keys: Vec<PrivateKey>,
-    pub crls: Vec<Crl>,
-    /// Why an encrypted part stayed closed. That matters only to a caller who needs the part.
-    pub locked: Option<Problem>,
-    /// What else was recognised, for the message when the wanted thing is absent.
-    pub other: Option<Other>,
-    encrypted_keys: usize,
-}
-
-/// Things that get mistaken for a certificate or a private key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Other {
-    Request,
-    PublicKey,
-    SshKey,
-    Parameters,
-    /// A PKCS#12 file that stayed closed.
-    Archive,
-    Distrusted,
-}
 
 impl Contents {
     /// Reads PEM, DER, PKCS#7 or PKCS#12. A damaged part fails the whole, so that a file that was
@@ -72,127 +44,6 @@ impl Contents {
         }
         Ok(contents)
     }
-
-    /// The first certificate that issued none of the others.
-    pub fn leaf(&self) -> Option<&Certificate> {
-        let issuers: std::collections::HashSet<_> = self
-            .certificates
-            .iter()
-            .filter(|child| !child.is_self_issued())
-            .map(Certificate::issuer)
-            .collect();
-        let unused = || {
-            self.certificates.iter().filter(|certificate| !issuers.contains(certificate.subject()))
-        };
-        unused()
-            .find(|certificate| !certificate.is_ca())
-            .or_else(|| unused().next())
-            .or(self.certificates.first())
-    }
-
-    pub fn require_certificates(&self) -> Result<&[Certificate], Problem> {
-        match &self.locked {
-            _ if !self.certificates.is_empty() => Ok(&self.certificates),
-            Some(locked) if self.other == Some(Other::Archive) => Err(locked.clone()),
-            _ if self.other == Some(Other::Request) => Err(self.lacks(
-                "a certificate",
-                "have a CA sign the request, and use the certificate that it returns",
-            )),
-            _ => Err(self.lacks("a certificate", "name the file that has the certificate")),
-        }
-    }
-
-    pub fn require_keys(&self) -> Result<&[PrivateKey], Problem> {
-        match &self.locked {
-            _ if !self.keys.is_empty() => Ok(&self.keys),
-            Some(locked) => Err(locked.clone()),
-            None => Err(self.lacks("a private key", "name the file that has the private key")),
-        }
-    }
-
-    pub fn require_crls(&self) -> Result<&[Crl], Problem> {
-        if self.crls.is_empty() {
-            return Err(self.lacks("a revocation list", "name a file that has an X509 CRL"));
-        }
-        Ok(&self.crls)
-    }
-
-    fn lacks(&self, wanted: &str, fix: &str) -> Problem {
-        let held = match self.other {
-            Some(Other::Request) => "a certificate signing request",
-            Some(Other::PublicKey) => "a public key",
-            Some(Other::SshKey) => "an OpenSSH key",
-            _ if !self.certificates.is_empty() => "a certificate",
-            _ if !self.keys.is_empty() || self.locked.is_some() => "a private key",
-            _ if !self.crls.is_empty() => "a revocation list",
-            Some(Other::Parameters) => "key parameters",
-            Some(Other::Distrusted) => "a certificate marked as rejected",
-            Some(Other::Archive) | None => {
-                return self.unreadable(format!("does not hold {wanted}"), fix);
-            }
-        };
-        self.unreadable(format!("holds {held}, not {wanted}"), fix)
-    }
-
-    fn unreadable(&self, message: impl Display, fix: impl Display) -> Problem {
-        Problem::new(Code::Unreadable, &self.source, message, fix)
-    }
-
-    fn truncated(&self, detail: impl Display) -> Problem {
-        self.unreadable(format!("is truncated: {detail}"), "write the whole file again")
-    }
-
-    fn check_count(&self) -> Result<(), Problem> {
-        if self.certificates.len() + self.keys.len() + self.crls.len() > MAX_OBJECTS {
-            let message =
-                format!("holds more than the limit of {MAX_OBJECTS} certificates, keys and CRLs");
-            return Err(self.unreadable(message, "split it into several files"));
-        }
-        Ok(())
-    }
-
-    /// Adds what `sealed` holds, or notes why it stays closed.
-    fn unseal(&mut self, sealed: Sealed<'_>, password: Option<&str>) -> Result<(), Problem> {
-        self.encrypted_keys += 1;
-        if self.encrypted_keys > MAX_ENCRYPTED_KEYS {
-            let message =
-                format!("holds more than the limit of {MAX_ENCRYPTED_KEYS} encrypted keys");
-            return Err(self.unreadable(message, "keep one key in a file"));
-        }
-        #[cfg(feature = "encrypted")]
-        let opened = decrypt::open(self, sealed, password);
-        #[cfg(not(feature = "encrypted"))]
-        let opened: Result<(), Problem> = {
-            let _ = password;
-            Err(self.unreadable(
-                "is encrypted",
-                "enable the `encrypted` feature of the certshift crate",
-            ))
-        };
-        if let Err(problem) = opened {
-            self.locked = Some(problem);
-            if matches!(sealed, Sealed::Pkcs12(_)) {
-                self.other = Some(Other::Archive);
-            }
-        }
-        Ok(())
-    }
-}
-
-/// A part that needs a password.
-#[derive(Clone, Copy)]
-#[cfg_attr(
-    not(feature = "encrypted"),
-    expect(dead_code, reason = "without the feature nothing opens it")
-)]
-enum Sealed<'a> {
-    Pkcs8(&'a [u8]),
-    Pkcs12(&'a [u8]),
-    /// OpenSSL's traditional form, with its `DEK-Info` header.
-    Traditional {
-        dek_info: &'a str,
-        ciphertext: &'a [u8],
-    },
 }
 
 pub fn too_large(source: impl Display) -> Problem {
@@ -233,15 +84,4 @@ pub fn replace_certificate(
 
 pub fn position(bytes: &[u8], wanted: &[u8]) -> Option<usize> {
     bytes.windows(wanted.len().max(1)).position(|window| window == wanted)
-}
-
-pub(crate) fn to_pem(label: &str, der: &[u8]) -> Zeroizing<String> {
-    let mut pem = Zeroizing::new(String::with_capacity(der.len() * 2 + 128));
-    pem.extend(["-----BEGIN ", label, "-----\n"]);
-    for line in der.chunks(48) {
-        STANDARD.encode_string(line, &mut pem);
-        pem.push('\n');
-    }
-    pem.extend(["-----END ", label, "-----\n"]);
-    pem
 }

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use zeroize::Zeroizing;
 
 /// Decodes UTF-8 or UTF-16, with or without a byte order mark. Invalid bytes become U+FFFD.
@@ -79,4 +81,15 @@ pub fn abbreviate(hex: &str) -> String {
 /// `1 file`, `2 files`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub(crate) fn to_pem(label: &str, der: &[u8]) -> Zeroizing<String> {
+    let mut pem = Zeroizing::new(String::with_capacity(der.len() * 2 + 128));
+    pem.extend(["-----BEGIN ", label, "-----\n"]);
+    for line in der.chunks(48) {
+        STANDARD.encode_string(line, &mut pem);
+        pem.push('\n');
+    }
+    pem.extend(["-----END ", label, "-----\n"]);
+    pem
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::duration::{after, before, between, days, whole_second};
+use crate::duration::{after, before, between, days, relative, whole_second};
+use crate::{Code, Problem};
 
 /// How far a new certificate's start is put back, for peers whose clocks run behind.
 const BACKDATE: Duration = Duration::from_secs(300);
@@ -61,5 +62,60 @@ impl Validity {
 
     pub fn contains(self, now: Timestamp) -> bool {
         self.not_before <= now && !self.is_expired(now)
+    }
+
+    /// What is wrong with these dates at `now`. An expiry within `window` counts too.
+    pub fn fault(self, window: Duration, now: Timestamp) -> Option<DateFault> {
+        if self.is_expired(now) {
+            Some(DateFault::Expired(self.not_after))
+        } else if now < self.not_before {
+            Some(DateFault::NotYetValid(self.not_before))
+        } else {
+            (between(now, self.not_after) < window).then_some(DateFault::Expiring(self.not_after))
+        }
+    }
+}
+
+/// Why a certificate's dates need attention, with the date concerned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DateFault {
+    Expired(Timestamp),
+    NotYetValid(Timestamp),
+    Expiring(Timestamp),
+}
+
+impl DateFault {
+    /// `subject` begins the message and names the certificate, as in "has a CA that".
+    pub fn problem(self, source: &str, subject: &str, now: Timestamp) -> Problem {
+        match self {
+            Self::Expired(end) => {
+                let message = format!("{subject} expired {} at {end}", relative(end, now));
+                Problem::new(
+                    Code::Expired,
+                    source,
+                    message,
+                    "replace it with a renewed certificate",
+                )
+            }
+            Self::NotYetValid(start) => {
+                let fix = "check the clocks of this machine and of the issuer, or wait until then";
+                Problem::new(
+                    Code::NotYetValid,
+                    source,
+                    format!("{subject} is not valid until {start}"),
+                    fix,
+                )
+            }
+            Self::Expiring(end) => {
+                let message = format!("{subject} expires {} at {end}", relative(end, now));
+                Problem::new(
+                    Code::Expiring,
+                    source,
+                    message,
+                    "renew it, and have what uses it reload",
+                )
+                .warning()
+            }
+        }
     }
 }

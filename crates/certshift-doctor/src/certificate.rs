@@ -2,7 +2,7 @@
 
 use certshift_core::{Certificate, Code, Trust, Usage, text};
 use certshift_runtime::explain;
-use certshift_runtime::probe::Served;
+use certshift_runtime::probe::ServedChain;
 use jiff::Timestamp;
 use rustls::pki_types::{ServerName, UnixTime};
 use rustls::{CertificateError, Error};
@@ -46,7 +46,7 @@ pub(crate) fn check_bundle(patient: &Patient, route: &Route) -> Check {
 pub(crate) fn check_served(
     patient: &Patient,
     route: &Route,
-    Served { leaf, others, .. }: &Served,
+    ServedChain { leaf, others, .. }: &ServedChain,
 ) -> Check {
     if patient.site.skips_verification {
         return Check::NotChecked(

@@ -1,7 +1,7 @@
 //! The hops of one endpoint, from all that was tried for it.
 
 use certshift_core::{Code, duration};
-use certshift_runtime::probe::Served;
+use certshift_runtime::probe::ServedChain;
 
 use super::certificate;
 use super::diagnosis::{Check, Fault};
@@ -12,7 +12,7 @@ use super::wire::Reach;
 use certshift_kube::api::Kind;
 
 pub(crate) struct Calls {
-    pub(crate) served: Option<Served>,
+    pub(crate) served: Option<ServedChain>,
     pub(crate) near: Reach,
     pub(crate) far: Reach,
     pub(crate) obstacles: Vec<Check>,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use certshift_core::{Certificate, Code, provider};
 use certshift_runtime::explain;
-use certshift_runtime::probe::{self, Served};
+use certshift_runtime::probe::{self, ServedChain};
 use http_body_util::{BodyExt, Limited};
 use hyper_util::rt::TokioIo;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -46,14 +46,14 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 impl Call<'_> {
     /// The first connection to a kubelet after the API server's client certificate was renewed fails.
-    pub(crate) async fn near(&self) -> (Option<Served>, Reach) {
+    pub(crate) async fn near(&self) -> (Option<ServedChain>, Reach) {
         match self.try_near().await {
             (None, Reach::Untried(_)) if !self.is_direct => self.try_near().await,
             result => result,
         }
     }
 
-    async fn try_near(&self) -> (Option<Served>, Reach) {
+    async fn try_near(&self) -> (Option<ServedChain>, Reach) {
         let mut served = None;
         let name = self.patient.site.server_name();
         let attempt = async {

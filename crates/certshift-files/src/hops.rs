@@ -2,14 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use crate::Input;
+use crate::links::{self, Resolved};
 use crate::snapshot::{DATA_LINK, list};
 
-/// Linux's own bound on the links in one path.
-const MAX_LINKS: usize = 40;
 /// Past this many files in a folder, their link targets are left to the poll.
 const MAX_FOLLOWED_FILES: usize = 256;
 
@@ -53,36 +51,12 @@ pub(crate) fn of(inputs: &[Input]) -> BTreeSet<Hop> {
 
 /// Resolves `path`, noting each link on the way and the entry at the end, or the first that is missing.
 fn follow(path: &Path, hops: &mut BTreeSet<Hop>) -> Option<PathBuf> {
-    let parts = |path: &Path| -> Vec<PathBuf> {
-        path.components().rev().map(|part| part.as_os_str().into()).collect()
-    };
-    let mut remaining = parts(path);
-    let mut here = PathBuf::from("/");
-    let mut links = 0;
-    while let Some(part) = remaining.pop() {
-        match part.components().next() {
-            Some(Component::RootDir) => here = PathBuf::from("/"),
-            Some(Component::ParentDir) => _ = here.pop(),
-            Some(Component::Normal(name)) => {
-                let entry = here.join(name);
-                match fs::read_link(&entry) {
-                    Ok(target) if links < MAX_LINKS => {
-                        note(&entry, hops);
-                        remaining.extend(parts(&target));
-                        links += 1;
-                    }
-                    Err(_) if entry.exists() => here = entry,
-                    _ => {
-                        note(&entry, hops);
-                        return None;
-                    }
-                }
-            }
-            _ => {}
-        }
-    }
-    note(&here, hops);
-    Some(here)
+    let Resolved { target, links, first_missing } = links::resolve(Path::new("/"), path);
+    links
+        .iter()
+        .chain(first_missing.as_ref().or(target.as_ref()))
+        .for_each(|entry| note(entry, hops));
+    target.filter(|_| first_missing.is_none())
 }
 
 /// Notes the entry, and its folder too, which may be replaced as a whole. Folders further up are

@@ -7,6 +7,7 @@
 mod events;
 mod hops;
 mod identity;
+pub mod links;
 mod live;
 mod mounts;
 mod read;
@@ -19,7 +20,9 @@ mod watcher;
 pub use identity::IdentityFiles;
 pub use live::{Change, Current, Handle, Live, Loader, Update, Watched, warn, when_ready};
 pub use mounts::Mount;
-pub use read::{io_problem, read, read_contents, read_if_present, read_password};
+pub use read::{
+    ReadError, io_problem, read, read_contents, read_if_present, read_password, try_read,
+};
 pub use settle::Timing;
 pub use snapshot::{File, Input, Snapshot, Source};
 pub use status::Status;

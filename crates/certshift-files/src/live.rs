@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use certshift_core::text::printable;
-use certshift_core::{Certificate, Code, Problem, duration};
+use certshift_core::{Certificate, Code, Problem, ReportOnce, duration};
 use jiff::Timestamp;
 use tokio::sync::watch;
 
@@ -197,11 +197,9 @@ impl<L: Loader> Shared<L> {
         let mut report = lock(&self.report);
         *self.current.write().unwrap_or_else(PoisonError::into_inner) =
             Current { value: Arc::new(value), generation, since };
-        let news: Vec<_> = skipped
-            .iter()
-            .filter(|problem| !report.skipped.iter().any(|old| is_like(old, problem)))
-            .cloned()
-            .collect();
+        let mut reported = ReportOnce::default();
+        reported.update(&report.skipped);
+        let news: Vec<_> = reported.update(&skipped).into_iter().cloned().collect();
         report.failures += u64::from(!news.is_empty());
         report.refused = None;
         report.skipped = skipped;
@@ -334,14 +332,13 @@ impl<L: Loader> Drop for Shared<L> {
 
 /// Tries `start` until the files are there and good. Only a wrong call is an error.
 pub async fn when_ready<T>(mut start: impl FnMut() -> Result<T, Problem>) -> Result<T, Problem> {
-    let mut told: Option<Problem> = None;
+    let mut reported = ReportOnce::default();
     let mut pause = Duration::from_millis(10);
     loop {
         match start() {
             Err(problem) if problem.code != Code::InvalidConfig => {
-                if !told.as_ref().is_some_and(|told| is_like(told, &problem)) {
-                    tracing::info!("waiting, because {}", problem.summary());
-                    told = Some(problem);
+                for new in reported.update(&[problem]) {
+                    tracing::info!("waiting, because {}", new.summary());
                 }
             }
             result => return result,
@@ -349,11 +346,6 @@ pub async fn when_ready<T>(mut start: impl FnMut() -> Result<T, Problem>) -> Res
         tokio::time::sleep(pause).await;
         pause = (pause * 2).min(Duration::from_millis(500));
     }
-}
-
-/// Messages hold relative times, so they cannot tell whether a problem is new.
-fn is_like(left: &Problem, right: &Problem) -> bool {
-    (left.code, &left.source, &left.fix) == (right.code, &right.source, &right.fix)
 }
 
 fn describe(kind: &str, certificates: &[Certificate]) -> String {

@@ -15,6 +15,24 @@ pub fn read(path: &Path) -> Result<Zeroizing<Vec<u8>>, Problem> {
     read_as(path, path)
 }
 
+/// The same, for a caller whose advice depends on why the file cannot be read.
+pub fn try_read(path: &Path) -> Result<Zeroizing<Vec<u8>>, ReadError> {
+    try_read_as(path, path)
+}
+
+#[derive(Debug)]
+pub struct ReadError {
+    pub problem: Problem,
+    /// `None` if the fault is in the file itself, and not in reaching it.
+    pub kind: Option<ErrorKind>,
+}
+
+impl From<Problem> for ReadError {
+    fn from(problem: Problem) -> Self {
+        Self { problem, kind: None }
+    }
+}
+
 pub fn read_if_present(path: &Path) -> Result<Option<Zeroizing<Vec<u8>>>, Problem> {
     match fs::metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -32,7 +50,11 @@ pub fn read_password(path: &Path) -> Result<Zeroizing<String>, Problem> {
 
 /// Reads `path`, but speaks of it as `shown`.
 pub(crate) fn read_as(path: &Path, shown: &Path) -> Result<Zeroizing<Vec<u8>>, Problem> {
-    let failed = |error| io_problem(shown, &error);
+    try_read_as(path, shown).map_err(|error| error.problem)
+}
+
+fn try_read_as(path: &Path, shown: &Path) -> Result<Zeroizing<Vec<u8>>, ReadError> {
+    let failed = |error| ReadError { problem: io_problem(shown, &error), kind: Some(error.kind()) };
     // Merely opening a device can act on it, so look first; and again after, in case it changed.
     check_regular(&fs::metadata(path).map_err(failed)?, shown)?;
     let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
@@ -43,7 +65,7 @@ pub(crate) fn read_as(path: &Path, shown: &Path) -> Result<Zeroizing<Vec<u8>>, P
     let mut bytes = Zeroizing::new(Vec::with_capacity(size + 1));
     file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(failed)?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(too_large(shown.display()));
+        return Err(too_large(shown.display()).into());
     }
     Ok(bytes)
 }

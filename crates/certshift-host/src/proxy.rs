@@ -12,7 +12,7 @@ use certshift::{ClientTls, ServerStream, ServerTls, TlsListener};
 use certshift_core::{Problem, text};
 use certshift_runtime::Endpoint;
 use certshift_runtime::Shutdown;
-use certshift_runtime::admin::{Admin, Part};
+use certshift_runtime::admin::{AdminServer, AdminSource};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -27,7 +27,7 @@ use self::stats::{Failure, Stats};
 pub async fn run(settings: Settings, admin: Option<&Endpoint>, wait: bool) -> Result<(), Problem> {
     settings.check()?;
     let shutdown = Shutdown::on_signals()?;
-    let admin = Admin::bind(admin).await?;
+    let admin = AdminServer::bind(admin).await?;
     let stats = Stats::new(&settings);
     admin.serve(vec![stats.clone()]);
     let tls = tokio::select! {
@@ -70,7 +70,7 @@ impl Proxy {
         Ok(Self { tls: Tls::load(&settings, false).await?, stats: Stats::new(&settings), settings })
     }
 
-    pub(crate) fn part(&self) -> Arc<dyn Part> {
+    pub(crate) fn part(&self) -> Arc<dyn AdminSource> {
         self.stats.clone()
     }
 
@@ -104,7 +104,7 @@ impl Proxy {
         tokio::select! {
             () = async { while connections.join_next().await.is_some() {} } => return,
             () = tokio::time::sleep(proxy.settings.drain_timeout) => {}
-            () = shutdown.insisted() => {}
+            () = shutdown.forced() => {}
         }
         tracing::warn!(
             "closing {} that did not finish",

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use certshift_core::Problem;
 use certshift_runtime::Shutdown;
-use certshift_runtime::admin::{Admin, Part};
+use certshift_runtime::admin::{AdminServer, AdminSource};
 use tokio::task::JoinSet;
 
 pub use self::config::Config;
@@ -32,14 +32,14 @@ pub async fn run(config: Config) -> Result<(), Problem> {
     // All that can be wrong with the call is found before anything is written.
     let writer = Writer::claim(&config)?;
     config.check_proxy_files()?;
-    let admin = Admin::bind(config.admin.as_ref()).await?;
+    let admin = AdminServer::bind(config.admin.as_ref()).await?;
     let mut listeners = Vec::new();
     for proxy in &config.proxies {
         listeners.push(proxy.listen.listen().await?);
     }
 
     let mut driver = Driver::start(config.clone(), writer)?;
-    let mut parts: Vec<Arc<dyn Part>> = vec![driver.part()];
+    let mut parts: Vec<Arc<dyn AdminSource>> = vec![driver.part()];
     let mut proxies = JoinSet::new();
     for (settings, listener) in config.proxies.into_iter().zip(listeners) {
         let proxy = Proxy::load(settings).await?;

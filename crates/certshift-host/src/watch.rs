@@ -10,7 +10,7 @@ use certshift_core::Problem;
 use certshift_files::{Live, Timing};
 use certshift_runtime::Endpoint;
 use certshift_runtime::Shutdown;
-use certshift_runtime::admin::Admin;
+use certshift_runtime::admin::AdminServer;
 
 use self::action::Action;
 use self::child::Supervisor;
@@ -22,7 +22,7 @@ pub async fn run(settings: Settings, admin: Option<&Endpoint>, wait: bool) -> Re
     let files = settings.files()?;
     let shutdown = Shutdown::on_signals()?;
     let delivery = Delivery::new(settings.verify.clone());
-    Admin::bind(admin).await?.serve(vec![delivery.clone()]);
+    AdminServer::bind(admin).await?.serve(vec![delivery.clone()]);
 
     let start = || Live::start(files.clone(), Timing::default());
     let live = if wait {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use certshift_core::record::Record;
 use certshift_core::{Code, Problem};
-use certshift_runtime::durable::{self, Access};
-use certshift_runtime::versioned;
+use certshift_runtime::durable::{self, FileAttributes};
+use certshift_runtime::record_file;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
@@ -59,7 +59,7 @@ struct Saved {
 /// A copy that is fit to be put back.
 pub(crate) struct Restorable {
     pub(crate) credential: Credential,
-    pub(crate) access: Access,
+    pub(crate) access: FileAttributes,
 }
 
 impl Backups {
@@ -86,7 +86,7 @@ impl Backups {
                 "choose one from certshift node rollback --list",
             )
         };
-        let index = versioned::read(&path.join(INDEX))?.ok_or_else(absent)?;
+        let index = record_file::read(&path.join(INDEX))?.ok_or_else(absent)?;
         Ok(Backup {
             id: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             path,
@@ -111,7 +111,7 @@ impl Backups {
         {
             let path = inventory.item(slot.name).map_or(&slot.path, |item| &item.credential.file);
             let Ok(metadata) = root.real(path).metadata() else { continue };
-            let Access { mode, owner } = Access::of(&metadata);
+            let FileAttributes { mode, owner } = FileAttributes::of(&metadata);
             let (uid, gid) = owner.unwrap_or_default();
             copies.push(root.read(path)?);
             files.push(Saved { name: slot.name.to_owned(), path: path.clone(), mode, uid, gid });
@@ -154,9 +154,9 @@ impl Backups {
         durable::create_folder(&self.0, 0o700)?;
         durable::create_folder(&scratch, 0o700)?;
         for (saved, bytes) in backup.index.files.iter().zip(copies) {
-            durable::create(&scratch.join(&saved.name), bytes, Access::PRIVATE)?;
+            durable::create(&scratch.join(&saved.name), bytes, FileAttributes::PRIVATE)?;
         }
-        versioned::write(&scratch.join(INDEX), &backup.index)?;
+        record_file::write(&scratch.join(INDEX), &backup.index)?;
         fs::rename(&scratch, &backup.path)
             .map_err(|error| durable::failed(&backup.path, &error))?;
         durable::sync_folder(&self.0)
@@ -240,7 +240,7 @@ impl Backup {
         };
         Ok(Some(Restorable {
             credential,
-            access: Access { mode: saved.mode, owner: Some((saved.uid, saved.gid)) },
+            access: FileAttributes { mode: saved.mode, owner: Some((saved.uid, saved.gid)) },
         }))
     }
 

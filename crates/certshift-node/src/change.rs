@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use certshift_core::CertificateSummary;
 use certshift_core::{Certificate, Code, Problem, Severity, duration};
-use certshift_runtime::Lock;
-use certshift_runtime::durable::{self, Access};
+use certshift_runtime::FolderLock;
+use certshift_runtime::durable::{self, FileAttributes};
 use jiff::Timestamp;
 use serde::Serialize;
 use zeroize::Zeroizing;
@@ -72,12 +72,12 @@ pub(crate) struct Write {
     pub(crate) bytes: Zeroizing<Vec<u8>>,
     pub(crate) leaf: Certificate,
     /// For a file that is missing. One that exists keeps its own.
-    pub(crate) access: Access,
+    pub(crate) access: FileAttributes,
     pub(crate) reason: String,
 }
 
 /// One run at a time. A dry run changes nothing, so it needs no lock.
-pub(crate) fn lock(node: &Node, conduct: Conduct<'_>) -> Result<Option<Lock>, Problem> {
+pub(crate) fn lock(node: &Node, conduct: Conduct<'_>) -> Result<Option<FolderLock>, Problem> {
     let folder = node.root.real(Path::new(KUBERNETES));
     if conduct.dry_run || !folder.is_dir() {
         return Ok(None);
@@ -90,7 +90,7 @@ pub(crate) fn lock(node: &Node, conduct: Conduct<'_>) -> Result<Option<Lock>, Pr
             "wait until that one ends",
         )
     };
-    Lock::acquire(&folder)?.ok_or_else(taken).map(Some)
+    FolderLock::acquire(&folder)?.ok_or_else(taken).map(Some)
 }
 
 pub(crate) async fn carry_out(
@@ -171,7 +171,7 @@ pub(crate) async fn carry_out(
 impl Write {
     fn perform(&self, root: &Root) -> Result<(), Problem> {
         let (real, entry) = (root.real(&self.file), root.entry(&self.file));
-        let access = real.metadata().map_or(self.access, |metadata| Access::of(&metadata));
+        let access = real.metadata().map_or(self.access, |metadata| FileAttributes::of(&metadata));
         let written = if self.slot.keeper == Keeper::Kubelet && entry.is_symlink() {
             // As the kubelet does it: a new file, and the link moved to it.
             let name = format!(

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use certshift_core::text::shell_word;
 use certshift_core::{Certificate, Code, Problem, duration};
-use certshift_runtime::listing::Entry;
+use certshift_runtime::listing::ListedCertificate;
 use certshift_runtime::listing::Origin;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -36,7 +36,7 @@ pub struct Listed {
     /// `certshift`, `kubelet`, `restart` or `external`.
     pub renewed_by: &'static str,
     #[serde(flatten)]
-    pub entry: Entry,
+    pub entry: ListedCertificate,
 }
 
 pub async fn check(node: &Node, warn: Option<Duration>) -> Result<Report, Problem> {
@@ -134,7 +134,7 @@ impl Report {
         self.certificates.push(Listed {
             name,
             renewed_by,
-            entry: Entry {
+            entry: ListedCertificate {
                 origin: Arc::new(origin),
                 certificate: certificate.clone(),
                 expires,

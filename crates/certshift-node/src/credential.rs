@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use certshift_core::read::{Contents, replace_certificate};
 use certshift_core::{Certificate, Code, Identity, Problem, text};
-use certshift_runtime::kubeconfig::{Kubeconfig, Material};
+use certshift_runtime::kubeconfig::{DataOrPath, Kubeconfig};
 use zeroize::Zeroizing;
 
 use crate::Root;
@@ -55,8 +55,8 @@ impl Credential {
         let rewritten = match &self.embedded {
             None => replace_certificate(&self.bytes, self.leaf(), renewed),
             Some(data) => {
-                replace_certificate(&Material::decode(data, &source)?, self.leaf(), renewed)
-                    .and_then(|pem| Material::replace_in(&self.bytes, data, &pem))
+                replace_certificate(&DataOrPath::decode(data, &source)?, self.leaf(), renewed)
+                    .and_then(|pem| DataOrPath::replace_in(&self.bytes, data, &pem))
             }
         };
         let fix = "save it as UTF-8, with the certificate as PEM or as base64 on one line";
@@ -103,21 +103,21 @@ impl Credential {
             )
         })?;
         let embedded =
-            |data: &str| Contents::parse(&source, &Material::decode(data, &source)?, None);
+            |data: &str| Contents::parse(&source, &DataOrPath::decode(data, &source)?, None);
         let beside = |path: &Path| slot.path.with_file_name("").join(path);
         let keys = match key {
-            Material::Embedded(data) => embedded(data)?,
-            Material::File(path) => contents(&beside(path))?,
+            DataOrPath::Embedded(data) => embedded(data)?,
+            DataOrPath::File(path) => contents(&beside(path))?,
         };
         let trusted =
             kubeconfig.clusters.iter().filter_map(|cluster| match cluster.authority.as_ref()? {
-                Material::Embedded(data) => Some(embedded(data).ok()?.certificates),
-                Material::File(_) => None,
+                DataOrPath::Embedded(data) => Some(embedded(data).ok()?.certificates),
+                DataOrPath::File(_) => None,
             });
         let trusted = trusted.flatten().collect();
         match certificate {
-            Material::File(path) => Ok(Self { trusted, ..in_file(&beside(path), &keys)? }),
-            Material::Embedded(data) => {
+            DataOrPath::File(path) => Ok(Self { trusted, ..in_file(&beside(path), &keys)? }),
+            DataOrPath::Embedded(data) => {
                 let identity = Identity::assemble(&embedded(data)?, &keys)?;
                 Ok(Self {
                     identity,

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use certshift_core::{Code, Problem, text};
-use certshift_runtime::kubeconfig::{Kubeconfig, Material};
+use certshift_runtime::kubeconfig::{DataOrPath, Kubeconfig};
 use serde::Deserialize;
 
 use crate::Root;
@@ -251,7 +251,7 @@ impl Layout {
             root.read(&kubeconfig).and_then(|bytes| Kubeconfig::parse("", &text::decode(&bytes)));
         let pointed_at =
             read.ok().and_then(|read| match read.current_user()?.certificate.as_ref()? {
-                Material::File(path)
+                DataOrPath::File(path)
                     if path.file_name() == Path::new(KUBELET_CLIENT).file_name() =>
                 {
                     Some(Path::new(KUBERNETES).join(path))

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use certshift_core::{Code, Problem, Severity, duration, issue};
-use certshift_runtime::durable::Access;
+use certshift_runtime::durable::FileAttributes;
 use jiff::Timestamp;
 
 use crate::change::{self, Change, Conduct, Outcome, Write};
@@ -137,5 +137,12 @@ fn successor(
             "remove the one that is not in use",
         ));
     }
-    Ok(Some(Write { slot: item.slot.clone(), file, bytes, leaf, access: Access::PRIVATE, reason }))
+    Ok(Some(Write {
+        slot: item.slot.clone(),
+        file,
+        bytes,
+        leaf,
+        access: FileAttributes::PRIVATE,
+        reason,
+    }))
 }

@@ -1,13 +1,12 @@
 //! The node's file tree, which may be mounted or copied below another.
 
 use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use certshift_core::Problem;
 use certshift_core::read::Contents;
+use certshift_files::links;
 use zeroize::Zeroizing;
-
-const MAX_LINKS: usize = 40;
 
 #[derive(Clone, Debug)]
 pub struct Root(PathBuf);
@@ -24,28 +23,8 @@ impl Root {
 
     /// The path to open. Links are followed as the node would follow them, so none leads outside.
     pub(crate) fn real(&self, path: &Path) -> PathBuf {
-        let parts = |path: &Path| -> Vec<PathBuf> {
-            path.components().rev().map(|part| part.as_os_str().into()).collect()
-        };
-        let (mut remaining, mut here, mut links) = (parts(path), PathBuf::new(), 0);
-        while let Some(part) = remaining.pop() {
-            match part.components().next() {
-                Some(Component::RootDir) => here.clear(),
-                Some(Component::ParentDir) => _ = here.pop(),
-                Some(Component::Normal(name)) => match fs::read_link(self.0.join(&here).join(name))
-                {
-                    Ok(target) if links < MAX_LINKS => {
-                        remaining.extend(parts(&target));
-                        links += 1;
-                    }
-                    // Opening the link itself would follow it outside the root.
-                    Ok(_) => return self.0.join(".certshift-link-loop"),
-                    Err(_) => here.push(name),
-                },
-                _ => {}
-            }
-        }
-        self.0.join(here)
+        // Opening a link that is part of a loop could follow it outside the root.
+        links::resolve(&self.0, path).target.unwrap_or_else(|| self.0.join(".certshift-link-loop"))
     }
 
     /// The path of the entry itself, which may be a link.

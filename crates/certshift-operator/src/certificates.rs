@@ -18,10 +18,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use certshift_core::Problem;
-use certshift_runtime::Counters;
 use certshift_runtime::Metrics;
-use certshift_runtime::Standing;
-use certshift_runtime::admin::Part;
+use certshift_runtime::RotationCounters;
+use certshift_runtime::RotationMetrics;
+use certshift_runtime::admin::AdminSource;
 use serde_json::{Map, Value, json};
 
 pub use self::request::{Report, Rotation, list};
@@ -40,7 +40,7 @@ pub(crate) struct Certificates {
     ledgers: Cache<String>,
     /// Only the namespaces that have a `ServiceCertificate` are watched.
     pods: Mutex<HashMap<String, Weak<Cache<Pod>>>>,
-    counters: Counters,
+    counters: RotationCounters,
     board: Board<Status>,
 }
 
@@ -58,7 +58,7 @@ impl Certificates {
             ledgers: context
                 .versions(Kind::Secret, own.labels(format!("{}={}", OWN_LABEL.0, OWN_LABEL.1))),
             pods: Mutex::default(),
-            counters: Counters::default(),
+            counters: RotationCounters::default(),
             board: Board::default(),
             context: context.clone(),
         })
@@ -89,7 +89,7 @@ impl Certificates {
     }
 }
 
-impl Part for Certificates {
+impl AdminSource for Certificates {
     fn problems(&self) -> Vec<Problem> {
         self.board.all().into_values().flat_map(|status| status.problems).collect()
     }
@@ -118,7 +118,7 @@ impl Part for Certificates {
             }
             let Status { phase: Some(phase), since: Some(since), .. } = status else { continue };
             let Status { held_by, consumers, leaf, authorities, .. } = &status;
-            Standing {
+            RotationMetrics {
                 phase,
                 since,
                 held: held_by.len(),

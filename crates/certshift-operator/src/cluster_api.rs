@@ -9,7 +9,7 @@ use std::time::Duration;
 use certshift_core::record::{self, Record};
 use certshift_core::{Code, Fingerprint, Problem, duration};
 use certshift_runtime::Metrics;
-use certshift_runtime::admin::Part;
+use certshift_runtime::admin::AdminSource;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use kube::config::Kubeconfig;
@@ -247,7 +247,7 @@ impl ClusterApi {
     }
 }
 
-impl Part for ClusterApi {
+impl AdminSource for ClusterApi {
     fn problems(&self) -> Vec<Problem> {
         lock(&self.state).0.clone()
     }

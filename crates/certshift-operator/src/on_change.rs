@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use certshift_core::{Problem, duration};
 use certshift_runtime::Metrics;
-use certshift_runtime::admin::Part;
+use certshift_runtime::admin::AdminSource;
 use serde_json::{Map, Value, json};
 use tokio::sync::Semaphore;
 
@@ -207,7 +207,7 @@ impl Summary {
     }
 }
 
-impl Part for OnChange {
+impl AdminSource for OnChange {
     fn problems(&self) -> Vec<Problem> {
         self.board.all().into_values().flatten().collect()
     }

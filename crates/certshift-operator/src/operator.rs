@@ -10,7 +10,7 @@ use certshift_core::{Code, Problem, duration, text};
 use certshift_runtime::Endpoint;
 use certshift_runtime::ProblemLog;
 use certshift_runtime::Shutdown;
-use certshift_runtime::admin::{Admin, Part};
+use certshift_runtime::admin::{AdminServer, AdminSource};
 
 use self::health::Vitals;
 use crate::certificates::Certificates;
@@ -108,7 +108,7 @@ impl Context {
 
 pub async fn run(settings: Settings, admin: Option<&Endpoint>) -> Result<(), Problem> {
     let shutdown = Shutdown::on_signals()?;
-    let admin = Admin::bind(admin).await?;
+    let admin = AdminServer::bind(admin).await?;
     let cluster = settings.access.connect().await?;
     let state_namespace =
         settings.state_namespace.clone().unwrap_or_else(|| cluster.namespace().to_owned());
@@ -121,7 +121,7 @@ pub async fn run(settings: Settings, admin: Option<&Endpoint>) -> Result<(), Pro
     });
     let features = Features::start(&context)?;
     let vitals = Arc::new(Vitals::new(features.watches()));
-    admin.serve(features.parts().chain([vitals.clone() as Arc<dyn Part>]).collect());
+    admin.serve(features.parts().chain([vitals.clone() as Arc<dyn AdminSource>]).collect());
 
     if context.settings.dry_run {
         tracing::info!("dry run: nothing is written, and no Lease is taken");
@@ -146,7 +146,7 @@ async fn lead(lease: &mut Lease, features: &Features, vitals: &Vitals) {
     let (mut log, mut leader) = (ProblemLog::default(), String::new());
     loop {
         let holder = lease.try_hold().await.map_err(Problem::from);
-        log.tell_new(holder.as_ref().err().cloned().as_slice());
+        log.log_new(holder.as_ref().err().cloned().as_slice());
         vitals.note_lease(holder.as_ref().err().cloned());
         match holder {
             Ok(Holder::Us) => {
@@ -220,10 +220,10 @@ impl Features {
             .collect()
     }
 
-    fn parts(&self) -> impl Iterator<Item = Arc<dyn Part>> {
-        let certificates = self.certificates.clone().map(|part| part as Arc<dyn Part>);
-        let on_change = self.on_change.clone().map(|part| part as Arc<dyn Part>);
-        let cluster_api = self.cluster_api.clone().map(|part| part as Arc<dyn Part>);
+    fn parts(&self) -> impl Iterator<Item = Arc<dyn AdminSource>> {
+        let certificates = self.certificates.clone().map(|part| part as Arc<dyn AdminSource>);
+        let on_change = self.on_change.clone().map(|part| part as Arc<dyn AdminSource>);
+        let cluster_api = self.cluster_api.clone().map(|part| part as Arc<dyn AdminSource>);
         [certificates, on_change, cluster_api].into_iter().flatten()
     }
 

@@ -117,7 +117,7 @@ impl Teller {
         (object, uid): (&ObjectRef, &str),
         problems: &[Problem],
     ) {
-        self.log.tell_new(problems);
+        self.log.log_new(problems);
         let is_news =
             |problem: &&Problem| problem.code != Code::Unreachable && !self.told.contains(problem);
         for problem in problems.iter().filter(is_news) {

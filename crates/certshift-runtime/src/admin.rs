@@ -26,14 +26,14 @@ const CONNECTION_TIME: Duration = Duration::from_secs(10);
 const TEXT: &str = "text/plain; charset=utf-8";
 
 /// A part of a command that has something to show. What the process has loaded is always shown.
-pub trait Part: Send + Sync {
+pub trait AdminSource: Send + Sync {
     /// Why it is not ready, if so.
-    fn unready(&self) -> Option<String> {
+    fn not_ready_reason(&self) -> Option<String> {
         None
     }
 
     /// Why a restart might help, if so.
-    fn unhealthy(&self) -> Option<String> {
+    fn unhealthy_reason(&self) -> Option<String> {
         None
     }
 
@@ -48,9 +48,9 @@ pub trait Part: Send + Sync {
 }
 
 /// A bound admin port. Binding comes first, so that a wrong address changes nothing.
-pub struct Admin(Option<TcpListener>);
+pub struct AdminServer(Option<TcpListener>);
 
-impl Admin {
+impl AdminServer {
     pub async fn bind(address: Option<&Endpoint>) -> Result<Self, Problem> {
         match address {
             Some(address) => Ok(Self(Some(address.listen().await?))),
@@ -59,7 +59,7 @@ impl Admin {
     }
 
     /// Serves in the background until the process ends.
-    pub fn serve(self, parts: Vec<Arc<dyn Part>>) {
+    pub fn serve(self, parts: Vec<Arc<dyn AdminSource>>) {
         let Some(listener) = self.0 else { return };
         if let Ok(address) = listener.local_addr() {
             tracing::info!("admin endpoint on http://{address}");
@@ -68,7 +68,7 @@ impl Admin {
     }
 }
 
-async fn accept(listener: TcpListener, parts: Arc<[Arc<dyn Part>]>) {
+async fn accept(listener: TcpListener, parts: Arc<[Arc<dyn AdminSource>]>) {
     let mut connections = JoinSet::new();
     let mut oldest_first = std::collections::VecDeque::<tokio::task::AbortHandle>::new();
     loop {
@@ -99,13 +99,13 @@ async fn accept(listener: TcpListener, parts: Arc<[Arc<dyn Part>]>) {
     }
 }
 
-fn respond(method: &Method, path: &str, parts: &[Arc<dyn Part>]) -> Response<String> {
+fn respond(method: &Method, path: &str, parts: &[Arc<dyn AdminSource>]) -> Response<String> {
     let (code, content_type, body) = match path {
         _ if method != Method::GET && method != Method::HEAD => {
             (StatusCode::METHOD_NOT_ALLOWED, TEXT, "read-only\n".to_owned())
         }
         "/" => (StatusCode::OK, TEXT, "certshift: /healthz /readyz /metrics /status\n".to_owned()),
-        "/healthz" => verdict(parts.iter().find_map(|part| part.unhealthy())),
+        "/healthz" => verdict(parts.iter().find_map(|part| part.unhealthy_reason())),
         "/readyz" => verdict(unready(&certshift_files::statuses(), parts)),
         "/status" => (
             StatusCode::OK,
@@ -133,20 +133,20 @@ fn verdict(fault: Option<String>) -> (StatusCode, &'static str, String) {
     }
 }
 
-fn unready(loaded: &[Status], parts: &[Arc<dyn Part>]) -> Option<String> {
+fn unready(loaded: &[Status], parts: &[Arc<dyn AdminSource>]) -> Option<String> {
     let unusable = loaded
         .iter()
         .find(|status| !status.usable)
         .map(|status| format!("{} has expired", status.name()));
-    unusable.or_else(|| parts.iter().find_map(|part| part.unready()))
+    unusable.or_else(|| parts.iter().find_map(|part| part.not_ready_reason()))
 }
 
-fn problems(loaded: &[Status], parts: &[Arc<dyn Part>]) -> Vec<Problem> {
+fn problems(loaded: &[Status], parts: &[Arc<dyn AdminSource>]) -> Vec<Problem> {
     let own = parts.iter().flat_map(|part| part.problems());
     loaded.iter().flat_map(|status| status.problems.clone()).chain(own).collect()
 }
 
-fn status(loaded: &[Status], parts: &[Arc<dyn Part>]) -> Value {
+fn status(loaded: &[Status], parts: &[Arc<dyn AdminSource>]) -> Value {
     let mut status = Map::new();
     parts.iter().for_each(|part| part.status(&mut status));
     let sets = loaded.iter().map(|set| {
@@ -166,7 +166,7 @@ fn status(loaded: &[Status], parts: &[Arc<dyn Part>]) -> Value {
     Value::Object(status)
 }
 
-fn metrics(loaded: &[Status], parts: &[Arc<dyn Part>]) -> String {
+fn metrics(loaded: &[Status], parts: &[Arc<dyn AdminSource>]) -> String {
     let mut metrics = Metrics::default();
     metrics.gauge(
         "certshift_build_info",

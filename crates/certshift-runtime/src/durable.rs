@@ -10,13 +10,13 @@ use certshift_core::{Code, Problem};
 
 /// The mode and owner of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Access {
+pub struct FileAttributes {
     pub mode: u32,
     /// User and group; `None` leaves them to the system.
     pub owner: Option<(u32, u32)>,
 }
 
-impl Access {
+impl FileAttributes {
     pub const PRIVATE: Self = Self { mode: 0o600, owner: None };
     pub const PUBLIC: Self = Self { mode: 0o644, owner: None };
 
@@ -26,7 +26,7 @@ impl Access {
 }
 
 /// Puts `bytes` at `path` by one rename. The ACL and the SELinux label of a file that is there stay.
-pub fn replace(path: &Path, bytes: &[u8], access: Access) -> Result<(), Problem> {
+pub fn replace(path: &Path, bytes: &[u8], access: FileAttributes) -> Result<(), Problem> {
     rename_into_place(path, |scratch| write_new(scratch, bytes, access, Some(path)))
 }
 
@@ -36,7 +36,7 @@ pub fn replace_link(path: &Path, target: &Path) -> Result<(), Problem> {
 }
 
 /// Writes a file that nobody reads yet. Its folder still has to be synced.
-pub fn create(path: &Path, bytes: &[u8], access: Access) -> Result<(), Problem> {
+pub fn create(path: &Path, bytes: &[u8], access: FileAttributes) -> Result<(), Problem> {
     write_new(path, bytes, access, None).map_err(|error| failed(path, &error))
 }
 
@@ -98,7 +98,12 @@ fn scratch_path(path: &Path) -> PathBuf {
     path.with_file_name(name)
 }
 
-fn write_new(path: &Path, bytes: &[u8], access: Access, like: Option<&Path>) -> io::Result<()> {
+fn write_new(
+    path: &Path,
+    bytes: &[u8],
+    access: FileAttributes,
+    like: Option<&Path>,
+) -> io::Result<()> {
     // Private from its first byte, whatever it ends up as.
     let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
     file.write_all(bytes)?;

@@ -18,16 +18,16 @@ pub struct Kubeconfig {
 pub struct Cluster {
     pub name: String,
     pub server: Option<String>,
-    pub authority: Option<Material>,
+    pub authority: Option<DataOrPath>,
 }
 
 pub struct User {
     pub name: String,
-    pub certificate: Option<Material>,
-    pub key: Option<Material>,
+    pub certificate: Option<DataOrPath>,
+    pub key: Option<DataOrPath>,
 }
 
-pub enum Material {
+pub enum DataOrPath {
     /// Base64, as it stands in the file.
     Embedded(Zeroizing<String>),
     /// Relative to the kubeconfig, unless absolute.
@@ -65,19 +65,21 @@ impl Kubeconfig {
             .find(|context| context.name == file.current_context);
         let clusters = file.clusters.into_iter().flatten().map(|entry| {
             let cluster = entry.cluster.unwrap_or_default();
-            let authority =
-                Material::either(cluster.certificate_authority_data, cluster.certificate_authority);
+            let authority = DataOrPath::either(
+                cluster.certificate_authority_data,
+                cluster.certificate_authority,
+            );
             Cluster { name: entry.name.unwrap_or_default(), server: cluster.server, authority }
         });
         let users = file.users.into_iter().flatten().map(|entry| {
             let user = entry.user.unwrap_or_default();
             User {
                 name: entry.name.unwrap_or_default(),
-                certificate: Material::either(
+                certificate: DataOrPath::either(
                     user.client_certificate_data,
                     user.client_certificate,
                 ),
-                key: Material::either(user.client_key_data, user.client_key),
+                key: DataOrPath::either(user.client_key_data, user.client_key),
             }
         });
         Ok(Self {
@@ -96,7 +98,7 @@ impl Kubeconfig {
     }
 }
 
-impl Material {
+impl DataOrPath {
     /// Reads it; `locate` turns a path in the kubeconfig into one to open.
     pub fn read(
         &self,

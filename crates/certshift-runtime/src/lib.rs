@@ -1,5 +1,5 @@
-//! What certshift's commands share: durable writes, the probe, the inventory behind `check`, the
-//! admin endpoint and metrics.
+//! What certshift's daemons and commands share: the admin endpoint, metrics, shutdown, durable
+//! writes, the TLS probe and the HTTP client.
 //!
 //! This crate is internal and may change in any release. Programs depend on `certshift`.
 
@@ -8,20 +8,21 @@ mod backoff;
 pub mod durable;
 mod endpoint;
 pub mod explain;
+mod folder_lock;
+pub mod http_client;
 pub mod kubeconfig;
 pub mod listing;
-mod lock;
 mod metrics;
 pub mod probe;
 mod problem_log;
-mod rotation_metrics;
+pub mod record_file;
+mod rotation;
 mod shutdown;
-pub mod versioned;
 
 pub use backoff::Backoff;
 pub use endpoint::Endpoint;
-pub use lock::Lock;
+pub use folder_lock::FolderLock;
 pub use metrics::{Labels, Metrics};
 pub use problem_log::ProblemLog;
-pub use rotation_metrics::{Counters, Standing, log_transition};
+pub use rotation::{RotationCounters, RotationMetrics, log_transition};
 pub use shutdown::Shutdown;

@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 use crate::Endpoint;
 
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct ListedCertificate {
     pub origin: Arc<Origin>,
     pub certificate: Certificate,
     /// The earliest end in its chain.
@@ -19,7 +19,7 @@ pub struct Entry {
     pub status: Option<Code>,
 }
 
-impl Serialize for Entry {
+impl Serialize for ListedCertificate {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
         struct Shown {
@@ -53,7 +53,7 @@ pub enum Origin {
     /// A `cluster` or `user` entry of a kubeconfig.
     Embedded {
         file: PathBuf,
-        kind: &'static str,
+        kind: KubeconfigEntry,
         name: String,
     },
     Endpoint(Endpoint),
@@ -82,5 +82,20 @@ impl std::fmt::Display for Origin {
                 entry.iter().try_for_each(|entry| write!(f, " ({entry})"))
             }
         }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KubeconfigEntry {
+    Cluster,
+    User,
+}
+
+impl std::fmt::Display for KubeconfigEntry {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Cluster => "cluster",
+            Self::User => "user",
+        })
     }
 }

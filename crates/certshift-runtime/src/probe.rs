@@ -22,7 +22,7 @@ use crate::Endpoint;
 use crate::explain;
 
 #[derive(Clone, Debug)]
-pub struct Served {
+pub struct ServedChain {
     pub leaf: Certificate,
     /// The rest of what it sent, in its order.
     pub others: Vec<Certificate>,
@@ -34,7 +34,7 @@ pub async fn probe(
     endpoint: &Endpoint,
     server_name: Option<&str>,
     timeout: Duration,
-) -> Result<Served, Problem> {
+) -> Result<ServedChain, Problem> {
     let attempt = async {
         let stream = TcpStream::connect((endpoint.host.as_str(), endpoint.port)).await?;
         stream.set_nodelay(true)?;
@@ -55,7 +55,7 @@ pub async fn probe_for(
     endpoint: &Endpoint,
     expected: &Certificate,
     timeout: Duration,
-) -> Result<Served, Problem> {
+) -> Result<ServedChain, Problem> {
     let plain = probe(endpoint, None, timeout).await;
     if plain.as_ref().is_ok_and(|served| served.leaf == *expected) {
         return plain;
@@ -84,15 +84,15 @@ fn other_name(leaf: &Certificate, host: &str) -> Option<String> {
 pub async fn handshake(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     server_name: &str,
-) -> io::Result<Served> {
+) -> io::Result<ServedChain> {
     let invalid = |error: Error| io::Error::new(ErrorKind::InvalidData, error);
-    let witness = Arc::new(Witness::default());
+    let recorder = Arc::new(Recorder::default());
     let mut config = ClientConfig::builder_with_provider(provider().clone())
         .with_safe_default_protocol_versions()
         .map_err(invalid)?
         .dangerous()
-        .with_custom_certificate_verifier(witness.clone())
-        .with_client_cert_resolver(witness.clone());
+        .with_custom_certificate_verifier(recorder.clone())
+        .with_client_cert_resolver(recorder.clone());
     config.resumption = Resumption::disabled();
     let name = ServerName::try_from(server_name.to_owned())
         .map_err(|error| io::Error::new(ErrorKind::InvalidInput, error))?;
@@ -101,7 +101,7 @@ pub async fn handshake(
     let mut buffer = vec![0; 8192];
     while connection.is_handshaking() {
         // Going on without the certificate that it wants would only put an error in its log.
-        if witness.signed.load(Ordering::Relaxed) && witness.asked.load(Ordering::Relaxed) {
+        if recorder.signed.load(Ordering::Relaxed) && recorder.asked.load(Ordering::Relaxed) {
             break;
         }
         send(&mut connection, &mut stream).await?;
@@ -115,16 +115,16 @@ pub async fn handshake(
             connection.process_new_packets().map_err(invalid)?;
         }
     }
-    let wants_client_certificate = witness.asked.load(Ordering::Relaxed);
+    let wants_client_certificate = recorder.asked.load(Ordering::Relaxed);
     if !wants_client_certificate {
         connection.send_close_notify();
         // The answer is in hand, so a failed goodbye changes nothing.
         let _ = send(&mut connection, &mut stream).await;
     }
 
-    let mut chain = std::mem::take(&mut *lock(&witness.chain)).into_iter();
+    let mut chain = std::mem::take(&mut *lock(&recorder.chain)).into_iter();
     let leaf = chain.next().ok_or_else(|| invalid(CertificateError::BadEncoding.into()))?;
-    Ok(Served { leaf, others: chain.collect(), wants_client_certificate })
+    Ok(ServedChain { leaf, others: chain.collect(), wants_client_certificate })
 }
 
 async fn send(
@@ -141,13 +141,13 @@ async fn send(
 
 /// Notes what the server shows. Nothing is ever sent over a connection that it accepts.
 #[derive(Debug, Default)]
-struct Witness {
+struct Recorder {
     chain: Mutex<Vec<Certificate>>,
     signed: AtomicBool,
     asked: AtomicBool,
 }
 
-impl Witness {
+impl Recorder {
     /// A wrong signature fails, since every client would fail on it. One that rustls cannot check,
     /// from a version 1 certificate or a weak key, does not: those are to be reported.
     fn note_signature(
@@ -166,7 +166,7 @@ impl Witness {
     }
 }
 
-impl ServerCertVerifier for Witness {
+impl ServerCertVerifier for Recorder {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
@@ -216,7 +216,7 @@ impl ServerCertVerifier for Witness {
     }
 }
 
-impl ResolvesClientCert for Witness {
+impl ResolvesClientCert for Recorder {
     fn resolve(&self, _hints: &[&[u8]], _schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
         self.asked.store(true, Ordering::Relaxed);
         None

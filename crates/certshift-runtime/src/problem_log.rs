@@ -1,19 +1,14 @@
-use std::collections::HashSet;
+//! Problems in the log of a long-running command.
 
-use certshift_core::{Code, Problem};
+use certshift_core::{Problem, ReportOnce};
 
-/// Logs each problem once, for as long as it lasts.
+/// Logs each problem once, however long it lasts.
 #[derive(Debug, Default)]
-pub struct ProblemLog(HashSet<(Code, String)>);
+pub struct ProblemLog(ReportOnce);
 
 impl ProblemLog {
     /// `problems` are all that hold now.
-    pub fn tell_new(&mut self, problems: &[Problem]) {
-        let key = |problem: &Problem| (problem.code, problem.source.clone());
-        problems
-            .iter()
-            .filter(|problem| !self.0.contains(&key(problem)))
-            .for_each(certshift_files::warn);
-        self.0 = problems.iter().map(key).collect();
+    pub fn log_new(&mut self, problems: &[Problem]) {
+        self.0.update(problems).into_iter().for_each(certshift_files::warn);
     }
 }

@@ -44,7 +44,7 @@ impl Shutdown {
     }
 
     /// A second signal means that draining should stop too.
-    pub async fn insisted(&self) {
+    pub async fn forced(&self) {
         self.at_least(2).await;
     }
 

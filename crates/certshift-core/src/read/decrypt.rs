@@ -10,7 +10,7 @@ use pkcs8::pkcs5::EncryptionScheme;
 use pkcs8::pkcs5::pbes2::Kdf;
 use zeroize::Zeroizing;
 
-use super::{Contents, Sealed};
+use super::contents::{Contents, EncryptedPart};
 use crate::{Certificate, PrivateKey, Problem, text};
 
 // A file sets its own cost of decryption, so without bounds it could stall the reader.
@@ -19,7 +19,7 @@ const MAX_SCRYPT_BLOCKS: u64 = 1 << 19;
 const MAX_ARCHIVE_BYTES: usize = 1024 * 1024;
 const MAX_ARCHIVE_PARTS: usize = 16;
 
-enum Failure {
+enum DecryptError {
     Password,
     Scheme,
     Cost,
@@ -27,48 +27,50 @@ enum Failure {
 
 pub(super) fn open(
     contents: &mut Contents,
-    sealed: Sealed<'_>,
+    part: EncryptedPart<'_>,
     password: Option<&str>,
 ) -> Result<(), Problem> {
     let secret = password.unwrap_or_default();
-    let opened = match sealed {
-        Sealed::Pkcs8(der) => pkcs8(der, secret).map(|key| contents.keys.push(key)),
-        Sealed::Traditional { dek_info, ciphertext } => {
+    let opened = match part {
+        EncryptedPart::Pkcs8(der) => pkcs8(der, secret).map(|key| contents.keys.push(key)),
+        EncryptedPart::Traditional { dek_info, ciphertext } => {
             traditional(dek_info, ciphertext, secret).map(|key| contents.keys.push(key))
         }
         // Many archives have an empty password, also among others that have a real one.
-        Sealed::Pkcs12(der) => archive(contents, der, secret).or_else(|failure| match failure {
-            Failure::Password if !secret.is_empty() => archive(contents, der, ""),
-            _ => Err(failure),
-        }),
+        EncryptedPart::Pkcs12(der) => {
+            archive(contents, der, secret).or_else(|failure| match failure {
+                DecryptError::Password if !secret.is_empty() => archive(contents, der, ""),
+                _ => Err(failure),
+            })
+        }
     };
     let file = text::shell_word(&contents.source);
-    let convert = match sealed {
-        Sealed::Pkcs12(_) => {
+    let convert = match part {
+        EncryptedPart::Pkcs12(_) => {
             format!("convert it: openssl pkcs12 -legacy -noenc -in {file} -out converted.pem")
         }
         _ => format!("convert it: openssl pkey -aes256 -in {file} -out converted.key"),
     };
     opened.map_err(|failure| match failure {
-        Failure::Password if password.is_none() => contents.unreadable(
+        DecryptError::Password if password.is_none() => contents.unreadable(
             "is encrypted, and no password was given",
             "name a file that has its password (--password-file)",
         ),
-        Failure::Password => contents
+        DecryptError::Password => contents
             .unreadable("is encrypted, and the password is wrong", "correct the password file"),
-        Failure::Scheme => {
+        DecryptError::Scheme => {
             contents.unreadable("is damaged, or encrypted or packed in an unsupported way", convert)
         }
-        Failure::Cost => {
+        DecryptError::Cost => {
             contents.unreadable("is encrypted at a size or cost over the limit", convert)
         }
     })
 }
 
-fn pkcs8(der: &[u8], password: &str) -> Result<PrivateKey, Failure> {
-    let info = EncryptedPrivateKeyInfoRef::try_from(der).map_err(|_| Failure::Scheme)?;
+fn pkcs8(der: &[u8], password: &str) -> Result<PrivateKey, DecryptError> {
+    let info = EncryptedPrivateKeyInfoRef::try_from(der).map_err(|_| DecryptError::Scheme)?;
     let EncryptionScheme::Pbes2(parameters) = &info.encryption_algorithm else {
-        return Err(Failure::Scheme);
+        return Err(DecryptError::Scheme);
     };
     let affordable = match &parameters.kdf {
         Kdf::Pbkdf2(kdf) => kdf.iteration_count <= MAX_ITERATIONS,
@@ -76,19 +78,23 @@ fn pkcs8(der: &[u8], password: &str) -> Result<PrivateKey, Failure> {
             let width = u64::from(kdf.block_size) * u64::from(kdf.parallelization);
             (1..=MAX_SCRYPT_BLOCKS).contains(&width.saturating_mul(kdf.cost_parameter))
         }
-        _ => return Err(Failure::Scheme),
+        _ => return Err(DecryptError::Scheme),
     };
     if !affordable {
-        return Err(Failure::Cost);
+        return Err(DecryptError::Cost);
     }
-    let plain = info.decrypt(password).map_err(|_| Failure::Password)?;
-    PrivateKey::from_der(plain.as_bytes()).ok_or(Failure::Password)
+    let plain = info.decrypt(password).map_err(|_| DecryptError::Password)?;
+    PrivateKey::from_der(plain.as_bytes()).ok_or(DecryptError::Password)
 }
 
-fn traditional(dek_info: &str, ciphertext: &[u8], password: &str) -> Result<PrivateKey, Failure> {
-    let (cipher, iv) = dek_info.split_once(',').ok_or(Failure::Scheme)?;
-    let iv = text::unhex(iv).ok_or(Failure::Scheme)?;
-    let salt = iv.get(..8).ok_or(Failure::Scheme)?;
+fn traditional(
+    dek_info: &str,
+    ciphertext: &[u8],
+    password: &str,
+) -> Result<PrivateKey, DecryptError> {
+    let (cipher, iv) = dek_info.split_once(',').ok_or(DecryptError::Scheme)?;
+    let iv = text::unhex(iv).ok_or(DecryptError::Scheme)?;
+    let salt = iv.get(..8).ok_or(DecryptError::Scheme)?;
 
     // OpenSSL's EVP_BytesToKey: two rounds of MD5 give enough for the longest key.
     let mut key = Zeroizing::new(Vec::with_capacity(32));
@@ -102,7 +108,7 @@ fn traditional(dek_info: &str, ciphertext: &[u8], password: &str) -> Result<Priv
         "AES-192-CBC" => cbc::<aes::Aes192>(&key, &iv, ciphertext),
         "AES-256-CBC" => cbc::<aes::Aes256>(&key, &iv, ciphertext),
         "DES-EDE3-CBC" => cbc::<des::TdesEde3>(&key, &iv, ciphertext),
-        _ => Err(Failure::Scheme),
+        _ => Err(DecryptError::Scheme),
     }
 }
 
@@ -110,30 +116,30 @@ fn cbc<C: BlockCipherDecrypt + KeyInit>(
     key: &[u8],
     iv: &[u8],
     ciphertext: &[u8],
-) -> Result<PrivateKey, Failure> {
-    let key = key.get(..C::key_size()).ok_or(Failure::Scheme)?;
-    let cipher = cbc::Decryptor::<C>::new_from_slices(key, iv).map_err(|_| Failure::Scheme)?;
+) -> Result<PrivateKey, DecryptError> {
+    let key = key.get(..C::key_size()).ok_or(DecryptError::Scheme)?;
+    let cipher = cbc::Decryptor::<C>::new_from_slices(key, iv).map_err(|_| DecryptError::Scheme)?;
     let mut buffer = Zeroizing::new(ciphertext.to_vec());
     cipher
         .decrypt_padded::<Pkcs7>(&mut buffer)
         .ok()
         .and_then(PrivateKey::from_der)
-        .ok_or(Failure::Password)
+        .ok_or(DecryptError::Password)
 }
 
-fn archive(contents: &mut Contents, der: &[u8], password: &str) -> Result<(), Failure> {
+fn archive(contents: &mut Contents, der: &[u8], password: &str) -> Result<(), DecryptError> {
     const PBES2: &[u8] = &[0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 1, 5, 13];
     const PKCS12_PBE: &[u8] = &[0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 1, 12, 1];
     let encrypted_parts =
         || der.windows(PBES2.len()).filter(|oid| [PBES2, PKCS12_PBE].contains(oid)).count();
     if der.len() > MAX_ARCHIVE_BYTES || encrypted_parts() > MAX_ARCHIVE_PARTS {
-        return Err(Failure::Cost);
+        return Err(DecryptError::Cost);
     }
     let archive = Pkcs12Archive::from_pkcs12(der, password).map_err(|error| match error {
         ArchiveError::MacError(_) | ArchiveError::UnpadError | ArchiveError::Pkcs5Error(_) => {
-            Failure::Password
+            DecryptError::Password
         }
-        _ => Failure::Scheme,
+        _ => DecryptError::Scheme,
     })?;
     contents
         .certificates

@@ -1,6 +1,7 @@
 //! Binary structures, told apart by their shape.
 
-use super::{Contents, Other, Sealed};
+use super::contents::{Contents, EncryptedPart, MAX_OBJECTS, OtherContent};
+use super::encrypted;
 use crate::asn1::{
     BIT_STRING, CONTEXT_0, CONTEXT_1, Element, GENERALIZED_TIME, INTEGER, OCTET_STRING, OID,
     SEQUENCE, UTC_TIME,
@@ -54,7 +55,7 @@ pub(super) fn read_one(
             [SEQUENCE, SEQUENCE, BIT_STRING],
             [INTEGER, SEQUENCE, SEQUENCE] | [INTEGER, SEQUENCE, SEQUENCE, CONTEXT_0],
         ) => {
-            contents.other.get_or_insert(Other::Request);
+            contents.other.get_or_insert(OtherContent::Request);
         }
         ([SEQUENCE, SEQUENCE, BIT_STRING], signed)
             if signed.contains(&UTC_TIME) || signed.contains(&GENERALIZED_TIME) =>
@@ -67,11 +68,13 @@ pub(super) fn read_one(
                 .is_some());
         }
         ([SEQUENCE, BIT_STRING] | [INTEGER, INTEGER], _) => {
-            contents.other.get_or_insert(Other::PublicKey);
+            contents.other.get_or_insert(OtherContent::PublicKey);
         }
-        ([SEQUENCE, OCTET_STRING], _) => contents.unseal(Sealed::Pkcs8(der), password)?,
+        ([SEQUENCE, OCTET_STRING], _) => {
+            encrypted::read(contents, EncryptedPart::Pkcs8(der), password)?
+        }
         ([INTEGER, SEQUENCE] | [INTEGER, SEQUENCE, SEQUENCE], _) => {
-            contents.unseal(Sealed::Pkcs12(der), password)?
+            encrypted::read(contents, EncryptedPart::Pkcs12(der), password)?
         }
         ([OID, CONTEXT_0], _) => return Ok(read_pkcs7(contents, element).is_some()),
         _ => return Ok(PrivateKey::from_der(der).map(|key| contents.keys.push(key)).is_some()),
@@ -81,7 +84,7 @@ pub(super) fn read_one(
 
 fn read_pkcs7(contents: &mut Contents, content_info: Element<'_>) -> Option<()> {
     for field in content_info.child(1)?.child(0)?.children() {
-        for item in field.children().take(super::MAX_OBJECTS + 1) {
+        for item in field.children().take(MAX_OBJECTS + 1) {
             match field.tag {
                 CONTEXT_0 => contents.certificates.push(Certificate::from_der(item.encoded)?),
                 CONTEXT_1 => contents.crls.push(Crl::from_der(item.encoded)?),

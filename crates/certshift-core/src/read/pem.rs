@@ -7,7 +7,8 @@ use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use zeroize::Zeroizing;
 
-use super::{Contents, Other, Sealed, der};
+use super::contents::{Contents, EncryptedPart, OtherContent};
+use super::{der, encrypted};
 use crate::{Problem, text};
 
 const BEGIN: &str = "-----BEGIN ";
@@ -24,7 +25,7 @@ pub(super) fn read(
     password: Option<&str>,
 ) -> Result<(), Problem> {
     if !text.contains(BEGIN) {
-        return read_unarmoured(contents, text, password);
+        return read_without_markers(contents, text, password);
     }
     let mut rest = text;
     let mut line = 1;
@@ -88,10 +89,12 @@ fn read_block(
     password: Option<&str>,
 ) -> Result<(), Problem> {
     let other = match label {
-        "OPENSSH PRIVATE KEY" => Some(Other::SshKey),
-        _ if label.ends_with("PARAMETERS") => Some(Other::Parameters),
-        _ if label.ends_with("PUBLIC KEY") && !label.starts_with("PGP") => Some(Other::PublicKey),
-        _ if label.ends_with("REQUEST") => Some(Other::Request),
+        "OPENSSH PRIVATE KEY" => Some(OtherContent::SshKey),
+        _ if label.ends_with("PARAMETERS") => Some(OtherContent::Parameters),
+        _ if label.ends_with("PUBLIC KEY") && !label.starts_with("PGP") => {
+            Some(OtherContent::PublicKey)
+        }
+        _ if label.ends_with("REQUEST") => Some(OtherContent::Request),
         _ if label.ends_with("CERTIFICATE") || label.ends_with("PRIVATE KEY") => None,
         "X509 CRL" | "PKCS7" | "PKCS #7 SIGNED DATA" | "CMS" | "PKCS12" => None,
         _ => return Ok(()),
@@ -115,7 +118,11 @@ fn read_block(
     };
     let bytes = decode_body(body).ok_or_else(|| damaged(contents, "it is not valid base64"))?;
     if let Some(dek_info) = dek_info {
-        return contents.unseal(Sealed::Traditional { dek_info, ciphertext: &bytes }, password);
+        return encrypted::read(
+            contents,
+            EncryptedPart::Traditional { dek_info, ciphertext: &bytes },
+            password,
+        );
     }
     if label == "DSA PRIVATE KEY" {
         return Err(contents.unreadable(
@@ -124,7 +131,7 @@ fn read_block(
         ));
     }
     if label == "TRUSTED CERTIFICATE" && der::is_marked_rejected(&bytes) {
-        contents.other.get_or_insert(Other::Distrusted);
+        contents.other.get_or_insert(OtherContent::Distrusted);
         return Ok(());
     }
     if !der::read_one(contents, &bytes, password)? {
@@ -134,7 +141,7 @@ fn read_block(
 }
 
 /// A text with no BEGIN line: the bare base64 of a certificate is read, and the rest explained.
-fn read_unarmoured(
+fn read_without_markers(
     contents: &mut Contents,
     text: &str,
     password: Option<&str>,

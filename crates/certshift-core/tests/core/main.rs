@@ -11,6 +11,7 @@ mod issuing;
 mod planning;
 mod reading;
 mod records;
+mod reporting;
 mod simulation;
 mod spelling;
 mod world;

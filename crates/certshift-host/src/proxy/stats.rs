@@ -8,7 +8,7 @@ use certshift_files::lock;
 use certshift_runtime::Endpoint;
 use certshift_runtime::Labels;
 use certshift_runtime::Metrics;
-use certshift_runtime::admin::Part;
+use certshift_runtime::admin::AdminSource;
 use serde_json::{Map, Value, json};
 
 use super::Settings;
@@ -95,8 +95,8 @@ impl Drop for Open {
     }
 }
 
-impl Part for Stats {
-    fn unready(&self) -> Option<String> {
+impl AdminSource for Stats {
+    fn not_ready_reason(&self) -> Option<String> {
         lock(&self.listening)
             .is_none()
             .then(|| format!("the proxy on {} is not listening", self.listen))

@@ -7,8 +7,8 @@ use certshift_core::rotation::CaStore;
 use certshift_core::rotation::RotateScope;
 use certshift_core::rotation::{self, Now, Plan, Requests, Step};
 use certshift_core::{Code, Problem, text};
-use certshift_runtime::Lock;
-use certshift_runtime::versioned;
+use certshift_runtime::FolderLock;
+use certshift_runtime::record_file;
 use jiff::Timestamp;
 
 use super::config::Certificate;
@@ -21,10 +21,10 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 
 /// What `run` last reported; or, if it is not running, what the files say.
 pub fn status(config: &Config) -> Result<Report, Problem> {
-    let is_running = Lock::is_held(&config.state_dir);
+    let is_running = FolderLock::is_held(&config.state_dir);
     let (site, store) = read_started(config)?;
     if let (true, Ok(Some(mut report))) =
-        (is_running, versioned::read::<Report>(&report::path(&config.state_dir)))
+        (is_running, record_file::read::<Report>(&report::path(&config.state_dir)))
     {
         // On a full disk the report falls behind, and the files are then the better witness.
         if report.phase == store.phase
@@ -96,7 +96,7 @@ impl Rotation {
         let authorities: Vec<_> = store.all().map(|ca| ca.certificate.fingerprint()).collect();
         let leaves = site.leaves().map(|leaf| leaf.fingerprint());
         let request = scope.request(store.phase, &authorities, leaves);
-        Ok(Self { request, under_way, is_running: Lock::is_held(&config.state_dir) })
+        Ok(Self { request, under_way, is_running: FolderLock::is_held(&config.state_dir) })
     }
 
     /// `run` carries it out within a second, or when it next starts.

@@ -9,8 +9,8 @@ use certshift_core::rotation::{self, Now, Plan, Soak, Step};
 use certshift_core::{Problem, text};
 use certshift_files::lock;
 use certshift_runtime::ProblemLog;
-use certshift_runtime::admin::Part;
-use certshift_runtime::versioned;
+use certshift_runtime::admin::AdminSource;
+use certshift_runtime::record_file;
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
@@ -78,7 +78,7 @@ impl Driver {
         }
     }
 
-    pub(super) fn part(&self) -> Arc<dyn Part> {
+    pub(super) fn part(&self) -> Arc<dyn AdminSource> {
         self.writer.published.clone()
     }
 
@@ -186,7 +186,7 @@ impl Driver {
     }
 
     fn publish(&mut self, site: &Site, plan: &Plan, problems: Vec<Problem>) {
-        let Some(store) = &site.store else { return self.problems.tell_new(&problems) };
+        let Some(store) = &site.store else { return self.problems.log_new(&problems) };
         let mut report = Report::new(&self.config, site, store, plan, Timestamp::now());
         report.pending = self.pending(site);
         for problem in problems
@@ -200,8 +200,8 @@ impl Driver {
         }
         report
             .problems
-            .extend(versioned::write(&report::path(&self.config.state_dir), &report).err());
-        self.problems.tell_new(&report.problems);
+            .extend(record_file::write(&report::path(&self.config.state_dir), &report).err());
+        self.problems.log_new(&report.problems);
 
         if self.held.0 != report.held_by {
             self.held = (report.held_by.clone(), Instant::now(), report.held_by.is_empty());

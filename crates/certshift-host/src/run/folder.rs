@@ -16,8 +16,8 @@ use std::time::{Duration, Instant};
 use certshift_core::issue::Issued;
 use certshift_core::{Certificate, Code, Problem};
 use certshift_files::{io_problem, read_contents};
-use certshift_runtime::Lock;
-use certshift_runtime::durable::{self, Access};
+use certshift_runtime::FolderLock;
+use certshift_runtime::durable::{self, FileAttributes};
 
 pub(super) const FILES: [&str; 3] = [CERTIFICATE, KEY, BUNDLE];
 pub(super) const CERTIFICATE: &str = "tls.crt";
@@ -59,16 +59,16 @@ impl Held {
 /// The right to write a certificate's folder.
 pub(super) struct Folder {
     dir: PathBuf,
-    key_access: Access,
+    key_access: FileAttributes,
     /// With the folder's inode, because the folder may be deleted and made again.
-    lock: Option<(u64, Lock)>,
+    lock: Option<(u64, FolderLock)>,
     replaced: BTreeMap<u64, Instant>,
 }
 
 impl Folder {
     /// Locks it if it exists, and writes nothing.
     pub(super) fn claim(dir: &Path, key_owner: Option<(u32, u32)>) -> Result<Self, Problem> {
-        let key_access = Access { owner: key_owner, ..Access::PRIVATE };
+        let key_access = FileAttributes { owner: key_owner, ..FileAttributes::PRIVATE };
         let mut folder =
             Self { dir: dir.to_owned(), key_access, lock: None, replaced: BTreeMap::new() };
         Held::read(dir)?;
@@ -93,9 +93,9 @@ impl Folder {
             durable::create(
                 &path.join(CERTIFICATE),
                 leaf.certificate.to_pem().as_bytes(),
-                Access::PUBLIC,
+                FileAttributes::PUBLIC,
             )?;
-            durable::create(&path.join(BUNDLE), bundle.as_bytes(), Access::PUBLIC)?;
+            durable::create(&path.join(BUNDLE), bundle.as_bytes(), FileAttributes::PUBLIC)?;
             durable::sync_folder(&path)
         };
         fill().map_err(|problem| {
@@ -156,7 +156,7 @@ impl Folder {
                     fix,
                 )
             };
-            self.lock = Some((inode, Lock::acquire(&self.dir)?.ok_or_else(taken)?));
+            self.lock = Some((inode, FolderLock::acquire(&self.dir)?.ok_or_else(taken)?));
         }
         Ok(())
     }

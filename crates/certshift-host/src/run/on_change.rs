@@ -10,7 +10,7 @@ use certshift_core::record::Record;
 use certshift_core::rotation::Consumer;
 use certshift_core::{Code, Fingerprint, Problem, text};
 use certshift_runtime::Backoff;
-use certshift_runtime::versioned;
+use certshift_runtime::record_file;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 use tokio::sync::{Notify, oneshot};
@@ -61,7 +61,7 @@ impl Commands {
     pub(super) fn new(config: &Config, finished: Arc<Notify>) -> Self {
         let path = config.state_dir.join("on-change.json");
         // Without the record each command just runs once more.
-        let mut record: Successes = versioned::read(&path).ok().flatten().unwrap_or_default();
+        let mut record: Successes = record_file::read(&path).ok().flatten().unwrap_or_default();
         let each = config
             .certificates
             .iter()
@@ -95,7 +95,7 @@ impl Commands {
             .iter()
             .filter_map(|each| Some((each.certificate.name.clone(), each.succeeded.clone()?)));
         let record = Successes { succeeded: succeeded.collect() };
-        if record.succeeded.is_empty() { Ok(()) } else { versioned::write(&self.path, &record) }
+        if record.succeeded.is_empty() { Ok(()) } else { record_file::write(&self.path, &record) }
     }
 
     /// A command's success declares that its program has reloaded.

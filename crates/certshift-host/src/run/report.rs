@@ -10,10 +10,10 @@ use certshift_core::rotation::CaStore;
 use certshift_core::rotation::Plan;
 use certshift_core::{Code, Problem};
 use certshift_files::lock;
-use certshift_runtime::Counters;
 use certshift_runtime::Metrics;
-use certshift_runtime::Standing;
-use certshift_runtime::admin::Part;
+use certshift_runtime::RotationCounters;
+use certshift_runtime::RotationMetrics;
+use certshift_runtime::admin::AdminSource;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -101,11 +101,11 @@ impl Report {
 #[derive(Default)]
 pub(super) struct Published {
     pub(super) report: Mutex<Option<Report>>,
-    pub(super) counters: Counters,
+    pub(super) counters: RotationCounters,
 }
 
-impl Part for Published {
-    fn unready(&self) -> Option<String> {
+impl AdminSource for Published {
+    fn not_ready_reason(&self) -> Option<String> {
         let Some(report) = &*lock(&self.report) else { return Some("starting".to_owned()) };
         report.problems.iter().find(|problem| problem.code == Code::Expired).map(Problem::summary)
     }
@@ -123,7 +123,7 @@ impl Part for Published {
     fn metrics(&self, metrics: &mut Metrics) {
         self.counters.metrics(metrics);
         let Some(report) = &*lock(&self.report) else { return };
-        let standing = Standing {
+        let standing = RotationMetrics {
             phase: report.phase,
             since: report.since,
             held: report.held_by.len(),

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use certshift_core::rotation::Requests;
 use certshift_core::{Problem, issue, text};
 
-use certshift_runtime::versioned;
+use certshift_runtime::record_file;
 
 const PREFIX: &str = "request-";
 
 pub(super) fn submit(state_dir: &Path, requests: &Requests) -> Result<(), Problem> {
-    versioned::write(
+    record_file::write(
         &state_dir.join(format!("{PREFIX}{}.json", text::hex(&issue::random::<8>()?))),
         requests,
     )
@@ -25,7 +25,7 @@ pub(super) fn read(state_dir: &Path) -> (Vec<(PathBuf, Requests)>, Vec<Problem>)
         .filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX))
         .map(|entry| entry.path())
     {
-        match versioned::read(&path) {
+        match record_file::read(&path) {
             Ok(request) => requests.extend(request.map(|request| (path, request))),
             Err(problem) => {
                 problems.push(problem.with_fix("delete it, and run certshift rotate again"))

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use certshift_core::Problem;
 use certshift_core::record;
 use certshift_core::rotation::CaStore;
-use certshift_runtime::versioned;
+use certshift_runtime::record_file;
 
 use super::report;
 
@@ -29,5 +29,5 @@ pub(super) fn load(state_dir: &Path) -> Result<Option<CaStore>, Problem> {
 }
 
 pub(super) fn save(store: &CaStore, state_dir: &Path) -> Result<(), Problem> {
-    versioned::write(&path(state_dir), &store.record())
+    record_file::write(&path(state_dir), &store.record())
 }

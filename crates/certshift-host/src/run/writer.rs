@@ -7,7 +7,7 @@ use certshift_core::rotation::CaStore;
 use certshift_core::rotation::Transition;
 use certshift_core::rotation::{Plan, Step};
 use certshift_core::{Code, Problem, duration, text};
-use certshift_runtime::Lock;
+use certshift_runtime::FolderLock;
 use certshift_runtime::durable;
 use jiff::Timestamp;
 
@@ -19,7 +19,7 @@ use super::state_file;
 
 /// Holds the locks, and the state as it was last stored.
 pub(super) struct Writer {
-    lock: Option<Lock>,
+    lock: Option<FolderLock>,
     folders: Vec<Folder>,
     pub(super) store: Option<CaStore>,
     pub(super) published: Arc<Published>,
@@ -148,8 +148,8 @@ impl Writer {
     }
 }
 
-fn lock_state(config: &Config) -> Result<Lock, Problem> {
-    Lock::acquire(&config.state_dir)?.ok_or_else(|| {
+fn lock_state(config: &Config) -> Result<FolderLock, Problem> {
+    FolderLock::acquire(&config.state_dir)?.ok_or_else(|| {
         let fix = "stop that one first, or give this one another state-dir";
         Problem::new(
             Code::AlreadyRunning,

@@ -10,7 +10,7 @@ use certshift_runtime::Backoff;
 use certshift_runtime::Endpoint;
 use certshift_runtime::Metrics;
 use certshift_runtime::ProblemLog;
-use certshift_runtime::admin::Part;
+use certshift_runtime::admin::AdminSource;
 use certshift_runtime::probe::probe_for;
 use serde_json::{Map, Value, json};
 use tokio::time::{Instant, sleep};
@@ -156,13 +156,13 @@ impl Delivery {
 
 impl State {
     fn set_problem(&mut self, problem: Option<Problem>) {
-        self.log.tell_new(problem.as_slice());
+        self.log.log_new(problem.as_slice());
         self.problem = problem;
     }
 }
 
-impl Part for Delivery {
-    fn unready(&self) -> Option<String> {
+impl AdminSource for Delivery {
+    fn not_ready_reason(&self) -> Option<String> {
         (!lock(&self.state).started).then(|| "the files are not there yet".to_owned())
     }
 

@@ -164,7 +164,7 @@ impl<T: PartialEq> Follower<T> {
                 let problem = Problem::from(error);
                 // An outage ends every watch, and one line says enough.
                 if problem.code != Code::Unreachable || self.kind == Kind::Secret {
-                    log.tell_new(std::slice::from_ref(&problem));
+                    log.log_new(std::slice::from_ref(&problem));
                 }
                 let since = match *self.health.borrow() {
                     Health::Failing { since, .. } => since,

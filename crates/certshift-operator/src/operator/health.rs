@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use certshift_core::{Code, Problem};
 use certshift_runtime::Metrics;
-use certshift_runtime::admin::Part;
+use certshift_runtime::admin::AdminSource;
 use serde_json::{Map, Value};
 
 use certshift_files::lock;
@@ -55,8 +55,8 @@ impl Vitals {
     }
 }
 
-impl Part for Vitals {
-    fn unready(&self) -> Option<String> {
+impl AdminSource for Vitals {
+    fn not_ready_reason(&self) -> Option<String> {
         if lock(&self.lease).is_err() {
             return Some("the Lease is out of reach".to_owned());
         }
@@ -64,7 +64,7 @@ impl Part for Vitals {
         Some(format!("the watch of {resource} is {state}"))
     }
 
-    fn unhealthy(&self) -> Option<String> {
+    fn unhealthy_reason(&self) -> Option<String> {
         lock(&self.lease).as_ref().ok().filter(|since| since.elapsed() > PATIENCE)?;
         // No restart grants a permission.
         let stuck = self.watches.iter().find(|watch| {

@@ -26,13 +26,13 @@ pub fn log_transition(transition: &Transition, plan: &Plan) {
 }
 
 #[derive(Debug, Default)]
-pub struct Counters {
+pub struct RotationCounters {
     leaves: AtomicU64,
     authorities: AtomicU64,
     short_cuts: AtomicU64,
 }
 
-impl Counters {
+impl RotationCounters {
     pub fn count_leaf(&self) {
         self.leaves.fetch_add(1, Relaxed);
     }
@@ -53,7 +53,7 @@ impl Counters {
 }
 
 /// Where one rotation stands.
-pub struct Standing<'a> {
+pub struct RotationMetrics<'a> {
     pub phase: Phase,
     pub since: Timestamp,
     pub held: usize,
@@ -62,7 +62,7 @@ pub struct Standing<'a> {
     pub authorities: &'a [CertificateSummary],
 }
 
-impl Standing<'_> {
+impl RotationMetrics<'_> {
     /// `own` tell it from other rotations of the same process.
     pub fn metrics(&self, own: Labels<'_>, metrics: &mut Metrics) {
         for phase in [Phase::Steady, Phase::Trusting, Phase::Switching, Phase::Retiring] {

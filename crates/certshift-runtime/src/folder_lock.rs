@@ -8,11 +8,11 @@ use certshift_files::io_problem;
 /// Sole use of a folder. The kernel lets go when the process ends, however it ends, and taking
 /// the lock writes nothing.
 #[derive(Debug)]
-pub struct Lock {
+pub struct FolderLock {
     _folder: File,
 }
 
-impl Lock {
+impl FolderLock {
     /// `None` if another process holds it.
     pub fn acquire(folder: &Path) -> Result<Option<Self>, Problem> {
         let file = File::open(folder).map_err(|error| io_problem(folder, &error))?;

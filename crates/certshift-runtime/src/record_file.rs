@@ -5,7 +5,7 @@ use std::path::Path;
 use certshift_core::Problem;
 use certshift_core::record::{self, Record};
 
-use crate::durable::{self, Access};
+use crate::durable::{self, FileAttributes};
 
 pub fn read<T: Record>(path: &Path) -> Result<Option<T>, Problem> {
     let bytes = certshift_files::read_if_present(path)?;
@@ -20,5 +20,5 @@ pub fn write<T: Record>(path: &Path, content: &T) -> Result<(), Problem> {
     if certshift_files::read(path).is_ok_and(|stored| stored == bytes) {
         return Ok(());
     }
-    durable::replace(path, &bytes, Access::PRIVATE)
+    durable::replace(path, &bytes, FileAttributes::PRIVATE)
 }

@@ -1,0 +1,37 @@
+//! The encrypted parts of a file. One that stays closed does not fail the rest.
+
+use super::contents::{Contents, EncryptedPart, OtherContent};
+#[cfg(feature = "encrypted")]
+use super::decrypt;
+use crate::Problem;
+
+/// Decrypting one key can take most of a second.
+const MAX_ENCRYPTED_KEYS: usize = 4;
+
+/// Adds what `part` holds, or notes why it stays closed.
+pub(super) fn read(
+    contents: &mut Contents,
+    part: EncryptedPart<'_>,
+    password: Option<&str>,
+) -> Result<(), Problem> {
+    contents.encrypted_keys += 1;
+    if contents.encrypted_keys > MAX_ENCRYPTED_KEYS {
+        let message = format!("holds more than the limit of {MAX_ENCRYPTED_KEYS} encrypted keys");
+        return Err(contents.unreadable(message, "keep one key in a file"));
+    }
+    #[cfg(feature = "encrypted")]
+    let opened = decrypt::open(contents, part, password);
+    #[cfg(not(feature = "encrypted"))]
+    let opened: Result<(), Problem> = {
+        let _ = password;
+        Err(contents
+            .unreadable("is encrypted", "enable the `encrypted` feature of the certshift crate"))
+    };
+    if let Err(problem) = opened {
+        contents.locked = Some(problem);
+        if matches!(part, EncryptedPart::Pkcs12(_)) {
+            contents.other = Some(OtherContent::Archive);
+        }
+    }
+    Ok(())
+}
