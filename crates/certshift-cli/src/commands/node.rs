@@ -10,11 +10,12 @@ use certshift_core::{Code, Problem, duration};
 use certshift_kube::Access;
 use certshift_node::{Conduct, Due, Listed, Node, Outcome, Report, Root};
 
-use crate::args::{Daemon, ReportFormat};
+use crate::exit::Exit;
+use crate::flags::DaemonFlags;
 use crate::logging::LogFormat;
-use crate::output::{Screen, say, with_screen};
-use crate::table::{self, Fit, plain};
-use crate::{ALL_IS_WELL, PROBLEM_FOUND};
+use crate::output::table::{self, Fit, plain};
+use crate::output::{ReportFormat, expiry};
+use crate::output::{Terminal, print_line, with_terminal};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -33,7 +34,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DIR", global = true)]
     backup_dir: Option<PathBuf>,
 
-    /// The form of the report
+    /// Format of the report
     #[arg(short, long, value_name = "FORMAT", default_value = "table", global = true)]
     output: ReportFormat,
 }
@@ -84,7 +85,7 @@ enum Command {
         #[command(flatten)]
         settings: agent::Settings,
         #[command(flatten)]
-        daemon: Daemon,
+        daemon: DaemonFlags,
     },
     /// Let the agents go on after a renewal has failed on some node
     Resume(Access),
@@ -115,7 +116,7 @@ struct Manner {
     timeout: Duration,
 }
 
-pub(crate) async fn run(args: Args) -> Result<u8, Problem> {
+pub(crate) async fn run(args: Args) -> Result<Exit, Problem> {
     let root = args.root.clone().unwrap_or_else(|| "/".into());
     if root.as_os_str().is_empty() {
         return Err(Problem::new(Code::InvalidConfig, "--root", "is empty", "name a folder"));
@@ -127,17 +128,17 @@ pub(crate) async fn run(args: Args) -> Result<u8, Problem> {
     };
     let result = dispatch(&args, &node).await;
     if let (ReportFormat::Json, Err(problem)) = (args.output, &result) {
-        with_screen(|screen| {
-            screen.json(&serde_json::json!({ "certificates": [], "problems": [problem] }))
+        with_terminal(|terminal| {
+            terminal.json(&serde_json::json!({ "certificates": [], "problems": [problem] }))
         })?;
     }
     result
 }
 
-async fn dispatch(args: &Args, node: &Node) -> Result<u8, Problem> {
+async fn dispatch(args: &Args, node: &Node) -> Result<Exit, Problem> {
     // The work goes on whether or not anyone reads this. With JSON, standard output is the report's.
     let progress = |line: &str| match args.output {
-        ReportFormat::Table => drop(say(line)),
+        ReportFormat::Table => drop(print_line(line)),
         ReportFormat::Json => drop(writeln!(io::stderr(), "{}", printable(line))),
     };
     let conduct = |manner: &Manner| Conduct {
@@ -150,13 +151,13 @@ async fn dispatch(args: &Args, node: &Node) -> Result<u8, Problem> {
         Command::Agent { settings, daemon } => {
             return agent::run(settings.clone(), node.clone(), daemon.admin.as_ref())
                 .await
-                .map(|()| ALL_IS_WELL);
+                .map(|()| Exit::Success);
         }
         Command::Resume(access) => return resume(access, node, args.output).await,
         Command::Check { warn } => {
             let report = certshift_node::check(node, *warn).await?;
-            args.output.print(&report, |screen| print_report(screen, &report))?;
-            return Ok(crate::exit_status(&report.problems));
+            args.output.print(&report, |terminal| print_report(terminal, &report))?;
+            return Ok(Exit::after_report(&report.problems));
         }
         Command::Rollback { list: true, .. } => return list_backups(node, args.output),
         Command::Rollback { backup, only, manner, .. } => {
@@ -180,8 +181,8 @@ async fn dispatch(args: &Args, node: &Node) -> Result<u8, Problem> {
             .await?
         }
     };
-    args.output.print(&outcome, |screen| print_outcome(screen, &outcome))?;
-    Ok(if outcome.has_failed() { PROBLEM_FOUND } else { ALL_IS_WELL })
+    args.output.print(&outcome, |terminal| print_outcome(terminal, &outcome))?;
+    Ok(if outcome.has_failed() { Exit::ProblemFound } else { Exit::Success })
 }
 
 async fn in_turn(
@@ -196,17 +197,22 @@ async fn in_turn(
     agent::take_turn(node, manner.timeout, progress, change).await
 }
 
-async fn resume(access: &Access, node: &Node, output: ReportFormat) -> Result<u8, Problem> {
+async fn resume(access: &Access, node: &Node, output: ReportFormat) -> Result<Exit, Problem> {
     let halt = agent::resume(access, node).await?;
-    output.print(&serde_json::json!({ "resumed": halt.is_some(), "problems": [] }), |screen| {
-        match &halt {
+    output.print(
+        &serde_json::json!({ "resumed": halt.is_some(), "problems": [] }),
+        |terminal| match &halt {
             Some(halt) => {
-                writeln!(screen, "renewals go on, after the failure on {}", printable(&halt.source))
+                writeln!(
+                    terminal,
+                    "renewals go on, after the failure on {}",
+                    printable(&halt.source)
+                )
             }
-            None => writeln!(screen, "renewals were not halted"),
-        }
-    })?;
-    Ok(ALL_IS_WELL)
+            None => writeln!(terminal, "renewals were not halted"),
+        },
+    )?;
+    Ok(Exit::Success)
 }
 
 fn parse_lifetime(text: &str) -> Result<Duration, String> {
@@ -215,54 +221,54 @@ fn parse_lifetime(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "it must be at least 1s".to_owned())
 }
 
-fn print_report(screen: &mut Screen, report: &Report) -> io::Result<()> {
+fn print_report(terminal: &mut Terminal, report: &Report) -> io::Result<()> {
     let columns = [
-        ("NAME", Fit::End),
-        ("EXPIRES", Fit::Nothing),
-        ("ON", Fit::Itself),
-        ("USED", Fit::Itself),
-        ("STATUS", Fit::Nothing),
-        ("RENEWED BY", Fit::Itself),
-        ("SOURCE", Fit::Start),
+        ("NAME", Fit::CutEnd),
+        ("EXPIRES", Fit::Fixed),
+        ("ON", Fit::Omit),
+        ("USED", Fit::Omit),
+        ("STATUS", Fit::Fixed),
+        ("RENEWED BY", Fit::Omit),
+        ("SOURCE", Fit::CutStart),
     ];
     let row = |Listed { name, renewed_by, entry }: &Listed| {
-        let [expires, on, used, status] = crate::check::dates(entry, report.now);
+        let [expires, on, used, status] = expiry::cells(entry, report.now);
         [plain(name), expires, on, used, status, plain(renewed_by), plain(&entry.origin)]
     };
-    table::print(screen, columns, report.certificates.iter().map(row))?;
-    screen.problems(&report.problems)?;
+    table::print(terminal, columns, report.certificates.iter().map(row))?;
+    terminal.problems(&report.problems)?;
     let scope = if report.live { "" } else { "; no process was looked at" };
     writeln!(
-        screen,
+        terminal,
         "\n{}, {}{scope}",
         count(report.certificates.len(), "certificate"),
         count(report.problems.len(), "problem")
     )
 }
 
-fn print_outcome(screen: &mut Screen, outcome: &Outcome) -> io::Result<()> {
-    screen.problems(&outcome.problems)?;
+fn print_outcome(terminal: &mut Terminal, outcome: &Outcome) -> io::Result<()> {
+    terminal.problems(&outcome.problems)?;
     let (files, restarts) =
         (count(outcome.changed.len(), "file"), count(outcome.restarted.len(), "restart"));
     let changed = if outcome.dry_run { "to change" } else { "changed" };
     writeln!(
-        screen,
+        terminal,
         "\n{files} {changed}, {restarts}, {}",
         count(outcome.problems.len(), "problem")
     )
 }
 
-fn list_backups(node: &Node, output: ReportFormat) -> Result<u8, Problem> {
+fn list_backups(node: &Node, output: ReportFormat) -> Result<Exit, Problem> {
     let backups = certshift_node::backups(node);
-    output.print(&serde_json::json!({ "backups": backups, "problems": [] }), |screen| {
+    output.print(&serde_json::json!({ "backups": backups, "problems": [] }), |terminal| {
         let rows = backups.iter().map(|backup| {
             [plain(&backup.id), plain(&backup.index.before), plain(backup.path.display())]
         });
         table::print(
-            screen,
-            [("BACKUP", Fit::Nothing), ("BEFORE", Fit::Nothing), ("FOLDER", Fit::Start)],
+            terminal,
+            [("BACKUP", Fit::Fixed), ("BEFORE", Fit::Fixed), ("FOLDER", Fit::CutStart)],
             rows,
         )
     })?;
-    Ok(ALL_IS_WELL)
+    Ok(Exit::Success)
 }

@@ -11,20 +11,20 @@ use certshift_check::Findings;
 use certshift_check::Progress;
 use certshift_check::Report;
 use certshift_check::Request;
-use certshift_core::{Code, Problem, Validity, duration, text};
+use certshift_core::{Code, Problem, duration, text};
 use certshift_runtime::Endpoint;
 use certshift_runtime::Metrics;
 use certshift_runtime::listing::ListedCertificate;
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
-use jiff::Timestamp;
 
-use crate::args::{Daemon, Kubectl};
-use crate::output::{Colour, Screen, with_screen};
-use crate::table::{self, Cell, Fit, plain};
+use crate::exit::Exit;
+use crate::flags::{ClusterFlags, DaemonFlags};
+use crate::output::table::{self, Fit, plain};
+use crate::output::{Terminal, expiry, with_terminal};
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("place").args(crate::args::KUBECTL).multiple(true).requires("cluster"))]
+#[command(group = clap::ArgGroup::new("place").args(ClusterFlags::IDS).multiple(true).requires("cluster"))]
 pub(crate) struct Args {
     /// Files, folders, kubeconfigs and endpoints [default: .]
     #[arg(value_name = "PATH | HOST:PORT")]
@@ -62,7 +62,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "5s")]
     timeout: Duration,
 
-    /// The form of the report
+    /// Format of the report
     #[arg(short, long, value_name = "FORMAT", default_value = "table", conflicts_with = "admin")]
     output: Format,
 
@@ -71,7 +71,7 @@ pub(crate) struct Args {
     interval: Duration,
 
     #[command(flatten)]
-    kubectl: Kubectl,
+    kubectl: ClusterFlags,
 
     /// With --cluster, the default: every namespace
     #[arg(
@@ -84,7 +84,7 @@ pub(crate) struct Args {
     all_namespaces: bool,
 
     #[command(flatten)]
-    pub(crate) daemon: Daemon,
+    pub(crate) daemon: DaemonFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -94,7 +94,7 @@ enum Format {
     Prometheus,
 }
 
-pub(crate) async fn run(args: Args) -> Result<u8, Problem> {
+pub(crate) async fn run(args: Args) -> Result<Exit, Problem> {
     let request = args.request()?;
     let cluster = if args.cluster { Some(args.kubectl.connect().await?.0) } else { None };
     let in_cluster = async || match &cluster {
@@ -107,7 +107,7 @@ pub(crate) async fn run(args: Args) -> Result<u8, Problem> {
         let interval = args.interval.max(Duration::from_millis(100));
         return check::export(&request, address, interval, in_cluster)
             .await
-            .map(|()| crate::ALL_IS_WELL);
+            .map(|()| Exit::Success);
     }
     let progress = Arc::new(Progress::default());
     let bar = io::stderr().is_terminal().then(|| show_progress(progress.clone()));
@@ -115,17 +115,17 @@ pub(crate) async fn run(args: Args) -> Result<u8, Problem> {
     bar.inspect(ProgressBar::finish_and_clear);
     let report = report?;
 
-    with_screen(|screen| match args.output {
-        Format::Table => print_table(screen, &report),
-        Format::Json => screen.json(&report),
+    with_terminal(|terminal| match args.output {
+        Format::Table => print_table(terminal, &report),
+        Format::Json => terminal.json(&report),
         Format::Prometheus => {
             let mut metrics = Metrics::default();
             report.metrics(&request, &mut metrics, report.now);
             metrics.problems(&report.problems);
-            screen.write_all(metrics.encode().as_bytes())
+            terminal.write_all(metrics.encode().as_bytes())
         }
     })?;
-    Ok(crate::exit_status(&report.problems))
+    Ok(Exit::after_report(&report.problems))
 }
 
 impl Args {
@@ -192,14 +192,14 @@ fn show_progress(progress: Arc<Progress>) -> ProgressBar {
     bar
 }
 
-fn print_table(screen: &mut Screen, report: &Report) -> io::Result<()> {
+fn print_table(terminal: &mut Terminal, report: &Report) -> io::Result<()> {
     let columns = [
-        ("EXPIRES", Fit::Nothing),
-        ("ON", Fit::Itself),
-        ("USED", Fit::Itself),
-        ("STATUS", Fit::Nothing),
-        ("SUBJECT", Fit::End),
-        ("SOURCE", Fit::Start),
+        ("EXPIRES", Fit::Fixed),
+        ("ON", Fit::Omit),
+        ("USED", Fit::Omit),
+        ("STATUS", Fit::Fixed),
+        ("SUBJECT", Fit::CutEnd),
+        ("SOURCE", Fit::CutStart),
     ];
     let row = |entry: &ListedCertificate| {
         let certificate = &entry.certificate;
@@ -209,35 +209,17 @@ fn print_table(screen: &mut Screen, report: &Report) -> io::Result<()> {
             .unwrap_or_default();
         let notes: String =
             certificate.defects().iter().map(|defect| format!(" ({defect})")).collect();
-        let [expires, on, used, status] = dates(entry, report.now);
+        let [expires, on, used, status] = expiry::cells(entry, report.now);
         [expires, on, used, status, plain(name + &notes), plain(&entry.origin)]
     };
     if !report.certificates.is_empty() {
-        table::print(screen, columns, report.certificates.iter().map(row))?;
+        table::print(terminal, columns, report.certificates.iter().map(row))?;
     }
-    screen.problems(&report.problems)?;
+    terminal.problems(&report.problems)?;
     writeln!(
-        screen,
+        terminal,
         "\n{}, {}",
         text::count(report.certificates.len(), "certificate"),
         text::count(report.problems.len(), "problem")
     )
-}
-
-/// The cells that say when it ends, how much of its life is used, and its status.
-pub(crate) fn dates(entry: &ListedCertificate, now: Timestamp) -> [Cell; 4] {
-    let colour = match entry.status {
-        None => Colour::Good,
-        Some(Code::Expiring | Code::OutlivesIssuer | Code::Nonconforming) => Colour::Warning,
-        Some(_) => Colour::Bad,
-    };
-    [
-        (duration::relative(entry.expires, now), colour),
-        plain(entry.expires.strftime("%Y-%m-%d")),
-        (
-            table::bar(Validity { not_after: entry.expires, ..entry.certificate.validity() }, now),
-            colour,
-        ),
-        (entry.status.map_or("ok", Code::as_str).to_owned(), colour),
-    ]
 }

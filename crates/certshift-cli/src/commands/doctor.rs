@@ -8,9 +8,10 @@ use certshift_core::{Code, Problem};
 use certshift_doctor::{self as doctor, Diagnosis, Report, Request, Safety, State};
 use serde_json::json;
 
-use crate::args::{Kubectl, ReportFormat};
-use crate::output::{Colour, Screen};
-use crate::{ALL_IS_WELL, PROBLEM_FOUND};
+use crate::exit::Exit;
+use crate::flags::ClusterFlags;
+use crate::output::ReportFormat;
+use crate::output::{Colour, Terminal};
 
 #[derive(clap::Args)]
 #[command(mut_arg("namespace", |arg| arg.help("Only what calls a Service in this namespace [default: all]")))]
@@ -31,15 +32,15 @@ pub(crate) struct Args {
     #[arg(long, value_name = "TEXT", conflicts_with_all = ["name", "dry_run_file", "direct"])]
     explain: Option<String>,
 
-    /// The form of the report
+    /// Format of the report
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: ReportFormat,
 
     #[command(flatten)]
-    kubectl: Kubectl,
+    kubectl: ClusterFlags,
 }
 
-pub(crate) async fn run(args: Args) -> Result<u8, Problem> {
+pub(crate) async fn run(args: Args) -> Result<Exit, Problem> {
     let result = match &args.explain {
         Some(error) => explain(error, args.output),
         None => examine(&args).await,
@@ -47,7 +48,7 @@ pub(crate) async fn run(args: Args) -> Result<u8, Problem> {
     args.output.or_print_problem(result)
 }
 
-fn explain(error: &str, output: ReportFormat) -> Result<u8, Problem> {
+fn explain(error: &str, output: ReportFormat) -> Result<Exit, Problem> {
     let causes = doctor::explain(error);
     if causes.is_empty() {
         let fix = "paste the whole error, or run certshift doctor against the cluster";
@@ -58,11 +59,11 @@ fn explain(error: &str, output: ReportFormat) -> Result<u8, Problem> {
             fix,
         ));
     }
-    output.print(&json!({ "causes": causes, "problems": [] }), |screen| {
+    output.print(&json!({ "causes": causes, "problems": [] }), |terminal| {
         causes.iter().try_for_each(|each| {
-            screen.paint(Colour::Bold, each.code.as_str())?;
+            terminal.paint(Colour::Bold, each.code.as_str())?;
             writeln!(
-                screen,
+                terminal,
                 ": {}\n  sign: {}\n  fix: {}",
                 each.cause,
                 each.text.replace('*', "…"),
@@ -70,10 +71,10 @@ fn explain(error: &str, output: ReportFormat) -> Result<u8, Problem> {
             )
         })
     })?;
-    Ok(ALL_IS_WELL)
+    Ok(Exit::Success)
 }
 
-async fn examine(args: &Args) -> Result<u8, Problem> {
+async fn examine(args: &Args) -> Result<Exit, Problem> {
     let (cluster, _) = args.kubectl.connect().await?;
     let request = Request {
         name: args.name.clone(),
@@ -82,44 +83,44 @@ async fn examine(args: &Args) -> Result<u8, Problem> {
         dry_run_file: args.dry_run_file.clone(),
     };
     let report = doctor::examine(&cluster, &request).await?;
-    args.output.print(&report, |screen| print_report(screen, &report))?;
-    Ok(if report.problems.is_empty() { ALL_IS_WELL } else { PROBLEM_FOUND })
+    args.output.print(&report, |terminal| print_report(terminal, &report))?;
+    Ok(Exit::after_report(&report.problems))
 }
 
-fn print_report(screen: &mut Screen, report: &Report) -> io::Result<()> {
+fn print_report(terminal: &mut Terminal, report: &Report) -> io::Result<()> {
     for diagnosis in &report.webhooks {
-        print_hops(screen, diagnosis)?;
+        print_hops(terminal, diagnosis)?;
         for finding in report.problems.iter().filter(|it| it.problem.source == diagnosis.name) {
-            screen.problems(std::slice::from_ref(&finding.problem))?;
+            terminal.problems(std::slice::from_ref(&finding.problem))?;
             if let Some(error) = &finding.api_server_error {
-                writeln!(screen, "  users see: {}", printable(error))?;
+                writeln!(terminal, "  users see: {}", printable(error))?;
             }
         }
-        writeln!(screen)?;
+        writeln!(terminal)?;
     }
     let is_general = |problem: &Problem| report.webhooks.iter().all(|it| it.name != problem.source);
     let general: Vec<_> =
         report.problems.iter().map(|it| it.problem.clone()).filter(is_general).collect();
-    screen.problems(&general)?;
+    terminal.problems(&general)?;
     let hops = report.webhooks.iter().flat_map(|it| &it.hops);
     let unchecked = count(hops.filter(|hop| hop.state == State::NotChecked).count(), "hop");
     let (webhooks, problems) =
         (count(report.webhooks.len(), "webhook"), count(report.problems.len(), "problem"));
-    writeln!(screen, "{webhooks}, {problems}, {unchecked} not checked")
+    writeln!(terminal, "{webhooks}, {problems}, {unchecked} not checked")
 }
 
-fn print_hops(screen: &mut Screen, diagnosis: &Diagnosis) -> io::Result<()> {
-    screen.paint(Colour::Bold, &printable(&diagnosis.name))?;
+fn print_hops(terminal: &mut Terminal, diagnosis: &Diagnosis) -> io::Result<()> {
+    terminal.paint(Colour::Bold, &printable(&diagnosis.name))?;
     let policy = diagnosis
         .failure_policy
         .as_ref()
         .map(|it| format!(", failurePolicy: {it}"))
         .unwrap_or_default();
-    writeln!(screen, "\n  calls {}{policy}", printable(&diagnosis.calls))?;
+    writeln!(terminal, "\n  calls {}{policy}", printable(&diagnosis.calls))?;
     let mut endpoint = None;
     for hop in &diagnosis.hops {
         if let Some(name) = hop.endpoint.as_ref().filter(|name| endpoint != Some(*name)) {
-            writeln!(screen, "  {:13}{}", "", printable(name))?;
+            writeln!(terminal, "  {:13}{}", "", printable(name))?;
         }
         endpoint = hop.endpoint.as_ref();
         let (word, colour) = match hop.state {
@@ -127,9 +128,9 @@ fn print_hops(screen: &mut Screen, diagnosis: &Diagnosis) -> io::Result<()> {
             State::Failed => ("FAILED", Colour::Bad),
             State::NotChecked => ("not checked", Colour::Warning),
         };
-        screen.paint(colour, &format!("  {word:13}"))?;
+        terminal.paint(colour, &format!("  {word:13}"))?;
         let name = format!("{}{}", if endpoint.is_some() { "  " } else { "" }, hop.hop);
-        writeln!(screen, "{name:15}{}", printable(&hop.detail))?;
+        writeln!(terminal, "{name:15}{}", printable(&hop.detail))?;
     }
     let Some(verdict) = &diagnosis.verdict else { return Ok(()) };
     let (word, colour) = match verdict.fail_is {
@@ -137,7 +138,7 @@ fn print_hops(screen: &mut Screen, diagnosis: &Diagnosis) -> io::Result<()> {
         Safety::NotSafe => ("not safe", Colour::Bad),
         Safety::Unknown => ("not known to be safe", Colour::Warning),
     };
-    write!(screen, "  Setting Fail is ")?;
-    screen.paint(colour, word)?;
-    writeln!(screen, ": {}", printable(&verdict.reason))
+    write!(terminal, "  Setting Fail is ")?;
+    terminal.paint(colour, word)?;
+    writeln!(terminal, ": {}", printable(&verdict.reason))
 }

@@ -3,25 +3,22 @@
 use std::io::{self, Write};
 
 use certshift_core::text::printable;
-use certshift_core::{Validity, duration};
-use jiff::Timestamp;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use crate::output::{Colour, Screen};
+use crate::output::{Colour, Terminal};
 
 const GAP: usize = 2;
 const NARROWEST: usize = 8;
 /// Columns are dropped before the others get narrower than this.
 const COMFORTABLE: usize = 20;
-const BAR: u32 = 8;
 
-/// What a column gives up when the table is too wide.
+/// What happens to a column when the table is too wide.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Fit {
-    Nothing,
-    Itself,
-    Start,
-    End,
+    Fixed,
+    Omit,
+    CutStart,
+    CutEnd,
 }
 
 pub(crate) type Cell = (String, Colour);
@@ -30,9 +27,9 @@ pub(crate) fn plain(text: impl ToString) -> Cell {
     (text.to_string(), Colour::Plain)
 }
 
-/// `rows` is gone through twice, so that a long table is never held whole.
+/// Iterates over `rows` twice, so that a long table is never held in memory.
 pub(crate) fn print<const N: usize>(
-    screen: &mut Screen,
+    terminal: &mut Terminal,
     columns: [(&str, Fit); N],
     rows: impl Iterator<Item = [Cell; N]> + Clone,
 ) -> io::Result<()> {
@@ -44,7 +41,7 @@ pub(crate) fn print<const N: usize>(
             .zip(row)
             .for_each(|((width, _), (text, _))| *width = printable(&text).width().max(*width));
     }
-    if let Some(limit) = screen.width {
+    if let Some(limit) = terminal.width {
         shrink(&mut layout, limit);
     }
     for row in rows {
@@ -53,24 +50,13 @@ pub(crate) fn print<const N: usize>(
             row.into_iter().zip(layout).filter(|(_, (width, _))| *width > 0)
         {
             let text = cut(&printable(&text), width, fit);
-            write!(screen, "{}", " ".repeat(padding))?;
-            screen.paint(colour, &text)?;
+            write!(terminal, "{}", " ".repeat(padding))?;
+            terminal.paint(colour, &text)?;
             padding = width.saturating_sub(text.width()) + GAP;
         }
-        writeln!(screen)?;
+        writeln!(terminal)?;
     }
     Ok(())
-}
-
-/// How much of its life a certificate has used.
-pub(crate) fn bar(validity: Validity, now: Timestamp) -> String {
-    let used = duration::between(validity.issued(), now);
-    let filled = (0..BAR)
-        .filter(|step| {
-            validity.is_expired(now) || used * 2 * BAR > validity.lifetime() * (2 * step + 1)
-        })
-        .count();
-    "█".repeat(filled) + &"░".repeat(BAR as usize - filled)
 }
 
 fn shrink(layout: &mut [(usize, Fit)], limit: usize) {
@@ -81,9 +67,9 @@ fn shrink(layout: &mut [(usize, Fit)], limit: usize) {
         let widest = layout
             .iter()
             .enumerate()
-            .filter(|(_, (_, fit))| matches!(fit, Fit::Start | Fit::End))
+            .filter(|(_, (_, fit))| matches!(fit, Fit::CutStart | Fit::CutEnd))
             .max_by_key(|(_, (width, _))| *width);
-        let spare = layout.iter().position(|(width, fit)| *fit == Fit::Itself && *width > 0);
+        let spare = layout.iter().position(|(width, fit)| *fit == Fit::Omit && *width > 0);
         let (index, width) = match (widest, spare) {
             (Some((index, (width, _))), _) if *width > COMFORTABLE => {
                 (index, (*width - 1).min(limit))
@@ -107,7 +93,7 @@ fn cut(text: &str, width: usize, fit: Fit) -> String {
         used += c.width().unwrap_or(0);
         used <= width
     };
-    if fit == Fit::Start {
+    if fit == Fit::CutStart {
         let kept: Vec<_> = text.chars().rev().take_while(fits).collect();
         ['…'].into_iter().chain(kept.into_iter().rev()).collect()
     } else {

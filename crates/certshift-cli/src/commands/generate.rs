@@ -4,34 +4,32 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use certshift_core::{Code, Problem};
-use clap::CommandFactory;
 
-use crate::args::Cli;
-use crate::output::with_screen;
+use crate::output::with_terminal;
 
 #[derive(clap::Subcommand)]
-pub(crate) enum What {
+pub(crate) enum Target {
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Write a man page for each command
     Man {
-        /// The folder for them, which is made if need be
+        /// Folder to write them to; it is created if it is missing
         folder: PathBuf,
     },
     /// Print the ServiceCertificate CRD
     Crd,
 }
 
-pub(crate) fn run(what: &What) -> Result<(), Problem> {
+pub(crate) fn run(target: &Target, mut cli: clap::Command) -> Result<(), Problem> {
     let mut text = Vec::new();
-    match what {
-        What::Completions { shell } => {
-            clap_complete::generate(*shell, &mut Cli::command(), "certshift", &mut text)
+    match target {
+        Target::Completions { shell } => {
+            clap_complete::generate(*shell, &mut cli, "certshift", &mut text)
         }
-        What::Crd => text = certshift_operator::certificates::definition().into_bytes(),
-        What::Man { folder } => {
+        Target::Crd => text = certshift_operator::certificates::definition().into_bytes(),
+        Target::Man { folder } => {
             let written = std::fs::create_dir_all(folder)
-                .and_then(|()| clap_mangen::generate_to(Cli::command(), folder));
+                .and_then(|()| clap_mangen::generate_to(cli, folder));
             written.map_err(|error| {
                 Problem::new(
                     Code::CannotWrite,
@@ -42,5 +40,5 @@ pub(crate) fn run(what: &What) -> Result<(), Problem> {
             })?;
         }
     }
-    with_screen(|screen| screen.write_all(&text))
+    with_terminal(|terminal| terminal.write_all(&text))
 }

@@ -1,0 +1,61 @@
+//! The arguments of `certshift rotate`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use certshift_core::duration;
+use certshift_core::rotation::RotateScope;
+
+use crate::flags::ClusterFlags;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Name of a ServiceCertificate
+    #[arg(value_name = "NAME", required_unless_present = "config")]
+    pub(super) name: Option<String>,
+
+    /// Rotate the `certshift run` that has this configuration, instead of a ServiceCertificate
+    #[arg(long, value_name = "CONFIG", conflicts_with_all = ClusterFlags::IDS, conflicts_with = "name")]
+    pub(super) config: Option<PathBuf>,
+
+    /// Replace the CA too, in phases, with no outage
+    #[arg(long)]
+    authority: bool,
+
+    /// Replace the CA and every leaf at once; consumers fail handshakes until they reload
+    #[arg(long)]
+    compromised: bool,
+
+    /// Do not ask for confirmation of --compromised
+    #[arg(long, requires = "compromised")]
+    yes: bool,
+
+    /// Show progress until the rotation has finished
+    #[arg(long)]
+    pub(super) wait: bool,
+
+    /// Stop waiting after this long; the rotation itself continues
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, requires = "wait")]
+    pub(super) timeout: Option<Duration>,
+
+    /// Print the next steps and change nothing
+    #[arg(long)]
+    pub(super) dry_run: bool,
+
+    #[command(flatten)]
+    pub(super) cluster: ClusterFlags,
+}
+
+impl Args {
+    pub(super) fn scope(&self) -> RotateScope {
+        match self {
+            Self { compromised: true, .. } => RotateScope::Compromised,
+            Self { authority: true, .. } => RotateScope::Authority,
+            _ => RotateScope::Leaves,
+        }
+    }
+
+    pub(super) fn needs_confirmation(&self) -> bool {
+        self.compromised && !self.yes && !self.dry_run
+    }
+}

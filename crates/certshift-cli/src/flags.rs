@@ -1,0 +1,45 @@
+//! The flags that several commands share.
+
+use certshift_core::Problem;
+use certshift_kube::{Access, Cluster, namespace_name};
+use certshift_runtime::Endpoint;
+
+use crate::logging::LogFormat;
+
+pub(crate) const PROCESS_HEADING: &str = "The process";
+pub(crate) const CLUSTER_HEADING: &str = "The cluster";
+
+/// The flags of every long-running command.
+#[derive(clap::Args)]
+pub(crate) struct DaemonFlags {
+    /// Serve /healthz, /readyz, /metrics and /status on this address
+    #[arg(long, value_name = "ADDR", help_heading = PROCESS_HEADING)]
+    pub(crate) admin: Option<Endpoint>,
+
+    /// Format of the log on standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text", help_heading = PROCESS_HEADING)]
+    pub(crate) log_format: LogFormat,
+}
+
+/// kubectl's flags for choosing a cluster and a namespace in it.
+#[derive(clap::Args)]
+pub(crate) struct ClusterFlags {
+    #[command(flatten)]
+    access: Access,
+
+    /// Namespace to use [default: that of the kubeconfig's context]
+    #[arg(short, long, value_name = "NAMESPACE", value_parser = namespace_name, help_heading = CLUSTER_HEADING)]
+    pub(crate) namespace: Option<String>,
+}
+
+impl ClusterFlags {
+    /// The ids of these flags, for the commands on which they conflict with others.
+    pub(crate) const IDS: [&str; 3] = ["kubeconfig", "context", "namespace"];
+
+    /// Returns the client and the namespace that is meant.
+    pub(crate) async fn connect(&self) -> Result<(Cluster, String), Problem> {
+        let cluster = self.access.connect().await?;
+        let namespace = self.namespace.clone().unwrap_or_else(|| cluster.namespace().to_owned());
+        Ok((cluster, namespace))
+    }
+}

@@ -1,0 +1,35 @@
+//! The choice between a table and JSON.
+
+use std::io;
+
+use certshift_core::Problem;
+use serde::Serialize;
+
+use super::{Terminal, with_terminal};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum ReportFormat {
+    Table,
+    Json,
+}
+
+impl ReportFormat {
+    /// A program that asked for JSON gets JSON, even when there is no report.
+    pub(crate) fn or_print_problem<T>(self, result: Result<T, Problem>) -> Result<T, Problem> {
+        if let (Self::Json, Err(problem)) = (self, &result) {
+            with_terminal(|terminal| terminal.json(&serde_json::json!({ "problems": [problem] })))?;
+        }
+        result
+    }
+
+    pub(crate) fn print(
+        self,
+        report: &impl Serialize,
+        table: impl FnOnce(&mut Terminal) -> io::Result<()>,
+    ) -> Result<(), Problem> {
+        with_terminal(|terminal| match self {
+            Self::Table => table(terminal),
+            Self::Json => terminal.json(report),
+        })
+    }
+}
