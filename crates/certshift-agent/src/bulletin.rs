@@ -11,9 +11,9 @@ use serde_json::json;
 
 use super::peers::NodeObject;
 use super::turn;
-use certshift_kube::api::{Cluster, Filter, Kind, ObjectRef};
-use certshift_kube::node_status::{ANNOTATION, Bulletin, CONTROL_PLANE};
-use certshift_kube::whole_second;
+use certshift_kube::legacy::api::{Cluster, Filter, Kind, ObjectRef};
+use certshift_kube::legacy::node_status::{ANNOTATION, Bulletin, CONTROL_PLANE};
+use certshift_kube::legacy::whole_second;
 
 const CONDITION: &str = "CertificatesExpiring";
 /// An unchanged bulletin is written again after this long, to show that the agent lives.
@@ -98,7 +98,7 @@ impl Publisher {
         let (state, reason, message) = match alarming {
             Some(problem) => (
                 "True",
-                certshift_kube::reason_of(problem.code),
+                certshift_kube::legacy::reason_of(problem.code),
                 format!("{outlook}. For {}: {}", problem.source, problem.fix),
             ),
             None => ("False", "NothingDue".to_owned(), outlook.clone()),
@@ -179,7 +179,7 @@ pub async fn list(cluster: &Cluster) -> Result<(Vec<NodeReport>, Vec<Problem>), 
             let code = Code::ALL
                 .iter()
                 .copied()
-                .find(|code| certshift_kube::reason_of(*code) == condition.reason)
+                .find(|code| certshift_kube::legacy::reason_of(*code) == condition.reason)
                 .unwrap_or(Code::Expiring);
             problems.push(Problem::new(
                 code,

@@ -1,7 +1,7 @@
 //! Reaches the API server from a control-plane node.
 
 use certshift_core::Problem;
-use certshift_kube::{Access, Cluster};
+use certshift_kube::legacy::{Access, Cluster};
 use certshift_node::Node;
 
 /// Falls back to the node's admin.conf if no kubeconfig was named and none is found.

@@ -23,7 +23,7 @@ use self::round::Agent;
 pub use self::turn::{resume, take_turn};
 use self::vitals::Vitals;
 use self::window::Window;
-use certshift_kube::api::Access;
+use certshift_kube::legacy::api::Access;
 
 const API_SERVER: &str = "kube-apiserver";
 
@@ -59,7 +59,7 @@ pub struct Settings {
     timeout: Duration,
 
     /// The name of this Node [default: the host's name]
-    #[arg(long, value_name = "NAME", value_parser = certshift_kube::api::object_name)]
+    #[arg(long, value_name = "NAME", value_parser = certshift_kube::legacy::api::object_name)]
     node_name: Option<String>,
 
     #[command(flatten)]
@@ -84,8 +84,10 @@ pub async fn run(settings: Settings, node: Node, admin: Option<&Endpoint>) -> Re
     certshift_node::check(&node, None).await?;
     let vitals = Arc::new(Vitals::default());
     admin.serve(vec![vitals.clone()]);
-    let name =
-        settings.node_name.clone().unwrap_or_else(|| certshift_kube::host_name().to_lowercase());
+    let name = settings
+        .node_name
+        .clone()
+        .unwrap_or_else(|| certshift_kube::legacy::host_name().to_lowercase());
     tracing::info!("looking after {name}, every {}", duration::format(settings.interval()));
     let mut agent = Agent::new(settings, node, name, vitals);
     let work = async {

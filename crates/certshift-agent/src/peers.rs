@@ -1,11 +1,11 @@
 //! The health of the other control-plane nodes, as the API has it.
 
 use certshift_core::{Code, Problem};
-use certshift_kube::node_status::CONTROL_PLANE;
+use certshift_kube::legacy::node_status::CONTROL_PLANE;
 use serde::Deserialize;
 
-use certshift_kube::api::{ApiError, Cluster, Filter, Kind};
-use certshift_kube::objects::{Condition, Meta, Pod, is_true};
+use certshift_kube::legacy::api::{ApiError, Cluster, Filter, Kind};
+use certshift_kube::legacy::objects::{Condition, Meta, Pod, is_true};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

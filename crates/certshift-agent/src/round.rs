@@ -13,7 +13,7 @@ use super::turn::Turn;
 use super::vitals::Vitals;
 use super::work::{self, Work};
 use super::{Settings, peers};
-use certshift_kube::api::{Cluster, Sighting};
+use certshift_kube::legacy::api::{Cluster, Sighting};
 
 /// How soon it looks again while another node has its turn, or is not yet healthy after it.
 const SOON: Duration = Duration::from_secs(3);

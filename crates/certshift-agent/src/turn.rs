@@ -8,8 +8,10 @@ use certshift_node::Node;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use certshift_kube::api::{Access, ApiError, Cluster, Holder, Kind, Lease, ObjectRef, Sighting};
-use certshift_kube::objects::text_at;
+use certshift_kube::legacy::api::{
+    Access, ApiError, Cluster, Holder, Kind, Lease, ObjectRef, Sighting,
+};
+use certshift_kube::legacy::objects::text_at;
 
 const HALTED: &str = "certshift.dev/halted";
 const SHORTEST: Duration = Duration::from_secs(60);
@@ -142,7 +144,7 @@ pub async fn take_turn<T>(
     let Ok(cluster) = crate::connect::connect_as_admin(node).await else { return work.await };
     let mut turn = Turn::new(
         &cluster,
-        format!("{} (by hand)", certshift_kube::identity()?),
+        format!("{} (by hand)", certshift_kube::legacy::identity()?),
         Duration::ZERO,
         &Sighting::default(),
     );

@@ -10,9 +10,9 @@ use crate::Origin;
 use certshift_core::{Code, Problem};
 use serde_json::Value;
 
-use certshift_kube::MANAGED_LABEL;
-use certshift_kube::api::{Cluster, Filter, Kind};
-use certshift_kube::objects::{Data, SITE_KINDS, Site, text_at};
+use certshift_kube::legacy::MANAGED_LABEL;
+use certshift_kube::legacy::api::{Cluster, Filter, Kind};
+use certshift_kube::legacy::objects::{Data, SITE_KINDS, Site, text_at};
 
 /// With a `namespace`, its Secrets and the caBundles of what calls its Services.
 pub async fn gather(cluster: &Cluster, namespace: Option<&str>) -> Findings {

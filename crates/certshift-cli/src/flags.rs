@@ -1,7 +1,7 @@
 //! The flags that several commands share.
 
 use certshift_core::Problem;
-use certshift_kube::{Access, Cluster, namespace_name};
+use certshift_kube::legacy::{Access, Cluster, namespace_name};
 use certshift_runtime::Endpoint;
 
 use crate::logging::LogFormat;

@@ -10,8 +10,8 @@ use serde_json::Value;
 use super::diagnosis::{Check, Fault};
 use super::patient::Patient;
 use super::route::Route;
-use certshift_kube::api::Kind;
-use certshift_kube::objects::{Managed, Strings, text_at};
+use certshift_kube::legacy::api::Kind;
+use certshift_kube::legacy::objects::{Managed, Strings, text_at};
 
 /// An install takes two or three writes. One that has had this many is being rewritten.
 const RESTLESS_GENERATION: i64 = 6;

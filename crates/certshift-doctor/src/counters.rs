@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::patient::Patient;
-use certshift_kube::api::{Cluster, Kind};
+use certshift_kube::legacy::api::{Cluster, Kind};
 
 #[derive(Default)]
 pub(crate) struct Counters {

@@ -9,7 +9,7 @@ use super::patient::Patient;
 use super::review::Review;
 use super::route::{Route, Stop};
 use super::wire::Reach;
-use certshift_kube::api::Kind;
+use certshift_kube::legacy::api::Kind;
 
 pub(crate) struct Calls {
     pub(crate) served: Option<ServedChain>,

@@ -29,8 +29,8 @@ pub use self::diagnosis::{Diagnosis, Finding, Hop, State};
 use self::patient::Patient;
 use self::sample::Samples;
 pub use self::verdict::{Safety, Verdict};
-use certshift_kube::api::{Cluster, Filter, Kind};
-use certshift_kube::objects::{Header, SITE_KINDS};
+use certshift_kube::legacy::api::{Cluster, Filter, Kind};
+use certshift_kube::legacy::objects::{Header, SITE_KINDS};
 
 const AT_ONCE: usize = 64;
 

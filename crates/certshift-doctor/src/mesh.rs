@@ -4,8 +4,8 @@ use certshift_core::Code;
 use serde_json::Value;
 
 use super::diagnosis::Fault;
-use certshift_kube::api::{ApiError, Cluster, Filter, Kind, decode};
-use certshift_kube::objects::{Pod, Selector, Service, text_at};
+use certshift_kube::legacy::api::{ApiError, Cluster, Filter, Kind, decode};
+use certshift_kube::legacy::objects::{Pod, Selector, Service, text_at};
 
 /// Where Istio looks for the policy of the whole mesh, unless it was told otherwise.
 const ROOT_NAMESPACE: &str = "istio-system";

@@ -5,8 +5,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::diagnosis::Fault;
-use certshift_kube::api::{ApiError, Cluster, Filter, Kind};
-use certshift_kube::objects::{Meta, Pod, Port, Selector, Service};
+use certshift_kube::legacy::api::{ApiError, Cluster, Filter, Kind};
+use certshift_kube::legacy::objects::{Meta, Pod, Port, Selector, Service};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -12,7 +12,7 @@ use super::sample::Samples;
 use super::trial::{self, Trial};
 use super::wire::Call;
 use super::{certificate, configuration, mesh, network_policy, verdict};
-use certshift_kube::api::Cluster;
+use certshift_kube::legacy::api::Cluster;
 
 /// All that was tried for one webhook.
 pub(crate) struct Visit<'a> {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Request;
-use certshift_kube::api::{Kind, decode};
-use certshift_kube::objects::{Header, Meta, Selector, Site, Target, text_at};
+use certshift_kube::legacy::api::{Kind, decode};
+use certshift_kube::legacy::objects::{Header, Meta, Selector, Site, Target, text_at};
 
 /// Go gives a handshake no longer, and it bounds how long a hanging webhook delays the report.
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(10);

@@ -7,8 +7,8 @@ use super::diagnosis::{Check, Fault};
 use super::patient::Patient;
 use super::route::Stop;
 use super::sample::Sample;
-use certshift_kube::api::Kind;
-use certshift_kube::objects::text_at;
+use certshift_kube::legacy::api::Kind;
+use certshift_kube::legacy::objects::text_at;
 
 const UID: &str = "5f3a1c0e-0000-4000-8000-63657274736d";
 

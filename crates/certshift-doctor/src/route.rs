@@ -6,8 +6,8 @@ use serde::Deserialize;
 
 use super::diagnosis::{Check, Fault};
 use super::patient::Patient;
-use certshift_kube::api::{ApiError, Cluster, Filter, Kind, ObjectRef};
-use certshift_kube::objects::{Pod, Service, Target, Via};
+use certshift_kube::legacy::api::{ApiError, Cluster, Filter, Kind, ObjectRef};
+use certshift_kube::legacy::objects::{Pod, Service, Target, Via};
 
 /// More replicas than this are not all dialled.
 const MOST_ENDPOINTS: usize = 20;
@@ -39,7 +39,7 @@ struct Slice {
 struct SliceEndpoint {
     addresses: Vec<String>,
     conditions: serde_json::Value,
-    target_ref: certshift_kube::objects::Owner,
+    target_ref: certshift_kube::legacy::objects::Owner,
 }
 
 #[derive(Default, Deserialize)]

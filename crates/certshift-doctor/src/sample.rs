@@ -6,8 +6,8 @@ use certshift_core::{Code, Problem};
 use serde_json::{Value, json};
 
 use super::patient::{Patient, Rule};
-use certshift_kube::api::{Cluster, escape};
-use certshift_kube::objects::{Header, Strings, text_at};
+use certshift_kube::legacy::api::{Cluster, escape};
+use certshift_kube::legacy::objects::{Header, Strings, text_at};
 
 const NAME: &str = "certshift-doctor";
 const LARGEST_FILE: u64 = 3 * 1024 * 1024;
@@ -163,7 +163,7 @@ impl<'a> Samples<'a> {
 
     fn is_selected(&self, patient: &Patient, object: &Value) -> bool {
         let Header { metadata } =
-            certshift_kube::api::decode(json!({ "metadata": object.get("metadata") }))
+            certshift_kube::legacy::api::decode(json!({ "metadata": object.get("metadata") }))
                 .unwrap_or_default();
         let by_name =
             Strings::from([("kubernetes.io/metadata.name".to_owned(), metadata.namespace.clone())]);
@@ -222,7 +222,7 @@ impl Sample {
         format!(
             "{}/{}",
             self.collection(),
-            certshift_kube::api::segment(text_at(&self.object, "/metadata/name"))
+            certshift_kube::legacy::api::segment(text_at(&self.object, "/metadata/name"))
         )
     }
 
@@ -245,7 +245,7 @@ impl Resource {
         let place = if namespace.is_empty() || !self.is_namespaced {
             String::new()
         } else {
-            format!("/namespaces/{}", certshift_kube::api::segment(namespace))
+            format!("/namespaces/{}", certshift_kube::legacy::api::segment(namespace))
         };
         format!("{}{place}/{}", self.root(), escape(&self.name))
     }

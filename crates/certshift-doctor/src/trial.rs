@@ -10,8 +10,8 @@ use super::counters::Counts;
 use super::diagnosis::{Check, Fault};
 use super::patient::Patient;
 use super::sample::Sample;
-use certshift_kube::api::{Cluster, Kind, escape, message_of};
-use certshift_kube::objects::text_at;
+use certshift_kube::legacy::api::{Cluster, Kind, escape, message_of};
+use certshift_kube::legacy::objects::text_at;
 
 /// What the API server answered, before its counters have had their say.
 pub(crate) enum Trial {

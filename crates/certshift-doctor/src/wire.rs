@@ -20,8 +20,8 @@ use super::catalogue;
 use super::patient::Patient;
 use super::review::Review;
 use super::route::{Stop, why_unread};
-use certshift_kube::api::{Cluster, Forward, message_of};
-use certshift_kube::objects::text_at;
+use certshift_kube::legacy::api::{Cluster, Forward, message_of};
+use certshift_kube::legacy::objects::text_at;
 
 const LARGEST_REPLY: usize = 3 * 1024 * 1024;
 
@@ -84,17 +84,23 @@ impl Call<'_> {
             );
         };
         let (pods, port) = (pod.kind.all_in(&pod.namespace).path(), self.stop.address.port);
-        let path =
-            self.patient
-                .path()
-                .split('/')
-                .map(|part| {
-                    if part.is_empty() { String::new() } else { certshift_kube::api::segment(part) }
-                })
-                .collect::<Vec<_>>()
-                .join("/");
-        let url =
-            format!("{pods}/https:{}:{port}/proxy{path}", certshift_kube::api::segment(&pod.name));
+        let path = self
+            .patient
+            .path()
+            .split('/')
+            .map(|part| {
+                if part.is_empty() {
+                    String::new()
+                } else {
+                    certshift_kube::legacy::api::segment(part)
+                }
+            })
+            .collect::<Vec<_>>()
+            .join("/");
+        let url = format!(
+            "{pods}/https:{}:{port}/proxy{path}",
+            certshift_kube::legacy::api::segment(&pod.name)
+        );
         let request = if self.review.body.is_some() {
             http::Request::post(url)
         } else {
@@ -106,7 +112,7 @@ impl Call<'_> {
             .await
         {
             Ok(answered) => answered,
-            Err(cause) if cause == certshift_kube::api::NO_ANSWER => {
+            Err(cause) if cause == certshift_kube::legacy::api::NO_ANSWER => {
                 return Reach::Failed(Code::Timeout, None);
             }
             Err(cause) => return Reach::Untried(format!("the API server's proxy failed: {cause}")),

@@ -30,8 +30,8 @@ pub use self::status::{Bundle, Condition, Status};
 use crate::operator::Context;
 use crate::workers::{Board, supervise};
 use certshift_files::lock;
-use certshift_kube::api::{Cache, Filter, Kind, Watch, decode};
-use certshift_kube::objects::{OWN_LABEL, Pod, SITE_KINDS, Site};
+use certshift_kube::legacy::api::{Cache, Filter, Kind, Watch, decode};
+use certshift_kube::legacy::objects::{OWN_LABEL, Pod, SITE_KINDS, Site};
 
 pub(crate) struct Certificates {
     context: Arc<Context>,

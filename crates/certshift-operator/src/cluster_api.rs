@@ -19,9 +19,9 @@ use serde_json::{Map, Value, json};
 use crate::operator::Context;
 use crate::workers::Teller;
 use certshift_files::lock;
-use certshift_kube::api::{Cluster, Filter, Kind, ObjectRef};
-use certshift_kube::node_status::{Bulletin, CONTROL_PLANE};
-use certshift_kube::objects::{Data, Header, Meta, text_at};
+use certshift_kube::legacy::api::{Cluster, Filter, Kind, ObjectRef};
+use certshift_kube::legacy::node_status::{Bulletin, CONTROL_PLANE};
+use certshift_kube::legacy::objects::{Data, Header, Meta, text_at};
 
 const EXPIRY: &str = "machine.cluster.x-k8s.io/certificates-expiry";
 const PAUSED: &str = "cluster.x-k8s.io/paused";

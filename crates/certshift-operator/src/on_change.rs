@@ -29,8 +29,8 @@ pub use self::tree::{Source, Tree, User, tree};
 use crate::operator::Context;
 use crate::workers::{Board, Failure, supervise};
 use certshift_files::lock;
-use certshift_kube::api::{Cache, Filter, Kind, ObjectRef, Watch};
-use certshift_kube::objects::{WORKLOAD_KINDS, text_at};
+use certshift_kube::legacy::api::{Cache, Filter, Kind, ObjectRef, Watch};
+use certshift_kube::legacy::objects::{WORKLOAD_KINDS, text_at};
 
 const HEADING: &str = "Changed Secrets and ConfigMaps";
 const KEDA_KINDS: [Kind; 2] = [Kind::ScaledObject, Kind::ScaledJob];
@@ -61,7 +61,7 @@ pub struct Settings {
     keda_version: Option<keda::Version>,
 
     /// Where a ClusterTriggerAuthentication's Secrets are [default: as keda-operator has it]
-    #[arg(long, value_name = "NAME", value_parser = certshift_kube::api::namespace_name, help_heading = HEADING)]
+    #[arg(long, value_name = "NAME", value_parser = certshift_kube::legacy::api::namespace_name, help_heading = HEADING)]
     keda_namespace: Option<String>,
 }
 

@@ -17,19 +17,19 @@ use crate::certificates::Certificates;
 use crate::cluster_api::ClusterApi;
 use crate::on_change::{self, OnChange};
 use crate::workers::Board;
-use certshift_kube::api::{Access, Alarms, Cache, Cluster, Filter, Holder, Kind, Lease};
-use certshift_kube::objects::text_at;
+use certshift_kube::legacy::api::{Access, Alarms, Cache, Cluster, Filter, Holder, Kind, Lease};
+use certshift_kube::legacy::objects::text_at;
 
 pub(crate) const LEASE: &str = "certshift-operator";
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Settings {
     /// Look after this namespace only [default: all]
-    #[arg(short, long, value_name = "NAME", value_parser = certshift_kube::api::namespace_name)]
+    #[arg(short, long, value_name = "NAME", value_parser = certshift_kube::legacy::api::namespace_name)]
     pub(crate) namespace: Option<String>,
 
     /// Where the CA keys and the Lease are kept [default: the operator's own namespace]
-    #[arg(long, value_name = "NAME", value_parser = certshift_kube::api::namespace_name)]
+    #[arg(long, value_name = "NAME", value_parser = certshift_kube::legacy::api::namespace_name)]
     state_namespace: Option<String>,
 
     /// Leave a feature off, so that it needs no permissions
@@ -41,11 +41,11 @@ pub struct Settings {
     pub(crate) dry_run: bool,
 
     /// The DNS domain of the cluster, for the names in certificates
-    #[arg(long, value_name = "DOMAIN", default_value = "cluster.local", value_parser = certshift_kube::api::object_name)]
+    #[arg(long, value_name = "DOMAIN", default_value = "cluster.local", value_parser = certshift_kube::legacy::api::object_name)]
     pub(crate) cluster_domain: String,
 
     /// How long a leader may be silent before another replica takes over
-    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = certshift_kube::api::lease_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = certshift_kube::legacy::api::lease_duration)]
     lease_duration: Duration,
 
     /// In a management cluster: have Cluster API measure Machines again after the agent renewed them
@@ -132,7 +132,7 @@ pub async fn run(settings: Settings, admin: Option<&Endpoint>) -> Result<(), Pro
     let mut lease = Lease::new(
         &context.cluster,
         object,
-        certshift_kube::identity()?,
+        certshift_kube::legacy::identity()?,
         context.settings.lease_duration,
     );
     tokio::select! { () = lead(&mut lease, &features, &vitals) => {}, () = shutdown.requested() => {} }
@@ -211,7 +211,7 @@ impl Features {
         })
     }
 
-    fn watches(&self) -> Vec<certshift_kube::api::Watch> {
+    fn watches(&self) -> Vec<certshift_kube::legacy::api::Watch> {
         let secrets = self.secrets.iter().map(|cache| cache.watch.clone());
         let certificates = self.certificates.iter().flat_map(|feature| feature.watches());
         secrets

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use serde_json::json;
 
-use certshift_kube::api::{ApiError, Cluster, ObjectRef};
+use certshift_kube::legacy::api::{ApiError, Cluster, ObjectRef};
 
 /// The kubelet may see the annotation before it sees the new Secret, so it is asked twice.
 const SECOND_TRY_AFTER: Duration = Duration::from_secs(1);

@@ -10,7 +10,7 @@ use certshift_runtime::ProblemLog;
 use tokio::task::{AbortHandle, JoinSet};
 
 use certshift_files::lock;
-use certshift_kube::api::{Alarm, ApiError, Cluster, ObjectRef};
+use certshift_kube::legacy::api::{Alarm, ApiError, Cluster, ObjectRef};
 
 /// Many changes in a row, as in a first list, are taken together.
 const GATHER: Duration = Duration::from_millis(50);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use certshift_agent as agent;
 use certshift_core::text::{count, printable};
 use certshift_core::{Code, Problem, duration};
-use certshift_kube::Access;
+use certshift_kube::legacy::Access;
 use certshift_node::{Conduct, Due, Listed, Node, Outcome, Report, Root};
 
 use crate::exit::Exit;

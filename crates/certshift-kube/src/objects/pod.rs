@@ -3,100 +3,103 @@
 use std::net::IpAddr;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
-use serde_json::Value;
 
-use super::template::PodSpec;
-use super::{Condition, Meta, Owner, Strings, Use, is_true};
-use crate::api::{Kind, ObjectRef};
+use super::{DataReference, ObjectMetaExt, StringMap};
+use crate::{Kind, ObjectRef};
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(from = "Raw")]
-pub struct Pod {
+/// Only the annotations of certshift, Reloader and service meshes are kept.
+const KEPT_DOMAINS: [&str; 4] = ["certshift.dev/", "istio.io/", "linkerd.io/", "stakater.com/"];
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "Pod")]
+pub struct PodDigest {
     pub object: ObjectRef,
     pub uid: String,
-    pub labels: Strings,
-    /// Those of certshift, Reloader and service meshes.
-    pub annotations: Strings,
-    pub controller: Option<Owner>,
+    pub labels: StringMap,
+    pub annotations: StringMap,
+    pub controller: Option<OwnerReference>,
     pub node: String,
     pub address: Option<IpAddr>,
     pub is_on_host_network: bool,
     pub is_running: bool,
-    pub has_ended: bool,
+    /// Whether its phase is `Succeeded` or `Failed`.
+    pub has_finished: bool,
     pub is_ready: bool,
     pub is_terminating: bool,
     pub created: Timestamp,
-    /// When the container that has run longest began.
+    /// When the container that has run longest started.
     pub started: Option<Timestamp>,
-    pub containers: Vec<String>,
-    pub ports: Vec<(String, u16)>,
-    pub uses: Vec<Use>,
+    pub container_names: Vec<String>,
+    pub references: Vec<DataReference>,
+    named_ports: Vec<(String, i32)>,
 }
 
-impl Pod {
+impl PodDigest {
+    /// Start times are whole seconds, so a start within the same second does not count.
     pub fn started_after(&self, time: Timestamp) -> bool {
         self.started.is_some_and(|started| started.as_second() > time.as_second())
     }
 
-    pub fn uses_of<'a>(&'a self, source: &'a ObjectRef) -> impl Iterator<Item = &'a Use> {
-        self.uses.iter().filter(move |each| each.source == *source)
+    /// The ways in which it uses the Secret or ConfigMap `source`.
+    pub fn references_to<'a>(
+        &'a self,
+        source: &'a ObjectRef,
+    ) -> impl Iterator<Item = &'a DataReference> {
+        self.references.iter().filter(move |reference| reference.source == *source)
+    }
+
+    /// The number of a port that is given by number or by name.
+    pub fn port(&self, port: &IntOrString) -> Option<u16> {
+        let number = match port {
+            IntOrString::Int(number) => number,
+            IntOrString::String(wanted) => self
+                .named_ports
+                .iter()
+                .find_map(|(name, number)| (name == wanted).then_some(number))?,
+        };
+        u16::try_from(*number).ok()
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Raw {
-    metadata: Meta,
-    spec: PodSpec,
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Status {
-    phase: String,
-    #[serde(rename = "podIP")]
-    pod_ip: String,
-    conditions: Vec<Condition>,
-    container_statuses: Vec<Value>,
-    init_container_statuses: Vec<Value>,
-}
-
-impl From<Raw> for Pod {
-    fn from(Raw { metadata, spec, status }: Raw) -> Self {
-        let start = |container: &Value| {
-            container.pointer("/state/running/startedAt")?.as_str()?.parse().ok()
-        };
-        let statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
-        let ports = spec.all_containers().flat_map(|container| &container.ports);
-        let is_kept = |name: &str| {
-            ["certshift.dev/", "istio.io/", "linkerd.io/", "stakater.com/"]
-                .iter()
-                .any(|domain| name.contains(domain))
-        };
+impl From<Pod> for PodDigest {
+    fn from(Pod { metadata, spec, status }: Pod) -> Self {
+        let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
+        let containers = || spec.init_containers.iter().flatten().chain(&spec.containers);
+        let ports = containers().flat_map(|container| container.ports.iter().flatten());
+        let statuses =
+            status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
+        let mut conditions = status.conditions.iter().flatten();
+        let mut annotations = metadata.annotations().clone();
+        annotations.retain(|name, _| KEPT_DOMAINS.iter().any(|domain| name.contains(domain)));
         Self {
-            object: Kind::Pod.named(&metadata.namespace, &metadata.name),
+            object: Kind::Pod.object(&metadata),
+            uid: metadata.uid().to_owned(),
+            labels: metadata.labels().clone(),
+            annotations,
             controller: metadata.controller().cloned(),
-            address: status.pod_ip.parse().ok(),
-            is_on_host_network: spec.host_network,
-            is_running: status.phase == "Running",
-            has_ended: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
-            is_ready: is_true(&status.conditions, "Ready"),
+            node: spec.node_name.clone().unwrap_or_default(),
+            address: status.pod_ip.as_ref().and_then(|address| address.parse().ok()),
+            is_on_host_network: spec.host_network == Some(true),
+            is_running: status.phase.as_deref() == Some("Running"),
+            has_finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
+            is_ready: conditions
+                .any(|condition| condition.type_ == "Ready" && condition.status == "True"),
             is_terminating: metadata.deletion_timestamp.is_some(),
-            created: metadata.creation_timestamp,
-            started: statuses.filter_map(start).min(),
-            containers: spec.all_containers().map(|container| container.name.clone()).collect(),
-            ports: ports.map(|port| (port.name.clone(), port.container_port)).collect(),
-            uses: spec.uses(&metadata.namespace),
-            node: spec.node_name,
-            uid: metadata.uid,
-            labels: metadata.labels,
-            annotations: metadata
-                .annotations
-                .into_iter()
-                .filter(|(name, _)| is_kept(name))
+            created: metadata.created(),
+            started: statuses.filter_map(running_since).min(),
+            container_names: containers().map(|container| container.name.clone()).collect(),
+            references: DataReference::all_in(&spec, metadata.namespace()),
+            named_ports: ports
+                .filter_map(|port| Some((port.name.clone()?, port.container_port)))
                 .collect(),
         }
     }
+}
+
+fn running_since(container: &ContainerStatus) -> Option<Timestamp> {
+    Some(container.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0)
 }

@@ -1,66 +1,39 @@
-//! A Service, and the Pod ports behind it.
+//! The Pods and ports behind a Service.
 
-use serde::Deserialize;
+use k8s_openapi::api::core::v1::{Service, ServicePort};
+use kube::core::{Selector, SelectorExt};
 
-use super::{Meta, Pod, Selector, Strings};
+use super::PodDigest;
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Service {
-    pub metadata: Meta,
-    pub spec: Spec,
-}
+pub trait ServiceExt {
+    /// Returns `None` for a Service without a selector, whose endpoints someone else writes.
+    fn selector(&self) -> Option<Selector>;
+    fn ports(&self) -> &[ServicePort];
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Spec {
-    pub selector: Strings,
-    pub ports: Vec<ServicePort>,
-    pub external_name: String,
-}
+    fn selects(&self, pod: &PodDigest) -> bool {
+        self.selector().is_some_and(|selector| selector.matches(&pod.labels))
+    }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ServicePort {
-    pub name: String,
-    pub port: u16,
-    pub protocol: String,
-    pub app_protocol: String,
-    pub target_port: Option<Port>,
-}
+    /// The entry for a port number, leaving UDP aside.
+    fn port(&self, number: u16) -> Option<&ServicePort> {
+        self.ports()
+            .iter()
+            .find(|port| port.port == i32::from(number) && port.protocol.as_deref() != Some("UDP"))
+    }
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(untagged)]
-pub enum Port {
-    Number(u16),
-    Name(String),
-}
-
-impl Port {
-    pub fn on(&self, pod: &Pod) -> Option<u16> {
-        match self {
-            Self::Number(number) => Some(*number),
-            Self::Name(name) => pod.ports.iter().find(|port| port.0 == *name).map(|port| port.1),
-        }
+    /// The port of `pod` at which a connection to the Service's port `number` arrives.
+    fn target_port(&self, number: u16, pod: &PodDigest) -> Option<u16> {
+        self.port(number)?.target_port.as_ref().map_or(Some(number), |port| pod.port(port))
     }
 }
 
-impl Service {
-    /// One without a selector selects no Pod.
-    pub fn selects(&self, pod: &Pod) -> bool {
-        !self.spec.selector.is_empty() && self.selector().selects(&pod.labels)
+impl ServiceExt for Service {
+    fn selector(&self) -> Option<Selector> {
+        let labels = self.spec.as_ref()?.selector.clone().filter(|labels| !labels.is_empty())?;
+        Some(labels.into_iter().collect())
     }
 
-    pub fn selector(&self) -> Selector {
-        self.spec.selector.clone().into()
-    }
-
-    pub fn port(&self, number: u16) -> Option<&ServicePort> {
-        self.spec.ports.iter().find(|port| port.port == number && port.protocol != "UDP")
-    }
-
-    /// Where a connection to the Service's port `number` arrives at `pod`.
-    pub fn target_port(&self, number: u16, pod: &Pod) -> Option<u16> {
-        self.port(number)?.target_port.as_ref().map_or(Some(number), |port| port.on(pod))
+    fn ports(&self) -> &[ServicePort] {
+        self.spec.as_ref().and_then(|spec| spec.ports.as_deref()).unwrap_or_default()
     }
 }

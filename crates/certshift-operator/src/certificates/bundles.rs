@@ -7,8 +7,8 @@ use certshift_core::{Certificate, Code, Fingerprint, Problem, text};
 
 use super::written::ids;
 use crate::workers::Failure;
-use certshift_kube::api::{Cluster, ObjectRef};
-use certshift_kube::objects::{Site, encode_data};
+use certshift_kube::legacy::api::{Cluster, ObjectRef};
+use certshift_kube::legacy::objects::{Site, encode_data};
 
 /// So many reverts are mended at once: a `helm upgrade` may well make one.
 const FREE_REVERTS: u32 = 2;

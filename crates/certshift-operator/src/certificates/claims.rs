@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::resource::{ROTATE, Resource};
-use certshift_kube::api::{Kind, ObjectRef, decode};
+use certshift_kube::legacy::api::{Kind, ObjectRef, decode};
 
 #[derive(PartialEq)]
 pub(super) struct Claim {

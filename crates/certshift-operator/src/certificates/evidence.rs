@@ -17,8 +17,8 @@ use super::written::{Written, root_of};
 use crate::on_change::{Effect, PodPolicies};
 use crate::operator::Context;
 use crate::refresh;
-use certshift_kube::api::{ApiError, ObjectRef};
-use certshift_kube::objects::{Pod, Via};
+use certshift_kube::legacy::api::{ApiError, ObjectRef};
+use certshift_kube::legacy::objects::{Pod, Via};
 
 const PROBE_TIME: Duration = Duration::from_secs(2);
 const AT_ONCE: usize = 32;

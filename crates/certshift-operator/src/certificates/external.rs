@@ -16,8 +16,8 @@ use super::scene::Scene;
 use super::worker::{Round, Worker};
 use super::written::{Written, root_of};
 use crate::workers::Failure;
-use certshift_kube::objects::Data;
-use certshift_kube::whole_second;
+use certshift_kube::legacy::objects::Data;
+use certshift_kube::legacy::whole_second;
 
 const MEMORY: &str = "external.json";
 

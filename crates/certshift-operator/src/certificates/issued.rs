@@ -19,9 +19,9 @@ use super::scene::Scene;
 use super::worker::{Round, Worker};
 use super::written::{WRITTEN, Written, ids, root_of};
 use crate::workers::Failure;
-use certshift_kube::MANAGED_LABEL;
-use certshift_kube::api::Cluster;
-use certshift_kube::objects::{Site, encode_data};
+use certshift_kube::legacy::MANAGED_LABEL;
+use certshift_kube::legacy::api::Cluster;
+use certshift_kube::legacy::objects::{Site, encode_data};
 
 impl Worker {
     pub(super) async fn keep_issued(

@@ -6,8 +6,8 @@ use certshift_core::record::{self, Record};
 use certshift_core::rotation::CaStore;
 use serde_json::json;
 
-use certshift_kube::api::{ApiError, Cluster, Kind, ObjectRef};
-use certshift_kube::objects::{Data, OWN_LABEL, encode_data};
+use certshift_kube::legacy::api::{ApiError, Cluster, Kind, ObjectRef};
+use certshift_kube::legacy::objects::{Data, OWN_LABEL, encode_data};
 
 pub(super) const STATE: &str = "state.json";
 const DAMAGE_FIX: &str = "restore that Secret from a backup, or delete it to have a new CA made";

@@ -12,7 +12,7 @@ use super::bundles;
 use super::resource::{Resource, Wanted};
 use super::scene::Scene;
 use super::status::{Bundle, READY, Status, VERIFIED};
-use certshift_kube::reason_of;
+use certshift_kube::legacy::reason_of;
 
 /// A Pod has this long after a write before its lagging is a problem.
 const GRACE: Duration = Duration::from_secs(5);

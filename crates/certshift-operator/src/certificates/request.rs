@@ -15,7 +15,7 @@ use super::Status;
 use super::resource::{ROTATE, Resource};
 use super::status::READY;
 use crate::operator::LEASE;
-use certshift_kube::api::{Cluster, Filter, Kind, Lease, ObjectRef};
+use certshift_kube::legacy::api::{Cluster, Filter, Kind, Lease, ObjectRef};
 
 const POLL: Duration = Duration::from_millis(250);
 

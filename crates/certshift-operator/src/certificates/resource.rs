@@ -14,8 +14,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Status;
-use certshift_kube::api::{Kind, ObjectRef};
-use certshift_kube::objects::Meta;
+use certshift_kube::legacy::api::{Kind, ObjectRef};
+use certshift_kube::legacy::objects::Meta;
 
 pub(super) const ROTATE: &str = "certshift.dev/rotate";
 const DURATION: &str = r"^([0-9]{1,10}(y|d|h|ms|m|s)){1,6}$";

@@ -12,8 +12,8 @@ use super::Certificates;
 use super::ledger::Ledger;
 use super::resource::Wanted;
 use crate::workers::Failure;
-use certshift_kube::api::{Cache, Cluster, Kind};
-use certshift_kube::objects::{Data, Pod, Service, Site};
+use certshift_kube::legacy::api::{Cache, Cluster, Kind};
+use certshift_kube::legacy::objects::{Data, Pod, Service, Site};
 
 const CLAIMED: &str = "bundles.json";
 const MOST_AUTHORITIES: usize = 32;

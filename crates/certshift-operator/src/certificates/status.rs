@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use certshift_kube::whole_second;
+use certshift_kube::legacy::whole_second;
 
 pub(super) const READY: &str = "Ready";
 pub(super) const VERIFIED: &str = "Verified";

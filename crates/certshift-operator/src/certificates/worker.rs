@@ -14,8 +14,8 @@ use super::resource::{Resource, Wanted};
 use super::scene::Scene;
 use super::{Certificates, Status, claims};
 use crate::workers::{Failure, Place, Teller, retries};
-use certshift_kube::api::{Alarm, Cache, Kind, ObjectRef};
-use certshift_kube::objects::{Pod, SITE_KINDS};
+use certshift_kube::legacy::api::{Alarm, Cache, Kind, ObjectRef};
+use certshift_kube::legacy::objects::{Pod, SITE_KINDS};
 
 /// More than any pass needs, unless something undoes each write.
 const MAX_ROUNDS: usize = 16;

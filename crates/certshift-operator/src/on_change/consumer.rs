@@ -8,9 +8,9 @@ use super::KEDA_KINDS;
 use super::fingerprint::{Entry, Key};
 use super::keda::{self, Finder};
 use super::policy::{Defaults, Effect, Policy, Rule, known_kind};
-use certshift_kube::MANAGED_LABEL;
-use certshift_kube::api::{Alarm, ApiError, Cluster, Kind, ObjectRef, decode};
-use certshift_kube::objects::{Data, Header, Meta, Use, Via, Workload};
+use certshift_kube::legacy::MANAGED_LABEL;
+use certshift_kube::legacy::api::{Alarm, ApiError, Cluster, Kind, ObjectRef, decode};
+use certshift_kube::legacy::objects::{Data, Header, Meta, Use, Via, Workload};
 
 /// Reads from the API server itself, and has `alarm` ring when any of it changes.
 pub(super) struct Reader<'a> {
@@ -133,7 +133,7 @@ impl Consumer {
             .filter(|kind| rules.patterns(*kind).next().is_some())
         {
             for (pattern, is_valid) in rules.patterns(kind) {
-                let is_plain = certshift_kube::api::object_name(pattern).is_ok();
+                let is_plain = certshift_kube::legacy::api::object_name(pattern).is_ok();
                 reader.listen(&kind.named(namespace, if is_plain { pattern } else { "" }));
                 if !is_valid {
                     let message = format!(

@@ -11,8 +11,8 @@ use certshift_core::{Code, Problem, issue, text};
 use serde_json::json;
 
 use crate::workers::Failure;
-use certshift_kube::api::{Cluster, Kind};
-use certshift_kube::objects::{Data, OWN_LABEL, encode_data};
+use certshift_kube::legacy::api::{Cluster, Kind};
+use certshift_kube::legacy::objects::{Data, OWN_LABEL, encode_data};
 
 pub(super) const ANNOTATION: &str = "certshift.dev/fingerprint";
 pub(super) const KEY_SECRET: &str = "certshift-fingerprint-key";

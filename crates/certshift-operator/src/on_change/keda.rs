@@ -8,8 +8,10 @@ use serde_json::Value;
 use super::consumer::{Reader, References, missing};
 use super::policy::known_kind;
 use super::reloader::go_bool;
-use certshift_kube::api::{ApiError, Cluster, Filter, Kind, ObjectRef, decode};
-use certshift_kube::objects::{Container, Data, Owner, Template, Use, Via, Workload, text_at};
+use certshift_kube::legacy::api::{ApiError, Cluster, Filter, Kind, ObjectRef, decode};
+use certshift_kube::legacy::objects::{
+    Container, Data, Owner, Template, Use, Via, Workload, text_at,
+};
 
 const REMEMBER_FOR: Duration = Duration::from_secs(10);
 

@@ -10,8 +10,8 @@ use super::fingerprint::{ANNOTATION, Fingerprint};
 use super::keda::Version;
 use super::reloader::go_bool;
 use crate::workers::Failure;
-use certshift_kube::api::{Cluster, Kind, MANAGER, ObjectRef, decode};
-use certshift_kube::objects::{Header, Meta};
+use certshift_kube::legacy::api::{Cluster, Kind, MANAGER, ObjectRef, decode};
+use certshift_kube::legacy::objects::{Header, Meta};
 
 pub(super) const MARKER: &str = "certshift.dev/nudging";
 const PAUSED: &str = "autoscaling.keda.sh/paused";

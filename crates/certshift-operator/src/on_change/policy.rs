@@ -8,8 +8,10 @@ use serde_json::Value;
 
 use super::reloader::Rules;
 use crate::operator::Context;
-use certshift_kube::api::{ApiError, Kind, ObjectRef, decode};
-use certshift_kube::objects::{Header, Meta, Owner, Pod, Strings, Use, Via, WORKLOAD_KINDS};
+use certshift_kube::legacy::api::{ApiError, Kind, ObjectRef, decode};
+use certshift_kube::legacy::objects::{
+    Header, Meta, Owner, Pod, Strings, Use, Via, WORKLOAD_KINDS,
+};
 
 pub(super) const ON_CHANGE: &str = "certshift.dev/on-change";
 const DELAY: &str = "certshift.dev/delay";

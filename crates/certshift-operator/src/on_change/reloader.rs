@@ -2,8 +2,8 @@
 
 use regex_lite::{Regex, RegexBuilder};
 
-use certshift_kube::api::{Kind, ObjectRef};
-use certshift_kube::objects::{Meta, Strings};
+use certshift_kube::legacy::api::{Kind, ObjectRef};
+use certshift_kube::legacy::objects::{Meta, Strings};
 
 pub(super) const DOMAIN: &str = "reloader.stakater.com/";
 const AUTO: &str = "reloader.stakater.com/auto";

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::policy::{Policy, Rule};
 use super::slots::Slot;
-use certshift_kube::api::{Cluster, Kind, ObjectRef};
-use certshift_kube::objects::Workload;
+use certshift_kube::legacy::api::{Cluster, Kind, ObjectRef};
+use certshift_kube::legacy::objects::Workload;
 
 const RESTARTED_AT: &str = "certshift.dev/restarted-at";
 

@@ -10,8 +10,8 @@ use super::consumer::{Consumer, Reader, References};
 use super::fingerprint::{ANNOTATION, KEY_SECRET, Key};
 use super::keda::Finder;
 use super::policy::{Defaults, Effect, Policy, Rule};
-use certshift_kube::api::{ApiError, Cluster, Filter, Kind, ObjectRef};
-use certshift_kube::objects::{Data, Header, Meta, Pod, Use, WORKLOAD_KINDS};
+use certshift_kube::legacy::api::{ApiError, Cluster, Filter, Kind, ObjectRef};
+use certshift_kube::legacy::objects::{Data, Header, Meta, Pod, Use, WORKLOAD_KINDS};
 
 #[derive(Debug, Serialize)]
 pub struct Tree {

@@ -19,8 +19,8 @@ use super::rollout::{self, Rollout};
 use super::slots::Slot;
 use super::{OnChange, nudge};
 use crate::workers::{Failure, Place, Teller, retries};
-use certshift_kube::api::{Alarm, Kind, ObjectRef};
-use certshift_kube::objects::Workload;
+use certshift_kube::legacy::api::{Alarm, Kind, ObjectRef};
+use certshift_kube::legacy::objects::Workload;
 
 /// How often what nothing rings for is looked at again: a stuck rollout, or KEDA's version.
 const RECHECK: Duration = Duration::from_secs(30);

@@ -12,7 +12,7 @@ use certshift_runtime::admin::AdminSource;
 use serde_json::{Map, Value};
 
 use certshift_files::lock;
-use certshift_kube::api::{Health, Watch};
+use certshift_kube::legacy::api::{Health, Watch};
 
 /// A restart is worth a try when a watch has failed for this long while the Lease can be read.
 const PATIENCE: Duration = Duration::from_secs(300);

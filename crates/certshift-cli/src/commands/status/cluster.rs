@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use certshift_agent as agent;
 use certshift_core::text::printable;
 use certshift_core::{Code, Problem, duration};
-use certshift_kube::Cluster;
+use certshift_kube::legacy::Cluster;
 use certshift_operator::certificates;
 use jiff::Timestamp;
 use serde::Serialize;

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use certshift_core::Problem;
 use certshift_core::text::printable;
-use certshift_kube::Cluster;
+use certshift_kube::legacy::Cluster;
 use certshift_operator::on_change::{self, Source, Tree};
 
 use crate::exit::Exit;

@@ -68,7 +68,7 @@ pub(super) fn has_moved_on(scene: &Scene, store: Option<&CaStore>) -> bool {
 pub(super) fn take_in(store: &mut CaStore, adopted: Vec<Certificate>) {
     if matches!(store.phase, Phase::Steady | Phase::Retiring) {
         (store.phase, store.since, store.previous) =
-            (Phase::Switching, certshift_kube::whole_second(), Vec::new());
+            (Phase::Switching, certshift_kube::legacy::whole_second(), Vec::new());
     }
     store
         .previous

@@ -16,8 +16,8 @@ use crate::on_change::policy::{Effect, Policy};
 use crate::on_change::rollout::{self, Rollout};
 use crate::refresh;
 use crate::workers::Failure;
-use certshift_kube::api::{Filter, Kind};
-use certshift_kube::objects::{Pod, Workload};
+use certshift_kube::legacy::api::{Filter, Kind};
+use certshift_kube::legacy::objects::{Pod, Workload};
 
 const REFRESHED_AT: &str = "certshift.dev/refreshed-at";
 /// By then the kubelet updates a volume unasked.

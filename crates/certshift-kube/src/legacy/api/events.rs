@@ -16,7 +16,8 @@ impl Cluster {
 
     pub async fn warn(&self, object: &ObjectRef, uid: &str, problem: &Problem) {
         let message = format!("{} {}. Fix: {}", problem.source, problem.message, problem.fix);
-        self.record(object, uid, "Warning", &crate::reason_of(problem.code), &message).await;
+        self.record(object, uid, "Warning", &crate::legacy::reason_of(problem.code), &message)
+            .await;
     }
 
     /// An Event only informs, so one that cannot be written holds nothing up.

@@ -10,7 +10,7 @@ use certshift_runtime::listing::Origin;
 use serde_json::{Value, json};
 
 use super::{Meta, text_at};
-use crate::api::{Kind, MANAGER, ObjectRef, decode};
+use crate::legacy::api::{Kind, MANAGER, ObjectRef, decode};
 
 pub const SITE_KINDS: [Kind; 4] =
     [Kind::Validating, Kind::Mutating, Kind::ApiService, Kind::Definition];

@@ -331,3 +331,9 @@ pub fn message_of(answer: &[u8]) -> String {
     let message = status.as_ref().and_then(|status| status.get("message")?.as_str());
     message.map_or_else(|| String::from_utf8_lossy(answer).trim().to_owned(), str::to_owned)
 }
+
+impl From<&Cluster> for crate::ApiClient {
+    fn from(old: &Cluster) -> Self {
+        Self { client: old.client.clone(), server: old.server.clone(), timeout: old.timeout }
+    }
+}

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::Meta;
-use crate::api::{Kind, ObjectRef};
+use crate::legacy::api::{Kind, ObjectRef};
 
 /// One way in which a consumer depends on a Secret or ConfigMap.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

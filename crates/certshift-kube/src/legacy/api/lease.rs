@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{ApiError, Cluster, Filter, Kind, ObjectRef};
-use crate::objects::{Meta, OWN_LABEL};
+use crate::legacy::objects::{Meta, OWN_LABEL};
 
 /// However long a Lease lasts, it is renewed this often, and a request gets no longer.
 const SLOWEST: Duration = Duration::from_secs(10);

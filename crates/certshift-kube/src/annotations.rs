@@ -1,0 +1,29 @@
+//! The annotations and labels of certshift. `docs/reference.md` says what each one holds.
+
+/// The field manager of every write. Flux removes the fields of managers that begin with `kubectl`.
+pub const FIELD_MANAGER: &str = "certshift";
+
+/// The name and value of the label on the objects in which certshift keeps its own state.
+pub const STATE_LABEL: (&str, &str) = ("app.kubernetes.io/name", "certshift");
+/// The type of the Secrets in which certshift keeps its own state.
+pub const STATE_SECRET_TYPE: &str = "certshift.dev/state";
+
+// On a `ServiceCertificate` and its Secret.
+pub const ROTATE: &str = "certshift.dev/rotate";
+pub const WRITTEN: &str = "certshift.dev/written";
+pub const MANAGED_LABEL: &str = "certshift.dev/managed";
+
+// On workloads, Pods and KEDA objects.
+pub const ON_CHANGE: &str = "certshift.dev/on-change";
+pub const DELAY: &str = "certshift.dev/delay";
+pub const FINGERPRINT: &str = "certshift.dev/fingerprint";
+pub const RESTARTED_AT: &str = "certshift.dev/restarted-at";
+pub const REFRESHED_AT: &str = "certshift.dev/refreshed-at";
+/// The name of a Secret follows it.
+pub const REFRESH_PREFIX: &str = "refresh.certshift.dev/";
+pub const NUDGING: &str = "certshift.dev/nudging";
+
+// On a Node, the agents' Lease and a KubeadmConfig.
+pub const CERTIFICATES: &str = "certshift.dev/certificates";
+pub const HALTED: &str = "certshift.dev/halted";
+pub const RENEWAL_SEEN: &str = "certshift.dev/renewal-seen";

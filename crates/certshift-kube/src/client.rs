@@ -1,0 +1,18 @@
+//! Requests to a Kubernetes API server, each with a time limit.
+
+mod api_client;
+mod connect;
+mod error;
+mod filter;
+mod port_forward;
+mod raw;
+mod segment;
+
+pub use api_client::ApiClient;
+pub use connect::KubeconfigFlags;
+pub(crate) use error::Verb;
+pub use error::{ApiError, ApiFailure, TransportError};
+pub use filter::ListFilter;
+pub use port_forward::PortForward;
+pub use raw::{RawBody, RawResponse};
+pub use segment::url_segment;

@@ -1,0 +1,226 @@
+//! Reads and writes of objects, through `kube::Api`.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::api::{ApiResource, DynamicObject, PartialObjectMeta, Patch, PatchParams, PostParams};
+use kube::core::DynamicResourceScope;
+use kube::{Api, Resource};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::segment::confine;
+use super::{ApiError, ApiFailure, ListFilter, TransportError, Verb};
+use crate::annotations::FIELD_MANAGER;
+use crate::patch::{JsonPatch, MergePatch};
+use crate::{FromObject, Kind, ObjectRef};
+
+/// A `kube::Client` whose requests have a time limit, and whose errors name the object and the fix.
+#[derive(Clone)]
+pub struct ApiClient {
+    pub(crate) client: kube::Client,
+    pub(crate) server: String,
+    pub(crate) timeout: Duration,
+}
+
+impl ApiClient {
+    /// The namespace of the kubeconfig's context, or of the Pod that this process runs in.
+    pub fn default_namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
+    }
+
+    /// Returns `None` if the object, or its whole kind, does not exist.
+    pub async fn get<T: FromObject>(&self, object: &ObjectRef) -> Result<Option<T>, ApiError> {
+        let Some(found) = self.fetch::<DynamicObject>(object).await? else { return Ok(None) };
+        let unparsable = || self.error(ApiFailure::Unparsable, Verb::Get, object);
+        T::from_object(object.kind, found).map(Some).ok_or_else(unparsable)
+    }
+
+    /// The API server sends only the metadata, so this never brings a Secret's content here.
+    pub async fn get_metadata(&self, object: &ObjectRef) -> Result<Option<ObjectMeta>, ApiError> {
+        Ok(self.fetch::<PartialObjectMeta>(object).await?.map(|found| found.metadata))
+    }
+
+    /// A kind that the server does not know has no objects. Items that do not fit `T` are skipped.
+    pub async fn list<T: FromObject>(
+        &self,
+        kind: Kind,
+        filter: &ListFilter,
+    ) -> Result<Vec<T>, ApiError> {
+        let mut all = Vec::new();
+        self.for_each(kind, filter, |item| all.push(item)).await?;
+        Ok(all)
+    }
+
+    pub async fn list_metadata(
+        &self,
+        kind: Kind,
+        filter: &ListFilter,
+    ) -> Result<Vec<ObjectMeta>, ApiError> {
+        let mut all = Vec::new();
+        self.pages(kind, filter, |item: PartialObjectMeta| all.push(item.metadata)).await?;
+        Ok(all)
+    }
+
+    /// Lists like [`Self::list`], but holds only one page in memory at a time.
+    pub async fn for_each<T: FromObject>(
+        &self,
+        kind: Kind,
+        filter: &ListFilter,
+        mut visit: impl FnMut(T),
+    ) -> Result<(), ApiError> {
+        self.pages(kind, filter, |item| T::from_object(kind, item).into_iter().for_each(&mut visit))
+            .await
+    }
+
+    /// Creates `content` under the name and namespace of `object`.
+    pub async fn create<K>(&self, object: &ObjectRef, mut content: K) -> Result<(), ApiError>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+        K: Clone + Debug + Serialize + DeserializeOwned,
+    {
+        content.meta_mut().name = Some(object.name.clone());
+        let api = Api::<K>::namespaced(self.client.clone(), &confine(&object.namespace));
+        let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), dry_run: false };
+        self.call(Verb::Create, object, api.create(&params, &content)).await.map(drop)
+    }
+
+    pub async fn merge_patch(&self, object: &ObjectRef, patch: MergePatch) -> Result<(), ApiError> {
+        self.patch(object, &Patch::Merge(patch)).await.map(drop)
+    }
+
+    /// Patches like [`Self::merge_patch`], and returns the object as it was stored.
+    pub async fn merge_patch_and_get<T: FromObject>(
+        &self,
+        object: &ObjectRef,
+        patch: MergePatch,
+    ) -> Result<T, ApiError> {
+        let stored = self.patch(object, &Patch::Merge(patch)).await?;
+        T::from_object(object.kind, stored)
+            .ok_or_else(|| self.error(ApiFailure::Unparsable, Verb::Patch, object))
+    }
+
+    pub async fn json_patch(&self, object: &ObjectRef, patch: JsonPatch) -> Result<(), ApiError> {
+        self.patch(object, &Patch::Json(patch.0)).await.map(drop)
+    }
+
+    pub async fn json_patch_status(
+        &self,
+        object: &ObjectRef,
+        patch: JsonPatch,
+    ) -> Result<(), ApiError> {
+        self.patch_status(object, &Patch::Json(patch.0)).await
+    }
+
+    /// A strategic merge keeps the conditions that `patch` does not name. Only built-in kinds have it.
+    pub async fn strategic_patch_status(
+        &self,
+        object: &ObjectRef,
+        patch: MergePatch,
+    ) -> Result<(), ApiError> {
+        self.patch_status(object, &Patch::Strategic(patch)).await
+    }
+
+    /// The API for the kind and namespace of `object`. With `PartialObjectMeta` as `K`, it asks
+    /// for metadata only.
+    pub(crate) fn api<K>(&self, object: &ObjectRef) -> Api<K>
+    where
+        K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
+    {
+        let (client, resource) = (self.client.clone(), object.kind.api_resource());
+        match object.namespace.as_str() {
+            "" => Api::all_with(client, &resource),
+            namespace => Api::namespaced_with(client, &confine(namespace), &resource),
+        }
+    }
+
+    pub(crate) fn error(&self, failure: ApiFailure, verb: Verb, object: &ObjectRef) -> ApiError {
+        ApiError { failure, verb, object: Box::new(object.clone()), server: self.server.clone() }
+    }
+
+    /// Runs `request` within the time limit.
+    pub(super) async fn call<T>(
+        &self,
+        verb: Verb,
+        object: &ObjectRef,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, ApiError> {
+        let failure = match tokio::time::timeout(self.timeout, request).await {
+            Ok(Ok(response)) => return Ok(response),
+            Ok(Err(error)) => error.into(),
+            Err(_) => ApiFailure::NoResponse(TransportError::Timeout),
+        };
+        Err(self.error(failure, verb, object))
+    }
+
+    async fn fetch<K>(&self, object: &ObjectRef) -> Result<Option<K>, ApiError>
+    where
+        K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
+        K: Clone + Debug + DeserializeOwned,
+    {
+        if object.name.is_empty() {
+            return Ok(None);
+        }
+        match self.call(Verb::Get, object, self.api::<K>(object).get(&confine(&object.name))).await
+        {
+            Err(error) if error.is_not_found() => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    async fn pages<K>(
+        &self,
+        kind: Kind,
+        filter: &ListFilter,
+        mut visit: impl FnMut(K),
+    ) -> Result<(), ApiError>
+    where
+        K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
+        K: Clone + Debug + DeserializeOwned,
+    {
+        let collection = filter.collection(kind);
+        let (api, mut params) = (self.api::<K>(&collection), filter.first_page(kind));
+        loop {
+            let page = match self.call(Verb::List, &collection, api.list(&params)).await {
+                Err(error) if error.is_not_found() => return Ok(()),
+                page => page?,
+            };
+            page.items.into_iter().for_each(&mut visit);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn patch(
+        &self,
+        object: &ObjectRef,
+        patch: &Patch<MergePatch>,
+    ) -> Result<DynamicObject, ApiError> {
+        let (api, name) = (self.api::<DynamicObject>(object), confine(&object.name));
+        self.call(Verb::Patch, object, api.patch(&name, &patch_params(), patch)).await
+    }
+
+    async fn patch_status(
+        &self,
+        object: &ObjectRef,
+        patch: &Patch<MergePatch>,
+    ) -> Result<(), ApiError> {
+        let (api, name) = (self.api::<DynamicObject>(object), confine(&object.name));
+        self.call(Verb::Patch, object, api.patch_status(&name, &patch_params(), patch))
+            .await
+            .map(drop)
+    }
+}
+
+fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() }
+}

@@ -1,0 +1,179 @@
+//! A request that failed.
+
+use std::error::Error;
+use std::fmt;
+
+use certshift_core::{Code, Problem};
+use kube::client::UpgradeConnectionError;
+
+use crate::ObjectRef;
+
+const MAX_MESSAGE_CHARS: usize = 600;
+
+/// A failed request, with what was asked of which server.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ApiError {
+    pub failure: ApiFailure,
+    pub(super) verb: Verb,
+    pub(super) object: Box<ObjectRef>,
+    pub(super) server: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ApiFailure {
+    NoResponse(TransportError),
+    /// The API server answered with this HTTP status.
+    Refused {
+        status: u16,
+        message: String,
+    },
+    /// The response is not the object that was asked for.
+    Unparsable,
+}
+
+/// Why a request got no response.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TransportError {
+    Timeout,
+    /// The connection or the request failed, for this reason.
+    Failed(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verb {
+    Get,
+    List,
+    Watch,
+    Create,
+    Patch,
+    PortForward,
+}
+
+impl ApiError {
+    /// The HTTP status, if the API server refused the request.
+    pub fn status(&self) -> Option<u16> {
+        if let ApiFailure::Refused { status, .. } = self.failure { Some(status) } else { None }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.status() == Some(404)
+    }
+
+    pub fn is_forbidden(&self) -> bool {
+        self.status() == Some(403)
+    }
+
+    /// Whether someone else wrote first. A failed `test` of a JSON patch comes as a 422 that names
+    /// no field.
+    pub fn is_conflict(&self) -> bool {
+        match &self.failure {
+            ApiFailure::Refused { status: 409, .. } => true,
+            ApiFailure::Refused { status: 422, message } => {
+                message.contains("rejected our request") || message.contains("testing value")
+            }
+            _ => false,
+        }
+    }
+
+    fn missing_permission(&self) -> String {
+        let permission = match self.verb {
+            Verb::PortForward => "get and create on pods/portforward".to_owned(),
+            verb => format!("{verb} on {}", self.object.kind.resource()),
+        };
+        match self.object.namespace.as_str() {
+            "" => permission,
+            namespace => format!("{permission} in namespace {namespace}"),
+        }
+    }
+}
+
+impl From<ApiError> for Problem {
+    fn from(error: ApiError) -> Self {
+        let ApiError { failure, verb, object, server } = &error;
+        match failure {
+            ApiFailure::NoResponse(_) | ApiFailure::Refused { status: 429 | 502..=504, .. } => {
+                let fix = "check the kubeconfig's context, and that the API server is up";
+                Self::new(Code::Unreachable, server, format!("cannot be used: {failure}"), fix)
+            }
+            ApiFailure::Refused { status: 401, .. } => {
+                let fix = "log in again, or check the kubeconfig's user";
+                Self::new(Code::Forbidden, server, "does not accept these credentials", fix)
+            }
+            // RBAC says "cannot". Admission also answers 403, and no grant would help there.
+            ApiFailure::Refused { status: 403, message }
+                if message.contains(" cannot ") || *verb == Verb::PortForward =>
+            {
+                let fix = format!("grant {}", error.missing_permission());
+                Self::new(Code::Forbidden, object, format!("is out of reach: {message}"), fix)
+            }
+            _ => {
+                let is_write = matches!(verb, Verb::Create | Verb::Patch);
+                let code = if is_write { Code::CannotWrite } else { Code::Unreadable };
+                let message = format!("is refused by the API server ({verb}): {failure}");
+                Self::new(code, object, message, "mend what the API server names")
+            }
+        }
+    }
+}
+
+impl ApiFailure {
+    pub(crate) fn refused(status: u16, message: &str) -> Self {
+        Self::Refused { status, message: message.chars().take(MAX_MESSAGE_CHARS).collect() }
+    }
+}
+
+impl From<kube::Error> for ApiFailure {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::refused(status.code, &status.message),
+            kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(status)) => {
+                Self::refused(status.as_u16(), &status.to_string())
+            }
+            // The parser's own message may quote a Secret.
+            kube::Error::SerdeError(_) | kube::Error::FromUtf8(_) => Self::Unparsable,
+            other => Self::NoResponse(TransportError::of(&other)),
+        }
+    }
+}
+
+impl fmt::Display for ApiFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoResponse(error) => error.fmt(f),
+            Self::Refused { message, .. } => f.write_str(message),
+            Self::Unparsable => f.write_str("its answer has a form that certshift does not know"),
+        }
+    }
+}
+
+impl TransportError {
+    /// Keeps only the root cause, since the layers above it say nothing to a user.
+    pub(crate) fn of(error: &(dyn Error + 'static)) -> Self {
+        let causes = std::iter::successors(Some(error), |error| (*error).source());
+        Self::Failed(
+            causes.last().unwrap_or(error).to_string().chars().take(MAX_MESSAGE_CHARS).collect(),
+        )
+    }
+}
+
+impl fmt::Display for TransportError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Timeout => "it did not answer in time",
+            Self::Failed(cause) => cause,
+        })
+    }
+}
+
+impl fmt::Display for Verb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Get => "get",
+            Self::List => "list",
+            Self::Watch => "watch",
+            Self::Create => "create",
+            Self::Patch => "patch",
+            Self::PortForward => "port-forward to",
+        })
+    }
+}

@@ -1,0 +1,104 @@
+//! Requests that `kube::Api` cannot make: to paths that are no objects, and to peers whose
+//! responses must be bounded in size.
+
+use http::header::CONTENT_TYPE;
+use http::{Request, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Status};
+use kube::api::{DynamicObject, ObjectList, PartialObjectMeta};
+use serde_json::Value;
+
+use super::{ApiClient, ApiError, ApiFailure, ListFilter, TransportError, Verb};
+use crate::Kind;
+
+/// The body of a raw request.
+#[derive(Clone, Copy, Debug)]
+pub enum RawBody<'a> {
+    Empty,
+    Json(&'a Value),
+    MergePatch(&'a Value),
+}
+
+/// A response with any status.
+pub struct RawResponse {
+    pub status: StatusCode,
+    pub body: Vec<u8>,
+}
+
+impl ApiClient {
+    /// The size limit for a response from our own API server: a page of the largest objects.
+    pub const MAX_TRUSTED_BYTES: usize = 256 << 20;
+    /// The size limit for a response from someone who is not trusted, such as a proxied Pod.
+    pub const MAX_UNTRUSTED_BYTES: usize = 4 << 20;
+
+    /// Sends any request, and reads a response of up to `max_bytes`.
+    pub async fn send(
+        &self,
+        request: http::request::Builder,
+        body: RawBody<'_>,
+        max_bytes: usize,
+    ) -> Result<RawResponse, TransportError> {
+        let request = match body {
+            RawBody::Empty => request.body(Vec::new()),
+            RawBody::Json(json) => {
+                request.header(CONTENT_TYPE, "application/json").body(json.to_string().into())
+            }
+            RawBody::MergePatch(json) => request
+                .header(CONTENT_TYPE, "application/merge-patch+json")
+                .body(json.to_string().into()),
+        };
+        self.exchange(request.map_err(|error| TransportError::of(&error))?, max_bytes).await
+    }
+
+    /// Lists metadata on a server that is not trusted, and so may send pages without end. Only the
+    /// first page is read.
+    pub async fn list_metadata_untrusted(
+        &self,
+        kind: Kind,
+        filter: &ListFilter,
+    ) -> Result<Vec<ObjectMeta>, ApiError> {
+        let collection = filter.collection(kind);
+        let failed = |failure| self.error(failure, Verb::List, &collection);
+        let request =
+            kube::core::Request::new(self.api::<DynamicObject>(&collection).resource_url())
+                .list_metadata(&filter.first_page(kind))
+                .map_err(|error| failed(kube::Error::BuildRequest(error).into()))?;
+        let response = self.exchange(request, Self::MAX_UNTRUSTED_BYTES).await;
+        let response = response.map_err(|error| failed(ApiFailure::NoResponse(error)))?;
+        match response.status {
+            StatusCode::NOT_FOUND => Ok(Vec::new()),
+            status if !status.is_success() => {
+                Err(failed(ApiFailure::refused(status.as_u16(), &response.message())))
+            }
+            _ => {
+                let page: ObjectList<PartialObjectMeta> = serde_json::from_slice(&response.body)
+                    .map_err(|_| failed(ApiFailure::Unparsable))?;
+                Ok(page.items.into_iter().map(|item| item.metadata).collect())
+            }
+        }
+    }
+
+    async fn exchange(
+        &self,
+        request: Request<Vec<u8>>,
+        max_bytes: usize,
+    ) -> Result<RawResponse, TransportError> {
+        let exchange = async {
+            let response = self.client.send(request.map(Into::into)).await;
+            let (head, body) = response.map_err(|error| TransportError::of(&error))?.into_parts();
+            let body = Limited::new(body, max_bytes).collect().await;
+            let body = body.map_err(|error| TransportError::of(&*error))?.to_bytes().into();
+            Ok(RawResponse { status: head.status, body })
+        };
+        tokio::time::timeout(self.timeout, exchange).await.unwrap_or(Err(TransportError::Timeout))
+    }
+}
+
+impl RawResponse {
+    /// The message of a `Status` object, or else the body as text.
+    pub fn message(&self) -> String {
+        let message =
+            serde_json::from_slice::<Status>(&self.body).ok().and_then(|status| status.message);
+        message.unwrap_or_else(|| String::from_utf8_lossy(&self.body).trim().to_owned())
+    }
+}

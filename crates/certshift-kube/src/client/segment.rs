@@ -1,0 +1,29 @@
+//! Names from users' objects as parts of a URL path.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+/// Makes `name` safe as one segment of a path that the caller builds.
+pub fn url_segment(name: &str) -> String {
+    utf8_percent_encode(&confine(name), ESCAPED).to_string()
+}
+
+/// The API server decodes `%2F` before it routes, so escaping is not enough. A name that could lead
+/// to another path is changed into one that no object has.
+pub(super) fn confine(name: &str) -> String {
+    if matches!(name, "." | "..") { "_".to_owned() } else { name.replace(['/', '%'], "_") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_lead_to_another_object() {
+        assert_eq!(url_segment("tls.v1"), "tls.v1");
+        assert_eq!(url_segment("../../b/secrets/x"), ".._.._b_secrets_x");
+        assert_eq!(url_segment(".."), "_");
+        assert_eq!(url_segment("x?watch=1"), "x%3Fwatch%3D1");
+    }
+}

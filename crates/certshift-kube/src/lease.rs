@@ -1,0 +1,190 @@
+//! A lock that one process holds at a time, by means of a Lease.
+//!
+//! kube has no leader election, and the agent needs a Lease that outlives its process.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use certshift_core::{Problem, duration, issue, text};
+use certshift_files::lock;
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+
+use crate::objects::state_metadata;
+use crate::patch::{JsonPatch, MergePatch};
+use crate::{ApiClient, ApiError, Kind, ListFilter, ObjectRef};
+
+/// However long a Lease lasts, it is renewed at least this often, and no request takes longer.
+const MAX_RENEW_INTERVAL: Duration = Duration::from_secs(10);
+/// How long a released Lease still counts as in use, which leaves time for the next holder.
+const HANDOVER_TIME: Duration = Duration::from_secs(10);
+const MAX_CLOCK_SKEW: Duration = Duration::from_secs(60);
+
+pub struct LeaseLock {
+    client: ApiClient,
+    object: ObjectRef,
+    identity: String,
+    duration: Duration,
+    observed: ObservedLease,
+    /// When the last write that succeeded was sent.
+    renewed: Instant,
+}
+
+/// Another holder's Lease, and when this process first saw it in that state. Its expiry is counted
+/// from then, because the holder's clock is never trusted.
+#[derive(Clone, Default)]
+pub struct ObservedLease(Arc<Mutex<Option<(LeaseSpec, Instant)>>>);
+
+/// The result of an attempt to acquire a Lease.
+#[derive(Debug, PartialEq, Eq)]
+pub enum LeaseHolder {
+    Us,
+    Other(String),
+    /// Another process wrote the Lease between our read and our write.
+    Unknown,
+}
+
+impl LeaseLock {
+    pub fn new(
+        client: &ApiClient,
+        object: ObjectRef,
+        identity: String,
+        duration: Duration,
+    ) -> Self {
+        Self {
+            client: client.with_timeout((duration / 3).min(MAX_RENEW_INTERVAL)),
+            object,
+            identity,
+            duration,
+            observed: ObservedLease::default(),
+            renewed: Instant::now(),
+        }
+    }
+
+    /// Shares what earlier locks saw, for a caller that makes a new lock for each attempt.
+    #[must_use]
+    pub fn with_observed(self, observed: &ObservedLease) -> Self {
+        Self { observed: observed.clone(), ..self }
+    }
+
+    pub fn retry_period(&self) -> Duration {
+        (self.duration / 7).min(MAX_RENEW_INTERVAL)
+    }
+
+    /// Acquires or renews the Lease, unless another holder's has not expired yet.
+    pub async fn try_acquire(&mut self) -> Result<LeaseHolder, ApiError> {
+        let lease: Option<Lease> = self.client.get(&self.object).await?;
+        if let Some(holder) = lease.as_ref().and_then(|lease| self.other_holder(lease)) {
+            return Ok(LeaseHolder::Other(holder.to_owned()));
+        }
+        let sent = Instant::now();
+        match self.write(lease).await {
+            Ok(()) => {
+                self.renewed = sent;
+                Ok(LeaseHolder::Us)
+            }
+            Err(error) if error.is_conflict() => Ok(LeaseHolder::Unknown),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Keeps renewing the Lease. Returns when another process has it, or when renewals have failed
+    /// for two thirds of its duration, which leaves the caller time to stop.
+    pub async fn renew_until_lost(&mut self) {
+        loop {
+            let (deadline, pause) = (self.renewed + self.duration * 2 / 3, self.retry_period());
+            let renewal = async {
+                tokio::time::sleep(pause).await;
+                self.try_acquire().await
+            };
+            if let Ok(Ok(LeaseHolder::Other(_))) | Err(_) =
+                tokio::time::timeout_at(deadline.into(), renewal).await
+            {
+                return;
+            }
+        }
+    }
+
+    /// Lets the next holder begin at once. If this fails, the Lease expires by itself.
+    pub async fn release(&self) {
+        let holder = ["spec", "holderIdentity"];
+        let patch = JsonPatch::default().test(&holder, &self.identity).replace(&holder, &"");
+        let _ = self.client.json_patch(&self.object, patch).await;
+    }
+
+    fn other_holder<'a>(&self, lease: &'a Lease) -> Option<&'a str> {
+        let holder = holder_of(lease).filter(|holder| *holder != self.identity)?;
+        let spec = lease.spec.as_ref()?;
+        let mut observed = lock(&self.observed.0);
+        observed.take_if(|(known, _)| known != spec);
+        let (_, since) = observed.get_or_insert_with(|| (spec.clone(), Instant::now()));
+        (since.elapsed() < duration_of(spec)).then_some(holder)
+    }
+
+    async fn write(&self, old: Option<Lease>) -> Result<(), ApiError> {
+        let now = MicroTime(Timestamp::now());
+        let mut spec = LeaseSpec {
+            holder_identity: Some(self.identity.clone()),
+            renew_time: Some(now.clone()),
+            lease_duration_seconds: Some(
+                self.duration.as_secs().max(1).try_into().unwrap_or(i32::MAX),
+            ),
+            ..LeaseSpec::default()
+        };
+        let Some(old) = old else {
+            (spec.acquire_time, spec.lease_transitions) = (Some(now), Some(0));
+            return self
+                .client
+                .create(&self.object, Lease { metadata: state_metadata(), spec: Some(spec) })
+                .await;
+        };
+        if holder_of(&old) != Some(&self.identity) {
+            let transitions = old.spec.and_then(|spec| spec.lease_transitions).unwrap_or(0);
+            (spec.acquire_time, spec.lease_transitions) =
+                (Some(now), Some(transitions.saturating_add(1)));
+        }
+        self.client
+            .merge_patch(
+                &self.object,
+                MergePatch::default().if_unchanged(&old.metadata).spec(&spec),
+            )
+            .await
+    }
+}
+
+/// Returns `None` for a Lease that was released.
+pub fn holder_of(lease: &Lease) -> Option<&str> {
+    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+/// Whether a Lease of this name, in any namespace, was renewed recently by this machine's clock.
+pub async fn is_in_use_anywhere(client: &ApiClient, name: &str) -> Result<bool, ApiError> {
+    let filter = ListFilter::default().fields(format!("metadata.name={name}"));
+    let is_in_use = |lease: &Lease| {
+        let Some(spec) = &lease.spec else { return false };
+        let limit = if holder_of(lease).is_some() {
+            duration_of(spec) + MAX_CLOCK_SKEW
+        } else {
+            HANDOVER_TIME
+        };
+        spec.renew_time
+            .as_ref()
+            .is_some_and(|time| duration::between(time.0, Timestamp::now()) < limit)
+    };
+    Ok(client.list(Kind::Lease, &filter).await?.iter().any(is_in_use))
+}
+
+/// A holder's name that differs at each start of the process.
+pub fn unique_identity() -> Result<String, Problem> {
+    Ok(format!("{}_{}", host_name(), text::hex(&issue::random::<4>()?)))
+}
+
+/// The name of this machine or, in a Pod, of the Pod.
+pub fn host_name() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned()
+}
+
+fn duration_of(spec: &LeaseSpec) -> Duration {
+    Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).try_into().unwrap_or(0))
+}

@@ -1,0 +1,12 @@
+//! Watches that keep only a digest of each object, and wake the tasks that depend on one.
+//!
+//! kube's reflector keeps whole objects, so its memory would follow the size of the cluster's Secrets.
+
+mod cache;
+mod health;
+mod index;
+mod task;
+
+pub use cache::DigestCache;
+pub use health::{WatchHealth, WatchMonitor};
+pub use index::{Subscription, WatchIndex};
