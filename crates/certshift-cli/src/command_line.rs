@@ -2,7 +2,7 @@
 
 use certshift_core::Problem;
 use certshift_host::{proxy, watch};
-use certshift_operator::operator;
+use certshift_operator::OperatorSettings;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{check, doctor, generate, node, rotate, run, status};
@@ -48,7 +48,7 @@ pub(crate) enum Command {
     /// Run the Kubernetes operator, which rotates ServiceCertificates and delivers changed Secrets
     Operator {
         #[command(flatten)]
-        settings: Box<operator::Settings>,
+        settings: Box<OperatorSettings>,
         #[command(flatten)]
         daemon: DaemonFlags,
     },
@@ -91,7 +91,9 @@ impl Command {
                 watch::run(*settings, daemon.admin.as_ref(), wait).await.map(Exit::OfChild)
             }
             Self::Operator { settings, daemon } => {
-                operator::run(*settings, daemon.admin.as_ref()).await.map(|()| Exit::Success)
+                certshift_operator::run(*settings, daemon.admin.as_ref())
+                    .await
+                    .map(|()| Exit::Success)
             }
             Self::Check(args) => check::run(*args).await,
             Self::Node(args) => node::run(*args).await,

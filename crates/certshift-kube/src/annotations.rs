@@ -5,8 +5,6 @@ pub const FIELD_MANAGER: &str = "certshift";
 
 /// The name and value of the label on the objects in which certshift keeps its own state.
 pub const STATE_LABEL: (&str, &str) = ("app.kubernetes.io/name", "certshift");
-/// The type of the Secrets in which certshift keeps its own state.
-pub const STATE_SECRET_TYPE: &str = "certshift.dev/state";
 
 // On a `ServiceCertificate` and its Secret.
 pub const ROTATE: &str = "certshift.dev/rotate";

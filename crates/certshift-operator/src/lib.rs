@@ -1,10 +1,21 @@
-//! The Kubernetes operator.
+//! The Kubernetes operator: three controllers, and the leader election that runs them.
+//!
+//! - `certificates` keeps each `ServiceCertificate`'s Secret and caBundles, and rotates its CA.
+//! - `on_change` gets a changed Secret or ConfigMap to the workloads and KEDA objects that use it.
+//! - `cluster_api` tells Cluster API when a Machine's certificates were renewed in place.
 //!
 //! This crate is internal and may change in any release. Programs depend on `certshift`.
 
 pub mod certificates;
 mod cluster_api;
+mod context;
+mod delivery;
+mod health;
+mod keda_version;
 pub mod on_change;
-pub mod operator;
-mod refresh;
-mod workers;
+mod reconcile;
+mod run;
+mod settings;
+
+pub use run::run;
+pub use settings::OperatorSettings;

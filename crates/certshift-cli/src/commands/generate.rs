@@ -26,7 +26,7 @@ pub(crate) fn run(target: &Target, mut cli: clap::Command) -> Result<(), Problem
         Target::Completions { shell } => {
             clap_complete::generate(*shell, &mut cli, "certshift", &mut text)
         }
-        Target::Crd => text = certshift_operator::certificates::definition().into_bytes(),
+        Target::Crd => text = certshift_kube::service_certificate::crd_yaml().into_bytes(),
         Target::Man { folder } => {
             let written = std::fs::create_dir_all(folder)
                 .and_then(|()| clap_mangen::generate_to(cli, folder));

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use certshift_core::{Code, Problem};
 use certshift_host::run::Config;
-use certshift_operator::on_change::Source;
+use certshift_kube::Kind;
 
 use crate::exit::Exit;
 use crate::flags::{CLUSTER_HEADING, ClusterFlags};
@@ -53,7 +53,12 @@ async fn show_in_cluster(args: &Args) -> Result<Exit, Problem> {
     let (client, namespace) = args.cluster.connect().await?;
     match kind {
         Some(kind) => {
-            users::show(&client, kind, &namespace, name.unwrap_or_default(), args.output).await
+            users::show(
+                &(&client).into(),
+                &kind.named(&namespace, name.unwrap_or_default()),
+                args.output,
+            )
+            .await
         }
         None => {
             let namespace = (!args.all_namespaces).then_some(namespace.as_str());
@@ -63,11 +68,11 @@ async fn show_in_cluster(args: &Args) -> Result<Exit, Problem> {
 }
 
 /// Takes kubectl's spellings of a kind. `None` stands for `ServiceCertificate`.
-fn parse_kind(kind: &str) -> Result<Option<Source>, Problem> {
+fn parse_kind(kind: &str) -> Result<Option<Kind>, Problem> {
     let kind = kind.to_lowercase();
     match kind.trim_end_matches('s') {
-        "secret" => Ok(Some(Source::Secret)),
-        "configmap" | "cm" => Ok(Some(Source::ConfigMap)),
+        "secret" => Ok(Some(Kind::Secret)),
+        "configmap" | "cm" => Ok(Some(Kind::ConfigMap)),
         "servicecertificate" | "svccert" => Ok(None),
         _ => {
             let fix = "write secret/NAME, configmap/NAME, or the name of a ServiceCertificate";

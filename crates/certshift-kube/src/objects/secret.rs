@@ -6,11 +6,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use certshift_core::Problem;
 use certshift_core::read::Contents;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use zeroize::Zeroizing;
 
-use super::ObjectMetaExt;
+use super::{ObjectMetaExt, state_metadata};
 
 /// Unlike k8s-openapi's `Secret`, this has no `Debug`, so it cannot reach a log, and its values are
 /// wiped when it is dropped.
@@ -49,5 +51,15 @@ impl SecretOrConfigMap {
     /// The same, but empty if the value is missing or unreadable.
     pub fn contents_or_empty(&self, key: &str) -> Contents {
         self.contents(key).and_then(Result::ok).unwrap_or_default()
+    }
+}
+
+/// A new Secret in which certshift keeps its own state, with one key.
+pub fn state_secret(key: &str, value: &[u8]) -> Secret {
+    Secret {
+        metadata: state_metadata(),
+        type_: Some("certshift.dev/state".to_owned()),
+        data: Some([(key.to_owned(), ByteString(value.to_vec()))].into()),
+        ..Secret::default()
     }
 }

@@ -1,4 +1,4 @@
-//! What a consumer was last given, in a form that tells a reader nothing.
+//! What a consumer was last given, in a form that tells a reader nothing about the content.
 //!
 //! The annotation is `1:KEY:NAME=CONTENT,…`: a version, the id of the HMAC key, and two HMACs for
 //! each thing that the consumer uses. Both cover the consumer's UID, so equal Secrets do not show.
@@ -7,75 +7,75 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use aws_lc_rs::hmac;
-use certshift_core::{Code, Problem, issue, text};
-use serde_json::json;
+use certshift_core::text;
 
-use crate::workers::Failure;
-use certshift_kube::legacy::api::{Cluster, Kind};
-use certshift_kube::legacy::objects::{Data, OWN_LABEL, encode_data};
-
-pub(super) const ANNOTATION: &str = "certshift.dev/fingerprint";
-pub(super) const KEY_SECRET: &str = "certshift-fingerprint-key";
 const VERSION: &str = "1";
 
-pub(super) struct Key {
-    hmac: hmac::Key,
-    id: String,
+/// The value of `certshift.dev/fingerprint` on a consumer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct ConsumerFingerprint {
+    key_id: String,
+    /// From the HMAC of each input's name to that of its content.
+    entries: BTreeMap<String, String>,
 }
 
+/// The HMACs of the name and of the content of one input.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Entry {
+pub(super) struct InputFingerprint {
     name: String,
     content: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Fingerprint {
-    key: String,
-    entries: BTreeMap<String, String>,
+/// How an input compares with a stored fingerprint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Comparison {
+    Same,
+    Changed,
+    /// The reference is new. It came with an edit of the consumer, which had its own effect.
+    NotRecorded,
 }
 
-impl Key {
-    pub(super) fn of(secret: &Data) -> Option<Self> {
-        secret.bytes("key").filter(|bytes| bytes.len() >= 32).map(|bytes| Self::new(&bytes))
-    }
+/// The HMAC key. Without it, nobody can test a guess of a password against a fingerprint.
+pub(super) struct FingerprintKey {
+    hmac: hmac::Key,
+    id: String,
+}
 
-    /// Makes one if there is none. A dry run keeps that to itself.
-    pub(super) async fn fetch(
-        cluster: &Cluster,
-        namespace: &str,
-        may_write: bool,
-    ) -> Result<Self, Failure> {
-        let object = Kind::Secret.named(namespace, KEY_SECRET);
-        if let Some(secret) = cluster.get::<Data>(&object).await? {
-            let fix = "delete it: a new key is made, and nothing restarts";
-            return Ok(Self::of(&secret)
-                .ok_or_else(|| Problem::new(Code::DamagedState, object, "holds no key", fix))?);
+impl ConsumerFingerprint {
+    pub(super) fn compare(&self, input: &InputFingerprint) -> Comparison {
+        match self.entries.get(&input.name) {
+            Some(content) if *content == input.content => Comparison::Same,
+            Some(_) => Comparison::Changed,
+            None => Comparison::NotRecorded,
         }
-        let bytes = zeroize::Zeroizing::new(issue::random::<32>()?);
-        if may_write {
-            let metadata = json!({ "labels": { OWN_LABEL.0: OWN_LABEL.1 } });
-            let secret = json!({ "metadata": metadata, "type": "certshift.dev/state", "data": { "key": encode_data(*bytes) } });
-            cluster.create(&object, secret).await?;
-        }
-        Ok(Self::new(&*bytes))
     }
+}
 
-    fn new(bytes: &[u8]) -> Self {
+impl Display for ConsumerFingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let entries: Vec<_> =
+            self.entries.iter().map(|(name, content)| format!("{name}={content}")).collect();
+        write!(f, "{VERSION}:{}:{}", self.key_id, entries.join(","))
+    }
+}
+
+impl FingerprintKey {
+    pub(super) fn new(bytes: &[u8]) -> Self {
         let mut key = Self { hmac: hmac::Key::new(hmac::HMAC_SHA256, bytes), id: String::new() };
         key.id = key.sign(4, ["id"]);
         key
     }
 
+    /// Fingerprints one input of the consumer that has `uid`. `content` holds its keys and values.
     pub(super) fn entry<'a>(
         &self,
         uid: &'a str,
         name: &[&'a str],
         content: impl IntoIterator<Item = (&'a str, &'a str)>,
-    ) -> Entry {
+    ) -> InputFingerprint {
         let head = |purpose| [purpose, uid].into_iter().chain(name.iter().copied());
         let pairs = content.into_iter().flat_map(|(key, value)| [key, value]);
-        Entry {
+        InputFingerprint {
             name: self.sign(6, head("name")),
             content: self.sign(12, head("content").chain(pairs)),
         }
@@ -83,20 +83,21 @@ impl Key {
 
     pub(super) fn fingerprint<'a>(
         &self,
-        entries: impl IntoIterator<Item = &'a Entry>,
-    ) -> Fingerprint {
+        entries: impl IntoIterator<Item = &'a InputFingerprint>,
+    ) -> ConsumerFingerprint {
         let entries = entries.into_iter().map(|entry| (entry.name.clone(), entry.content.clone()));
-        Fingerprint { key: self.id.clone(), entries: entries.collect() }
+        ConsumerFingerprint { key_id: self.id.clone(), entries: entries.collect() }
     }
 
-    /// One made with another key, or by a later release, says nothing.
-    pub(super) fn parse(&self, annotation: &str) -> Option<Fingerprint> {
+    /// Returns `None` for a fingerprint that was made with another key, or by a later release.
+    pub(super) fn parse(&self, annotation: &str) -> Option<ConsumerFingerprint> {
         let entries = annotation.strip_prefix(&format!("{VERSION}:{}:", self.id))?;
         let entries = entries.split(',').filter_map(|entry| entry.split_once('='));
         let entries = entries.map(|(name, content)| (name.to_owned(), content.to_owned()));
-        Some(Fingerprint { key: self.id.clone(), entries: entries.collect() })
+        Some(ConsumerFingerprint { key_id: self.id.clone(), entries: entries.collect() })
     }
 
+    /// Returns the first `length` bytes of the HMAC, in hexadecimal.
     fn sign<'a>(&self, length: usize, parts: impl IntoIterator<Item = &'a str>) -> String {
         let mut context = hmac::Context::with_key(&self.hmac);
         for part in parts {
@@ -104,21 +105,6 @@ impl Key {
             context.update(part.as_bytes());
         }
         text::hex(context.sign().as_ref().get(..length).unwrap_or_default())
-    }
-}
-
-impl Fingerprint {
-    /// `None` for a new reference, which came with an edit that had its own effect.
-    pub(super) fn differs(&self, entry: &Entry) -> Option<bool> {
-        self.entries.get(&entry.name).map(|content| *content != entry.content)
-    }
-}
-
-impl Display for Fingerprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let entries: Vec<_> =
-            self.entries.iter().map(|(name, content)| format!("{name}={content}")).collect();
-        write!(f, "{VERSION}:{}:{}", self.key, entries.join(","))
     }
 }
 
@@ -130,7 +116,7 @@ mod tests {
     /// The value was worked out with Python's `hmac`.
     #[test]
     fn version_1_stays_as_it_is() {
-        let key = Key::new(&[7; 32]);
+        let key = FingerprintKey::new(&[7; 32]);
         let entry =
             key.entry("uid", &["secret/a/db (password)", "start"], [("password", "aHVudGVyMg==")]);
         assert_eq!(
@@ -141,7 +127,7 @@ mod tests {
 
     #[test]
     fn neither_a_moved_boundary_nor_another_consumer_gives_the_same() {
-        let key = Key::new(&[7; 32]);
+        let key = FingerprintKey::new(&[7; 32]);
         let entry = |uid, pair| key.entry(uid, &["secret/a/db"], [pair]).content;
         assert_ne!(entry("one", ("ab", "c")), entry("one", ("a", "bc")));
         assert_ne!(entry("one", ("ab", "c")), entry("two", ("ab", "c")));

@@ -1,7 +1,7 @@
 //! `certshift rotate NAME`, for a `ServiceCertificate`.
 
 use certshift_core::Problem;
-use certshift_operator::certificates::Rotation;
+use certshift_operator::certificates::RotateRequest;
 
 use super::progress::{self, describe_scope, describe_under_way};
 use super::{Args, prompt};
@@ -9,23 +9,24 @@ use crate::output::print_line;
 
 pub(super) async fn rotate(args: &Args) -> Result<(), Problem> {
     let (client, namespace) = args.cluster.connect().await?;
+    let client = certshift_kube::ApiClient::from(&client);
     if args.needs_confirmation() {
         prompt::confirm_compromised()?;
     }
     let name = args.name.as_deref().unwrap_or_default();
-    let rotation = Rotation::of(&client, &namespace, name, args.scope()).await?;
+    let request = RotateRequest::new(&client, &namespace, name, args.scope()).await?;
     let (what, under_way) =
-        (describe_scope(args.scope()), rotation.under_way.map(describe_under_way));
+        (describe_scope(args.scope()), request.under_way.map(describe_under_way));
     if args.dry_run {
         return print_line(
-            &under_way.unwrap_or(format!("would ask {} for {what}", rotation.source())),
+            &under_way.unwrap_or(format!("would ask {} for {what}", request.source())),
         );
     }
-    rotation.submit(&client).await?;
+    request.submit(&client).await?;
     print_line(&under_way.unwrap_or(format!("asked for {what}")))?;
     if args.wait {
-        let waiting = async |show: &mut dyn FnMut(String)| rotation.wait(&client, show).await;
-        progress::follow(rotation.source(), args.timeout, waiting).await?;
+        let waiting = async |show: &mut dyn FnMut(String)| request.wait(&client, show).await;
+        progress::follow(request.source(), args.timeout, waiting).await?;
     }
     Ok(())
 }

@@ -6,7 +6,8 @@ use certshift_agent as agent;
 use certshift_core::text::printable;
 use certshift_core::{Code, Problem, duration};
 use certshift_kube::legacy::Cluster;
-use certshift_operator::certificates;
+use certshift_kube::service_certificate::{ConditionStatus, ConditionType, VerifiedReason};
+use certshift_operator::certificates::{self, ServiceCertificateReport};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -17,7 +18,7 @@ use crate::output::{Colour, ReportFormat, Terminal};
 
 #[derive(Serialize)]
 struct Overview {
-    service_certificates: Vec<certificates::Report>,
+    service_certificates: Vec<ServiceCertificateReport>,
     nodes: Vec<agent::NodeReport>,
     problems: Vec<Problem>,
 }
@@ -39,7 +40,7 @@ async fn overview(
     namespace: Option<&str>,
     name: Option<&str>,
 ) -> Result<Overview, Problem> {
-    let mut service_certificates = certificates::list(cluster, namespace).await?;
+    let mut service_certificates = certificates::list(&cluster.into(), namespace).await?;
     if let Some(name) = name {
         service_certificates.retain(|report| report.name == name);
         if service_certificates.is_empty() {
@@ -110,20 +111,25 @@ fn print_nodes(terminal: &mut Terminal, nodes: &[agent::NodeReport]) -> io::Resu
     table::print(terminal, columns, rows)
 }
 
-fn print_report(terminal: &mut Terminal, report: &certificates::Report) -> io::Result<()> {
+fn print_report(terminal: &mut Terminal, report: &ServiceCertificateReport) -> io::Result<()> {
     let status = &report.status;
     terminal.paint(Colour::Bold, &printable(&format!("{}/{}", report.namespace, report.name)))?;
     for condition in &status.conditions {
-        let colour = match condition.status.as_str() {
-            "True" => Colour::Good,
-            "False" => Colour::Bad,
-            _ => Colour::Warning,
+        let colour = match condition.status {
+            ConditionStatus::True => Colour::Good,
+            ConditionStatus::False => Colour::Bad,
+            ConditionStatus::Unknown => Colour::Warning,
         };
-        terminal
-            .paint(colour, &printable(&format!("  {}={}", condition.kind, condition.status)))?;
+        terminal.paint(
+            colour,
+            &printable(&format!("  {}={}", condition.kind, condition.status.as_str())),
+        )?;
     }
     writeln!(terminal)?;
-    if let Some(verified) = status.condition("Verified").filter(|it| it.reason == "NoConsumers") {
+    if let Some(verified) = status
+        .condition(ConditionType::Verified)
+        .filter(|it| it.reason == VerifiedReason::NoConsumers.as_str())
+    {
         writeln!(terminal, "Nothing is proven yet: {}", printable(&verified.message))?;
     }
     let Some((phase, since)) = status.phase.zip(status.since) else { return Ok(()) };

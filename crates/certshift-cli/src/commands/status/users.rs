@@ -4,40 +4,38 @@ use std::io::{self, Write};
 
 use certshift_core::Problem;
 use certshift_core::text::printable;
-use certshift_kube::legacy::Cluster;
-use certshift_operator::on_change::{self, Source, Tree};
+use certshift_kube::{ApiClient, ObjectRef};
+use certshift_operator::on_change::{self, Freshness, UsageReport};
 
 use crate::exit::Exit;
 use crate::output::{Colour, ReportFormat, Terminal};
 
 pub(super) async fn show(
-    client: &Cluster,
-    kind: Source,
-    namespace: &str,
-    name: &str,
+    client: &ApiClient,
+    source: &ObjectRef,
     output: ReportFormat,
 ) -> Result<Exit, Problem> {
-    let tree = on_change::tree(client, kind, namespace, name).await?;
-    output.print(&tree, |terminal| print_tree(terminal, &tree))?;
-    Ok(Exit::after_report(&tree.problems))
+    let report = on_change::usage(client, source).await?;
+    output.print(&report, |terminal| print_tree(terminal, &report))?;
+    Ok(Exit::after_report(&report.problems))
 }
 
-fn print_tree(terminal: &mut Terminal, tree: &Tree) -> io::Result<()> {
-    terminal.paint(Colour::Bold, &printable(&tree.source))?;
+fn print_tree(terminal: &mut Terminal, report: &UsageReport) -> io::Result<()> {
+    terminal.paint(Colour::Bold, &printable(&report.source))?;
     writeln!(
         terminal,
         "{}",
-        if tree.users.is_empty() { " has no user that could be found" } else { "" }
+        if report.users.is_empty() { " has no user that could be found" } else { "" }
     )?;
-    for (index, user) in tree.users.iter().enumerate() {
-        let (branch, stem) = tree_prefixes(index, tree.users.len());
-        write!(terminal, "{branch}{} ({})  ", printable(&user.name), user.on_change)?;
+    for (index, user) in report.users.iter().enumerate() {
+        let (branch, stem) = tree_prefixes(index, report.users.len());
+        write!(terminal, "{branch}{} ({})  ", printable(&user.name), <&str>::from(user.on_change))?;
         let colour = match user.state {
-            "current" => Colour::Good,
-            "stale" => Colour::Bad,
-            _ => Colour::Warning,
+            Freshness::Current => Colour::Good,
+            Freshness::Stale => Colour::Bad,
+            Freshness::Unknown => Colour::Warning,
         };
-        terminal.paint(colour, user.state)?;
+        terminal.paint(colour, user.state.into())?;
         writeln!(terminal, ": {}", user.detail)?;
         for (index, path) in user.through.iter().enumerate() {
             writeln!(
@@ -48,7 +46,7 @@ fn print_tree(terminal: &mut Terminal, tree: &Tree) -> io::Result<()> {
             )?;
         }
     }
-    terminal.problems(&tree.problems)
+    terminal.problems(&report.problems)
 }
 
 /// Returns the prefix of an item, and the prefix of the lines below it.

@@ -1,0 +1,175 @@
+//! Finds out what each Pod serves and trusts: by a TLS handshake where that can show it, and
+//! otherwise from the Pod's start time and its on-change policy.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use certshift_core::gate::{Phase, Seen};
+use certshift_core::rotation::Consumer;
+use certshift_core::{Certificate, Fingerprint};
+use certshift_kube::ApiError;
+use certshift_kube::objects::{InjectionTarget, ObjectMetaExt, PodDigest, ServiceExt};
+use certshift_runtime::{Endpoint, probe};
+use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
+
+use super::Observation;
+use crate::certificates::chain::root_of;
+use crate::certificates::revision::SecretRevision;
+use crate::certificates::spec::ResolvedSpec;
+use crate::certificates::volume_refresh::RefreshAnnotation;
+use crate::context::Context;
+use crate::delivery::{Effect, PodPolicyLookup};
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_CONCURRENT_PROBES: usize = 32;
+
+/// The CA of the leaf that a Pod serves. `Unused` means that the Pod has no known port.
+type ServedIssuer = Seen<Option<Fingerprint>>;
+
+pub(crate) struct PodProber<'a> {
+    pub(crate) context: &'a Context,
+    pub(crate) spec: &'a ResolvedSpec,
+    pub(crate) observation: &'a Observation,
+    pub(crate) revision: &'a SecretRevision,
+    /// The CAs that a served leaf may be from.
+    pub(crate) authorities: &'a [Certificate],
+    /// In `Steady`, any leaf but the Secret's is stale. In a rotation, only its CA counts.
+    pub(crate) phase: Phase,
+}
+
+impl PodProber<'_> {
+    /// Probes every running Pod, and returns those that are consumers of the certificate.
+    pub(crate) async fn consumers(&self) -> Result<Vec<Consumer>, ApiError> {
+        let pods: Vec<&PodDigest> =
+            self.observation.pods.iter().map(AsRef::as_ref).filter(|pod| pod.is_running).collect();
+        let probes: Vec<_> = pods.iter().map(|pod| self.probe(pod)).collect();
+        let served: Vec<_> = stream::iter(probes).buffered(MAX_CONCURRENT_PROBES).collect().await;
+        let mut policies = PodPolicyLookup::new(self.context);
+        let mut consumers = Vec::new();
+        for (pod, served) in pods.into_iter().zip(served) {
+            consumers.extend(self.consumer(&mut policies, pod, served).await?);
+        }
+        Ok(consumers)
+    }
+
+    async fn consumer(
+        &self,
+        policies: &mut PodPolicyLookup<'_>,
+        pod: &PodDigest,
+        served: ServedIssuer,
+    ) -> Result<Option<Consumer>, ApiError> {
+        let uses_secret = pod.references_to(&self.spec.secret).next().is_some();
+        let (has_no_port, did_not_answer) =
+            (matches!(served, Seen::Unused), matches!(served, Seen::Unknown(_)));
+        if (pod.is_terminating && did_not_answer) || (!uses_secret && has_no_port) {
+            return Ok(None);
+        }
+        // A handshake shows neither what a Pod trusts nor what it presents as a client.
+        let must_infer = uses_secret && (self.spec.is_for_clients() || has_no_port);
+        let SecretRevision { at, issuer, issuer_since, authorities, authorities_since, .. } =
+            self.revision;
+        let leaf_since = if self.phase == Phase::Steady { *at } else { *issuer_since };
+        let is_still_starting = uses_secret && !pod.is_ready && pod.started_after(leaf_since);
+        let issuer = match served {
+            Seen::Unknown(_) if is_still_starting => Seen::Is(*issuer),
+            Seen::Is(served) if must_infer && served == *issuer => {
+                self.infer(policies, pod, leaf_since, served).await?
+            }
+            Seen::Unused => self.infer(policies, pod, leaf_since, *issuer).await?,
+            served => served,
+        };
+        let trust = if must_infer {
+            self.infer(policies, pod, *authorities_since, authorities.clone()).await?
+        } else {
+            Seen::Unused
+        };
+        Ok(Some(Consumer { name: pod.object.to_string(), issuer, trust }))
+    }
+
+    /// Infers whether `pod` has loaded `content`, which the Secret has held since `since`.
+    async fn infer<T>(
+        &self,
+        policies: &mut PodPolicyLookup<'_>,
+        pod: &PodDigest,
+        since: Timestamp,
+        content: T,
+    ) -> Result<Seen<T>, ApiError> {
+        if pod.started_after(since) {
+            return Ok(Seen::Is(content));
+        }
+        let unknown =
+            |why: &str| Seen::Unknown(format!("started before the Secret was written, and {why}"));
+        let secret = self.observation.secret.as_ref().map(|secret| &secret.metadata);
+        Ok(match policies.effect(pod, &self.spec.secret, secret).await? {
+            Some(Effect::Refresh)
+                if RefreshAnnotation::new(&self.spec.secret, self.revision).is_needed_on(pod) =>
+            {
+                Seen::Failed("has not been given the new files yet".into())
+            }
+            Some(Effect::Refresh) => Seen::Is(content),
+            Some(Effect::Restart) => Seen::Failed("has not been restarted yet".into()),
+            Some(Effect::CannotUpdate) => unknown("its env or subPath cannot update"),
+            Some(Effect::Nudge) | None => unknown("nothing says that it reloads"),
+        })
+    }
+
+    /// Returns the worst that any port of `pod` shows.
+    async fn probe(&self, pod: &PodDigest) -> ServedIssuer {
+        let Some(address) = pod.address else { return Seen::Unused };
+        let badness = |seen: &ServedIssuer| match seen {
+            Seen::Unused => 0,
+            Seen::Is(issuer) if *issuer == self.revision.issuer => 1,
+            Seen::Unknown(_) => 2,
+            Seen::Is(_) => 3,
+            Seen::Failed(_) => 4,
+        };
+        let mut worst = Seen::Unused;
+        for (port, server_name) in self.ports_to_probe(pod) {
+            let endpoint = Endpoint { host: address.to_string(), port };
+            let seen = match probe::probe(&endpoint, Some(&server_name), PROBE_TIMEOUT).await {
+                Ok(served) => self.issuer_of(&[vec![served.leaf], served.others].concat()),
+                Err(problem) => Seen::Unknown(format!("at port {port} {}", problem.message)),
+            };
+            worst = std::cmp::max_by_key(worst, seen, badness);
+        }
+        worst
+    }
+
+    fn issuer_of(&self, chain: &[Certificate]) -> ServedIssuer {
+        let is_outdated = |leaf: &&Certificate| {
+            self.phase == Phase::Steady && Some(leaf.fingerprint()) != self.revision.leaf
+        };
+        if let Some(leaf) = chain.first().filter(is_outdated) {
+            let end = leaf.validity().not_after;
+            return Seen::Failed(format!(
+                "serves another leaf than the Secret's, which ends at {end:.0}"
+            ));
+        }
+        // The expected CA is tried first, since a CA that was renewed with the same key verifies the
+        // same leaves as its predecessor.
+        let expected =
+            self.authorities.iter().filter(|ca| Some(ca.fingerprint()) == self.revision.issuer);
+        Seen::Is(root_of(chain, expected.chain(self.authorities)))
+    }
+
+    /// Each port of `pod` that a Service leads to, with the name by which it is called.
+    fn ports_to_probe(&self, pod: &PodDigest) -> BTreeMap<u16, String> {
+        let mut ports = BTreeMap::new();
+        for service in self.observation.services.iter().filter(|service| service.selects(pod)) {
+            let name = service.metadata.name();
+            let listed = self
+                .spec
+                .services
+                .iter()
+                .filter(|each| each.name == name)
+                .flat_map(|each| each.ports.clone());
+            let called = self.observation.targets.iter().filter_map(InjectionTarget::service);
+            let called = called.filter(|(service, _)| service.name == name).map(|(_, port)| port);
+            for port in listed.chain(called).filter_map(|number| service.target_port(number, pod)) {
+                ports.insert(port, format!("{name}.{}.svc", pod.object.namespace));
+            }
+        }
+        ports
+    }
+}

@@ -1,0 +1,128 @@
+//! `certshift rotate NAME`. This runs in the CLI, and reaches the operator only through an annotation
+//! on the `ServiceCertificate` and through its status.
+
+use std::time::Duration;
+
+use certshift_core::gate::{Evidence, Phase};
+use certshift_core::rotation::{Requests, RotateScope};
+use certshift_core::{Code, Fingerprint, Problem, record};
+use certshift_kube::annotations::ROTATE;
+use certshift_kube::patch::MergePatch;
+use certshift_kube::service_certificate::{
+    ConditionStatus, ConditionType, ServiceCertificate, ServiceCertificateStatus,
+};
+use certshift_kube::{ApiClient, Kind, ObjectRef};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// A request to replace the certificates that a `ServiceCertificate` has now. It names them, so
+/// submitting it twice rotates once.
+pub struct RotateRequest {
+    object: ObjectRef,
+    requested: Requests,
+    /// The same, merged with earlier requests that are still open.
+    all_open: Requests,
+    /// The phase of a CA rotation that had begun already.
+    pub under_way: Option<Phase>,
+}
+
+impl RotateRequest {
+    pub async fn new(
+        client: &ApiClient,
+        namespace: &str,
+        name: &str,
+        scope: RotateScope,
+    ) -> Result<Self, Problem> {
+        let object = Kind::ServiceCertificate.named(namespace, name);
+        let resource = read(client, &object).await?;
+        if resource.spec.external.is_some() {
+            let fix = "have its issuer renew it; certshift then follows";
+            return Err(Problem::new(Code::ExternalCa, object, "is issued by someone else", fix));
+        }
+        let Some(phase) = resource.status.phase else {
+            let fix = "see certshift status, and check that the operator runs";
+            return Err(Problem::new(Code::NotRunning, object, "has no certificate yet", fix));
+        };
+        let (authorities, leaf) = (authority_ids(&resource.status), leaf_id(&resource.status));
+        let requested = scope.request(phase, &authorities, leaf);
+        let mut all_open = resource.rotate_requests();
+        all_open.merge(&requested);
+        for ids in [&mut all_open.leaves, &mut all_open.authorities, &mut all_open.compromised] {
+            ids.retain(|id| authorities.contains(id) || leaf == Some(*id));
+        }
+        let under_way =
+            (scope == RotateScope::Authority && phase != Phase::Steady).then_some(phase);
+        Ok(Self { object, requested, all_open, under_way })
+    }
+
+    /// The `ServiceCertificate`, as messages name it.
+    pub fn source(&self) -> String {
+        self.object.to_string()
+    }
+
+    pub async fn submit(&self, client: &ApiClient) -> Result<(), Problem> {
+        let patch =
+            MergePatch::default().annotation(ROTATE, Some(&record::encode_line(&self.all_open)));
+        Ok(client.merge_patch(&self.object, patch).await?)
+    }
+
+    /// Returns when the named certificates are gone and no Pod is seen to lag.
+    pub async fn wait(
+        &self,
+        client: &ApiClient,
+        mut progress: impl FnMut(String),
+    ) -> Result<(), Problem> {
+        loop {
+            match read(client, &self.object).await {
+                Ok(resource) => match self.waiting_for(&resource.status) {
+                    Some(line) => progress(line),
+                    None => return Ok(()),
+                },
+                Err(problem) if problem.code == Code::Unreachable => {
+                    progress("waiting for the API server".to_owned())
+                }
+                Err(problem) => return Err(problem),
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    /// A line of progress, or `None` once the request is met.
+    fn waiting_for(&self, status: &ServiceCertificateStatus) -> Option<String> {
+        let Requests { leaves, authorities, compromised } = &self.requested;
+        let is_open = leaf_id(status).is_some_and(|leaf| leaves.contains(&leaf))
+            || authority_ids(status)
+                .iter()
+                .any(|id| authorities.contains(id) || compromised.contains(id));
+        let not_ready = status
+            .condition(ConditionType::Ready)
+            .filter(|ready| ready.status != ConditionStatus::True);
+        let stale = status.consumers.iter().find(|verdict| verdict.evidence == Evidence::Stale);
+        match (not_ready, status.phase) {
+            (Some(ready), _) => Some(format!("waiting, because {}", ready.message)),
+            (None, Some(phase)) if phase != Phase::Steady && leaves.is_empty() => {
+                Some(format!("{phase}: {}", status.reason))
+            }
+            _ if is_open => {
+                Some("waiting for the operator; certshift status says if none runs".to_owned())
+            }
+            _ => stale.map(|pod| format!("waiting, because {} {}", pod.name, pod.detail)),
+        }
+    }
+}
+
+fn authority_ids(status: &ServiceCertificateStatus) -> Vec<Fingerprint> {
+    status.authorities.iter().map(|ca| ca.sha256).collect()
+}
+
+fn leaf_id(status: &ServiceCertificateStatus) -> Option<Fingerprint> {
+    status.leaf.as_ref().map(|leaf| leaf.sha256)
+}
+
+async fn read(client: &ApiClient, object: &ObjectRef) -> Result<ServiceCertificate, Problem> {
+    let fix = "list them with certshift status -A, and name its namespace with -n";
+    client
+        .get(object)
+        .await?
+        .ok_or_else(|| Problem::new(Code::NotFound, object, "does not exist", fix))
+}

@@ -1,0 +1,105 @@
+//! The spec of a `ServiceCertificate`, checked and with its defaults filled in.
+
+use std::time::Duration;
+
+use certshift_core::gate::UnverifiedPolicy;
+use certshift_core::issue::LeafSpec;
+use certshift_core::rotation::{Policy, Requests};
+use certshift_core::{AltName, Code, Problem, Usage, duration};
+use certshift_kube::events::EventTarget;
+use certshift_kube::objects::ObjectMetaExt;
+use certshift_kube::service_certificate::{
+    ServiceCertificate, ServiceSpec, UnverifiedSpec, UsageSpec,
+};
+use certshift_kube::{Kind, ObjectRef};
+
+const MIN_LIFETIME: Duration = Duration::from_secs(10);
+
+pub(super) struct ResolvedSpec {
+    /// The `ServiceCertificate` itself.
+    pub(super) resource: EventTarget,
+    pub(super) secret: ObjectRef,
+    pub(super) services: Vec<ServiceSpec>,
+    pub(super) leaf: LeafSpec,
+    pub(super) policy: Policy,
+    pub(super) is_external: bool,
+    pub(super) adopts: bool,
+    pub(super) requests: Requests,
+}
+
+impl ResolvedSpec {
+    pub(super) fn of(resource: &ServiceCertificate, cluster_domain: &str) -> Result<Self, Problem> {
+        let spec = &resource.spec;
+        let invalid = |why: &str, fix: &str| {
+            Problem::new(Code::InvalidConfig, resource.object(), format!("is invalid: {why}"), fix)
+        };
+        let parse = |field: &str, text: &Option<String>, default: &str| {
+            duration::parse(text.as_deref().unwrap_or(default)).map_err(|why| {
+                invalid(&format!("{field}: {why}"), &format!("write it like {default}"))
+            })
+        };
+        let authority = spec.authority.clone().unwrap_or_default();
+        let gate = spec.external.as_ref().unwrap_or(&authority.gate);
+        let policy = Policy {
+            lifetime: parse("authority.lifetime", &authority.lifetime, "5y")?,
+            soak: parse("soak", &gate.soak, "10m")?,
+            unverified: match gate.unverified {
+                Some(UnverifiedSpec::Soak) => UnverifiedPolicy::Soak,
+                Some(UnverifiedSpec::Hold) | None => UnverifiedPolicy::Hold,
+            },
+        };
+        policy
+            .check()
+            .map_err(|why| invalid(&why, "lengthen authority.lifetime, or shorten the soak"))?;
+        let lifetime = parse("lifetime", &spec.lifetime, "90d")?;
+        if lifetime.min(policy.lifetime) < MIN_LIFETIME {
+            return Err(invalid("a lifetime is under 10s", "lengthen it"));
+        }
+        let names = dns_names(&spec.services, resource.metadata.namespace(), cluster_domain);
+        Ok(Self {
+            resource: EventTarget::new(Kind::ServiceCertificate, &resource.metadata),
+            secret: resource.secret(),
+            services: spec.services.clone(),
+            leaf: LeafSpec { names, usages: usages(spec.usages.as_deref()), lifetime },
+            policy,
+            is_external: spec.external.is_some(),
+            adopts: spec.adopt == Some(true),
+            requests: resource.rotate_requests(),
+        })
+    }
+
+    pub(super) fn lists_service(&self, service: &ObjectRef) -> bool {
+        service.namespace == self.secret.namespace
+            && self.services.iter().any(|each| each.name == service.name)
+    }
+
+    pub(super) fn is_for_clients(&self) -> bool {
+        self.leaf.usages.contains(&Usage::Client)
+    }
+}
+
+/// Every name by which the Services can be called. The first becomes the common name.
+fn dns_names(services: &[ServiceSpec], namespace: &str, cluster_domain: &str) -> Vec<AltName> {
+    let mut names = Vec::new();
+    for ServiceSpec { name, .. } in services {
+        let full = format!("{name}.{namespace}.svc");
+        for form in [
+            full.clone(),
+            format!("{full}.{cluster_domain}"),
+            format!("{name}.{namespace}"),
+            name.clone(),
+        ] {
+            let form = AltName::Dns(form);
+            if !names.contains(&form) {
+                names.push(form);
+            }
+        }
+    }
+    names
+}
+
+fn usages(listed: Option<&[UsageSpec]>) -> Vec<Usage> {
+    let listed = listed.unwrap_or(&[UsageSpec::Server]);
+    let all = [(UsageSpec::Server, Usage::Server), (UsageSpec::Client, Usage::Client)];
+    all.into_iter().filter_map(|(name, usage)| listed.contains(&name).then_some(usage)).collect()
+}

@@ -1,0 +1,24 @@
+//! How new content reaches running Pods: each workload's policy, volume refreshes and restarts.
+//!
+//! `on_change` delivers changes with it, and `certificates` uses it to refresh volumes and to learn
+//! what a Pod will do with a new certificate.
+
+mod go_bool;
+mod injected_versions;
+mod pod_policy;
+mod policy;
+mod refresh;
+mod reloader;
+mod rollout;
+mod slots;
+
+pub(crate) use go_bool::parse_go_bool;
+pub(crate) use injected_versions::{InjectedVersion, InjectedVersions};
+pub(crate) use pod_policy::PodPolicyLookup;
+pub(crate) use policy::{
+    Effect, NamespaceDefaults, OnChangeMode, OnChangePolicy, PolicyAnnotations,
+};
+pub(crate) use refresh::refresh_volumes;
+pub(crate) use reloader::{RELOADER_DOMAIN, ReloaderRules};
+pub(crate) use rollout::{RestartMethod, RunningRollout, last_restart};
+pub(crate) use slots::{RolloutSlot, RolloutSlots};

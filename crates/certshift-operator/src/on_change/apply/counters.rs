@@ -1,0 +1,32 @@
+//! How often each action has been taken since the start.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::on_change::plan::Action;
+
+#[derive(Default)]
+pub(crate) struct ActionCounters {
+    restarts: AtomicU64,
+    reloads: AtomicU64,
+    nudges: AtomicU64,
+}
+
+impl ActionCounters {
+    pub(crate) fn count(&self, action: Action) {
+        self.counter(action).fetch_add(1, Relaxed);
+    }
+
+    /// The label of each action, with its count.
+    pub(crate) fn all(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        Action::ALL.into_iter().map(|action| (action.label(), self.counter(action).load(Relaxed)))
+    }
+
+    fn counter(&self, action: Action) -> &AtomicU64 {
+        match action {
+            Action::Restart => &self.restarts,
+            Action::Reload => &self.reloads,
+            Action::Nudge => &self.nudges,
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! What a consumer's spec leads to.
+
+use certshift_core::{Code, Problem, Severity};
+use certshift_kube::ObjectRef;
+use certshift_kube::objects::DataReference;
+
+#[derive(Default)]
+pub(crate) struct Dependencies {
+    pub(crate) references: Vec<DataReference>,
+    pub(super) keda_settings: Vec<KedaSetting>,
+    pub(crate) problems: Vec<Problem>,
+}
+
+/// Something other than a Secret or ConfigMap that KEDA reads when it builds a scaler: the spec of
+/// an authentication, or the definition of an environment variable.
+pub(super) struct KedaSetting {
+    /// Both fields go into stored fingerprints, so their wording must not change.
+    pub(super) name: String,
+    pub(super) content: String,
+}
+
+impl Dependencies {
+    pub(crate) fn of(references: Vec<DataReference>) -> Self {
+        Self { references, ..Self::default() }
+    }
+
+    /// Whether something that the consumer requires does not exist. A restart would then break it.
+    pub(crate) fn is_incomplete(&self) -> bool {
+        self.problems.iter().any(|problem| problem.severity == Severity::Error)
+    }
+}
+
+pub(super) fn missing(consumer: &ObjectRef, what: &str) -> Problem {
+    let message = format!("needs {what}, which is missing, so certshift holds still");
+    Problem::new(Code::MissingReference, consumer, message, "create it, or take the reference out")
+}

@@ -1,0 +1,9 @@
+//! Decides what a change leads to, and when. Nothing here does I/O or reads a clock.
+
+mod change;
+mod debounce;
+mod nudge;
+
+pub(super) use change::{Action, Change};
+pub(super) use debounce::Debouncer;
+pub(super) use nudge::{is_paused_in_keda, nudge_patch, undo_nudge_patch};

@@ -1,0 +1,48 @@
+//! What the reconcilers of all consumers share.
+
+use std::sync::Arc;
+
+use certshift_core::Problem;
+use tokio::sync::Semaphore;
+
+use super::apply::ActionCounters;
+use super::fingerprint_key::FingerprintKeyCache;
+use super::observe::{KedaDetector, OnChangeCaches};
+use crate::context::{Context, VersionCache};
+use crate::delivery::{InjectedVersions, RolloutSlots};
+use crate::reconcile::StatusMap;
+
+/// This bounds both the load on the API server and the Secret data that is in memory.
+const MAX_CONCURRENT_OBSERVATIONS: usize = 8;
+
+pub(super) struct SharedByConsumers {
+    pub(super) context: Arc<Context>,
+    pub(super) caches: OnChangeCaches,
+    pub(super) key: FingerprintKeyCache,
+    pub(super) keda: KedaDetector,
+    pub(super) observation_permits: Semaphore,
+    pub(super) slots: Arc<RolloutSlots>,
+    pub(super) injected_versions: InjectedVersions,
+    pub(super) actions: ActionCounters,
+    pub(super) problems: StatusMap<Vec<Problem>>,
+}
+
+impl SharedByConsumers {
+    pub(super) fn start(
+        context: &Arc<Context>,
+        secrets: Arc<VersionCache>,
+        injected_versions: &InjectedVersions,
+    ) -> Self {
+        Self {
+            context: context.clone(),
+            caches: OnChangeCaches::start(context, secrets),
+            key: FingerprintKeyCache::default(),
+            keda: KedaDetector::new(&context.settings),
+            observation_permits: Semaphore::new(MAX_CONCURRENT_OBSERVATIONS),
+            slots: RolloutSlots::new(context.settings.on_change.max_rollouts),
+            injected_versions: injected_versions.clone(),
+            actions: ActionCounters::default(),
+            problems: StatusMap::default(),
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The latest value that each object's task has published, for other tasks to read.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use certshift_files::lock;
+use certshift_kube::ObjectRef;
+
+#[derive(Clone)]
+pub(crate) struct StatusMap<T>(Arc<Mutex<BTreeMap<ObjectRef, T>>>);
+
+impl<T: Clone> StatusMap<T> {
+    pub(crate) fn entry(&self, object: &ObjectRef) -> StatusEntry<T> {
+        StatusEntry { map: self.clone(), object: object.clone() }
+    }
+
+    pub(crate) fn get(&self, object: &ObjectRef) -> Option<T> {
+        lock(&self.0).get(object).cloned()
+    }
+
+    pub(crate) fn all(&self) -> BTreeMap<ObjectRef, T> {
+        lock(&self.0).clone()
+    }
+}
+
+impl<T> Default for StatusMap<T> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+/// The right to publish the value of one object. The value is removed when this is dropped.
+pub(crate) struct StatusEntry<T> {
+    map: StatusMap<T>,
+    object: ObjectRef,
+}
+
+impl<T> StatusEntry<T> {
+    pub(crate) fn set(&self, value: T) {
+        lock(&self.map.0).insert(self.object.clone(), value);
+    }
+}
+
+impl<T> Drop for StatusEntry<T> {
+    fn drop(&mut self) {
+        lock(&self.map.0).remove(&self.object);
+    }
+}
