@@ -1,0 +1,66 @@
+# Reads and validates the KUBELAB_* variables. They end up in paths, mount options and YAML.
+
+DEFAULT_VERSION=1.34.3
+DEFAULT_CERT_VALIDITY=8760h
+
+# Sets the paths and names that belong to one lab.
+select_lab() {
+    local LC_ALL=C
+    LAB=${KUBELAB_NAME:-kubelab}
+    [[ $LAB =~ ^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$ ]] ||
+        die "KUBELAB_NAME must be up to 63 letters, digits, '-' and '_', and start with a letter or digit"
+    HOME_DIR=$(realpath -m -- "${KUBELAB_HOME:-/var/tmp/kubelab}")
+    [[ $HOME_DIR =~ ^(/[A-Za-z0-9._-]+)+$ ]] ||
+        die "KUBELAB_HOME must be a directory below /, with only letters, digits, '.', '-' and '_' in its path"
+    case $HOME_DIR/ in
+        /dev/* | /etc/* | /proc/* | /run/* | /sys/* | /usr/local/bin/* | /var/lib/* | /var/log/*)
+            die "KUBELAB_HOME cannot be $HOME_DIR, because each node mounts its own files there" ;;
+    esac
+    LABS=$HOME_DIR/labs
+    STATE=$LABS/$LAB
+    # Cgroups and network namespaces are named host-wide. The checksum keeps `down` away from a lab
+    # that has the same name in another KUBELAB_HOME.
+    LAB_ID=kubelab-$LAB-$(sha256sum <<<"$HOME_DIR" | cut -c1-8)
+}
+
+# Selects a lab with the options that `up` was given, whatever the environment says now.
+select_running_lab() {
+    select_lab
+    [[ -f $STATE/options ]] || die "the lab $LAB is not running; start it with: kubelab up"
+    # shellcheck source=/dev/null
+    . "$STATE/options"
+    read_options
+}
+
+save_options() {
+    printf '%s=%q\n' KUBELAB_VERSION "${KUBELAB_VERSION:-}" KUBELAB_INIT "$INIT" KUBELAB_DNS "$DNS" \
+        KUBELAB_CERT_VALIDITY "$CERT_VALIDITY" >"$STATE/options"
+}
+
+read_options() {
+    read_version
+    INIT=${KUBELAB_INIT:-tini}
+    [[ $INIT == tini || $INIT == systemd ]] || die "KUBELAB_INIT must be tini or systemd"
+    DNS=${KUBELAB_DNS:-0}
+    [[ $DNS == [01] ]] || die "KUBELAB_DNS must be 0 or 1"
+    CERT_VALIDITY=${KUBELAB_CERT_VALIDITY:-$DEFAULT_CERT_VALIDITY}
+    [[ $CERT_VALIDITY =~ ^([0-9]+(\.[0-9]+)?[hms])+$ && $CERT_VALIDITY == *[1-9]* ]] ||
+        die "KUBELAB_CERT_VALIDITY must be a positive duration, such as 10m or 1h30m"
+    [[ $KUBEADM_API != v1beta3 || $CERT_VALIDITY == "$DEFAULT_CERT_VALIDITY" ]] ||
+        die "KUBELAB_CERT_VALIDITY needs Kubernetes 1.31 or later; kubeadm $VERSION always signs for $DEFAULT_CERT_VALIDITY"
+}
+
+# Sets the Kubernetes version, and puts its programs first on PATH.
+read_version() {
+    VERSION=${KUBELAB_VERSION:-$DEFAULT_VERSION}
+    [[ $VERSION =~ ^1\.([1-9][0-9]?)\.[0-9]+$ ]] || die "KUBELAB_VERSION must be a full version, such as 1.30.3"
+    MINOR_VERSION=${BASH_REMATCH[1]}
+    ((MINOR_VERSION >= 30)) || die "KUBELAB_VERSION must be 1.30.0 or later"
+    if ((MINOR_VERSION == 30)); then KUBEADM_API=v1beta3; else KUBEADM_API=v1beta4; fi
+
+    # TOOLS holds etcd, Helm and the default Kubernetes. testkit's `kube::tool` knows this layout too.
+    TOOLS=$HOME_DIR/tools
+    KUBERNETES_TOOLS=$TOOLS${KUBELAB_VERSION:+-$KUBELAB_VERSION}
+    DNS_TOOLS=$TOOLS-coredns
+    PATH=$KUBERNETES_TOOLS/bin:$TOOLS/bin:$PATH
+}
