@@ -39,13 +39,22 @@ pub fn pod_address() -> String {
 }
 
 /// A program from `KUBEBUILDER_ASSETS`, or else one that `e2e/kubelab install` fetched.
+///
+/// `KUBELAB_VERSION` selects the version of Kubernetes' own programs. All versions share the others,
+/// such as etcd and Helm.
 pub fn tool(name: &str) -> PathBuf {
     let home = std::env::var("KUBELAB_HOME").unwrap_or("/var/tmp/kubelab".to_owned());
+    let tools = match std::env::var("KUBELAB_VERSION") {
+        Ok(version) if !version.is_empty() && name.starts_with("kube") => {
+            format!("tools-{version}")
+        }
+        _ => "tools".to_owned(),
+    };
     let given =
         std::env::var_os("KUBEBUILDER_ASSETS").map(|folder| PathBuf::from(folder).join(name));
     given
         .filter(|path| path.exists())
-        .unwrap_or_else(|| PathBuf::from(home).join("tools/bin").join(name))
+        .unwrap_or_else(|| PathBuf::from(home).join(tools).join("bin").join(name))
 }
 
 pub struct ApiServer {
