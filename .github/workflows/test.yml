@@ -7,14 +7,13 @@ permissions: {contents: read}
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2
       - run: rustup toolchain install 1.95 --profile default && rustup default 1.95
-      # These runners have only cgroup v2, so the tier on a real cluster is reported as not run.
-      # With CI set, that would be a failure.
-      - run: sudo env -u CI "PATH=$PATH" "HOME=$HOME" scripts/test
+      # The tests on a real cluster need root. With CI set, a tier that cannot run is a failure.
+      - run: sudo env CI=true "PATH=$PATH" "HOME=$HOME" scripts/test
 
   dependencies:
     runs-on: ubuntu-24.04
