@@ -20,7 +20,7 @@ spec:
 YAML
 mv /etc/kubernetes/manifests/{.vip,vip.yaml}";
 
-/// The manual's steps for an expired worker. The lab has only control-plane nodes to try them on.
+/// The manual's steps for an expired worker, applied here to a control-plane node.
 const BOOTSTRAP_AGAIN: &str = "cd /run
 kubectl --kubeconfig /etc/kubernetes/admin.conf -n kube-system get configmap kubeadm-config -o jsonpath='{.data.ClusterConfiguration}' > cluster.yaml
 kubeadm kubeconfig user --config cluster.yaml --validity-period 1h --org system:nodes --client-name system:node:cp1 > /etc/kubernetes/bootstrap-kubelet.conf
@@ -35,17 +35,13 @@ fn a_stopped_kubelet_and_a_killed_run_leave_restarts_that_the_next_run_makes() {
     let holders = || lab.on("cp1", "pgrep -f '^kube-(scheduler|controller)'").stdout;
     let before = holders();
 
-    lab.on(
-        "cp1",
-        "touch /run/kubelet.stopped; pkill -x kubelet; while pgrep -x kubelet; do sleep 0.1; done",
-    )
-    .expect(0);
+    lab.stop_kubelet("cp1");
     assert_eq!(
         lab.certshift("cp1", "renew --all --timeout 10s").expect(1).codes(),
         ["kubelet-down", "stale", "stale", "stale"]
     );
     assert_eq!(holders(), before);
-    lab.on("cp1", "rm /run/kubelet.stopped").expect(0);
+    lab.start_kubelet("cp1");
 
     let mut killed =
         Process::start(&mut lab.command(&["on", "cp1", "sh", "-c", "exec $CERTSHIFT node renew"]));

@@ -9,25 +9,31 @@ use testkit::{Dir, Output, Process, output, wait};
 const LIMIT: Duration = Duration::from_secs(900);
 
 pub(crate) struct Lab {
-    name: String,
+    pub(crate) name: String,
+    /// The control-plane nodes. Workers are named `w1`, `w2` and so on.
     pub(crate) nodes: Vec<String>,
     dir: Dir,
 }
 
 impl Lab {
     pub(crate) fn up(name: &str, nodes: usize, validity: &str) -> Self {
+        Self::up_with(name, Size { nodes, workers: 0 }, &[("KUBELAB_CERT_VALIDITY", validity)])
+    }
+
+    /// `options` are the variables for `kubelab up`, such as `KUBELAB_INIT`.
+    pub(crate) fn up_with(name: &str, size: Size, options: &[(&str, &str)]) -> Self {
         // Starting takes every core, and a short-lived cluster must be whole before it expires.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
         let lab = Self {
             name: format!("certshift-{name}"),
-            nodes: (1..=nodes).map(|n| format!("cp{n}")).collect(),
+            nodes: (1..=size.nodes).map(|n| format!("cp{n}")).collect(),
             dir: Dir::new(),
         };
         // One may be left from a test run that was killed.
         output(&mut lab.command(&["down"])).expect(0);
-        output(lab.command(&["up", &nodes.to_string()]).env("KUBELAB_CERT_VALIDITY", validity))
-            .expect(0);
+        let mut up = lab.command(&["up", &size.nodes.to_string(), &size.workers.to_string()]);
+        output(up.envs(options.iter().copied())).expect(0);
         output(&mut lab.command(&["image", "lab/shell:1", "/bin/true"])).expect(0);
         lab
     }
@@ -66,6 +72,20 @@ impl Lab {
 
     pub(crate) fn on(&self, node: &str, script: &str) -> Output {
         output(&mut self.command(&["on", node, "bash", "-euo", "pipefail", "-c", script]))
+    }
+
+    /// Returns once the kubelet has exited. It stays stopped, whichever init the node has.
+    #[cfg(feature = "full")]
+    #[track_caller]
+    pub(crate) fn stop_kubelet(&self, node: &str) {
+        output(&mut self.command(&["kubelet", "stop", node])).expect(0);
+    }
+
+    /// Returns once the kubelet's process exists, which is before it is healthy.
+    #[cfg(feature = "full")]
+    #[track_caller]
+    pub(crate) fn start_kubelet(&self, node: &str) {
+        output(&mut self.command(&["kubelet", "start", node])).expect(0);
     }
 
     /// A file in a node's `/etc`, at less cost than a process.
@@ -134,6 +154,13 @@ impl Drop for Lab {
         let down = output(&mut self.command(&["down"]));
         assert!(down.status == 0 || std::thread::panicking(), "{down:?}");
     }
+}
+
+/// The numbers of control-plane nodes and of workers.
+#[derive(Clone, Copy)]
+pub(crate) struct Size {
+    pub(crate) nodes: usize,
+    pub(crate) workers: usize,
 }
 
 pub(crate) struct Writes<'a> {
