@@ -17,4 +17,7 @@ mod expiry;
 mod faults;
 mod lab;
 mod operator;
+mod refusals;
 mod renewal;
+#[cfg(feature = "full")]
+mod workers;
