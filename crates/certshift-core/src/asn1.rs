@@ -16,12 +16,12 @@ pub(crate) const CONTEXT_1: u8 = 0xa1;
 pub(crate) struct Element<'a> {
     pub(crate) tag: u8,
     pub(crate) content: &'a [u8],
-    /// Tag, length and content.
+    /// The whole element: its tag, length and content.
     pub(crate) encoded: &'a [u8],
 }
 
 impl<'a> Element<'a> {
-    /// The first element of `bytes`, and what follows it.
+    /// Returns the first element of `bytes`, and the bytes that follow it.
     pub(crate) fn split(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
         let (rest, any) = Any::from_ber(bytes).ok()?;
         let encoded = bytes.get(..bytes.len() - rest.len())?;

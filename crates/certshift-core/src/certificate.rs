@@ -1,4 +1,5 @@
-//! An X.509 certificate, read leniently: what TLS would refuse is kept, with its defects named.
+//! X.509 certificates, read leniently: one that TLS would refuse is kept, and its defects are
+//! named.
 
 mod fingerprint;
 mod name;
@@ -21,7 +22,7 @@ pub use self::name::{AltName, Name};
 use crate::asn1::without_leading_zeros;
 use crate::{KeyAlgorithm, Problem, Signature, Validity, signature, text};
 
-/// Cheap to clone. Two are equal when their encodings are.
+/// A parsed certificate, which is cheap to clone. Two certificates are equal when their DER is.
 #[derive(Clone)]
 pub struct Certificate(Arc<Parsed>);
 
@@ -113,7 +114,8 @@ impl Certificate {
         &self.0.issuer
     }
 
-    /// Lower-case hexadecimal in whole bytes, with a minus sign if negative, as OpenSSL has it.
+    /// The serial as OpenSSL prints it, but in lower case: whole bytes in hexadecimal, with a minus
+    /// sign if it is negative.
     pub fn serial(&self) -> String {
         let (sign, magnitude) = self.serial_parts();
         format!("{sign}{}", text::hex(&magnitude))
@@ -165,7 +167,8 @@ impl Certificate {
         self.0.issuer_key_id.as_deref()
     }
 
-    /// Whether it says where to download its issuer, as a certificate from an intermediate does.
+    /// Whether the certificate says where to download its issuer (AIA), as one from an intermediate
+    /// CA does.
     pub fn links_to_issuer(&self) -> bool {
         self.0.links_to_issuer
     }
@@ -178,18 +181,19 @@ impl Certificate {
         self.0.defects.contains(&defect)
     }
 
-    /// Whether it names itself as its issuer, as a root does.
+    /// Whether the certificate names itself as its issuer, as a root does.
     pub fn is_self_issued(&self) -> bool {
         self.names_as_issuer(self)
     }
 
-    /// Whether it names `issuer` and has a valid signature from that key. This is the only test
-    /// on which anything may be signed or trusted.
+    /// Whether the certificate names `issuer` and has a valid signature from that key. This is the
+    /// only test on which anything may be signed or trusted.
     pub fn is_issued_by(&self, issuer: &Self) -> bool {
         self.signature_from(issuer) == Signature::Valid
     }
 
-    /// The same test with its third outcome, so that a report can say what was not checked.
+    /// Like [`Self::is_issued_by`], but tells an unverifiable signature from an invalid one, so
+    /// that a report can say what was not checked.
     pub fn signature_from(&self, issuer: &Self) -> Signature {
         if self.names_as_issuer(issuer) {
             signature::verify(self.der(), issuer.spki())
@@ -198,7 +202,8 @@ impl Certificate {
         }
     }
 
-    /// Ignores names and key identifiers, as webpki does with the latter when it builds a path.
+    /// Checks the signature alone, and ignores names and key identifiers. webpki also ignores key
+    /// identifiers when it builds a path.
     pub(crate) fn is_signed_by(&self, issuer: &Self) -> bool {
         signature::verify(self.der(), issuer.spki()) == Signature::Valid
     }
@@ -208,7 +213,7 @@ impl Certificate {
         self.issuer() == issuer.subject() && !ids_differ
     }
 
-    /// Why it cannot be used at `now`, or a warning if it has less than `window` left.
+    /// Says why the certificate cannot be used at `now`, or warns if it expires within `window`.
     pub fn expiry_problem(
         &self,
         source: &str,
@@ -219,7 +224,7 @@ impl Certificate {
         Some(fault.problem(source, &format!("has a certificate ({self}) that"), now))
     }
 
-    /// Why it cannot be used at `now`, if so.
+    /// Says why the certificate cannot be used at `now`, if it is expired or not yet valid.
     pub fn date_problem(&self, source: &str, now: Timestamp) -> Option<Problem> {
         self.expiry_problem(source, Duration::ZERO, now)
     }
@@ -233,7 +238,7 @@ impl PartialEq for Certificate {
 
 impl Eq for Certificate {}
 
-/// Enough to recognise it in a message: `CN=web, serial 6e78…768f`.
+/// Shows enough to recognise the certificate in a message: `CN=web, serial 6e78…768f`.
 impl fmt::Display for Certificate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.subject().short(), self.alt_names().first()) {
@@ -268,7 +273,7 @@ pub enum Usage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Defect {
     Version1,
-    /// Signed with the named broken hash.
+    /// The signature uses this broken hash.
     WeakHash(&'static str),
     ZeroSerial,
     NegativeSerial,
@@ -310,7 +315,8 @@ fn weak_hash(algorithm: &Oid<'_>) -> Option<&'static str> {
     }
 }
 
-/// RFC 5280's "no expiry", the last second of 9999, is a day past what `Timestamp` holds.
+/// Clamps the time, because RFC 5280's "no expiry" (the last second of 9999) is a day past what
+/// `Timestamp` holds.
 pub(crate) fn timestamp(time: ASN1Time) -> Timestamp {
     let seconds = time.timestamp().clamp(Timestamp::MIN.as_second(), Timestamp::MAX.as_second());
     Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX)

@@ -1,7 +1,8 @@
 //! Certificate revocation lists.
 //!
-//! rustls has its own, but refuses the version 1 lists that `openssl ca` writes by default, and
-//! confuses the lists of two CAs that share a name, as an old CA and its successor often do.
+//! rustls has its own CRL support, but it refuses the version 1 lists that `openssl ca` writes by
+//! default. It also confuses the lists of two CAs that share a name, as an old CA and its successor
+//! often do.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -23,9 +24,11 @@ pub struct Crl(Arc<Parsed>);
 struct Parsed {
     der: Vec<u8>,
     issuer: Name,
-    /// The issuer's key identifier and the distribution point: a list replaces only its like.
+    /// The issuer's key identifier and the distribution point. A list replaces only lists of the
+    /// same scope.
     scope: Vec<u8>,
-    edition: (Timestamp, Option<BigUint>),
+    /// The issue time and the CRL number, which order the lists of one scope.
+    version: (Timestamp, Option<BigUint>),
     next_update: Option<Timestamp>,
     is_delta: bool,
     names_its_key: bool,
@@ -52,7 +55,7 @@ impl Crl {
             der: crl.as_raw().to_vec(),
             issuer: Name::from_x509(crl.issuer()),
             scope: scope.flat_map(|extension| extension.value).copied().collect(),
-            edition: (timestamp(crl.last_update()), crl.crl_number().cloned()),
+            version: (timestamp(crl.last_update()), crl.crl_number().cloned()),
             next_update: crl.next_update().map(timestamp),
             is_delta: crl
                 .extensions()
@@ -75,13 +78,13 @@ impl Crl {
         self.0.next_update
     }
 
-    /// Whether it has the issuer's name and the serial of `certificate`. That is a revocation
+    /// Whether the list has the issuer name and the serial of `certificate`. That is a revocation
     /// only if the certificate's issuer also signed the list.
     pub fn lists(&self, certificate: &Certificate) -> bool {
         self.issuer() == certificate.issuer() && self.0.revoked.contains(certificate.serial_bytes())
     }
 
-    /// Whether it names `issuer`, and whether that key signed it.
+    /// Checks that the list names `issuer`, and that this CA's key signed it.
     pub fn signature_from(&self, issuer: &Certificate) -> Signature {
         if self.issuer() == issuer.subject() {
             signature::verify(&self.0.der, issuer.spki())
@@ -90,17 +93,17 @@ impl Crl {
         }
     }
 
-    /// Whether it identifies its issuer's key, and not only the name.
+    /// Whether the list identifies its issuer's key, and not only the issuer's name.
     pub(crate) fn names_its_key(&self) -> bool {
         self.0.names_its_key
     }
 
-    /// Whether it is a later, complete edition of `other`, by what the two say of themselves.
+    /// Whether this list is a later, complete version of `other`. No signature is checked.
     pub fn supersedes(&self, other: &Self) -> bool {
         let (this, other) = (&self.0, &other.0);
         !this.is_delta
             && this.issuer == other.issuer
             && this.scope == other.scope
-            && this.edition > other.edition
+            && this.version > other.version
     }
 }

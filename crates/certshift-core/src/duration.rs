@@ -1,4 +1,4 @@
-//! Durations as people spell them: `90s`, `1h30m`, `28d`, `5y`.
+//! Durations as people write them: `90s`, `1h30m`, `28d`, `5y`.
 
 use std::time::Duration;
 
@@ -51,7 +51,7 @@ pub fn parse(text: &str) -> Result<Duration, String> {
     Ok(Duration::from_millis(millis))
 }
 
-/// The two largest units, such as `29d23h`; below a second, milliseconds.
+/// Formats the two largest units, such as `29d23h`. Milliseconds are shown only below a second.
 pub fn format(duration: Duration) -> String {
     let millis = u64::try_from(duration.as_millis()).unwrap_or(u64::MAX);
     let mut units = UNITS.iter().skip_while(|(_, size)| millis < *size);
@@ -64,13 +64,13 @@ pub fn format(duration: Duration) -> String {
     }
 }
 
-/// `in 3d4h` or `5m ago`.
+/// Formats `time` relative to `now`, as `in 3d4h` or `5m ago`.
 pub fn relative(time: Timestamp, now: Timestamp) -> String {
     let span = format(Duration::from_secs(time.as_second().abs_diff(now.as_second())));
     if time >= now { format!("in {span}") } else { format!("{span} ago") }
 }
 
-/// How long from `from` until `to`; zero when `to` has passed.
+/// The time from `from` until `to`, or zero if `to` is earlier.
 pub fn between(from: Timestamp, to: Timestamp) -> Duration {
     Duration::try_from(to.duration_since(from)).unwrap_or_default()
 }
@@ -93,8 +93,8 @@ pub fn before(time: Timestamp, duration: Duration) -> Timestamp {
 pub fn deserialize<'de, D: serde::Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Duration, D::Error> {
-    struct Spelled;
-    impl serde::de::Visitor<'_> for Spelled {
+    struct DurationVisitor;
+    impl serde::de::Visitor<'_> for DurationVisitor {
         type Value = Duration;
         fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
             f.write_str("a duration in quotes, such as \"90s\" or \"28d\"")
@@ -103,5 +103,5 @@ pub fn deserialize<'de, D: serde::Deserializer<'de>>(
             parse(text).map_err(E::custom)
         }
     }
-    deserializer.deserialize_str(Spelled)
+    deserializer.deserialize_str(DurationVisitor)
 }

@@ -10,7 +10,7 @@ use crate::{Certificate, Code, Defect, PrivateKey, Problem, Signature};
 
 const MAX_CERTIFICATES: usize = 100;
 
-/// What one side of a handshake presents.
+/// The certificate chain and key that one side of a TLS handshake presents.
 #[derive(Clone, Debug)]
 pub struct Identity {
     leaf: Certificate,
@@ -56,7 +56,7 @@ impl Identity {
 
         // The peer verifies the chain, so a link that cannot be checked here is sent too.
         let may_be_link = |signature| signature != Signature::Invalid;
-        // A peer that trusts the root has it already.
+        // The root is left out, because a peer that trusts it has it already.
         let intermediates: Vec<_> = walk_up(leaf, all, may_be_link)
             .into_iter()
             .skip(1)
@@ -86,8 +86,8 @@ impl Identity {
         &self.certified_key
     }
 
-    /// Refuses a chain that no peer could accept at `now`. An outdated certificate further up is
-    /// let through, because it is usually a cross-signature that peers have a way around.
+    /// Refuses a chain that no peer could accept at `now`. A certificate above the leaf's issuer
+    /// may be out of date, because it is usually a cross-signature that peers do not need.
     pub fn check_dates(&self, source: &str, now: Timestamp) -> Result<(), Problem> {
         let issuers: Vec<_> = self
             .intermediates
@@ -102,7 +102,7 @@ impl Identity {
     }
 }
 
-/// `leaf`, then every certificate of `pool` that leads up from it, nearest first.
+/// Returns `leaf`, followed by its direct and indirect issuers in `pool`, nearest first.
 pub fn chain_from(leaf: &Certificate, pool: &[Certificate]) -> Vec<Certificate> {
     walk_up(leaf, pool, |signature| signature == Signature::Valid)
 }
@@ -130,7 +130,7 @@ fn walk_up(
     chain
 }
 
-/// Why none of `keys` is for any of `certificates`.
+/// Explains why none of `keys` belongs to any of `certificates`.
 pub fn mismatch(certificates: &Contents, keys: &Contents) -> Problem {
     if let Some(Err(unusable)) =
         keys.keys.first().filter(|key| key.matcher().is_none()).map(|key| key.signer(&keys.source))

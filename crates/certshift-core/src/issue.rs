@@ -26,7 +26,7 @@ pub struct Issued {
     pub key: PrivateKey,
 }
 
-/// What a leaf should say.
+/// The names, usages and lifetime that a leaf should have.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LeafSpec {
     pub names: Vec<AltName>,
@@ -35,7 +35,7 @@ pub struct LeafSpec {
 }
 
 impl LeafSpec {
-    /// Whether `leaf` has just these names and usages, in any order.
+    /// Whether `leaf` has exactly these names and usages, in any order.
     pub fn describes(&self, leaf: &Certificate) -> bool {
         fn same<T: PartialEq>(left: &[T], right: &[T]) -> bool {
             left.iter().all(|item| right.contains(item))
@@ -45,7 +45,7 @@ impl LeafSpec {
     }
 }
 
-/// A self-signed CA that may sign only leaves.
+/// Issues a self-signed CA that may sign only leaves.
 pub fn authority(lifetime: Duration, now: Timestamp) -> Result<Issued, Problem> {
     // Two CAs with one subject confuse OpenSSL's look-up while both are trusted.
     let name = format!("certshift CA {}", text::hex(&random::<4>()?));
@@ -60,7 +60,7 @@ pub fn authority(lifetime: Duration, now: Timestamp) -> Result<Issued, Problem> 
     issued(&params.self_signed(&*key).map_err(failed)?, &key)
 }
 
-/// A leaf that ends no later than `authority`.
+/// Issues a leaf that expires no later than `authority`.
 pub fn leaf(spec: &LeafSpec, authority: &Issued, now: Timestamp) -> Result<Issued, Problem> {
     let ca = &authority.certificate;
     if let Some(problem) = ca.date_problem("the CA", now) {
@@ -104,7 +104,7 @@ fn params(common_name: &str, validity: Validity) -> Result<CertificateParams, Pr
     Ok(params)
 }
 
-/// 126 random bits, positive and always of one length.
+/// Returns a serial of 126 random bits, which is positive and always 16 bytes long.
 fn serial() -> Result<[u8; 16], Problem> {
     let mut serial = random::<16>()?;
     serial[0] = serial[0] & 0x3f | 0x40;

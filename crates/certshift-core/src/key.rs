@@ -28,7 +28,8 @@ enum Format {
 }
 
 impl PrivateKey {
-    /// Reads PKCS#1, SEC1 or PKCS#8. The structure decides, because PEM labels are often wrong.
+    /// Reads PKCS#1, SEC1 or PKCS#8. The DER structure decides which, because PEM labels are often
+    /// wrong.
     pub fn from_der(der: &[u8]) -> Option<Self> {
         let key = Element::first(der).filter(|key| key.tag == SEQUENCE)?;
         let format = match key.shape().as_slice() {
@@ -70,7 +71,7 @@ impl PrivateKey {
         }
     }
 
-    /// The key, ready to sign handshakes; or why TLS cannot use it.
+    /// Loads the key for signing TLS handshakes, or says why TLS cannot use it.
     pub fn signer(&self, source: &str) -> Result<Arc<dyn SigningKey>, Problem> {
         self.load().ok_or_else(|| {
             let algorithm = self.algorithm();
@@ -93,7 +94,8 @@ impl PrivateKey {
         ))
     }
 
-    /// The test for whether a certificate is for this key; `None` when its type is unsupported.
+    /// Returns a test for whether a certificate is for this key, or `None` if the key's type is
+    /// unsupported.
     pub fn matcher(&self) -> Option<impl Fn(&Certificate) -> bool + use<>> {
         // RSA keys are compared without loading them, which is slow and refuses the weak ones.
         let public = match self.rsa_modulus() {
@@ -130,7 +132,7 @@ impl fmt::Debug for PrivateKey {
     }
 }
 
-/// What identifies a public key: RSA's modulus, or else all its bits.
+/// Returns the bytes that identify a public key: the modulus for RSA, and otherwise the whole key.
 fn public_part(spki: &[u8]) -> Option<&[u8]> {
     public_modulus(spki).or_else(|| Element::first(spki)?.child(1)?.bits())
 }

@@ -1,5 +1,5 @@
-//! What certshift knows without touching a file, a socket or a clock: reading and issuing X.509,
-//! and planning a rotation.
+//! The logic that needs no file, socket or clock: reading, verifying and issuing X.509, and
+//! planning a rotation.
 //!
 //! This crate is internal and may change in any release. Programs depend on `certshift`.
 

@@ -1,10 +1,10 @@
-//! The one shape of bad news.
+//! `Problem`, the one type for every error and warning that a user sees.
 
 use std::fmt::{self, Display};
 
 use crate::text::printable;
 
-/// Something wrong: what, where, and the fix. It never holds a key or a secret value.
+/// What is wrong, where, and how to fix it. A problem never holds a key or a secret value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Problem {
@@ -38,7 +38,7 @@ impl Problem {
         Self { fix: fix.to_string(), ..self }
     }
 
-    /// Adds it to `known`, unless one there has the same code and source.
+    /// Adds this problem to `known`, unless one there has the same code and source.
     pub fn add_if_new(self, known: &mut Vec<Self>) {
         if !known.iter().any(|other| (other.code, &other.source) == (self.code, &self.source)) {
             known.push(self);
@@ -100,7 +100,7 @@ macro_rules! codes {
     };
 }
 
-// Those that `check` gives a certificate come first, gravest first.
+// The codes that `check` gives a certificate come first, the most severe at the top.
 codes! {
     Expired = "expired",
     NotYetValid = "not-yet-valid",

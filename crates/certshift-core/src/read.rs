@@ -20,8 +20,8 @@ use crate::{Certificate, Code, Problem, text};
 pub const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
 
 impl Contents {
-    /// Reads PEM, DER, PKCS#7 or PKCS#12. A damaged part fails the whole, so that a file that was
-    /// cut short is not taken for a shorter one.
+    /// Reads PEM, DER, PKCS#7 or PKCS#12. One damaged part fails the whole file, so that a
+    /// truncated file is not mistaken for a shorter valid one.
     pub fn parse(
         source: impl Display,
         bytes: &[u8],
@@ -51,12 +51,12 @@ pub fn too_large(source: impl Display) -> Problem {
     Problem::new(Code::Unreadable, source, message, "check that this is the right file")
 }
 
-/// Standard base64, with any white space and with or without padding.
+/// Decodes standard base64, with any white space and with or without padding.
 pub fn base64(text: &str) -> Option<Zeroizing<Vec<u8>>> {
     pem::decode_body(text)
 }
 
-/// `file` with the PEM block of `old` swapped for one of `new`, and every other byte as it was.
+/// Returns `file` with the PEM block of `old` replaced by that of `new`. Every other byte is kept.
 pub fn replace_certificate(
     file: &[u8],
     old: &Certificate,

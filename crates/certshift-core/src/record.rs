@@ -48,7 +48,8 @@ pub fn decode_line<T: Record>(text: &str) -> Option<T> {
     decode("", text.as_bytes(), "").ok()
 }
 
-/// Records are structs of plain fields, so this cannot fail.
+/// Encodes a record for a file or a Secret. Records are structs of plain fields, so this cannot
+/// fail.
 pub fn encode<T: Record>(record: &T) -> Zeroizing<Vec<u8>> {
     // The buffer is sized once, so that growing leaves no stray copy of a key behind.
     let mut bytes = Zeroizing::new(Vec::with_capacity(16 * 1024));

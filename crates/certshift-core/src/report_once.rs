@@ -23,7 +23,8 @@ struct Key {
 }
 
 impl ReportOnce {
-    /// For messages that hold no relative time, so that a changed one has something new to say.
+    /// Also reports a problem again when its message changes. Use it for messages that hold no
+    /// relative time.
     pub fn comparing_messages() -> Self {
         Self { known: HashSet::new(), compares_messages: true }
     }

@@ -19,7 +19,8 @@ pub enum Signature {
     Unverifiable,
 }
 
-/// Named outright, because rustls's default panics in a program that enables both providers.
+/// The crypto provider. It is named explicitly, because rustls's default panics in a program that
+/// enables both providers.
 pub fn provider() -> &'static Arc<CryptoProvider> {
     static PROVIDER: LazyLock<Arc<CryptoProvider>> =
         LazyLock::new(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
@@ -112,7 +113,8 @@ static LEGACY: [Legacy; 5] = [
     Legacy { signature: ECDSA_SHA1, key: alg_id::ECDSA_P521, verifier: &aws::ECDSA_P521_SHA1_ASN1 },
 ];
 
-/// The three methods that every rustls verifier has alike: they check that the peer holds its key.
+/// Implements the three methods that all rustls verifiers share, which check that the peer holds
+/// its key.
 #[macro_export]
 macro_rules! verify_handshake_signatures {
     () => {

@@ -1,8 +1,10 @@
+//! The form in which JSON reports show a certificate.
+
 use crate::{Certificate, Fingerprint, Validity};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// A certificate as every JSON report shows it.
+/// The fields that identify a certificate, and its dates.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CertificateSummary {
     pub source: String,
@@ -34,7 +36,8 @@ impl CertificateSummary {
     }
 }
 
-/// RFC 5280's "no expiry" lies just past what `Timestamp` holds, and is put back here.
+/// Serializes whole seconds. RFC 5280's "no expiry" date lies just past what `Timestamp` holds, so
+/// the largest `Timestamp` is written as that date.
 pub fn rfc3339<S: serde::Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
     if time.as_second() == Timestamp::MAX.as_second() {
         return serializer.serialize_str("9999-12-31T23:59:59Z");

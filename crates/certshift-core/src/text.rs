@@ -1,4 +1,4 @@
-//! Text as editors save it, and as it may be shown.
+//! Decoding text from files, and formatting text for output.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -20,29 +20,29 @@ pub fn decode(bytes: &[u8]) -> Zeroizing<String> {
 
 pub(crate) fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
     let units = bytes.as_chunks().0.iter().copied().map(unit);
-    // Sized once, so that growing leaves no stray copy of a key behind.
+    // The buffer is sized once, so that growing leaves no stray copy of a key behind.
     let mut text = String::with_capacity(bytes.len());
     text.extend(char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)));
     text
 }
 
-/// The password in a file: its first line, as OpenSSL reads it.
+/// Returns the password in a file, which is its first line, as it is for OpenSSL.
 pub fn password(file: &[u8]) -> Zeroizing<String> {
     Zeroizing::new(decode(file).lines().next().unwrap_or_default().to_owned())
 }
 
-/// Spells out the characters that would move a terminal's cursor or reorder its text.
+/// Escapes the characters that would move a terminal's cursor or reorder its text.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let acts = |c: char| {
+    let needs_escape = |c: char| {
         c.is_control()
             || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
-    if !text.contains(acts) {
+    if !text.contains(needs_escape) {
         return Cow::Borrowed(text);
     }
     let mut safe = String::new();
     for c in text.chars() {
-        if acts(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+        if needs_escape(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
     }
     Cow::Owned(safe)
 }
@@ -70,7 +70,7 @@ pub fn unhex(text: &str) -> Option<Vec<u8>> {
     pairs.iter().map(|&[high, low]| u8::try_from(digit(high)? << 4 | digit(low)?).ok()).collect()
 }
 
-/// A long hexadecimal string as `6e78…768f`.
+/// Shortens a long hexadecimal string to the form `6e78…768f`.
 pub fn abbreviate(hex: &str) -> String {
     match (hex.get(..4), hex.get(hex.len().saturating_sub(4)..)) {
         (Some(head), Some(tail)) if hex.len() > 10 => format!("{head}…{tail}"),
@@ -78,7 +78,7 @@ pub fn abbreviate(hex: &str) -> String {
     }
 }
 
-/// `1 file`, `2 files`.
+/// Formats a number with its noun, as `1 file` or `2 files`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

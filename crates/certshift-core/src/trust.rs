@@ -14,7 +14,7 @@ use rustls::{CertificateError, Error, RootCertStore};
 
 use crate::{Certificate, Crl, Defect, Signature, Usage, duration, provider};
 
-/// With no roots it trusts nobody.
+/// Trusted CAs and revocation lists. With no roots, every peer is refused.
 #[derive(Debug)]
 pub struct Trust {
     roots: Vec<Certificate>,
@@ -24,7 +24,8 @@ pub struct Trust {
     anchors: RwLock<Option<Arc<Anchors>>>,
 }
 
-/// The issuers that are in date throughout a span of time, since webpki ignores a root's dates.
+/// The issuers that are valid throughout a span of time. They are filtered here because webpki
+/// ignores a root's dates.
 #[derive(Debug)]
 struct Anchors {
     span: Range<Timestamp>,
@@ -90,7 +91,7 @@ impl Trust {
         self.anchors(now).store.clone()
     }
 
-    /// When a root next comes into date or goes out of it.
+    /// When a root next becomes valid or expires.
     pub fn next_change(&self, now: Timestamp) -> Timestamp {
         self.anchors(now).span.end
     }
@@ -125,7 +126,8 @@ impl Trust {
                 None => Err(CertificateError::UnknownIssuer.into()),
             },
         };
-        chained.or_else(|error| if self.pins(usage, leaf, time) { Ok(()) } else { Err(error) })?;
+        chained
+            .or_else(|error| if self.is_pinned(usage, leaf, time) { Ok(()) } else { Err(error) })?;
         if self.revokes(leaf, intermediates) {
             return Err(CertificateError::Revoked.into());
         }
@@ -156,9 +158,9 @@ impl Trust {
         let known = self.anchors.read().unwrap_or_else(PoisonError::into_inner).clone();
         known.filter(|anchors| anchors.span.contains(&now)).unwrap_or_else(|| {
             let mut store = RootCertStore::empty();
-            let in_date = self.issuers.iter().filter(|root| root.validity().contains(now));
+            let valid = self.issuers.iter().filter(|root| root.validity().contains(now));
             store.add_parsable_certificates(
-                in_date.map(|root| CertificateDer::from(root.der().as_ref())),
+                valid.map(|root| CertificateDer::from(root.der().as_ref())),
             );
             let store = Arc::new(store);
             let clients =
@@ -179,8 +181,9 @@ impl Trust {
         })
     }
 
-    /// `openssl req -x509` makes a certificate that is its own CA. Trusting it means that very one.
-    fn pins(&self, usage: Usage, leaf: &CertificateDer<'_>, now: Timestamp) -> bool {
+    /// Whether `leaf` is itself a trusted, self-issued certificate, such as `openssl req -x509`
+    /// makes. Trusting one accepts exactly that certificate.
+    fn is_pinned(&self, usage: Usage, leaf: &CertificateDer<'_>, now: Timestamp) -> bool {
         let mut same = self.roots.iter().filter(|root| root.der() == leaf && root.is_self_issued());
         same.any(|root| root.usages().contains(&usage) && root.validity().contains(now))
     }
@@ -194,7 +197,8 @@ impl Trust {
             .chain(intermediates)
             .filter_map(|der| Certificate::from_der(der))
             .collect();
-        // What cannot be read cannot be shown to be off the lists.
+        // A certificate that cannot be parsed counts as revoked, since it cannot be looked up in
+        // the lists.
         presented.len() <= intermediates.len()
             || presented.iter().any(|certificate| self.is_revoked(certificate, &presented))
     }
@@ -206,8 +210,8 @@ impl Trust {
         })
     }
 
-    /// A list that cannot be verified is believed, since it can only take trust away. For the same
-    /// reason, only a list with a valid signature can replace another.
+    /// A list whose signature cannot be checked still applies, since it can only take trust away.
+    /// Replacing a list can restore trust, so only a list with a valid signature can do that.
     fn is_in_force(&self, crl: &Crl, issuer: &Certificate) -> bool {
         let replaces_it =
             |later: &Crl| later.supersedes(crl) && later.signature_from(issuer) == Signature::Valid;

@@ -1,4 +1,4 @@
-//! When a certificate may be used, and when it is due.
+//! When a certificate is valid, and when it is due for renewal.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::duration::{after, before, between, days, relative, whole_second};
 use crate::{Code, Problem};
 
-/// How far a new certificate's start is put back, for peers whose clocks run behind.
+/// How far a new certificate is backdated, for peers whose clocks run behind.
 const BACKDATE: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,32 +25,32 @@ impl Validity {
         }
     }
 
-    /// The same, but ending no later than `issuer`.
+    /// Caps the expiry at that of `issuer`.
     #[must_use]
     pub fn within(self, issuer: Self) -> Self {
         Self { not_after: self.not_after.min(issuer.not_after), ..self }
     }
 
-    /// The moment of issuance. It is exact for certificates of certshift and kubeadm, which
-    /// back-date alike, and at most five minutes late for others.
+    /// The time of issuance. It is exact for certificates of certshift and kubeadm, which backdate
+    /// by the same amount, and at most five minutes late for others.
     pub fn issued(self) -> Timestamp {
         Some(after(self.not_before, BACKDATE))
             .filter(|issued| *issued < self.not_after)
             .unwrap_or(self.not_before)
     }
 
-    /// From issuance to the end.
+    /// The time from issuance to expiry.
     pub fn lifetime(self) -> Duration {
         between(self.issued(), self.not_after)
     }
 
-    /// Two thirds through its life, or through `wanted` where that is shorter.
+    /// When renewal is due: after two thirds of the lifetime, or of `wanted` if that is shorter.
     pub fn due(self, wanted: Duration) -> Timestamp {
         after(self.issued(), self.lifetime().min(wanted) * 2 / 3)
     }
 
-    /// How long before its expiry a renewal counts as late: 28 days, or 30% of a short lifetime,
-    /// since renewers act when a third is left.
+    /// How long before expiry a renewal counts as late: 28 days, or 30% of a short lifetime, since
+    /// renewal usually happens when a third is left.
     pub fn overdue_window(self) -> Duration {
         days(28).min(self.lifetime() * 3 / 10)
     }

@@ -21,18 +21,19 @@ use crate::Metrics;
 use certshift_core::CertificateSummary;
 
 const MAX_CONNECTIONS: usize = 256;
-/// Each connection carries one request and has this long for it.
-const CONNECTION_TIME: Duration = Duration::from_secs(10);
+/// The time limit for a connection, which carries one request.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 const TEXT: &str = "text/plain; charset=utf-8";
 
-/// A part of a command that has something to show. What the process has loaded is always shown.
+/// A part of a command that contributes to the admin endpoint. The files that the process has
+/// loaded are always shown, and need no source.
 pub trait AdminSource: Send + Sync {
-    /// Why it is not ready, if so.
+    /// The reason to fail `/readyz`, if there is one.
     fn not_ready_reason(&self) -> Option<String> {
         None
     }
 
-    /// Why a restart might help, if so.
+    /// The reason to fail `/healthz`, if a restart might help.
     fn unhealthy_reason(&self) -> Option<String> {
         None
     }
@@ -41,13 +42,14 @@ pub trait AdminSource: Send + Sync {
         Vec::new()
     }
 
-    /// Adds its fields to `/status`.
+    /// Adds this source's fields to `/status`.
     fn status(&self, status: &mut Map<String, Value>);
 
     fn metrics(&self, metrics: &mut Metrics);
 }
 
-/// A bound admin port. Binding comes first, so that a wrong address changes nothing.
+/// A bound admin port. Commands bind it first, so that a wrong address fails before anything is
+/// changed.
 pub struct AdminServer(Option<TcpListener>);
 
 impl AdminServer {
@@ -59,16 +61,16 @@ impl AdminServer {
     }
 
     /// Serves in the background until the process ends.
-    pub fn serve(self, parts: Vec<Arc<dyn AdminSource>>) {
+    pub fn serve(self, sources: Vec<Arc<dyn AdminSource>>) {
         let Some(listener) = self.0 else { return };
         if let Ok(address) = listener.local_addr() {
             tracing::info!("admin endpoint on http://{address}");
         }
-        tokio::spawn(accept(listener, parts.into()));
+        tokio::spawn(accept(listener, sources.into()));
     }
 }
 
-async fn accept(listener: TcpListener, parts: Arc<[Arc<dyn AdminSource>]>) {
+async fn accept(listener: TcpListener, sources: Arc<[Arc<dyn AdminSource>]>) {
     let mut connections = JoinSet::new();
     let mut oldest_first = std::collections::VecDeque::<tokio::task::AbortHandle>::new();
     loop {
@@ -82,12 +84,12 @@ async fn accept(listener: TcpListener, parts: Arc<[Arc<dyn AdminSource>]>) {
         if oldest_first.len() >= MAX_CONNECTIONS {
             oldest_first.pop_front().inspect(|oldest| oldest.abort());
         }
-        let parts = parts.clone();
+        let sources = sources.clone();
         let service = service_fn(move |request| {
             std::future::ready(Ok::<_, Infallible>(respond(
                 request.method(),
                 request.uri().path(),
-                &parts,
+                &sources,
             )))
         });
         let connection = http1::Builder::new()
@@ -95,27 +97,27 @@ async fn accept(listener: TcpListener, parts: Arc<[Arc<dyn AdminSource>]>) {
             .half_close(true)
             .serve_connection(TokioIo::new(stream), service);
         oldest_first
-            .push_back(connections.spawn(tokio::time::timeout(CONNECTION_TIME, connection)));
+            .push_back(connections.spawn(tokio::time::timeout(CONNECTION_TIMEOUT, connection)));
     }
 }
 
-fn respond(method: &Method, path: &str, parts: &[Arc<dyn AdminSource>]) -> Response<String> {
+fn respond(method: &Method, path: &str, sources: &[Arc<dyn AdminSource>]) -> Response<String> {
     let (code, content_type, body) = match path {
         _ if method != Method::GET && method != Method::HEAD => {
             (StatusCode::METHOD_NOT_ALLOWED, TEXT, "read-only\n".to_owned())
         }
         "/" => (StatusCode::OK, TEXT, "certshift: /healthz /readyz /metrics /status\n".to_owned()),
-        "/healthz" => verdict(parts.iter().find_map(|part| part.unhealthy_reason())),
-        "/readyz" => verdict(unready(&certshift_files::statuses(), parts)),
+        "/healthz" => health_response(sources.iter().find_map(|source| source.unhealthy_reason())),
+        "/readyz" => health_response(not_ready_reason(&certshift_files::statuses(), sources)),
         "/status" => (
             StatusCode::OK,
             "application/json",
-            format!("{:#}\n", status(&certshift_files::statuses(), parts)),
+            format!("{:#}\n", status(&certshift_files::statuses(), sources)),
         ),
         "/metrics" => (
             StatusCode::OK,
             "text/plain; version=0.0.4; charset=utf-8",
-            metrics(&certshift_files::statuses(), parts),
+            metrics(&certshift_files::statuses(), sources),
         ),
         _ => (StatusCode::NOT_FOUND, TEXT, "not found\n".to_owned()),
     };
@@ -126,29 +128,29 @@ fn respond(method: &Method, path: &str, parts: &[Arc<dyn AdminSource>]) -> Respo
     response
 }
 
-fn verdict(fault: Option<String>) -> (StatusCode, &'static str, String) {
+fn health_response(fault: Option<String>) -> (StatusCode, &'static str, String) {
     match fault {
         Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{reason}\n")),
         None => (StatusCode::OK, TEXT, "ok\n".to_owned()),
     }
 }
 
-fn unready(loaded: &[Status], parts: &[Arc<dyn AdminSource>]) -> Option<String> {
+fn not_ready_reason(loaded: &[Status], sources: &[Arc<dyn AdminSource>]) -> Option<String> {
     let unusable = loaded
         .iter()
         .find(|status| !status.usable)
         .map(|status| format!("{} has expired", status.name()));
-    unusable.or_else(|| parts.iter().find_map(|part| part.not_ready_reason()))
+    unusable.or_else(|| sources.iter().find_map(|source| source.not_ready_reason()))
 }
 
-fn problems(loaded: &[Status], parts: &[Arc<dyn AdminSource>]) -> Vec<Problem> {
-    let own = parts.iter().flat_map(|part| part.problems());
+fn problems(loaded: &[Status], sources: &[Arc<dyn AdminSource>]) -> Vec<Problem> {
+    let own = sources.iter().flat_map(|source| source.problems());
     loaded.iter().flat_map(|status| status.problems.clone()).chain(own).collect()
 }
 
-fn status(loaded: &[Status], parts: &[Arc<dyn AdminSource>]) -> Value {
+fn status(loaded: &[Status], sources: &[Arc<dyn AdminSource>]) -> Value {
     let mut status = Map::new();
-    parts.iter().for_each(|part| part.status(&mut status));
+    sources.iter().for_each(|source| source.status(&mut status));
     let sets = loaded.iter().map(|set| {
         json!({
             "kind": set.kind,
@@ -160,13 +162,13 @@ fn status(loaded: &[Status], parts: &[Arc<dyn AdminSource>]) -> Value {
         })
     });
     status.insert("version".to_owned(), env!("CARGO_PKG_VERSION").into());
-    status.insert("ready".to_owned(), unready(loaded, parts).is_none().into());
+    status.insert("ready".to_owned(), not_ready_reason(loaded, sources).is_none().into());
     status.insert("loaded".to_owned(), sets.collect());
-    status.insert("problems".to_owned(), json!(problems(loaded, parts)));
+    status.insert("problems".to_owned(), json!(problems(loaded, sources)));
     Value::Object(status)
 }
 
-fn metrics(loaded: &[Status], parts: &[Arc<dyn AdminSource>]) -> String {
+fn metrics(loaded: &[Status], sources: &[Arc<dyn AdminSource>]) -> String {
     let mut metrics = Metrics::default();
     metrics.gauge(
         "certshift_build_info",
@@ -174,7 +176,7 @@ fn metrics(loaded: &[Status], parts: &[Arc<dyn AdminSource>]) -> String {
         &[("version", &env!("CARGO_PKG_VERSION"))],
         1,
     );
-    metrics.problems(&problems(loaded, parts));
+    metrics.problems(&problems(loaded, sources));
     for set in loaded {
         let path = set.name();
         let labels: Labels<'_> = &[("kind", &set.kind), ("path", &path)];
@@ -216,6 +218,6 @@ fn metrics(loaded: &[Status], parts: &[Arc<dyn AdminSource>]) -> String {
             );
         }
     }
-    parts.iter().for_each(|part| part.metrics(&mut metrics));
+    sources.iter().for_each(|source| source.metrics(&mut metrics));
     metrics.encode()
 }

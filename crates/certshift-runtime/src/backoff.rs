@@ -1,6 +1,8 @@
+//! Exponential back-off.
+
 use std::time::Duration;
 
-/// Pauses between retries, doubling up to a bound.
+/// The pauses between retries, which double up to a limit.
 #[derive(Clone, Copy, Debug)]
 pub struct Backoff {
     next: Duration,

@@ -1,4 +1,4 @@
-//! Writes that are atomic and on disk when they return. The caller holds a lock on the place.
+//! Writes that are atomic, and on disk when they return. The caller must hold a lock on the folder.
 
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
@@ -12,7 +12,7 @@ use certshift_core::{Code, Problem};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FileAttributes {
     pub mode: u32,
-    /// User and group; `None` leaves them to the system.
+    /// The user and group ids. `None` leaves them to the system.
     pub owner: Option<(u32, u32)>,
 }
 
@@ -25,22 +25,22 @@ impl FileAttributes {
     }
 }
 
-/// Puts `bytes` at `path` by one rename. The ACL and the SELinux label of a file that is there stay.
-pub fn replace(path: &Path, bytes: &[u8], access: FileAttributes) -> Result<(), Problem> {
-    rename_into_place(path, |scratch| write_new(scratch, bytes, access, Some(path)))
+/// Replaces the file at `path` with one rename. An existing file's ACL and SELinux label are kept.
+pub fn replace(path: &Path, bytes: &[u8], attributes: FileAttributes) -> Result<(), Problem> {
+    rename_into_place(path, |temporary| write_new(temporary, bytes, attributes, Some(path)))
 }
 
 /// Points the link at `path` to `target` by one rename.
 pub fn replace_link(path: &Path, target: &Path) -> Result<(), Problem> {
-    rename_into_place(path, |scratch| std::os::unix::fs::symlink(target, scratch))
+    rename_into_place(path, |temporary| std::os::unix::fs::symlink(target, temporary))
 }
 
 /// Writes a file that nobody reads yet. Its folder still has to be synced.
-pub fn create(path: &Path, bytes: &[u8], access: FileAttributes) -> Result<(), Problem> {
-    write_new(path, bytes, access, None).map_err(|error| failed(path, &error))
+pub fn create(path: &Path, bytes: &[u8], attributes: FileAttributes) -> Result<(), Problem> {
+    write_new(path, bytes, attributes, None).map_err(|error| failed(path, &error))
 }
 
-/// Makes the folder, with exactly `mode`, and those above it; unless it exists.
+/// Creates the folder with exactly `mode`, and its parents, unless it exists.
 pub fn create_folder(path: &Path, mode: u32) -> Result<(), Problem> {
     if path.is_dir() {
         return Ok(());
@@ -81,18 +81,18 @@ fn rename_into_place(
     path: &Path,
     make: impl FnOnce(&Path) -> io::Result<()>,
 ) -> Result<(), Problem> {
-    let scratch = scratch_path(path);
-    // One may be left from a run that was killed.
-    let _ = fs::remove_file(&scratch);
-    make(&scratch).and_then(|()| fs::rename(&scratch, path)).map_err(|error| {
-        let _ = fs::remove_file(&scratch);
+    let temporary = temporary_path(path);
+    // A temporary file may be left from a run that was killed.
+    let _ = fs::remove_file(&temporary);
+    make(&temporary).and_then(|()| fs::rename(&temporary, path)).map_err(|error| {
+        let _ = fs::remove_file(&temporary);
         failed(path, &error)
     })?;
     sync_folder(parent(path))
 }
 
-/// It begins with a dot, so the kubelet and certshift's own readers pass it over.
-fn scratch_path(path: &Path) -> PathBuf {
+/// The name begins with a dot, so the kubelet and certshift's own readers ignore the file.
+fn temporary_path(path: &Path) -> PathBuf {
     let mut name = OsString::from(".");
     name.extend([path.file_name().unwrap_or_default(), ".certshift-new".as_ref()]);
     path.with_file_name(name)
@@ -101,27 +101,28 @@ fn scratch_path(path: &Path) -> PathBuf {
 fn write_new(
     path: &Path,
     bytes: &[u8],
-    access: FileAttributes,
-    like: Option<&Path>,
+    attributes: FileAttributes,
+    replaced: Option<&Path>,
 ) -> io::Result<()> {
-    // Private from its first byte, whatever it ends up as.
+    // The file is private from its first byte, whatever its final mode is.
     let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
     file.write_all(bytes)?;
-    if let Some((user, group)) = access.owner {
+    if let Some((user, group)) = attributes.owner {
         fchown(&file, Some(user), Some(group))?;
     }
-    // Without its ACL, the mode's group bits, which are then the ACL's mask, would open it to the group.
-    for (name, is_vital) in [("system.posix_acl_access", true), ("security.selinux", false)] {
+    // The ACL must be copied. With an ACL, the mode's group bits are its mask, so without it they
+    // would open the file to the group.
+    for (name, is_required) in [("system.posix_acl_access", true), ("security.selinux", false)] {
         let mut value = vec![0; 64 * 1024];
         if let Some(Ok(length)) =
-            like.map(|like| rustix::fs::getxattr(like, name, value.as_mut_slice()))
+            replaced.map(|replaced| rustix::fs::getxattr(replaced, name, value.as_mut_slice()))
         {
             value.truncate(length);
             rustix::fs::fsetxattr(&file, name, &value, rustix::fs::XattrFlags::empty())
-                .or_else(|error| if is_vital { Err(error) } else { Ok(()) })?;
+                .or_else(|error| if is_required { Err(error) } else { Ok(()) })?;
         }
     }
-    file.set_permissions(Permissions::from_mode(access.mode))?;
+    file.set_permissions(Permissions::from_mode(attributes.mode))?;
     file.sync_all()
 }
 

@@ -1,3 +1,5 @@
+//! A host and port: parsing, printing and listening.
+
 use std::fmt;
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -7,7 +9,7 @@ use certshift_core::{Code, Problem};
 use rustls::pki_types::ServerName;
 use tokio::net::{TcpListener, TcpSocket};
 
-/// `HOST:PORT`.
+/// An address that is written as `HOST:PORT`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Endpoint {
     pub host: String,
@@ -24,7 +26,7 @@ impl Endpoint {
     pub async fn listen(&self) -> Result<TcpListener, Problem> {
         let bind = async {
             let addresses = tokio::net::lookup_host((self.host.as_str(), self.port)).await?;
-            // For `localhost`, IPv4 is the one that every client tries.
+            // IPv4 is preferred, because for `localhost` it is the address that every client tries.
             let address =
                 addresses.min_by_key(SocketAddr::is_ipv6).ok_or(ErrorKind::AddrNotAvailable)?;
             let socket =
@@ -55,7 +57,7 @@ impl From<SocketAddr> for Endpoint {
 impl FromStr for Endpoint {
     type Err = String;
 
-    /// With no host, as in `:8443`, it means every IPv4 address.
+    /// An empty host, as in `:8443`, means every IPv4 address.
     fn from_str(text: &str) -> Result<Self, String> {
         let invalid = || {
             format!(

@@ -1,10 +1,10 @@
-//! Failed connections and handshakes, in plain words.
+//! Explaining failed connections and TLS handshakes in plain words.
 
 use std::io::{self, ErrorKind};
 
 use rustls::{AlertDescription, CertificateError, Error};
 
-/// A clause that says what went wrong with the peer.
+/// Returns a clause that says what went wrong with the peer.
 pub fn connection_error(error: &io::Error) -> String {
     if let Some(tls) = error.get_ref().and_then(|inner| inner.downcast_ref::<Error>()) {
         return tls_error(tls);
@@ -16,7 +16,7 @@ pub fn connection_error(error: &io::Error) -> String {
     }
 }
 
-/// Whether the peer just left, as health checks and probes do.
+/// Whether the peer simply closed the connection, as health checks and probes do.
 pub fn is_hang_up(error: &io::Error) -> bool {
     matches!(
         error.kind(),

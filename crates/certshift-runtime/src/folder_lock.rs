@@ -1,3 +1,5 @@
+//! An exclusive lock on a folder, between processes.
+
 use std::fs::{File, TryLockError};
 use std::path::Path;
 use std::time::Duration;
@@ -5,18 +7,19 @@ use std::time::Duration;
 use certshift_core::Problem;
 use certshift_files::io_problem;
 
-/// Sole use of a folder. The kernel lets go when the process ends, however it ends, and taking
-/// the lock writes nothing.
+/// Holds the lock until it is dropped. The kernel releases it however the process ends, and taking
+/// it writes nothing.
 #[derive(Debug)]
 pub struct FolderLock {
     _folder: File,
 }
 
 impl FolderLock {
-    /// `None` if another process holds it.
+    /// Returns `None` if another process holds the lock.
     pub fn acquire(folder: &Path) -> Result<Option<Self>, Problem> {
         let file = File::open(folder).map_err(|error| io_problem(folder, &error))?;
-        // `is_held` has the lock for an instant, which must not look like a second holder.
+        // Retry, because `is_held` takes the lock for an instant and must not look like a second
+        // holder.
         for _ in 0..25 {
             match file.try_lock() {
                 Ok(()) => return Ok(Some(Self { _folder: file })),

@@ -28,14 +28,15 @@ pub struct User {
 }
 
 pub enum DataOrPath {
-    /// Base64, as it stands in the file.
+    /// Base64 data, exactly as it is in the file.
     Embedded(Zeroizing<String>),
-    /// Relative to the kubeconfig, unless absolute.
+    /// A path, which is relative to the kubeconfig unless it is absolute.
     File(PathBuf),
 }
 
 impl Kubeconfig {
-    /// A quick test that spares parsing every YAML file in a folder.
+    /// Whether `text` looks like a kubeconfig. This quick test avoids parsing every YAML file in a
+    /// folder.
     pub fn may_be(text: &str) -> bool {
         let has_key =
             |key: &str| text.contains(&format!("{key}:")) || text.contains(&format!("\"{key}\""));
@@ -99,7 +100,7 @@ impl Kubeconfig {
 }
 
 impl DataOrPath {
-    /// Reads it; `locate` turns a path in the kubeconfig into one to open.
+    /// Reads the data or the file. `locate` turns a path in the kubeconfig into one to open.
     pub fn read(
         &self,
         source: &str,
@@ -109,7 +110,7 @@ impl DataOrPath {
         match self {
             Self::Embedded(data) => Contents::parse(source, &Self::decode(data, source)?, password),
             Self::File(path) => {
-                // Saved on Windows, the path may have backslashes.
+                // A kubeconfig that was saved on Windows may have backslashes in its paths.
                 let located = Some(locate(path)).filter(|located| located.exists());
                 let path = located.unwrap_or_else(|| {
                     locate(Path::new(&path.to_string_lossy().replace('\\', "/")))
@@ -119,8 +120,8 @@ impl DataOrPath {
         }
     }
 
-    /// `file` with this embedded value replaced by `bytes`, and every other byte as it was. `None`
-    /// if the value does not stand in it on one line.
+    /// Returns `file` with the embedded value `data` replaced by `bytes`. Every other byte is kept.
+    /// Returns `None` if `data` is not on one line of the file.
     pub fn replace_in(file: &[u8], data: &str, bytes: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
         let (before, rest) =
             file.split_at_checked(read::position(file, data.trim().as_bytes())?)?;

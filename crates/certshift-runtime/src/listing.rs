@@ -13,16 +13,16 @@ use crate::Endpoint;
 pub struct ListedCertificate {
     pub origin: Arc<Origin>,
     pub certificate: Certificate,
-    /// The earliest end in its chain.
+    /// The earliest expiry in the certificate's chain.
     pub expires: Timestamp,
-    /// Its gravest problem.
+    /// The code of the certificate's most severe problem.
     pub status: Option<Code>,
 }
 
 impl Serialize for ListedCertificate {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
-        struct Shown {
+        struct Json {
             #[serde(flatten)]
             record: CertificateSummary,
             #[serde(serialize_with = "rfc3339")]
@@ -34,7 +34,7 @@ impl Serialize for ListedCertificate {
             notes: Vec<String>,
         }
         let certificate = &self.certificate;
-        let shown = Shown {
+        let json = Json {
             record: CertificateSummary::new(self.origin.to_string(), certificate),
             expires: self.expires,
             status: self.status.map_or("ok", Code::as_str),
@@ -43,10 +43,11 @@ impl Serialize for ListedCertificate {
             names: certificate.alt_names().iter().map(ToString::to_string).collect(),
             notes: certificate.defects().iter().map(ToString::to_string).collect(),
         };
-        shown.serialize(serializer)
+        json.serialize(serializer)
     }
 }
 
+/// Where a certificate was found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
     File(PathBuf),

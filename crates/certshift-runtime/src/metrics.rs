@@ -1,3 +1,5 @@
+//! Collecting Prometheus metrics for one scrape.
+
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
@@ -45,7 +47,7 @@ impl Metrics {
         self.gauge(name, help, labels, time.as_second());
     }
 
-    /// `_total` is appended to the name.
+    /// Adds a counter. `_total` is appended to its name.
     pub fn counter(
         &mut self,
         name: &'static str,
@@ -68,7 +70,7 @@ impl Metrics {
         }
     }
 
-    /// Prometheus's text format.
+    /// Encodes the samples in Prometheus's text format.
     pub fn encode(self) -> String {
         let mut registry = Registry::default();
         registry.register_collector(Box::new(self));
@@ -78,7 +80,7 @@ impl Metrics {
         text
     }
 
-    /// A repeated series would spoil the whole scrape, so the first one stands.
+    /// A repeated series would fail the whole scrape, so only its first value is kept.
     fn add(
         &mut self,
         name: &'static str,

@@ -1,4 +1,4 @@
-//! The one probe: a fresh handshake that shows what an endpoint serves, trusted or not.
+//! The one TLS probe: a fresh handshake that shows what an endpoint serves, trusted or not.
 
 use std::io::{self, ErrorKind};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,12 +24,12 @@ use crate::explain;
 #[derive(Clone, Debug)]
 pub struct ServedChain {
     pub leaf: Certificate,
-    /// The rest of what it sent, in its order.
+    /// The other certificates that the server sent, in its order.
     pub others: Vec<Certificate>,
     pub wants_client_certificate: bool,
 }
 
-/// Handshakes with `endpoint`, asking for `server_name` or else for its host.
+/// Does a TLS handshake with `endpoint`. The SNI is `server_name`, or else the endpoint's host.
 pub async fn probe(
     endpoint: &Endpoint,
     server_name: Option<&str>,
@@ -49,8 +49,8 @@ pub async fn probe(
     Err(Problem::new(Code::Unreachable, endpoint, format!("shows no certificate: {cause}"), fix))
 }
 
-/// The same, for an endpoint that should serve `expected`. A server with several certificates
-/// shows the right one only when asked for one of its names, so that is tried too.
+/// Probes an endpoint that should serve `expected`. A server with several certificates sends the
+/// right one only when the SNI is one of its names, so such a name is tried too.
 pub async fn probe_for(
     endpoint: &Endpoint,
     expected: &Certificate,
@@ -60,14 +60,14 @@ pub async fn probe_for(
     if plain.as_ref().is_ok_and(|served| served.leaf == *expected) {
         return plain;
     }
-    match other_name(expected, &endpoint.host) {
+    match fallback_server_name(expected, &endpoint.host) {
         Some(name) => probe(endpoint, Some(&name), timeout).await.or(plain),
         None => plain,
     }
 }
 
-/// A name to ask for `leaf` by, unless `host` was one already.
-fn other_name(leaf: &Certificate, host: &str) -> Option<String> {
+/// Returns a DNS name of `leaf` to use as the SNI, unless `host` is one of them already.
+fn fallback_server_name(leaf: &Certificate, host: &str) -> Option<String> {
     let names: Vec<_> = leaf
         .alt_names()
         .iter()
@@ -80,7 +80,7 @@ fn other_name(leaf: &Certificate, host: &str) -> Option<String> {
     ))
 }
 
-/// The handshake over a stream of any kind.
+/// Does the probe's TLS handshake over a stream of any kind.
 pub async fn handshake(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     server_name: &str,
@@ -100,8 +100,11 @@ pub async fn handshake(
 
     let mut buffer = vec![0; 8192];
     while connection.is_handshaking() {
-        // Going on without the certificate that it wants would only put an error in its log.
-        if recorder.signed.load(Ordering::Relaxed) && recorder.asked.load(Ordering::Relaxed) {
+        // Stop here: continuing without the client certificate that the server wants would only put
+        // an error in its log.
+        if recorder.signature_seen.load(Ordering::Relaxed)
+            && recorder.client_certificate_requested.load(Ordering::Relaxed)
+        {
             break;
         }
         send(&mut connection, &mut stream).await?;
@@ -115,10 +118,10 @@ pub async fn handshake(
             connection.process_new_packets().map_err(invalid)?;
         }
     }
-    let wants_client_certificate = recorder.asked.load(Ordering::Relaxed);
+    let wants_client_certificate = recorder.client_certificate_requested.load(Ordering::Relaxed);
     if !wants_client_certificate {
         connection.send_close_notify();
-        // The answer is in hand, so a failed goodbye changes nothing.
+        // The chain has been recorded, so a failure to send close_notify changes nothing.
         let _ = send(&mut connection, &mut stream).await;
     }
 
@@ -139,17 +142,18 @@ async fn send(
     stream.flush().await
 }
 
-/// Notes what the server shows. Nothing is ever sent over a connection that it accepts.
+/// Records the server's chain without verifying it. No data is ever sent over such a connection.
 #[derive(Debug, Default)]
 struct Recorder {
     chain: Mutex<Vec<Certificate>>,
-    signed: AtomicBool,
-    asked: AtomicBool,
+    signature_seen: AtomicBool,
+    client_certificate_requested: AtomicBool,
 }
 
 impl Recorder {
-    /// A wrong signature fails, since every client would fail on it. One that rustls cannot check,
-    /// from a version 1 certificate or a weak key, does not: those are to be reported.
+    /// Fails on a wrong signature, as every client would. A signature that rustls cannot check,
+    /// from a version 1 certificate or a weak key, is accepted so that the certificate can be
+    /// reported.
     fn note_signature(
         &self,
         checked: Result<HandshakeSignatureValid, Error>,
@@ -161,7 +165,7 @@ impl Recorder {
         {
             return checked;
         }
-        self.signed.store(true, Ordering::Relaxed);
+        self.signature_seen.store(true, Ordering::Relaxed);
         Ok(HandshakeSignatureValid::assertion())
     }
 }
@@ -218,7 +222,7 @@ impl ServerCertVerifier for Recorder {
 
 impl ResolvesClientCert for Recorder {
     fn resolve(&self, _hints: &[&[u8]], _schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
-        self.asked.store(true, Ordering::Relaxed);
+        self.client_certificate_requested.store(true, Ordering::Relaxed);
         None
     }
 
@@ -227,6 +231,7 @@ impl ResolvesClientCert for Recorder {
     }
 }
 
+/// The problem of an endpoint that serves another certificate than `file` holds.
 pub fn stale(
     endpoint: &Endpoint,
     served: &Certificate,

@@ -1,4 +1,4 @@
-//! Problems in the log of a long-running command.
+//! Logging the problems of a long-running command.
 
 use certshift_core::{Problem, ReportOnce};
 
@@ -7,7 +7,7 @@ use certshift_core::{Problem, ReportOnce};
 pub struct ProblemLog(ReportOnce);
 
 impl ProblemLog {
-    /// `problems` are all that hold now.
+    /// Takes all the problems that hold now, and logs those that are new.
     pub fn log_new(&mut self, problems: &[Problem]) {
         self.0.update(problems).into_iter().for_each(certshift_files::warn);
     }

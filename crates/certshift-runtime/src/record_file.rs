@@ -1,4 +1,4 @@
-//! Stored records in files.
+//! Reading and writing versioned records as files.
 
 use std::path::Path;
 
@@ -14,7 +14,7 @@ pub fn read<T: Record>(path: &Path) -> Result<Option<T>, Problem> {
         .transpose()
 }
 
-/// Writes only if the file does not hold this already.
+/// Writes the record, unless the file holds it already.
 pub fn write<T: Record>(path: &Path, content: &T) -> Result<(), Problem> {
     let bytes = record::encode(content);
     if certshift_files::read(path).is_ok_and(|stored| stored == bytes) {

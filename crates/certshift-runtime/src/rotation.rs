@@ -1,4 +1,4 @@
-//! The metrics of a rotation, which `run` and the operator share.
+//! The log lines and metrics of a rotation, which `run` and the operator share.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -52,7 +52,7 @@ impl RotationCounters {
     }
 }
 
-/// Where one rotation stands.
+/// The present state of one rotation, to be exported as gauges.
 pub struct RotationMetrics<'a> {
     pub phase: Phase,
     pub since: Timestamp,
@@ -63,25 +63,27 @@ pub struct RotationMetrics<'a> {
 }
 
 impl RotationMetrics<'_> {
-    /// `own` tell it from other rotations of the same process.
-    pub fn metrics(&self, own: Labels<'_>, metrics: &mut Metrics) {
+    /// Adds the gauges. `rotation_labels` tell this rotation from the others of the same process.
+    pub fn metrics(&self, rotation_labels: Labels<'_>, metrics: &mut Metrics) {
         for phase in [Phase::Steady, Phase::Trusting, Phase::Switching, Phase::Retiring] {
-            let (help, labels) =
-                ("1 for the phase of the CA rotation", [own, &[("phase", &phase)]].concat());
+            let (help, labels) = (
+                "1 for the phase of the CA rotation",
+                [rotation_labels, &[("phase", &phase)]].concat(),
+            );
             metrics.gauge("certshift_rotation_phase", help, &labels, phase == self.phase);
         }
         let start = "certshift_rotation_phase_start_timestamp_seconds";
-        metrics.time(start, "When the phase began", own, self.since);
+        metrics.time(start, "When the phase began", rotation_labels, self.since);
         metrics.gauge(
             "certshift_rotation_held",
             "How many things hold the rotation up",
-            own,
+            rotation_labels,
             self.held,
         );
         for evidence in [Evidence::Current, Evidence::Unverified, Evidence::Stale] {
             let count = self.consumers.iter().filter(|each| each.evidence == evidence).count();
             let name = evidence.as_str();
-            let labels = [own, &[("evidence", &name)]].concat();
+            let labels = [rotation_labels, &[("evidence", &name)]].concat();
             metrics.gauge(
                 "certshift_consumers",
                 "Consumers by what is known of them",
@@ -100,7 +102,7 @@ impl RotationMetrics<'_> {
                 metrics.time(
                     "certshift_stored_certificate_expiry_timestamp_seconds",
                     "When each certificate that certshift keeps expires",
-                    &[own, labels].concat(),
+                    &[rotation_labels, labels].concat(),
                     record.not_after,
                 );
             }

@@ -1,3 +1,5 @@
+//! Graceful shutdown on SIGTERM and SIGINT.
+
 use certshift_core::{Code, Problem};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -21,8 +23,8 @@ impl Shutdown {
         };
         let (mut terminate, mut interrupt) =
             (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-        // People send SIGHUP to ask for a reload, which needs no asking, and it must not end the process.
-        // The handler stays in place for good.
+        // People send SIGHUP to ask for a reload. Reloads are automatic, but the signal must not
+        // end the process. The handler stays installed after the stream is dropped.
         drop(listen(SignalKind::hangup())?);
         let (count, receiver) = watch::channel(0u32);
         tokio::spawn(async move {
@@ -43,7 +45,7 @@ impl Shutdown {
         self.at_least(1).await;
     }
 
-    /// A second signal means that draining should stop too.
+    /// Completes on the second signal, which means that draining should stop too.
     pub async fn forced(&self) {
         self.at_least(2).await;
     }

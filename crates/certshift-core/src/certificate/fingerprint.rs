@@ -1,3 +1,5 @@
+//! The fingerprint by which certificates are compared and referred to.
+
 use std::fmt;
 
 use aws_lc_rs::digest::{SHA256, digest};

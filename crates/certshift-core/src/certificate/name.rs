@@ -1,4 +1,4 @@
-//! Whom a certificate is for: distinguished names and alternative names.
+//! The names in a certificate: distinguished names and subject alternative names.
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
@@ -39,13 +39,13 @@ impl Name {
     }
 }
 
-/// The attributes in the certificate's own order, safe to print.
+/// Shows the attributes in the certificate's own order, in a form that is safe to print.
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, (label, value)) in self.0.iter().enumerate() {
             write!(f, "{}{label}=", if index == 0 { "" } else { ", " })?;
             for c in text::printable(value).chars() {
-                // Without this, a common name could pose as several attributes.
+                // Commas are escaped, or a common name could pose as several attributes.
                 if c == ',' {
                     f.write_char('\\')?;
                 }
@@ -79,7 +79,7 @@ fn value(attribute: &AttributeTypeAndValue<'_>) -> String {
     if attribute.attr_value().tag() == Tag::BmpString {
         return text::utf16(bytes, u16::from_be_bytes);
     }
-    // What is not UTF-8 is a T61String, which in practice holds Latin-1.
+    // A value that is not UTF-8 is a T61String, which in practice holds Latin-1.
     String::from_utf8(bytes.to_vec())
         .unwrap_or_else(|_| bytes.iter().copied().map(char::from).collect())
 }
@@ -87,7 +87,7 @@ fn value(attribute: &AttributeTypeAndValue<'_>) -> String {
 /// A subject alternative name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum AltName {
-    /// In lower case.
+    /// A DNS name in lower case.
     Dns(String),
     Ip(IpAddr),
     Uri(String),

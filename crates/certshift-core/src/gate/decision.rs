@@ -1,4 +1,4 @@
-//! Whether a phase may end: nothing holds it, and nothing has for a whole soak.
+//! Deciding whether a phase may end, which it may once nothing has held it for a whole soak.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use super::{Phase, Stage, UnverifiedPolicy, Verdict};
 
-/// All that decides whether a phase may end.
+/// The inputs that decide whether a phase may end.
 #[derive(Clone, Debug)]
 pub struct Gate<'a, Id> {
     pub stage: &'a Stage<Id>,
     pub soak_time: Duration,
     pub unverified: UnverifiedPolicy,
-    /// The names of all bundles. One that comes or goes restarts the soak.
+    /// The names of all bundles. Adding or removing a bundle restarts the soak.
     pub bundles: BTreeSet<String>,
     /// The bundles and credentials that do not hold what this phase needs yet.
     pub unwritten: &'a [String],

@@ -1,4 +1,4 @@
-//! Whether a consumer has caught up with the phase.
+//! Judging whether a consumer has caught up with the phase.
 
 use std::collections::BTreeSet;
 
@@ -22,20 +22,20 @@ pub enum Seen<T> {
     Is(T),
     /// The consumer is known to lag, or its probe failed. The text says how.
     Failed(String),
-    /// There is no way to look. The text says what would make one.
+    /// There is no way to observe this side. The text says how to provide one.
     Unknown(String),
     /// The consumer does not have this side.
     Unused,
 }
 
-/// The words in which verdicts speak of what is rotated, such as "CA" and "leaf".
+/// The words that verdicts use for what is rotated, such as "CA" and "leaf".
 #[derive(Clone, Copy, Debug)]
 pub struct Terms {
     pub signer: &'static str,
     pub credential: &'static str,
 }
 
-/// The variants are ordered from best to worst.
+/// How well a consumer is known to have caught up, ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Evidence {

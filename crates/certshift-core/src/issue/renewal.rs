@@ -1,4 +1,4 @@
-//! Renewing somebody else's certificate: only its serial, dates and signature change.
+//! Renewing a certificate that another tool issued. Only its serial, dates and signature change.
 //!
 //! The rest is copied as encoded, because a library that parses and rebuilds it loses repeated
 //! name attributes (Kubernetes' groups) and extensions that it does not know.
@@ -21,7 +21,8 @@ const ALGORITHMS: [(SignatureScheme, AlgorithmIdentifier); 5] = [
     (SignatureScheme::ED25519, alg_id::ED25519),
 ];
 
-/// `old` again, for the same key, ending no later than `authority`, which must have issued it.
+/// Reissues `old` for the same key, to expire no later than `authority`, which must have issued
+/// `old`.
 pub fn renew(
     old: &Certificate,
     authority: &Issued,
@@ -85,7 +86,7 @@ pub fn renew(
         .ok_or_else(|| failed("it does not verify against its CA"))
 }
 
-/// RFC 5280 wants two-digit years until 2049.
+/// Encodes a time. RFC 5280 requires two-digit years until 2049.
 fn time(time: Timestamp) -> Vec<u8> {
     let long = time.strftime("%Y%m%d%H%M%SZ").to_string();
     match long.get(2..) {

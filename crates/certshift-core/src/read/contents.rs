@@ -6,14 +6,15 @@ use crate::{Certificate, Code, Crl, PrivateKey, Problem};
 
 pub(super) const MAX_OBJECTS: usize = 10_000;
 
-/// All that one file held.
+/// The certificates, keys and CRLs of one file.
 #[derive(Clone, Debug, Default)]
 pub struct Contents {
     pub source: String,
     pub certificates: Vec<Certificate>,
     pub keys: Vec<PrivateKey>,
     pub crls: Vec<Crl>,
-    /// Why an encrypted part stayed closed. That matters only to a caller who needs the part.
+    /// Why an encrypted part could not be decrypted. This matters only to a caller who needs that
+    /// part.
     pub locked: Option<Problem>,
     /// What else was recognised, for the message when the wanted thing is absent.
     pub other: Option<OtherContent>,
@@ -27,8 +28,9 @@ pub enum OtherContent {
     PublicKey,
     SshKey,
     Parameters,
-    /// A PKCS#12 file that stayed closed.
+    /// A PKCS#12 file that could not be decrypted.
     Archive,
+    /// An OpenSSL `TRUSTED CERTIFICATE` that is marked as rejected.
     Distrusted,
 }
 

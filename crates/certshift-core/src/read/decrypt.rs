@@ -1,4 +1,4 @@
-//! Encrypted keys and PKCS#12.
+//! Decrypting private keys and PKCS#12 files.
 
 use cbc::cipher::block_padding::Pkcs7;
 use cbc::cipher::{BlockCipherDecrypt, BlockModeDecrypt, KeyInit, KeyIvInit};
@@ -36,7 +36,8 @@ pub(super) fn open(
         EncryptedPart::Traditional { dek_info, ciphertext } => {
             traditional(dek_info, ciphertext, secret).map(|key| contents.keys.push(key))
         }
-        // Many archives have an empty password, also among others that have a real one.
+        // Many PKCS#12 files have an empty password, even when the password file is for others that
+        // have a real one.
         EncryptedPart::Pkcs12(der) => {
             archive(contents, der, secret).or_else(|failure| match failure {
                 DecryptError::Password if !secret.is_empty() => archive(contents, der, ""),

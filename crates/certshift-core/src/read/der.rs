@@ -1,4 +1,4 @@
-//! Binary structures, told apart by their shape.
+//! Reading DER structures, which are told apart by the tags of their fields.
 
 use super::contents::{Contents, EncryptedPart, MAX_OBJECTS, OtherContent};
 use super::encrypted;
@@ -8,7 +8,8 @@ use crate::asn1::{
 };
 use crate::{Certificate, Crl, PrivateKey, Problem};
 
-/// Text can begin with `0`, which is also the tag of a sequence, so the next bytes count too.
+/// Checks more than the first byte, because text can begin with `0`, which is also the tag of a
+/// sequence.
 pub(super) fn looks_like_der(bytes: &[u8]) -> bool {
     matches!(
         bytes,
@@ -18,7 +19,7 @@ pub(super) fn looks_like_der(bytes: &[u8]) -> bool {
     )
 }
 
-/// Reads structures that follow one another, as `cat` leaves them.
+/// Reads concatenated structures, as `cat` produces them.
 pub(super) fn read_all(
     contents: &mut Contents,
     mut bytes: &[u8],

@@ -1,4 +1,4 @@
-//! The encrypted parts of a file. One that stays closed does not fail the rest.
+//! Reading the encrypted parts of a file. A part that cannot be decrypted does not fail the rest.
 
 use super::contents::{Contents, EncryptedPart, OtherContent};
 #[cfg(feature = "encrypted")]
@@ -8,7 +8,7 @@ use crate::Problem;
 /// Decrypting one key can take most of a second.
 const MAX_ENCRYPTED_KEYS: usize = 4;
 
-/// Adds what `part` holds, or notes why it stays closed.
+/// Adds what `part` holds to `contents`, or records why it cannot be decrypted.
 pub(super) fn read(
     contents: &mut Contents,
     part: EncryptedPart<'_>,

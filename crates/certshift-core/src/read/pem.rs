@@ -60,7 +60,8 @@ pub(super) fn read(
     }
 }
 
-/// A block whose first line is lost or mistyped would otherwise vanish without a word.
+/// Refuses a stray END line between blocks. Otherwise a block whose BEGIN line is lost or mistyped
+/// would be skipped silently.
 fn check_between(contents: &Contents, text: &str, line: usize) -> Result<(), Problem> {
     if text.split(['\n', '\r']).any(|line| line.trim_start().starts_with(END)) {
         let message = format!("has an END line with no BEGIN line, at or before line {line}");
@@ -76,7 +77,8 @@ fn is_commented_out(before: &str, body: &str) -> bool {
     let is_comment = |line: &str| {
         line.trim_start().starts_with(['#', ';']) || line.trim_start().starts_with("//")
     };
-    // Only the start is looked at: a comment with no newline may run into a block that counts.
+    // The body must be commented out too, because a comment with no final newline may run into a
+    // real block.
     before.rsplit(['\n', '\r']).next().is_some_and(is_comment)
         && body.lines().nth(1).is_none_or(is_comment)
 }
@@ -140,7 +142,8 @@ fn read_block(
     Ok(())
 }
 
-/// A text with no BEGIN line: the bare base64 of a certificate is read, and the rest explained.
+/// Handles a text with no BEGIN line: reads the bare base64 of a DER structure, and otherwise
+/// explains what is wrong.
 fn read_without_markers(
     contents: &mut Contents,
     text: &str,
@@ -176,7 +179,7 @@ pub(super) fn decode_body(body: &str) -> Option<Zeroizing<Vec<u8>>> {
     let mut chars = body.chars();
     while let Some(c) = chars.next() {
         match c {
-            // Pasted from JSON or an environment variable, with its line ends spelled out.
+            // Text that was pasted from JSON or an environment variable has its line ends escaped.
             '\\' => match chars.next()? {
                 'n' | 'r' => {}
                 '/' => digits.push(b'/'),

@@ -6,7 +6,7 @@ use super::{Authority, Leaf, Requests, State, StoredLeaf};
 use crate::gate::Phase;
 use crate::{Fingerprint, Validity};
 
-/// The CA that should sign a new leaf now, and the reason.
+/// If a new leaf is needed now, returns the CA that should sign it and the reason.
 pub(super) fn renewal(
     leaf: &Leaf,
     state: &State,
@@ -43,7 +43,7 @@ pub(super) fn renewal(
     checks.into_iter().find(|(applies, _)| *applies).map(|(_, reason)| (signer.id, reason))
 }
 
-/// When a leaf stops working, for all that `signer` can do by renewing it.
-pub(super) fn dead_end(stored: &StoredLeaf, signer: Option<&Authority>) -> Timestamp {
+/// The latest expiry that a leaf can reach, even if `signer` renews it.
+pub(super) fn latest_expiry(stored: &StoredLeaf, signer: Option<&Authority>) -> Timestamp {
     signer.map_or(Timestamp::MIN, |signer| signer.validity.not_after).max(stored.validity.not_after)
 }

@@ -1,4 +1,4 @@
-//! What the planner is told.
+//! The input of the planner.
 
 use std::time::Duration;
 
@@ -15,13 +15,13 @@ pub type Soak = gate::Soak<Fingerprint>;
 #[derive(Clone, Debug)]
 pub struct Observed {
     pub policy: Policy,
-    /// `None` before the first CA is made, or after it is lost.
+    /// The stored state. It is `None` before the first CA is made, and after the state is lost.
     pub state: Option<State>,
     pub bundles: Vec<Bundle>,
     pub leaves: Vec<Leaf>,
     pub consumers: Vec<Consumer>,
     pub requests: Requests,
-    /// What the last plan returned. It is not stored, so a restart begins the soak again.
+    /// The soak that the last plan returned. It is not stored, so a restart begins the soak again.
     pub soak: Option<Soak>,
 }
 
@@ -34,14 +34,15 @@ pub struct Now {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
-    /// How long each CA lasts.
+    /// The lifetime of each CA.
     pub lifetime: Duration,
     pub soak: Duration,
     pub unverified: UnverifiedPolicy,
 }
 
 impl Policy {
-    /// A rotation has the last third of a CA's life, which must hold two soaks and one to spare.
+    /// A rotation runs in the last third of a CA's life, which must fit two soaks and one more to
+    /// spare.
     pub fn check(&self) -> Result<(), String> {
         if self.lifetime >= self.soak * 9 {
             return Ok(());
@@ -57,7 +58,7 @@ impl Policy {
 #[derive(Clone, Debug)]
 pub struct Bundle {
     pub name: String,
-    /// The CAs that it reads back with; none if it is missing or damaged.
+    /// The CAs that the bundle holds. The list is empty if the bundle is missing or damaged.
     pub holds: Vec<Authority>,
 }
 
@@ -65,16 +66,17 @@ pub struct Bundle {
 pub struct Leaf {
     pub name: String,
     pub lifetime: Duration,
-    /// `None` if it is missing, damaged or without its key.
+    /// `None` if the leaf is missing, damaged or without its key.
     pub stored: Option<StoredLeaf>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct StoredLeaf {
     pub id: Fingerprint,
-    /// `None` if no CA of the state or of its own bundle signed it.
+    /// The CA that signed the leaf. `None` if that CA is neither in the state nor in the leaf's own
+    /// bundle.
     pub issuer: Option<Fingerprint>,
     pub validity: Validity,
-    /// Whether it has the names and usages that are wanted now.
+    /// Whether the leaf has the names and usages that are wanted now.
     pub as_specified: bool,
 }

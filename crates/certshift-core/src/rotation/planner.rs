@@ -1,4 +1,5 @@
-//! The decision: an ordered list of checks, of which the first that applies supplies the reason.
+//! The planner: an ordered list of checks, of which the first that applies supplies the plan and
+//! its reason.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -13,19 +14,20 @@ pub const X509_TERMS: Terms = Terms { signer: "CA", credential: "leaf" };
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
-    /// To be carried out in order. A step that changes the state stands alone, so that a phase
-    /// and its key are stored before anything acts on them.
+    /// The steps, to be carried out in order. A step that changes the state is always the only one,
+    /// so that a phase and its key are stored before anything acts on them.
     pub steps: Vec<Step>,
-    /// For a person: why these steps, or what is being waited for.
+    /// Tells a person why these steps are taken, or what is being waited for.
     pub reason: String,
-    /// Whether the steps skip a wait, which may fail some handshakes and must be said loudly.
+    /// Whether the steps skip a wait. That may fail some TLS handshakes, so it must be reported as
+    /// a warning.
     pub short_cut: bool,
     pub consumers: Vec<Verdict>,
     /// The bundles, leaves and consumers that hold the rotation up.
     pub held_by: Vec<String>,
-    /// To be handed to the next plan.
+    /// The soak in progress, which the caller passes to the next plan.
     pub soak: Option<Soak>,
-    /// When time alone next changes the answer.
+    /// How long until the plan changes through time alone.
     pub requeue_after: Option<Duration>,
 }
 
@@ -38,7 +40,8 @@ impl Plan {
         })
     }
 
-    /// Whether it moves on because of what consumers showed, which must then be fresh.
+    /// Whether the plan ends a phase because of the evidence about consumers, which must then be
+    /// fresh.
     pub fn rests_on_evidence(&self) -> bool {
         !self.short_cut && matches!(self.steps.as_slice(), [Step::Advance(_)])
     }
@@ -46,9 +49,10 @@ impl Plan {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// Make a CA and store it as the newest. Destroy every key that `previous` goes without.
+    /// Make a CA and store it as the newest. Destroy the key of every CA that has none in
+    /// `previous`.
     NewAuthority { phase: Phase, previous: Vec<Authority> },
-    /// Store this state. Destroy every key that it goes without.
+    /// Store this state. Destroy the key of every CA that has none in it.
     Advance(State),
     /// Write the state's trusted CAs to `bundles[bundle]`.
     Publish { bundle: usize },
@@ -59,7 +63,7 @@ pub enum Step {
 pub fn plan(observed: &Observed, now: Now) -> Plan {
     let Some(state) = &observed.state else { return first_authority(observed, now.wall) };
     let mut plan = replace_compromised(observed, state)
-        .or_else(|| distrust_the_clock(state, now.wall))
+        .or_else(|| wait_for_clock(state, now.wall))
         .or_else(|| recover_from_older_state(observed, state, now.wall))
         .or_else(|| begin_rotation(observed, state, now.wall))
         .or_else(|| cut_short(observed, state, now.wall))
@@ -98,16 +102,18 @@ fn replace_compromised(observed: &Observed, state: &State) -> Option<Plan> {
     Some(short_cut(Step::NewAuthority { phase: Phase::Retiring, previous }, reason))
 }
 
-/// Whatever were issued now would be out of date for every peer whose clock is right.
-fn distrust_the_clock(state: &State, now: Timestamp) -> Option<Plan> {
+/// Writes nothing while the clock is before the CA's start. A certificate issued then would be out
+/// of date for every peer whose clock is right.
+fn wait_for_clock(state: &State, now: Timestamp) -> Option<Plan> {
     let start = Some(state.newest.validity.not_before).filter(|start| now < *start)?;
     let reason =
         format!("nothing is written, because the clock is before the CA's start at {start}");
     Some(Plan { reason, requeue_after: Some(duration::between(now, start)), ..Plan::default() })
 }
 
-/// A state from a backup knows nothing of the CA that has since taken over. Going back to its own
-/// would cut every consumer off, and might revive a CA that was compromised.
+/// A state that was restored from a backup does not know the CA that has since taken over. Going
+/// back to the restored CA would cut every consumer off, and might revive a CA that was
+/// compromised.
 fn recover_from_older_state(observed: &Observed, state: &State, now: Timestamp) -> Option<Plan> {
     let is_known = |id| state.previous.iter().chain([&state.newest]).any(|ca| ca.id == id);
     let issuers = || observed.leaves.iter().filter_map(|leaf| leaf.stored?.issuer);
@@ -120,7 +126,8 @@ fn recover_from_older_state(observed: &Observed, state: &State, now: Timestamp) 
     (has_successor && !issuers().any(is_known)).then(|| first_authority(observed, now))
 }
 
-/// This applies in any phase: a rotation that is held for long must not outlast its new CA.
+/// A new rotation may begin in any phase, so that one that is held for long does not outlast its
+/// new CA.
 fn begin_rotation(observed: &Observed, state: &State, now: Timestamp) -> Option<Plan> {
     let newest = state.newest;
     let checks = [
@@ -156,14 +163,14 @@ fn cut_short(observed: &Observed, state: &State, now: Timestamp) -> Option<Plan>
     Some(short_cut(Step::Advance(next_phase(state)), reason))
 }
 
-/// When waiting any longer would do more harm than moving on.
+/// The time after which waiting would do more harm than ending the phase.
 fn deadline(observed: &Observed, state: &State, now: Timestamp) -> Option<Timestamp> {
     let old_end =
         state.previous.iter().map(|old| old.validity.not_after).max().unwrap_or(Timestamp::MIN);
     match state.phase {
         Phase::Trusting => {
             let stored = observed.leaves.iter().filter_map(|leaf| leaf.stored.as_ref());
-            let ends = stored.map(|leaf| leaves::dead_end(leaf, state.signer(now)));
+            let ends = stored.map(|leaf| leaves::latest_expiry(leaf, state.signer(now)));
             ends.map(|end| duration::before(end, observed.policy.soak)).chain([old_end]).min()
         }
         Phase::Switching => Some(old_end),
@@ -239,7 +246,7 @@ fn repairs(observed: &Observed, state: &State, now: Timestamp) -> Plan {
     plan
 }
 
-/// What has been seen in this phase, with anything unproven called so.
+/// Describes what has been verified in this phase, and names the consumers that have not.
 fn proof(phase: Phase, verdicts: &[Verdict]) -> String {
     let written = match phase {
         Phase::Steady | Phase::Trusting => "every bundle has the new CA",

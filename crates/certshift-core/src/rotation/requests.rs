@@ -8,8 +8,8 @@ use crate::Fingerprint;
 use crate::gate::Phase;
 use crate::record::Record;
 
-/// Certificates that someone asked to have replaced. A request names what should go, so it is
-/// met once however often it is read.
+/// Certificates that someone asked to have replaced. A request names the old certificates, so it
+/// takes effect once, however often it is read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Requests {
@@ -39,7 +39,8 @@ pub enum RotateScope {
 }
 
 impl RotateScope {
-    /// `authorities` are oldest first. A CA rotation that is under way is followed, not begun again.
+    /// Builds the request. `authorities` are oldest first. A CA rotation that is under way is
+    /// followed, not started again.
     pub fn request(
         self,
         phase: Phase,

@@ -1,4 +1,4 @@
-//! Where a rotation stands.
+//! The phase and the CAs of a rotation, as the planner sees them.
 
 use std::collections::BTreeSet;
 
@@ -30,12 +30,13 @@ impl Authority {
     }
 }
 
-/// What is stored beside the CA keys.
+/// The phase and the CAs, without their certificates and keys.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct State {
     pub phase: Phase,
     pub newest: Authority,
-    /// The CAs on their way out, oldest first. Only one that everybody trusts keeps its key.
+    /// The CAs that are being replaced, oldest first. Only a CA that every consumer trusts keeps
+    /// its key.
     pub previous: Vec<Authority>,
 }
 
@@ -55,7 +56,7 @@ impl State {
         Stage { phase: self.phase, newest: self.newest.id, previous }
     }
 
-    /// The CA that leaves come from now. While trusting there may be none.
+    /// The CA that signs leaves now. In `Trusting` there may be none.
     pub fn signer(&self, now: Timestamp) -> Option<&Authority> {
         match self.phase {
             Phase::Trusting => self.previous.iter().rfind(|authority| authority.can_sign(now)),

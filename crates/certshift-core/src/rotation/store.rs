@@ -26,10 +26,10 @@ pub struct StoredCa {
     pub key: Option<PrivateKey>,
 }
 
-/// A state that is yet to be stored.
+/// A new state that has not been stored yet.
 pub struct Transition {
     pub store: CaStore,
-    /// For the log, once it is stored.
+    /// The line to log once the state is stored.
     pub line: String,
     /// Whether a CA was made.
     pub is_new: bool,
@@ -38,7 +38,7 @@ pub struct Transition {
 }
 
 impl CaStore {
-    /// `fix` is for a record that is damaged.
+    /// Reads a stored record. `fix` is the advice for one that is damaged.
     pub fn decode(source: impl Display, bytes: &[u8], fix: &str) -> Result<Self, Problem> {
         let file: StateRecord = record::decode(&source, bytes, fix)?;
         let read =
@@ -60,8 +60,8 @@ impl CaStore {
         }
     }
 
-    /// What `plan` makes of `known`, if its step changes the state. `published` are the CAs in the
-    /// bundles, which it may adopt.
+    /// Applies the first step of `plan` to `known`, if that step changes the state. `published` are
+    /// the CAs in the bundles, which the plan may adopt.
     pub fn after(
         known: Option<&Self>,
         plan: &Plan,
@@ -119,7 +119,7 @@ impl CaStore {
         }
     }
 
-    /// Oldest first.
+    /// All the CAs, oldest first.
     pub fn all(&self) -> impl Iterator<Item = &StoredCa> {
         self.previous.iter().chain([&self.newest])
     }
@@ -164,7 +164,7 @@ impl Record for StateRecord {
 #[serde(deny_unknown_fields)]
 struct PemCa {
     certificate: String,
-    /// `null` says that there is none; a missing field is damage.
+    /// `null` means that the CA has no key. A missing field means that the record is damaged.
     #[serde(deserialize_with = "Option::deserialize")]
     key: Option<Zeroizing<String>>,
 }
