@@ -1,4 +1,4 @@
-//! The process's one inotify instance. Everything here may fail, at the cost of speed alone.
+//! The process's one inotify instance. A failure here only delays changes until the next poll.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -9,84 +9,93 @@ use std::time::{Duration, Instant, SystemTime};
 use notify::event::{AccessKind, EventKindMask, ModifyKind, RenameMode};
 use notify::{Config, EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 
-const RETRY: Duration = Duration::from_secs(60);
+const RETRY_INTERVAL: Duration = Duration::from_secs(60);
 
-/// What an event says of one folder entry.
+/// What happened to one entry of a folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Hint {
+pub(crate) enum FileEvent {
     Created,
     Written,
     Closed,
-    /// Renamed to or from this name, or removed.
+    /// The entry was renamed to or from this name, or removed.
     Moved,
     Touched,
 }
 
-/// Inode numbers are reused at once, so the time of birth is part of it.
-type Identity = (u64, u64, Option<SystemTime>);
+/// Identifies a folder. Inode numbers are reused at once, so the creation time is included.
+#[derive(PartialEq, Eq)]
+struct FolderId {
+    device: u64,
+    inode: u64,
+    created: Option<SystemTime>,
+}
 
-pub(crate) struct Events {
-    deliver: fn(PathBuf, Hint),
+pub(crate) struct FolderWatches {
+    deliver: fn(PathBuf, FileEvent),
     watcher: Option<RecommendedWatcher>,
     last_attempt: Option<Instant>,
-    armed: BTreeMap<PathBuf, Identity>,
+    watched: BTreeMap<PathBuf, FolderId>,
     warned: bool,
 }
 
-impl Events {
-    pub(crate) fn new(deliver: fn(PathBuf, Hint)) -> Self {
-        Self { deliver, watcher: None, last_attempt: None, armed: BTreeMap::new(), warned: false }
+impl FolderWatches {
+    pub(crate) fn new(deliver: fn(PathBuf, FileEvent)) -> Self {
+        Self { deliver, watcher: None, last_attempt: None, watched: BTreeMap::new(), warned: false }
     }
 
-    /// Watches `folder` as it is now, and says whether that took a new watch.
-    pub(crate) fn arm(&mut self, folder: &Path) -> bool {
+    /// Watches the folder that is now at this path, and returns whether a new watch was added.
+    pub(crate) fn watch(&mut self, folder: &Path) -> bool {
         let Ok(metadata) = fs::metadata(folder) else { return false };
-        let identity = (metadata.dev(), metadata.ino(), metadata.created().ok());
-        if self.armed.get(folder) == Some(&identity) {
+        let id = FolderId {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            created: metadata.created().ok(),
+        };
+        if self.watched.get(folder) == Some(&id) {
             return false;
         }
-        self.forget(folder);
+        self.unwatch(folder);
         match self.watcher().map(|watcher| watcher.watch(folder, RecursiveMode::NonRecursive)) {
-            Some(Ok(())) => return self.armed.insert(folder.to_owned(), identity).is_none(),
+            Some(Ok(())) => return self.watched.insert(folder.to_owned(), id).is_none(),
             Some(Err(error)) if matches!(error.kind, notify::ErrorKind::MaxFilesWatch) => {
                 self.warn(&error)
             }
-            // A folder that vanished, or one that may be searched but not listed.
+            // The folder has vanished, or may be searched but not listed.
             Some(Err(_)) | None => {}
         }
         false
     }
 
-    pub(crate) fn forget(&mut self, folder: &Path) {
-        if let (Some(_), Some(watcher)) = (self.armed.remove(folder), &mut self.watcher) {
-            // It fails only when the kernel has dropped the watch already.
+    pub(crate) fn unwatch(&mut self, folder: &Path) {
+        if let (Some(_), Some(watcher)) = (self.watched.remove(folder), &mut self.watcher) {
+            // This fails only when the kernel has dropped the watch already.
             let _ = watcher.unwatch(folder);
         }
     }
 
     pub(crate) fn retain(&mut self, wanted: &BTreeSet<&Path>) {
         let unwanted: Vec<_> = self
-            .armed
+            .watched
             .keys()
             .filter(|folder| !wanted.contains(folder.as_path()))
             .cloned()
             .collect();
-        unwanted.iter().for_each(|folder| self.forget(folder));
+        unwanted.iter().for_each(|folder| self.unwatch(folder));
     }
 
     fn watcher(&mut self) -> Option<&mut RecommendedWatcher> {
         if self.watcher.is_none()
-            && self.last_attempt.is_none_or(|attempt| attempt.elapsed() > RETRY)
+            && self.last_attempt.is_none_or(|attempt| attempt.elapsed() > RETRY_INTERVAL)
         {
             self.last_attempt = Some(Instant::now());
             let deliver = self.deliver;
             let handler = move |event: notify::Result<notify::Event>| {
                 let Ok(event) = event else { return };
-                if let Some(hint) = hint(event.kind) {
-                    event.paths.into_iter().for_each(|path| deliver(path, hint));
+                if let Some(file_event) = classify(event.kind) {
+                    event.paths.into_iter().for_each(|path| deliver(path, file_event));
                 }
             };
-            // Not the default mask: that includes opens, so each look would cause the next.
+            // The default mask includes opens, with which each check would cause the next.
             let config = Config::default()
                 .with_event_kinds(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE);
             self.watcher =
@@ -107,15 +116,15 @@ impl Events {
     }
 }
 
-fn hint(kind: EventKind) -> Option<Hint> {
+fn classify(kind: EventKind) -> Option<FileEvent> {
     match kind {
         // Each half of a rename has been delivered on its own.
         EventKind::Modify(ModifyKind::Name(RenameMode::Both)) => None,
-        EventKind::Modify(ModifyKind::Name(_)) | EventKind::Remove(_) => Some(Hint::Moved),
-        EventKind::Modify(ModifyKind::Data(_)) => Some(Hint::Written),
-        EventKind::Access(AccessKind::Close(_)) => Some(Hint::Closed),
-        EventKind::Create(_) => Some(Hint::Created),
+        EventKind::Modify(ModifyKind::Name(_)) | EventKind::Remove(_) => Some(FileEvent::Moved),
+        EventKind::Modify(ModifyKind::Data(_)) => Some(FileEvent::Written),
+        EventKind::Access(AccessKind::Close(_)) => Some(FileEvent::Closed),
+        EventKind::Create(_) => Some(FileEvent::Created),
         EventKind::Access(_) => None,
-        EventKind::Modify(_) | EventKind::Any | EventKind::Other => Some(Hint::Touched),
+        EventKind::Modify(_) | EventKind::Any | EventKind::Other => Some(FileEvent::Touched),
     }
 }

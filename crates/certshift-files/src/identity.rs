@@ -6,7 +6,7 @@ use certshift_core::read::Contents;
 use certshift_core::{Certificate, Code, Identity, Problem, text};
 use jiff::Timestamp;
 
-use crate::{Change, Input, Loader, Snapshot, Update};
+use crate::{Change, FileSetKind, Input, Loader, Snapshot, Update};
 
 #[derive(Clone, Debug)]
 pub struct IdentityFiles {
@@ -17,7 +17,7 @@ pub struct IdentityFiles {
 
 impl Loader for IdentityFiles {
     type Value = Identity;
-    const KIND: &'static str = "identity";
+    const KIND: FileSetKind = FileSetKind::Identity;
 
     fn inputs(&self) -> Vec<Input> {
         let key = Some(&self.key).filter(|key| **key != self.certificate);
@@ -35,7 +35,7 @@ impl Loader for IdentityFiles {
         previous: Option<&Identity>,
         now: Timestamp,
     ) -> Result<Update<Identity>, Problem> {
-        let mut files = files.0.iter().flat_map(|source| source.files());
+        let mut files = files.sources.iter().flat_map(|source| source.files());
         let certificate_file = files.next();
         let key_file = (self.key != self.certificate).then(|| files.next()).flatten();
         let password = files.next().map(|file| file.bytes().map(text::password)).transpose()?;
@@ -55,7 +55,7 @@ impl Loader for IdentityFiles {
         let change = match previous {
             Some(previous) if previous.chain().eq(identity.chain()) => Change::None,
             Some(previous) if previous.chain().count() > identity.chain().count() => {
-                Change::Suspect
+                Change::MaybeTruncated
             }
             _ => Change::Plain,
         };

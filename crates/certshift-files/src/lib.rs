@@ -1,31 +1,40 @@
 //! Reading files within bounds, and keeping a value current as they change.
 //!
-//! Content is the truth. File events only bring the next look forward, and a timer looks anyway.
+//! Only the content of the files decides what is loaded. A file event just brings the next check
+//! forward, and a timer checks the files anyway.
 //!
 //! This crate is internal and may change in any release. Programs depend on `certshift`.
 
 mod events;
-mod hops;
+mod handle;
 mod identity;
 pub mod links;
 mod live;
+mod loader;
+mod log;
 mod mounts;
 mod read;
 mod settle;
 mod snapshot;
+mod startup;
 mod status;
 mod trust;
+mod watch_targets;
 mod watcher;
 
+pub use handle::{Handle, Watched};
 pub use identity::IdentityFiles;
-pub use live::{Change, Current, Handle, Live, Loader, Update, Watched, warn, when_ready};
+pub use live::{Current, Live};
+pub use loader::{Change, Loader, Update};
+pub use log::warn;
 pub use mounts::Mount;
 pub use read::{
     ReadError, io_problem, read, read_contents, read_if_present, read_password, try_read,
 };
 pub use settle::Timing;
 pub use snapshot::{File, Input, Snapshot, Source};
-pub use status::Status;
+pub use startup::when_ready;
+pub use status::{FileSetKind, FileSetStatus};
 pub use trust::{LoadedTrust, TrustFiles, system_roots};
 pub use watcher::statuses;
 

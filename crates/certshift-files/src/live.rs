@@ -5,115 +5,27 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use certshift_core::text::printable;
-use certshift_core::{Certificate, Code, Problem, ReportOnce, duration};
+use certshift_core::{Certificate, Code, Problem, ReportOnce, Severity, duration};
 use jiff::Timestamp;
 use tokio::sync::watch;
 
 use crate::settle::{Cause, Pending};
-use crate::watcher::{self, Look};
-use crate::{Input, Snapshot, Status, Timing, lock, mounts};
+use crate::snapshot::SnapshotRead;
+use crate::watcher::{self, FileSet};
+use crate::{
+    Change, FileSetKind, FileSetStatus, Handle, Input, Loader, Snapshot, Timing, Update, Watched,
+    lock, mounts, warn,
+};
 
-/// Turns bytes into a value.
-pub trait Loader: Send + Sync + 'static {
-    type Value: Send + Sync + 'static;
-    const KIND: &'static str;
-
-    fn inputs(&self) -> Vec<Input>;
-
-    /// `previous` is `None` at the start.
-    fn load(
-        &self,
-        files: &Snapshot,
-        previous: Option<&Self::Value>,
-        now: Timestamp,
-    ) -> Result<Update<Self::Value>, Problem>;
-
-    /// The certificates in a value, a leaf first.
-    fn certificates(_value: &Self::Value) -> Vec<Certificate> {
-        Vec::new()
-    }
-
-    /// What is wrong with a loaded value by now. An error among these makes it unusable.
-    fn review(&self, _value: &Self::Value, _now: Timestamp) -> Vec<Problem> {
-        Vec::new()
-    }
-}
-
-pub struct Update<T> {
-    pub value: T,
-    pub change: Change,
-    /// Files that were passed over without spoiling the rest.
-    pub skipped: Vec<Problem>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Change {
-    /// Other bytes, but the same meaning.
-    None,
-    Plain,
-    /// It looks like a file that was cut short, so it waits for a quiet time.
-    Suspect,
-}
-
-pub struct Current<T> {
-    pub value: Arc<T>,
-    pub generation: u64,
-    pub since: Instant,
-}
-
-impl<T> Clone for Current<T> {
-    fn clone(&self) -> Self {
-        Self { value: self.value.clone(), ..*self }
-    }
-}
-
-/// What can be done with a live value of any type.
-pub trait Watched: Send + Sync {
-    fn status(&self) -> Status;
-    /// Loads the files now, with no quiet time, and says whether the value changed.
-    fn reload(&self) -> Result<bool, Problem>;
-    /// Whether the files hold, at this moment, just what was loaded.
-    fn is_in_step(&self) -> bool;
-    fn generations(&self) -> watch::Receiver<u64>;
-}
-
-/// Keeps the watch alive.
-pub type Handle = Arc<dyn Watched>;
-
-/// The files are watched until the last clone is dropped.
+/// A value that is reloaded when its files change. They are watched until the last clone is
+/// dropped.
 pub struct Live<L: Loader>(Arc<Shared<L>>);
-
-struct Shared<L: Loader> {
-    loader: L,
-    inputs: Vec<Input>,
-    timing: Timing,
-    current: RwLock<Current<L::Value>>,
-    generations: watch::Sender<u64>,
-    /// Held while reading, which may be slow; so nothing that readers need is in here.
-    files: Mutex<Files>,
-    report: Mutex<Report>,
-}
-
-struct Files {
-    accepted: Snapshot,
-    pending: Option<Pending>,
-    /// What was last counted as a failure.
-    counted: Option<Snapshot>,
-}
-
-struct Report {
-    loaded_at: Timestamp,
-    failures: u64,
-    refused: Option<Problem>,
-    skipped: Vec<Problem>,
-    mounts: Vec<Problem>,
-}
 
 impl<L: Loader> Live<L> {
     /// Loads the first value, which must be good, and starts watching.
     pub fn start(loader: L, timing: Timing) -> Result<Self, Problem> {
-        let inputs: Vec<_> = loader.inputs().iter().map(Input::anchored).collect();
-        let (snapshot, _) = Snapshot::read(&inputs, None);
+        let inputs: Vec<_> = loader.inputs().iter().map(Input::absolute).collect();
+        let snapshot = Snapshot::read(&inputs, None).snapshot;
         let now = Timestamp::now();
         let Update { value, skipped, .. } = loader.load(&snapshot, None, now)?;
         let mounts = mounts::never_updating(&inputs);
@@ -129,8 +41,8 @@ impl<L: Loader> Live<L> {
                 since: Instant::now(),
             }),
             generations: watch::Sender::new(1),
-            files: Mutex::new(Files { accepted: snapshot, pending: None, counted: None }),
-            report: Mutex::new(Report {
+            files: Mutex::new(ReadState { accepted: snapshot, pending: None, last_refused: None }),
+            history: Mutex::new(LoadHistory {
                 loaded_at: now,
                 failures: 0,
                 refused: None,
@@ -161,6 +73,48 @@ impl<L: Loader> Clone for Live<L> {
     }
 }
 
+/// The value in use.
+pub struct Current<T> {
+    pub value: Arc<T>,
+    pub generation: u64,
+    /// When this generation was loaded.
+    pub since: Instant,
+}
+
+impl<T> Clone for Current<T> {
+    fn clone(&self) -> Self {
+        Self { value: self.value.clone(), ..*self }
+    }
+}
+
+struct Shared<L: Loader> {
+    loader: L,
+    inputs: Vec<Input>,
+    timing: Timing,
+    current: RwLock<Current<L::Value>>,
+    generations: watch::Sender<u64>,
+    /// This lock is held while the files are read, which may be slow, so it guards nothing that
+    /// readers of the value need.
+    files: Mutex<ReadState>,
+    history: Mutex<LoadHistory>,
+}
+
+struct ReadState {
+    accepted: Snapshot,
+    pending: Option<Pending>,
+    /// The bytes that were last refused, so that they are counted and logged only once.
+    last_refused: Option<Snapshot>,
+}
+
+/// What happened in past loads, for the status.
+struct LoadHistory {
+    loaded_at: Timestamp,
+    failures: u64,
+    refused: Option<Problem>,
+    skipped: Vec<Problem>,
+    mounts: Vec<Problem>,
+}
+
 impl<L: Loader> Shared<L> {
     fn current(&self) -> Current<L::Value> {
         self.current.read().unwrap_or_else(PoisonError::into_inner).clone()
@@ -186,7 +140,7 @@ impl<L: Loader> Shared<L> {
         })
     }
 
-    fn accept(&self, files: &mut Files, snapshot: Snapshot, update: Update<L::Value>) {
+    fn accept(&self, files: &mut ReadState, snapshot: Snapshot, update: Update<L::Value>) {
         let Update { value, change, skipped } = update;
         let changed = change != Change::None;
         let described = describe(L::KIND, &L::certificates(&value));
@@ -194,49 +148,49 @@ impl<L: Loader> Shared<L> {
         let generation = before.generation + u64::from(changed);
         let since = if changed { Instant::now() } else { before.since };
 
-        let mut report = lock(&self.report);
+        let mut history = lock(&self.history);
         *self.current.write().unwrap_or_else(PoisonError::into_inner) =
             Current { value: Arc::new(value), generation, since };
         let mut reported = ReportOnce::default();
-        reported.update(&report.skipped);
-        let news: Vec<_> = reported.update(&skipped).into_iter().cloned().collect();
-        report.failures += u64::from(!news.is_empty());
-        report.refused = None;
-        report.skipped = skipped;
+        reported.update(&history.skipped);
+        let newly_skipped: Vec<_> = reported.update(&skipped).into_iter().cloned().collect();
+        history.failures += u64::from(!newly_skipped.is_empty());
+        history.refused = None;
+        history.skipped = skipped;
         if changed {
-            report.loaded_at = Timestamp::now();
+            history.loaded_at = Timestamp::now();
         }
-        drop(report);
+        drop(history);
 
-        *files = Files { accepted: snapshot, pending: None, counted: None };
-        news.iter().for_each(warn);
+        *files = ReadState { accepted: snapshot, pending: None, last_refused: None };
+        newly_skipped.iter().for_each(warn);
         if changed {
             self.generations.send_replace(generation);
             tracing::info!("loaded {}{described}", printable(&self.name()));
         }
     }
 
-    fn refuse(&self, files: &mut Files, snapshot: &Snapshot, problem: &Problem) {
+    fn refuse(&self, files: &mut ReadState, snapshot: &Snapshot, problem: &Problem) {
         let problem = problem
             .clone()
             .with_fix(format!("{}; the previous value stays in use until then", problem.fix));
-        let is_new = files.counted.as_ref() != Some(snapshot);
+        let is_new = files.last_refused.as_ref() != Some(snapshot);
         if is_new {
-            files.counted = Some(snapshot.clone());
+            files.last_refused = Some(snapshot.clone());
             warn(&problem);
         }
-        let mut report = lock(&self.report);
-        report.failures += u64::from(is_new);
-        report.refused = Some(problem);
+        let mut history = lock(&self.history);
+        history.failures += u64::from(is_new);
+        history.refused = Some(problem);
     }
 
-    /// Whether the same bytes may load differently later.
-    fn awaits_a_date(&self) -> bool {
-        lock(&self.report).skipped.iter().any(|problem| problem.code == Code::NotYetValid)
+    /// Whether a file was skipped for not being valid yet, so that the same bytes may load later.
+    fn has_skipped_not_yet_valid(&self) -> bool {
+        lock(&self.history).skipped.iter().any(|problem| problem.code == Code::NotYetValid)
     }
 }
 
-impl<L: Loader> Look for Shared<L> {
+impl<L: Loader> FileSet for Shared<L> {
     fn inputs(&self) -> &[Input] {
         &self.inputs
     }
@@ -245,25 +199,29 @@ impl<L: Loader> Look for Shared<L> {
         self.timing
     }
 
-    fn look(&self, cause: Cause) -> Option<Duration> {
+    fn check(&self, cause: Cause) -> Option<Duration> {
         let files = &mut *lock(&self.files);
-        let (snapshot, stable) = Snapshot::read(&self.inputs, Some(&files.accepted));
-        if snapshot == files.accepted && !self.awaits_a_date() {
-            (files.pending, files.counted, lock(&self.report).refused) = (None, None, None);
+        let SnapshotRead { snapshot, is_stable } =
+            Snapshot::read(&self.inputs, Some(&files.accepted));
+        if snapshot == files.accepted && !self.has_skipped_not_yet_valid() {
+            files.pending = None;
+            files.last_refused = None;
+            lock(&self.history).refused = None;
             return None;
         }
 
         let now = Instant::now();
         let pending = Pending::update(files.pending.take(), snapshot, now, self.timing);
         let wait = pending.wait(cause, now, self.timing);
-        let settled = stable && wait.is_zero();
-        if settled || (stable && cause == Cause::Finished) {
+        let settled = is_stable && wait.is_zero();
+        if settled || (is_stable && cause == Cause::Finished) {
             match self.load(&pending.snapshot) {
-                Ok(update) if settled || update.change != Change::Suspect => {
+                Ok(update) if settled || update.change != Change::MaybeTruncated => {
                     self.accept(files, pending.snapshot, update);
                     return None;
                 }
-                // Before it settles, a mismatch is most likely a pair that is half written.
+                // An error counts only once the files have settled. Before that, the likeliest
+                // cause is a half-written pair.
                 Err(problem) if settled => self.refuse(files, &pending.snapshot, &problem),
                 Ok(_) | Err(_) => {}
             }
@@ -274,27 +232,25 @@ impl<L: Loader> Look for Shared<L> {
 }
 
 impl<L: Loader> Watched for Shared<L> {
-    fn status(&self) -> Status {
-        let report = lock(&self.report);
+    fn status(&self) -> FileSetStatus {
+        let history = lock(&self.history);
         let Current { value, generation, .. } = self.current();
         let outdated = self.loader.review(&value, Timestamp::now());
-        Status {
+        FileSetStatus {
             kind: L::KIND,
             paths: self.inputs.iter().map(|input| input.path().to_owned()).collect(),
             generation,
-            loaded_at: report.loaded_at,
-            failures: report.failures,
+            loaded_at: history.loaded_at,
+            failures: history.failures,
             certificates: L::certificates(&value),
-            failing: report.refused.is_some() || !report.skipped.is_empty(),
-            usable: outdated
-                .iter()
-                .all(|problem| problem.severity != certshift_core::Severity::Error),
-            problems: report
+            failing: history.refused.is_some() || !history.skipped.is_empty(),
+            usable: outdated.iter().all(|problem| problem.severity != Severity::Error),
+            problems: history
                 .refused
                 .iter()
                 .chain(&outdated)
-                .chain(&report.skipped)
-                .chain(&report.mounts)
+                .chain(&history.skipped)
+                .chain(&history.mounts)
                 .cloned()
                 .collect(),
         }
@@ -302,9 +258,9 @@ impl<L: Loader> Watched for Shared<L> {
 
     fn reload(&self) -> Result<bool, Problem> {
         let files = &mut *lock(&self.files);
-        let (snapshot, _) = Snapshot::read(&self.inputs, Some(&files.accepted));
-        if snapshot == files.accepted && !self.awaits_a_date() {
-            lock(&self.report).refused = None;
+        let snapshot = Snapshot::read(&self.inputs, Some(&files.accepted)).snapshot;
+        if snapshot == files.accepted && !self.has_skipped_not_yet_valid() {
+            lock(&self.history).refused = None;
             return Ok(false);
         }
         let update =
@@ -314,9 +270,9 @@ impl<L: Loader> Watched for Shared<L> {
         Ok(changed)
     }
 
-    fn is_in_step(&self) -> bool {
+    fn matches_disk(&self) -> bool {
         let accepted = &lock(&self.files).accepted;
-        Snapshot::read(&self.inputs, Some(accepted)).0 == *accepted
+        Snapshot::read(&self.inputs, Some(accepted)).snapshot == *accepted
     }
 
     fn generations(&self) -> watch::Receiver<u64> {
@@ -330,27 +286,10 @@ impl<L: Loader> Drop for Shared<L> {
     }
 }
 
-/// Tries `start` until the files are there and good. Only a wrong call is an error.
-pub async fn when_ready<T>(mut start: impl FnMut() -> Result<T, Problem>) -> Result<T, Problem> {
-    let mut reported = ReportOnce::default();
-    let mut pause = Duration::from_millis(10);
-    loop {
-        match start() {
-            Err(problem) if problem.code != Code::InvalidConfig => {
-                for new in reported.update(&[problem]) {
-                    tracing::info!("waiting, because {}", new.summary());
-                }
-            }
-            result => return result,
-        }
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(Duration::from_millis(500));
-    }
-}
-
-fn describe(kind: &str, certificates: &[Certificate]) -> String {
+/// The end of the log line for a reload.
+fn describe(kind: FileSetKind, certificates: &[Certificate]) -> String {
     match certificates {
-        _ if kind == "trust" => {
+        _ if kind == FileSetKind::Trust => {
             format!(": {}", certshift_core::text::count(certificates.len(), "trusted CA"))
         }
         [leaf, ..] => format!(
@@ -359,9 +298,4 @@ fn describe(kind: &str, certificates: &[Certificate]) -> String {
         ),
         [] => String::new(),
     }
-}
-
-/// Logs a problem in the one shape that all logs use.
-pub fn warn(problem: &Problem) {
-    tracing::warn!(code = problem.code.as_str(), fix = %printable(&problem.fix), "{}", problem.summary());
 }

@@ -1,4 +1,4 @@
-//! Mounts that will never show an update.
+//! Detecting mounts through which a file never updates.
 
 use std::ffi::OsString;
 use std::fs;
@@ -27,7 +27,8 @@ impl Mount {
         mountinfo.split(|byte| *byte == b'\n').filter_map(parse).collect()
     }
 
-    /// The kubelet's generations are folders such as `..2026_01_01_00_00_00.123`.
+    /// Whether this is a subPath mount. Its root is inside one of the kubelet's timestamped
+    /// folders, such as `..2026_01_01_00_00_00.123`.
     fn is_sub_path(&self) -> bool {
         self.root.split('/').any(|part| part.starts_with("..20"))
     }

@@ -1,4 +1,4 @@
-//! Reading one file without hanging on it or being swamped by it.
+//! Reading one file, with a size limit and without blocking on a pipe or a device.
 
 use std::fs::{self, Metadata, OpenOptions};
 use std::io::{self, ErrorKind, Read};
@@ -15,7 +15,7 @@ pub fn read(path: &Path) -> Result<Zeroizing<Vec<u8>>, Problem> {
     read_as(path, path)
 }
 
-/// The same, for a caller whose advice depends on why the file cannot be read.
+/// Like [`read`], for a caller whose advice depends on why the file cannot be read.
 pub fn try_read(path: &Path) -> Result<Zeroizing<Vec<u8>>, ReadError> {
     try_read_as(path, path)
 }
@@ -48,20 +48,21 @@ pub fn read_password(path: &Path) -> Result<Zeroizing<String>, Problem> {
     Ok(text::password(&read(path)?))
 }
 
-/// Reads `path`, but speaks of it as `shown`.
+/// Reads `path`, but names it `shown` in problems.
 pub(crate) fn read_as(path: &Path, shown: &Path) -> Result<Zeroizing<Vec<u8>>, Problem> {
     try_read_as(path, shown).map_err(|error| error.problem)
 }
 
 fn try_read_as(path: &Path, shown: &Path) -> Result<Zeroizing<Vec<u8>>, ReadError> {
     let failed = |error| ReadError { problem: io_problem(shown, &error), kind: Some(error.kind()) };
-    // Merely opening a device can act on it, so look first; and again after, in case it changed.
+    // Merely opening a device can act on it, so check the type before opening. Check again
+    // afterwards, in case the path was replaced.
     check_regular(&fs::metadata(path).map_err(failed)?, shown)?;
     let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
     let file = OpenOptions::new().read(true).custom_flags(flags).open(path).map_err(failed)?;
     let size = check_regular(&file.metadata().map_err(failed)?, shown)?;
 
-    // Sized once, so that growing leaves no stray copy of a key behind.
+    // The buffer is sized once, so that growing leaves no stray copy of a key behind.
     let mut bytes = Zeroizing::new(Vec::with_capacity(size + 1));
     file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(failed)?;
     if bytes.len() as u64 > MAX_FILE_BYTES {

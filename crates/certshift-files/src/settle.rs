@@ -1,21 +1,25 @@
-//! When changed bytes can be taken for finished.
+//! Deciding when a change to the files is complete.
 //!
-//! A bundle cut between two certificates still parses, and so does a token cut anywhere. So bytes
-//! count at once only if an event says that their writer has finished.
+//! A bundle that is cut between two certificates still parses, and so does a token that is cut
+//! anywhere. New bytes therefore count at once only if an event says that their writer has
+//! finished. Otherwise they must *settle*: stay unchanged for the quiet time.
 
 use std::time::{Duration, Instant};
 
 use crate::Snapshot;
 
 /// A writer that keeps its file open is waited for this many quiet times after its last write.
-const OPEN_WRITER_QUIETS: u32 = 5;
-/// Files that never stop changing are taken as they come after this many quiet times.
-const RESTLESS_QUIETS: u32 = 20;
+const OPEN_WRITER_QUIET_TIMES: u32 = 5;
+/// Files that never stop changing are loaded as they are after this many quiet times.
+const MAX_CHANGING_QUIET_TIMES: u32 = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timing {
+    /// The interval at which the files are read even without an event.
     pub poll: Duration,
+    /// How long changed files must stay unchanged to count as settled.
     pub quiet: Duration,
+    /// Whether file events are used as well as the poll.
     pub events: bool,
 }
 
@@ -25,21 +29,21 @@ impl Default for Timing {
     }
 }
 
-/// Why the files are being looked at.
+/// Why the files are being checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
-    /// A rename or a close, with no file left open.
+    /// A file was renamed or closed, and no file is left open.
     Finished,
     /// A file has been written to and not closed.
     Writing,
     Timer,
 }
 
-/// Bytes that differ from the loaded ones.
+/// Bytes that differ from the loaded ones, and have not been accepted yet.
 pub(crate) struct Pending {
     pub(crate) snapshot: Snapshot,
     seen: Instant,
-    restless_since: Instant,
+    changing_since: Instant,
 }
 
 impl Pending {
@@ -54,17 +58,21 @@ impl Pending {
             Some(recent) if now - recent.seen < timing.quiet * 2 => {
                 Self { snapshot, seen: now, ..recent }
             }
-            _ => Self { snapshot, seen: now, restless_since: now },
+            _ => Self { snapshot, seen: now, changing_since: now },
         }
     }
 
     /// How much longer the bytes must stay as they are to count as settled.
     pub(crate) fn wait(&self, cause: Cause, now: Instant, timing: Timing) -> Duration {
-        let still_for = now - self.seen;
+        let unchanged_for = now - self.seen;
         match cause {
-            Cause::Writing => (timing.quiet * OPEN_WRITER_QUIETS).saturating_sub(still_for),
-            _ if now - self.restless_since >= timing.quiet * RESTLESS_QUIETS => Duration::ZERO,
-            _ => timing.quiet.saturating_sub(still_for),
+            Cause::Writing => {
+                (timing.quiet * OPEN_WRITER_QUIET_TIMES).saturating_sub(unchanged_for)
+            }
+            _ if now - self.changing_since >= timing.quiet * MAX_CHANGING_QUIET_TIMES => {
+                Duration::ZERO
+            }
+            _ => timing.quiet.saturating_sub(unchanged_for),
         }
     }
 }
@@ -75,10 +83,12 @@ mod tests {
     use crate::{File, Source};
 
     fn snapshot(version: u32) -> Snapshot {
-        Snapshot(vec![Source::File(File {
-            path: "f".into(),
-            bytes: Ok(version.to_be_bytes().to_vec().into()),
-        })])
+        Snapshot {
+            sources: vec![Source::File(File {
+                path: "f".into(),
+                bytes: Ok(version.to_be_bytes().to_vec().into()),
+            })],
+        }
     }
 
     #[test]

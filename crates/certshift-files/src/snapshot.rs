@@ -21,7 +21,7 @@ pub(crate) const DATA_LINK: &str = "..data";
 pub enum Input {
     File(PathBuf),
     Folder(PathBuf),
-    /// Whichever it turns out to be, at each look.
+    /// A file or a folder, whichever the path is at each read.
     FileOrFolder(PathBuf),
 }
 
@@ -37,7 +37,7 @@ impl Input {
     }
 
     /// The same input, unaffected by a later change of working directory.
-    pub(crate) fn anchored(&self) -> Self {
+    pub(crate) fn absolute(&self) -> Self {
         let path = std::path::absolute(self.path()).unwrap_or_else(|_| self.path().to_owned());
         match self {
             Self::File(_) => Self::File(path),
@@ -47,17 +47,27 @@ impl Input {
     }
 }
 
-/// One [`Source`] for each input, in their order.
+/// What was read for each input, in the order of the inputs.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Snapshot(pub Vec<Source>);
+pub struct Snapshot {
+    pub sources: Vec<Source>,
+}
 
+/// The result of [`Snapshot::read`].
+pub(crate) struct SnapshotRead {
+    pub(crate) snapshot: Snapshot,
+    /// False if the files kept changing, so that no two passes agreed.
+    pub(crate) is_stable: bool,
+}
+
+/// What was read for one input.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Source {
-    /// A file; or a folder that cannot be listed, with the reason in place of its bytes.
+    /// A file, or a folder that cannot be listed. The latter has the reason in place of its bytes.
     File(File),
     Folder {
         files: Vec<File>,
-        /// Whether its files only ever change together.
+        /// Whether the files only ever change together, as in a volume of the kubelet.
         atomic: bool,
     },
 }
@@ -69,27 +79,27 @@ pub struct File {
 }
 
 impl Snapshot {
-    /// Reads until two passes agree, so that no set straddles a swap. One pass is enough if it
-    /// agrees with `known`. The flag says whether they did agree.
-    pub(crate) fn read(inputs: &[Input], known: Option<&Self>) -> (Self, bool) {
-        let pass = || Self(inputs.iter().map(Source::read).collect());
+    /// Reads until two passes agree, so that a snapshot never mixes files from before and after a
+    /// swap. One pass is enough if it agrees with `known`.
+    pub(crate) fn read(inputs: &[Input], known: Option<&Self>) -> SnapshotRead {
+        let pass = || Self { sources: inputs.iter().map(Source::read).collect() };
         let mut last = pass();
         if known == Some(&last) {
-            return (last, true);
+            return SnapshotRead { snapshot: last, is_stable: true };
         }
         for _ in 0..5 {
             let next = pass();
             if next == last {
-                return (last, true);
+                return SnapshotRead { snapshot: last, is_stable: true };
             }
             last = next;
         }
-        (last, false)
+        SnapshotRead { snapshot: last, is_stable: false }
     }
 
     /// The files of the input at `index`.
     pub fn files(&self, index: usize) -> &[File] {
-        self.0.get(index).map_or(&[], Source::files)
+        self.sources.get(index).map_or(&[], Source::files)
     }
 }
 
@@ -134,7 +144,7 @@ fn read_folder(folder: &Path) -> Result<Source, Problem> {
     Ok(Source::Folder { files, atomic: listed != folder })
 }
 
-/// The folder to read from, and the names in it that count.
+/// Returns the folder to read from, and the names of the files to load from it.
 pub(crate) fn list(folder: &Path) -> Result<(PathBuf, Vec<OsString>), Problem> {
     // The kubelet adds and removes the visible links only after its swap, so they may lag.
     let data = folder.join(DATA_LINK);
@@ -144,10 +154,11 @@ pub(crate) fn list(folder: &Path) -> Result<(PathBuf, Vec<OsString>), Problem> {
     let mut names = Vec::new();
     for entry in fs::read_dir(&listed).map_err(failed)? {
         let name = entry.map_err(failed)?.file_name();
-        // A Secret's key may begin with a dot; elsewhere such names are editors' and writers' scratch.
+        // A Secret's key may begin with a dot. In other folders, such names are the temporary files
+        // of editors and writers.
         let is_scratch = listed == folder
             && (name.as_bytes().starts_with(b".") || name.as_bytes().ends_with(b"~"));
-        // A link whose target is gone, such as a hash link to a removed CA, is gone with it.
+        // A dangling link, such as the hash link of a removed CA, is ignored.
         let is_file = fs::metadata(listed.join(&name))
             .map_or_else(|error| error.kind() != ErrorKind::NotFound, |found| found.is_file());
         if !is_scratch && is_file {

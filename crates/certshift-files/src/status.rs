@@ -1,4 +1,4 @@
-//! What a process has loaded.
+//! What a process has loaded from each set of files.
 
 use std::path::PathBuf;
 
@@ -6,11 +6,10 @@ use certshift_core::{Certificate, Problem};
 use jiff::Timestamp;
 
 #[derive(Clone, Debug)]
-pub struct Status {
-    /// `identity`, `trust`, `secret` or `files`.
-    pub kind: &'static str,
+pub struct FileSetStatus {
+    pub kind: FileSetKind,
     pub paths: Vec<PathBuf>,
-    /// 1 for the first value, and one more for each reload.
+    /// The generation is 1 for the first value, and rises by one with each reload.
     pub generation: u64,
     pub loaded_at: Timestamp,
     /// How many distinct contents were refused, in whole or in part.
@@ -23,9 +22,33 @@ pub struct Status {
     pub problems: Vec<Problem>,
 }
 
-impl Status {
+impl FileSetStatus {
     /// The first path, which stands for the set in logs and metrics.
     pub fn name(&self) -> String {
         self.paths.first().map(|path| path.display().to_string()).unwrap_or_default()
+    }
+}
+
+/// What a watched set of files is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileSetKind {
+    /// A certificate chain and its key.
+    Identity,
+    /// Trusted CAs and revocation lists.
+    Trust,
+    Secret,
+    /// All the files of the program that `certshift watch` reloads.
+    ProgramFiles,
+}
+
+impl FileSetKind {
+    /// The value of `kind` in `/status` and in metrics.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Identity => "identity",
+            Self::Trust => "trust",
+            Self::Secret => "secret",
+            Self::ProgramFiles => "files",
+        }
     }
 }

@@ -8,7 +8,7 @@ use certshift_core::read::Contents;
 use certshift_core::{Certificate, Code, Crl, Problem, Signature, Trust, text};
 use jiff::Timestamp;
 
-use crate::{Change, File, Input, Loader, Snapshot, Source, Update};
+use crate::{Change, File, FileSetKind, Input, Loader, Snapshot, Source, Update};
 
 #[derive(Clone, Debug, Default)]
 pub struct TrustFiles {
@@ -19,21 +19,28 @@ pub struct TrustFiles {
 
 pub struct LoadedTrust {
     pub trust: Trust,
-    /// Why some of it is from a file's earlier content, if so.
-    pub from_before: Option<Problem>,
-    /// For each input, what each of its files last held that was good.
-    parts: Vec<BTreeMap<PathBuf, Arc<Part>>>,
+    /// The problem of a file that is now invalid, and whose earlier content is still in use.
+    pub stale_file: Option<Problem>,
+    /// For each input, the last valid content of each of its files.
+    last_good_files: Vec<BTreeMap<PathBuf, Arc<FileContents>>>,
 }
 
-#[derive(Default)]
-struct Part {
+/// What an input was named for.
+#[derive(Clone, Copy)]
+enum Role {
+    Roots,
+    Crls,
+}
+
+/// The CAs or the CRLs of one file.
+struct FileContents {
     roots: Vec<Certificate>,
     crls: Vec<Crl>,
 }
 
 impl Loader for TrustFiles {
     type Value = LoadedTrust;
-    const KIND: &'static str = "trust";
+    const KIND: FileSetKind = FileSetKind::Trust;
 
     fn inputs(&self) -> Vec<Input> {
         let paths = self.roots.iter().chain(&self.crls).cloned().map(Input::FileOrFolder);
@@ -51,46 +58,50 @@ impl Loader for TrustFiles {
         let password =
             files.files(count).first().and_then(|file| file.bytes().ok()).map(text::password);
         let mut skipped = Vec::new();
-        let mut from_before = None;
-        let mut parts = Vec::new();
-        for (index, source) in files.0.iter().enumerate().take(count) {
-            let before = previous.and_then(|previous| previous.parts.get(index));
+        let mut stale_file = None;
+        let mut last_good_files = Vec::new();
+        for (index, source) in files.sources.iter().enumerate().take(count) {
+            let before = previous.and_then(|previous| previous.last_good_files.get(index));
+            let role = if index < self.roots.len() { Role::Roots } else { Role::Crls };
             let mut after = BTreeMap::new();
             for file in source.files() {
                 let last_good = before.and_then(|before| before.get(&file.path));
-                let is_roots = index < self.roots.len();
-                let part = read_part(file, is_roots, password.as_deref().map(String::as_str));
-                match part.and_then(|part| {
-                    if last_good.is_some() { part.in_date(file, now) } else { Ok(part) }
-                }) {
-                    Ok(part) => drop(after.insert(file.path.clone(), Arc::new(part))),
-                    // Named on its own, a bad file at the start is a mistake in the call.
+                let mut contents =
+                    FileContents::read(file, role, password.as_deref().map(String::as_str));
+                if last_good.is_some() {
+                    contents = contents.and_then(|contents| contents.require_valid_root(file, now));
+                }
+                match contents {
+                    Ok(contents) => drop(after.insert(file.path.clone(), Arc::new(contents))),
+                    // At start-up, an invalid file that was named on its own is a configuration
+                    // error.
                     Err(problem) if previous.is_none() && matches!(source, Source::File(_)) => {
                         return Err(problem);
                     }
                     Err(problem) => {
                         match source {
                             Source::File(_) => after = before.cloned().unwrap_or_default(),
-                            Source::Folder { .. } => after
-                                .extend(last_good.map(|part| (file.path.clone(), part.clone()))),
+                            Source::Folder { .. } => after.extend(
+                                last_good.map(|contents| (file.path.clone(), contents.clone())),
+                            ),
                         }
                         if last_good.is_some() || matches!(source, Source::File(_)) {
-                            from_before.get_or_insert_with(|| problem.clone());
+                            stale_file.get_or_insert_with(|| problem.clone());
                         }
                         skipped.push(problem.warning());
                     }
                 }
             }
-            parts.push(after);
+            last_good_files.push(after);
         }
 
-        let all = || parts.iter().flat_map(BTreeMap::values);
+        let all = || last_good_files.iter().flat_map(BTreeMap::values);
         let trust = Trust::new(
-            all().flat_map(|part| part.roots.clone()),
-            all().flat_map(|part| part.crls.clone()),
+            all().flat_map(|contents| contents.roots.clone()),
+            all().flat_map(|contents| contents.crls.clone()),
         );
         let change = previous.map_or(Change::Plain, |previous| change(&previous.trust, &trust));
-        Ok(Update { value: LoadedTrust { trust, from_before, parts }, change, skipped })
+        Ok(Update { value: LoadedTrust { trust, stale_file, last_good_files }, change, skipped })
     }
 
     fn certificates(loaded: &LoadedTrust) -> Vec<Certificate> {
@@ -112,8 +123,8 @@ impl Loader for TrustFiles {
             problems.extend(roots.first().and_then(|root| root.date_problem(&source, now)));
         }
         let newest: Vec<_> = loaded.trust.newest_crls().collect();
-        for (path, part) in loaded.parts.iter().flatten() {
-            let in_force = part.crls.iter().filter(|crl| newest.contains(crl));
+        for (path, contents) in loaded.last_good_files.iter().flatten() {
+            let in_force = contents.crls.iter().filter(|crl| newest.contains(crl));
             problems.extend(
                 in_force
                     .filter_map(|crl| crl_problem(&path.display().to_string(), crl, roots, now)),
@@ -123,10 +134,22 @@ impl Loader for TrustFiles {
     }
 }
 
-impl Part {
-    fn in_date(self, file: &File, now: Timestamp) -> Result<Self, Problem> {
+impl FileContents {
+    fn read(file: &File, role: Role, password: Option<&str>) -> Result<Self, Problem> {
+        let contents = Contents::parse(file.path.display(), file.bytes()?, password)?;
+        Ok(match role {
+            Role::Roots => {
+                Self { roots: contents.require_certificates()?.to_vec(), crls: Vec::new() }
+            }
+            Role::Crls => Self { roots: Vec::new(), crls: contents.require_crls()?.to_vec() },
+        })
+    }
+
+    /// Refuses a file that has CAs, none of which is valid at `now`.
+    fn require_valid_root(self, file: &File, now: Timestamp) -> Result<Self, Problem> {
         let all_outdated = self.roots.iter().all(|root| !root.validity().contains(now));
-        // One that is not valid yet comes first, because that problem is retried.
+        // Report the CA that expires last. That prefers one that is not valid yet, whose problem is
+        // retried.
         let latest =
             self.roots.iter().max_by_key(|root| root.validity().not_after).filter(|_| all_outdated);
         match latest.and_then(|root| root.date_problem(&file.path.display().to_string(), now)) {
@@ -134,15 +157,6 @@ impl Part {
             None => Ok(self),
         }
     }
-}
-
-fn read_part(file: &File, is_roots: bool, password: Option<&str>) -> Result<Part, Problem> {
-    let contents = Contents::parse(file.path.display(), file.bytes()?, password)?;
-    Ok(if is_roots {
-        Part { roots: contents.require_certificates()?.to_vec(), ..Part::default() }
-    } else {
-        Part { crls: contents.require_crls()?.to_vec(), ..Part::default() }
-    })
 }
 
 fn change(before: &Trust, after: &Trust) -> Change {
@@ -153,7 +167,7 @@ fn change(before: &Trust, after: &Trust) -> Change {
         .iter()
         .any(|old| !after.crls().iter().any(|new| new == old || new.supersedes(old)));
     if lost_root || lost_crl {
-        Change::Suspect
+        Change::MaybeTruncated
     } else if before.roots().len() == after.roots().len() && before.crls() == after.crls() {
         Change::None
     } else {
@@ -162,9 +176,9 @@ fn change(before: &Trust, after: &Trust) -> Change {
 }
 
 fn crl_problem(source: &str, crl: &Crl, roots: &[Certificate], now: Timestamp) -> Option<Problem> {
-    let mut namesakes = roots.iter().filter(|root| root.subject() == crl.issuer()).peekable();
-    if namesakes.peek().is_some()
-        && namesakes.all(|root| crl.signature_from(root) == Signature::Invalid)
+    let mut same_name = roots.iter().filter(|root| root.subject() == crl.issuer()).peekable();
+    if same_name.peek().is_some()
+        && same_name.all(|root| crl.signature_from(root) == Signature::Invalid)
     {
         let message = format!(
             "has a CRL that the trusted {} did not sign, so it revokes nothing",
@@ -182,7 +196,8 @@ fn crl_problem(source: &str, crl: &Crl, roots: &[Certificate], now: Timestamp) -
     Some(Problem::new(Code::Expired, source, message, "fetch the current CRL"))
 }
 
-/// As for OpenSSL, `SSL_CERT_FILE` and `SSL_CERT_DIR` override the system's own places.
+/// Returns the paths of the system's CAs. As for OpenSSL, `SSL_CERT_FILE` and `SSL_CERT_DIR`
+/// override the defaults.
 pub fn system_roots() -> Result<Vec<PathBuf>, Problem> {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
     let mut paths: Vec<PathBuf> =

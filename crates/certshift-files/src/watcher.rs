@@ -1,4 +1,4 @@
-//! The one thread that looks at every watched set of files.
+//! The one thread that checks every watched set of files.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -8,43 +8,44 @@ use std::time::{Duration, Instant};
 
 use certshift_core::{Code, Problem};
 
-use crate::events::{Events, Hint};
-use crate::hops::{self, Hop};
+use crate::events::{FileEvent, FolderWatches};
 use crate::settle::Cause;
-use crate::{Input, Status, Timing, Watched, lock};
+use crate::watch_targets::{self, WatchTarget};
+use crate::{FileSetStatus, Input, Timing, Watched, lock};
 
-/// Events past this many are dropped; the poll finds what they were about.
-const QUEUE: usize = 4096;
-/// Keeps a writer of many small pieces from causing a read for each.
+/// Events beyond this many are dropped, and the poll finds their changes.
+const QUEUE_LENGTH: usize = 4096;
+/// The shortest time between two checks, so that many small writes do not each cause a read.
 const SHORTEST_WAIT: Duration = Duration::from_millis(10);
 
 static INBOX: OnceLock<SyncSender<Message>> = OnceLock::new();
-static REGISTERED: Mutex<Vec<Weak<dyn Look>>> = Mutex::new(Vec::new());
+static REGISTERED: Mutex<Vec<Weak<dyn FileSet>>> = Mutex::new(Vec::new());
 
 /// A set of files, as this thread sees it.
-pub(crate) trait Look: Watched {
+pub(crate) trait FileSet: Watched {
     fn inputs(&self) -> &[Input];
     fn timing(&self) -> Timing;
-    /// Returns when to look again, if something has yet to settle.
-    fn look(&self, cause: Cause) -> Option<Duration>;
+    /// Reads the files and loads any change. Returns how soon to check again, if a change has yet
+    /// to settle.
+    fn check(&self, cause: Cause) -> Option<Duration>;
 }
 
 enum Message {
-    Register(Weak<dyn Look>, SyncSender<()>),
-    Event(PathBuf, Hint),
+    Register(Weak<dyn FileSet>, SyncSender<()>),
+    Event(PathBuf, FileEvent),
     Prune,
 }
 
 /// The status of everything that this process watches.
-pub fn statuses() -> Vec<Status> {
+pub fn statuses() -> Vec<FileSetStatus> {
     let sets: Vec<_> = lock(&REGISTERED).iter().filter_map(Weak::upgrade).collect();
     sets.iter().map(|set| set.status()).collect()
 }
 
-pub(crate) fn register(set: Arc<dyn Look>) -> Result<(), Problem> {
+pub(crate) fn register(set: Arc<dyn FileSet>) -> Result<(), Problem> {
     let mut registered = lock(&REGISTERED);
     if INBOX.get().is_none() {
-        let (inbox, messages) = mpsc::sync_channel(QUEUE);
+        let (inbox, messages) = mpsc::sync_channel(QUEUE_LENGTH);
         std::thread::Builder::new()
             .name("certshift-watch".to_owned())
             .spawn(move || run(&messages))
@@ -63,121 +64,127 @@ pub(crate) fn register(set: Arc<dyn Look>) -> Result<(), Problem> {
     registered.push(Arc::downgrade(&set));
     drop(registered);
 
-    let (armed, when_armed) = mpsc::sync_channel(1);
+    let (done, when_done) = mpsc::sync_channel(1);
     if INBOX
         .get()
-        .is_some_and(|inbox| inbox.send(Message::Register(Arc::downgrade(&set), armed)).is_ok())
+        .is_some_and(|inbox| inbox.send(Message::Register(Arc::downgrade(&set), done)).is_ok())
     {
-        // Waiting only spares the first change a quiet time, so a busy thread is not waited out.
-        let _ = when_armed.recv_timeout(Duration::from_secs(1));
+        // Wait until the watches are in place. That only saves the first change a quiet time, so
+        // the wait for a busy thread is limited.
+        let _ = when_done.recv_timeout(Duration::from_secs(1));
     }
     Ok(())
 }
 
-/// Has the thread let go of what dropped sets were watching.
+/// Tells the thread to remove the watches of the sets that were dropped.
 pub(crate) fn prune() {
-    offer(Message::Prune);
+    try_send(Message::Prune);
 }
 
-fn offer(message: Message) {
+fn try_send(message: Message) {
     if let Some(inbox) = INBOX.get() {
         let _ = inbox.try_send(message);
     }
 }
 
 fn run(messages: &Receiver<Message>) {
-    let mut events = Events::new(|path, hint| offer(Message::Event(path, hint)));
-    let mut entries: Vec<Entry> = Vec::new();
+    let mut watches = FolderWatches::new(|path, event| try_send(Message::Event(path, event)));
+    let mut schedule: Vec<ScheduledSet> = Vec::new();
     loop {
-        let due =
-            entries.iter().map(|entry| entry.due.saturating_duration_since(Instant::now())).min();
+        let due = schedule
+            .iter()
+            .map(|scheduled| scheduled.due.saturating_duration_since(Instant::now()))
+            .min();
         let first = messages.recv_timeout(due.unwrap_or(Duration::from_secs(3600)));
-        for message in first.into_iter().chain(messages.try_iter().take(QUEUE)) {
+        for message in first.into_iter().chain(messages.try_iter().take(QUEUE_LENGTH)) {
             match message {
-                Message::Register(set, armed) => {
-                    let mut entry = Entry::new(set);
-                    entry.arm(&mut events);
-                    entries.push(entry);
-                    let _ = armed.send(());
+                Message::Register(set, done) => {
+                    let mut scheduled = ScheduledSet::new(set);
+                    scheduled.update_watches(&mut watches);
+                    schedule.push(scheduled);
+                    let _ = done.send(());
                 }
-                Message::Event(path, hint) => {
-                    if hint == Hint::Moved {
-                        events.forget(&path);
+                Message::Event(path, event) => {
+                    if event == FileEvent::Moved {
+                        watches.unwatch(&path);
                     }
-                    entries.iter_mut().for_each(|entry| entry.hear(&path, hint));
+                    schedule.iter_mut().for_each(|scheduled| scheduled.on_event(&path, event));
                 }
                 Message::Prune => {}
             }
         }
 
-        let (count, now) = (entries.len(), Instant::now());
-        entries.retain(|entry| entry.set.strong_count() > 0);
-        // All values are published before any time goes into watches.
-        let mut looked: Vec<_> = entries.iter_mut().filter(|entry| entry.due <= now).collect();
-        looked.iter_mut().for_each(|entry| entry.look());
-        looked.iter_mut().for_each(|entry| entry.arm(&mut events));
-        if !looked.is_empty() || entries.len() != count {
-            events.retain(
-                &entries
+        let (count, now) = (schedule.len(), Instant::now());
+        schedule.retain(|scheduled| scheduled.set.strong_count() > 0);
+        // Publish all new values first, because updating the watches takes time.
+        let mut due_sets: Vec<_> =
+            schedule.iter_mut().filter(|scheduled| scheduled.due <= now).collect();
+        due_sets.iter_mut().for_each(|scheduled| scheduled.check());
+        due_sets.iter_mut().for_each(|scheduled| scheduled.update_watches(&mut watches));
+        if !due_sets.is_empty() || schedule.len() != count {
+            watches.retain(
+                &schedule
                     .iter()
-                    .flat_map(|entry| &entry.hops)
-                    .map(|hop| hop.folder.as_path())
+                    .flat_map(|scheduled| &scheduled.targets)
+                    .map(|target| target.folder.as_path())
                     .collect(),
             );
         }
     }
 }
 
-struct Entry {
-    set: Weak<dyn Look>,
+/// A set of files, with the time of its next check and the events since the last.
+struct ScheduledSet {
+    set: Weak<dyn FileSet>,
     due: Instant,
-    hops: BTreeSet<Hop>,
+    targets: BTreeSet<WatchTarget>,
     /// Files that were written to and not closed since.
     open: BTreeSet<PathBuf>,
+    /// Whether an event since the last check said that a writer has finished.
     finished: bool,
 }
 
-impl Entry {
-    fn new(set: Weak<dyn Look>) -> Self {
+impl ScheduledSet {
+    fn new(set: Weak<dyn FileSet>) -> Self {
         Self {
             set,
             due: Instant::now(),
-            hops: BTreeSet::new(),
+            targets: BTreeSet::new(),
             open: BTreeSet::new(),
             finished: false,
         }
     }
 
-    fn hear(&mut self, path: &Path, hint: Hint) {
-        if !self.hops.iter().any(|hop| hop.covers(path)) {
+    fn on_event(&mut self, path: &Path, event: FileEvent) {
+        if !self.targets.iter().any(|target| target.covers(path)) {
             return;
         }
-        let finished = match hint {
-            Hint::Written => {
+        let finished = match event {
+            FileEvent::Written => {
                 self.open.insert(path.to_owned());
                 false
             }
-            Hint::Closed | Hint::Moved => {
+            FileEvent::Closed | FileEvent::Moved => {
                 self.open.remove(path);
                 true
             }
-            // A link is whole from the start; a new file is still empty.
-            Hint::Created => path.is_symlink(),
-            Hint::Touched => false,
+            // A new link is complete at once, but a new file is still empty.
+            FileEvent::Created => path.is_symlink(),
+            FileEvent::Touched => false,
         };
         self.finished |= finished;
         self.due =
             self.due.min(Instant::now() + if finished { Duration::ZERO } else { SHORTEST_WAIT });
     }
 
-    fn look(&mut self) {
+    fn check(&mut self) {
         let Some(set) = self.set.upgrade() else { return };
         let cause = match std::mem::take(&mut self.finished) {
             _ if !self.open.is_empty() => Cause::Writing,
             true => Cause::Finished,
             false => Cause::Timer,
         };
-        let wait = set.look(cause);
+        let wait = set.check(cause);
         if wait.is_none() {
             self.open.clear();
         }
@@ -185,14 +192,14 @@ impl Entry {
         self.due = Instant::now() + wait.map_or(poll, |wait| wait.min(poll)).max(SHORTEST_WAIT);
     }
 
-    fn arm(&mut self, events: &mut Events) {
+    fn update_watches(&mut self, watches: &mut FolderWatches) {
         let Some(set) = self.set.upgrade().filter(|set| set.timing().events) else { return };
-        let hops = hops::of(set.inputs());
-        let new_watches = hops.iter().filter(|hop| events.arm(&hop.folder)).count();
-        // Whatever happened before a watch was in place made no event.
-        if new_watches > 0 || hops != self.hops {
+        let targets = watch_targets::of(set.inputs());
+        let new_watches = targets.iter().filter(|target| watches.watch(&target.folder)).count();
+        // Check again, because a change before the watch was in place made no event.
+        if new_watches > 0 || targets != self.targets {
             self.due = Instant::now();
         }
-        self.hops = hops;
+        self.targets = targets;
     }
 }

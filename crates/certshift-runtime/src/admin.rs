@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use certshift_core::Problem;
-use certshift_files::Status;
+use certshift_files::FileSetStatus;
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -135,7 +135,7 @@ fn health_response(fault: Option<String>) -> (StatusCode, &'static str, String) 
     }
 }
 
-fn not_ready_reason(loaded: &[Status], sources: &[Arc<dyn AdminSource>]) -> Option<String> {
+fn not_ready_reason(loaded: &[FileSetStatus], sources: &[Arc<dyn AdminSource>]) -> Option<String> {
     let unusable = loaded
         .iter()
         .find(|status| !status.usable)
@@ -143,17 +143,17 @@ fn not_ready_reason(loaded: &[Status], sources: &[Arc<dyn AdminSource>]) -> Opti
     unusable.or_else(|| sources.iter().find_map(|source| source.not_ready_reason()))
 }
 
-fn problems(loaded: &[Status], sources: &[Arc<dyn AdminSource>]) -> Vec<Problem> {
+fn problems(loaded: &[FileSetStatus], sources: &[Arc<dyn AdminSource>]) -> Vec<Problem> {
     let own = sources.iter().flat_map(|source| source.problems());
     loaded.iter().flat_map(|status| status.problems.clone()).chain(own).collect()
 }
 
-fn status(loaded: &[Status], sources: &[Arc<dyn AdminSource>]) -> Value {
+fn status(loaded: &[FileSetStatus], sources: &[Arc<dyn AdminSource>]) -> Value {
     let mut status = Map::new();
     sources.iter().for_each(|source| source.status(&mut status));
     let sets = loaded.iter().map(|set| {
         json!({
-            "kind": set.kind,
+            "kind": set.kind.as_str(),
             "paths": set.paths.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
             "generation": set.generation,
             "loaded_at": format!("{:.3}", set.loaded_at),
@@ -168,7 +168,7 @@ fn status(loaded: &[Status], sources: &[Arc<dyn AdminSource>]) -> Value {
     Value::Object(status)
 }
 
-fn metrics(loaded: &[Status], sources: &[Arc<dyn AdminSource>]) -> String {
+fn metrics(loaded: &[FileSetStatus], sources: &[Arc<dyn AdminSource>]) -> String {
     let mut metrics = Metrics::default();
     metrics.gauge(
         "certshift_build_info",
@@ -178,8 +178,8 @@ fn metrics(loaded: &[Status], sources: &[Arc<dyn AdminSource>]) -> String {
     );
     metrics.problems(&problems(loaded, sources));
     for set in loaded {
-        let path = set.name();
-        let labels: Labels<'_> = &[("kind", &set.kind), ("path", &path)];
+        let (kind, path) = (set.kind.as_str(), set.name());
+        let labels: Labels<'_> = &[("kind", &kind), ("path", &path)];
         metrics.counter(
             "certshift_reloads",
             "Changes loaded since the start",
@@ -209,7 +209,7 @@ fn metrics(loaded: &[Status], sources: &[Arc<dyn AdminSource>]) -> String {
                 "certshift_loaded_certificate_expiry_timestamp_seconds",
                 "When each loaded certificate expires",
                 &[
-                    ("kind", &set.kind),
+                    ("kind", &kind),
                     ("path", &path),
                     ("sha256", &certificate.fingerprint()),
                     ("subject", certificate.subject()),

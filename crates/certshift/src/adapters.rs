@@ -1,4 +1,4 @@
-//! Glue for HTTP and gRPC libraries, each behind its feature.
+//! Adapters for HTTP and gRPC libraries, each behind its feature.
 
 #[cfg(feature = "axum")]
 mod axum;

@@ -1,9 +1,11 @@
+//! The public view of a certificate.
+
 use std::net::IpAddr;
 use std::time::SystemTime;
 
 use certshift_core::{AltName, Certificate};
 
-/// What a certificate says.
+/// The names, dates and identifiers of a certificate.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CertificateInfo(pub(crate) Certificate);
 
@@ -13,7 +15,7 @@ impl CertificateInfo {
         Certificate::from_der(der).map(Self)
     }
 
-    /// The subject, such as `O=Example, CN=web`, with control characters spelled out.
+    /// The subject, such as `O=Example, CN=web`, with control characters escaped.
     pub fn subject(&self) -> String {
         self.0.subject().to_string()
     }
@@ -67,17 +69,17 @@ impl CertificateInfo {
         self.0.fingerprint().to_string()
     }
 
-    /// When it becomes valid.
+    /// When the certificate becomes valid.
     pub fn not_before(&self) -> SystemTime {
         self.0.validity().not_before.into()
     }
 
-    /// When it expires.
+    /// When the certificate expires.
     pub fn not_after(&self) -> SystemTime {
         self.0.validity().not_after.into()
     }
 
-    /// Its encoding.
+    /// The certificate's DER encoding.
     pub fn der(&self) -> &[u8] {
         self.0.der()
     }

@@ -1,3 +1,5 @@
+//! Subscribing to reloads.
+
 use std::fmt;
 use std::future::poll_fn;
 use std::task::Poll;

@@ -1,3 +1,5 @@
+//! The crate's error type.
+
 use std::fmt;
 
 use certshift_core::{Code, Problem};
@@ -29,7 +31,7 @@ impl Error {
         &self.0.message
     }
 
-    /// What to do about it.
+    /// How to fix the problem.
     pub fn fix(&self) -> &str {
         &self.0.fix
     }
@@ -54,7 +56,7 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
-/// For certshift's own commands. `Problem` is not part of this crate's API.
+/// This conversion is for certshift's own commands. `Problem` is not part of this crate's API.
 #[doc(hidden)]
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {

@@ -13,8 +13,8 @@ pub use stream::{ClientStream, ServerStream};
 use std::io;
 use std::time::Duration;
 
-/// `work`, or an error of kind `TimedOut` that says `what` took too long.
-async fn within<T>(
+/// Runs `work` for at most `limit`. After that, returns a `TimedOut` error that names `what`.
+async fn with_timeout<T>(
     limit: Duration,
     what: &str,
     work: impl Future<Output = io::Result<T>>,

@@ -1,9 +1,11 @@
+//! The options of the file watcher.
+
 use std::time::Duration;
 
 use certshift_files::Timing;
 
-/// Keeps sums of times far from overflow.
-pub(crate) const LONGEST: Duration = Duration::from_secs(365 * 86_400);
+/// The cap on every configured duration, so that adding one to a time cannot overflow.
+pub(crate) const MAX_DURATION: Duration = Duration::from_secs(365 * 86_400);
 
 /// How files are watched. The defaults suit nearly everyone.
 ///
@@ -20,18 +22,20 @@ pub(crate) const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 pub struct WatchOptions(pub(crate) Timing);
 
 impl WatchOptions {
-    /// How often the files are read even if no event came. The default is 2 s, the least 10 ms.
+    /// How often the files are read even if no event came. The default is 2 s, and the minimum is
+    /// 10 ms.
     #[must_use]
     pub fn poll_interval(mut self, interval: Duration) -> Self {
-        self.0.poll = interval.min(LONGEST);
+        self.0.poll = interval.min(MAX_DURATION);
         self
     }
 
-    /// How long files must stay unchanged before a doubtful change counts: one found by the poll,
-    /// a shorter chain or secret, or less trust. The default is 500 ms.
+    /// How long files must stay unchanged before a change that may be incomplete is loaded. That
+    /// applies to a change that the poll found, to a shorter chain or secret, and to less trust.
+    /// The default is 500 ms.
     #[must_use]
     pub fn quiet_time(mut self, time: Duration) -> Self {
-        self.0.quiet = time.min(LONGEST);
+        self.0.quiet = time.min(MAX_DURATION);
         self
     }
 

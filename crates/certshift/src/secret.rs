@@ -1,3 +1,5 @@
+//! Live secrets: passwords, tokens and folders of keys.
+
 mod loader;
 mod values;
 
@@ -11,8 +13,8 @@ use self::loader::SecretFiles;
 pub use self::values::{SecretBytes, SecretFolder, SecretText};
 use crate::{Changes, Error, Status, WatchOptions};
 
-/// A password, a token, a folder of keys or a type of your own, following its files. It is cheap
-/// to clone, and watches until the last clone is dropped.
+/// A password, a token, a folder of keys or a type of your own, which reloads when its files
+/// change. It is cheap to clone. The files are watched until the last clone is dropped.
 ///
 /// An empty or unreadable replacement never displaces a good value. No error, log line, status or
 /// `Debug` output holds the value.
@@ -62,7 +64,8 @@ impl Secret<SecretFolder> {
 }
 
 impl<T: Send + Sync + 'static> Secret<T> {
-    /// The newest good value. Ask for each use; an old value is wiped when its last holder lets go.
+    /// Returns the newest good value. Call this for each use. An old value is wiped when its last
+    /// `Arc` is dropped.
     pub fn get(&self) -> Arc<T> {
         self.0.get().value.clone()
     }
@@ -72,13 +75,13 @@ impl<T: Send + Sync + 'static> Secret<T> {
         Changes::of(&[self.0.handle()])
     }
 
-    /// What is loaded, without the value.
+    /// Returns the status of the files, which never includes the value.
     pub fn status(&self) -> Status {
         Status::of(&self.0.handle())
     }
 
-    /// Reads the files now, blocking, with no quiet time, and says whether anything changed.
-    /// On an error the previous value stays in use.
+    /// Reads the files now, without waiting for the quiet time, and returns whether anything
+    /// changed. This call blocks. On an error the previous value stays in use.
     pub fn reload(&self) -> Result<bool, Error> {
         self.0.handle().reload().map_err(Error::new)
     }
@@ -104,9 +107,9 @@ pub struct SecretBuilder<T> {
 }
 
 impl<T: Send + Sync + 'static> SecretBuilder<T> {
-    /// Turns each value into a type of your own. An error keeps the previous value, and is
-    /// reported with every word that also stands in the files blanked out. What the parser decoded
-    /// from them cannot be recognised, so keep that out of its errors.
+    /// Turns each value into a type of your own. If `parser` fails, the previous value stays in
+    /// use, and its error is reported with every word that also occurs in the files blanked out.
+    /// What the parser decoded from the files cannot be recognised, so keep that out of its errors.
     ///
     /// `parser` runs on the thread that watches all files, so it should be quick. Wiping its
     /// result is up to that type.
@@ -141,7 +144,8 @@ impl<T: Send + Sync + 'static> SecretBuilder<T> {
         Live::start(self.files, self.options.0).map(Secret).map_err(Error::new)
     }
 
-    /// The same, but waits on tokio's timer until the files are there and good.
+    /// Like [`watch`](Self::watch), but waits until the files are present and valid. It needs
+    /// tokio's timer.
     pub async fn watch_when_ready(self) -> Result<Secret<T>, Error> {
         let start = || Live::start(self.files.clone(), self.options.0);
         certshift_files::when_ready(start).await.map(Secret).map_err(Error::new)

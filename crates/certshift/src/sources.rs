@@ -10,7 +10,7 @@ use crate::error::invalid;
 use crate::{Error, WatchOptions};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Settings {
+pub(crate) struct CommonSettings {
     pub(crate) identities: Vec<(PathBuf, PathBuf)>,
     pub(crate) roots: Vec<PathBuf>,
     pub(crate) system_roots: bool,
@@ -22,14 +22,15 @@ pub(crate) struct Settings {
     pub(crate) grace: Duration,
 }
 
-/// Identity and trust load apart, so that a broken bundle cannot hold back a good certificate.
+/// The live files of a server or a client. Identity and trust load separately, so that a broken
+/// bundle cannot hold back a good certificate.
 #[derive(Clone)]
 pub(crate) struct Sources {
     pub(crate) identities: Vec<Live<IdentityFiles>>,
     pub(crate) trust: Option<Live<TrustFiles>>,
 }
 
-impl Default for Settings {
+impl Default for CommonSettings {
     fn default() -> Self {
         Self {
             identities: Vec::new(),
@@ -45,7 +46,7 @@ impl Default for Settings {
     }
 }
 
-impl Settings {
+impl CommonSettings {
     pub(crate) fn has_roots(&self) -> bool {
         self.system_roots || !self.roots.is_empty()
     }
@@ -87,7 +88,7 @@ impl Sources {
             .collect()
     }
 
-    /// Reloads every set, also those after one that fails.
+    /// Reloads every set of files, even after one has failed.
     pub(crate) fn reload(&self) -> Result<bool, Error> {
         let results: Vec<_> = self.handles().iter().map(|handle| handle.reload()).collect();
         results

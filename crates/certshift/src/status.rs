@@ -1,11 +1,13 @@
+//! The public view of what is loaded.
+
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use certshift_files::{Handle, IdentityFiles, Loader, TrustFiles};
+use certshift_files::{FileSetKind, Handle};
 
 use crate::{CertificateInfo, Error};
 
-/// What is loaded from one set of files, which may not be what is stored there.
+/// What is loaded from one set of files, which may differ from what is on disk.
 ///
 /// ```
 /// # let _files = testkit::enter_example_folder();
@@ -40,7 +42,7 @@ impl Status {
         &self.paths
     }
 
-    /// 1 for the first value, and one more for each reload.
+    /// The generation, which is 1 for the first value and rises by one with each reload.
     pub fn generation(&self) -> u64 {
         self.generation
     }
@@ -60,7 +62,7 @@ impl Status {
         self.usable
     }
 
-    /// An identity's chain, leaf first; or the trusted CAs. A secret has none.
+    /// The chain of an identity, leaf first, or the trusted CAs. A secret has no certificates.
     pub fn certificates(&self) -> &[CertificateInfo] {
         &self.certificates
     }
@@ -74,9 +76,9 @@ impl Status {
         let status = handle.status();
         Self {
             kind: match status.kind {
-                IdentityFiles::KIND => Kind::Identity,
-                TrustFiles::KIND => Kind::Trust,
-                _ => Kind::Secret,
+                FileSetKind::Identity => Kind::Identity,
+                FileSetKind::Trust => Kind::Trust,
+                FileSetKind::Secret | FileSetKind::ProgramFiles => Kind::Secret,
             },
             paths: status.paths,
             generation: status.generation,

@@ -67,7 +67,7 @@ impl Delivery {
             let is_owed = told != current.generation || is_stale;
             lock(&self.state).delivered &= !is_owed;
 
-            let pause = if is_owed && !handle.is_in_step() {
+            let pause = if is_owed && !handle.matches_disk() {
                 // The program would read what is on disk, which is not known to be good.
                 BETWEEN_LOOKS_AT_THE_FILES
             } else if is_owed && !self.act(action).await {

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use certshift_core::read::Contents;
 use certshift_core::{Certificate, Code, Identity, Problem};
 use certshift_files::{
-    Change, File, IdentityFiles, Input, LoadedTrust, Loader, Snapshot, Source, TrustFiles, Update,
+    Change, File, FileSetKind, IdentityFiles, Input, LoadedTrust, Loader, Snapshot, Source,
+    TrustFiles, Update,
 };
 use jiff::Timestamp;
 
@@ -26,7 +27,7 @@ pub(super) struct Loaded {
 
 impl Loader for WatchedFiles {
     type Value = Loaded;
-    const KIND: &'static str = "files";
+    const KIND: FileSetKind = FileSetKind::ProgramFiles;
 
     fn inputs(&self) -> Vec<Input> {
         let known = self
@@ -43,7 +44,7 @@ impl Loader for WatchedFiles {
         previous: Option<&Loaded>,
         now: Timestamp,
     ) -> Result<Update<Loaded>, Problem> {
-        let mut sources = files.0.iter().cloned();
+        let mut sources = files.sources.iter().cloned();
         let identity = load_part(
             self.identity.as_ref(),
             &mut sources,
@@ -56,11 +57,11 @@ impl Loader for WatchedFiles {
             previous.and_then(|old| old.trust.as_ref()),
             now,
         )?;
-        if let Some(problem) = trust.as_ref().and_then(|trust| trust.value.from_before.clone()) {
+        if let Some(problem) = trust.as_ref().and_then(|trust| trust.value.stale_file.clone()) {
             return Err(problem);
         }
         let identity_files: Vec<_> = files
-            .0
+            .sources
             .iter()
             .take(self.identity.as_ref().map_or(0, |files| files.inputs().len()))
             .cloned()
@@ -95,7 +96,7 @@ impl Loader for WatchedFiles {
                     .zip(&others)
                     .any(|(old, new)| may_be_partial(old, new)) =>
             {
-                Change::Suspect
+                Change::MaybeTruncated
             }
             _ => Change::Plain,
         };
@@ -145,7 +146,11 @@ fn load_part<L: Loader>(
 ) -> Result<Option<Update<L::Value>>, Problem> {
     loader
         .map(|loader| {
-            loader.load(&Snapshot(sources.take(loader.inputs().len()).collect()), previous, now)
+            loader.load(
+                &Snapshot { sources: sources.take(loader.inputs().len()).collect() },
+                previous,
+                now,
+            )
         })
         .transpose()
 }

@@ -1,3 +1,5 @@
+//! Using a `TlsListener` with `axum::serve`.
+
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -7,9 +9,9 @@ use axum::serve::{IncomingStream, Listener};
 
 use crate::{Peer, ServerStream, TlsListener};
 
-/// For `axum::serve`, which gives no way to end one connection gracefully: a client that is no
-/// longer trusted is served for the [`grace`](crate::ServerTlsBuilder::grace) time and then cut
-/// off. [`TlsListener::serve`] does better.
+/// Lets `axum::serve` use the listener. axum cannot end a single connection gracefully, so a client
+/// that is no longer trusted is served for the [`grace`](crate::ServerTlsBuilder::grace) time and
+/// then cut off. [`TlsListener::serve`] ends such a connection gracefully.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {

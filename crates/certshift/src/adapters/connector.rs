@@ -1,4 +1,4 @@
-//! The dialler that the hyper and gRPC clients share.
+//! The connector that the hyper and gRPC clients share.
 
 use std::io;
 use std::pin::Pin;
@@ -10,12 +10,12 @@ use tower_service::Service;
 
 use crate::{ClientStream, ClientTls};
 
-/// Makes connections that end with the trust in their server.
+/// Makes connections that close when their server is no longer trusted.
 #[derive(Clone)]
 pub(super) struct Connector {
     pub(super) tls: ClientTls,
-    /// Dialled in place of the URI that is asked for.
-    pub(super) only: Option<Uri>,
+    /// If set, this URI is dialled in place of the requested one.
+    pub(super) fixed_uri: Option<Uri>,
 }
 
 impl Service<Uri> for Connector {
@@ -28,7 +28,7 @@ impl Service<Uri> for Connector {
     }
 
     fn call(&mut self, uri: Uri) -> Self::Future {
-        let (tls, uri) = (self.tls.clone(), self.only.clone().unwrap_or(uri));
+        let (tls, uri) = (self.tls.clone(), self.fixed_uri.clone().unwrap_or(uri));
         Box::pin(async move {
             let host = uri.host().filter(|_| uri.scheme_str() == Some("https"));
             let host = host.ok_or_else(|| {

@@ -1,3 +1,5 @@
+//! A tonic channel that moves to new files.
+
 use std::convert::Infallible;
 use std::fmt;
 use std::future::poll_fn;
@@ -56,14 +58,15 @@ impl ClientTls {
             .ok()
             .filter(|uri: &Uri| uri.scheme_str() == Some("https"))
             .ok_or_else(wrong)?;
-        // Told `https`, tonic would insist on doing the TLS itself.
+        // With an `https` URI, tonic would insist on doing the TLS itself.
         let mut plain = secure.clone().into_parts();
         plain.scheme = Some(http::uri::Scheme::HTTP);
         let endpoint = configure(
             Endpoint::from(Uri::from_parts(plain).map_err(|_| wrong())?).origin(secure.clone()),
         );
         Ok(GrpcChannel(Pool::new(self, &["h2"], move |tls| {
-            Ok(endpoint.connect_with_connector_lazy(Connector { tls, only: Some(secure.clone()) }))
+            Ok(endpoint
+                .connect_with_connector_lazy(Connector { tls, fixed_uri: Some(secure.clone()) }))
         })))
     }
 }

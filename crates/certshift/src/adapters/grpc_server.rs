@@ -1,3 +1,5 @@
+//! Serving gRPC with tonic.
+
 use std::convert::Infallible;
 
 use futures_util::{StreamExt, stream};
@@ -8,7 +10,7 @@ use tonic::transport::server::{Connected, Router, TcpConnectInfo, TlsConnectInfo
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::serve::{BoxError, connections};
+use super::serve::{BoxError, serve_connections};
 use crate::{ServerStream, TlsListener};
 
 impl TlsListener {
@@ -45,7 +47,8 @@ impl TlsListener {
         self.serve_grpc_with_shutdown(router, std::future::pending()).await;
     }
 
-    /// The same, until `shutdown` completes. Calls in flight then have the grace time to finish.
+    /// Like [`serve_grpc`](Self::serve_grpc), until `shutdown` completes. Calls in flight then have
+    /// the grace time to finish.
     pub async fn serve_grpc_with_shutdown<L, B>(
         self,
         router: Router<L>,
@@ -60,7 +63,7 @@ impl TlsListener {
         B::Error: Into<BoxError>,
     {
         // tonic can only shut down a whole server gracefully, so each connection gets its own.
-        connections(self, &["h2"], shutdown, move |mut connection, retire| {
+        serve_connections(self, &["h2"], shutdown, move |mut connection, retire| {
             let dropped = connection.when_dropped();
             // The end of this stream shuts the server down, so it ends only with the connection.
             let rest = stream::once(dropped).filter_map(|()| std::future::ready(None));

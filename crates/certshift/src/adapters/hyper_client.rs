@@ -1,3 +1,5 @@
+//! A hyper client that moves to new files.
+
 use std::convert::Infallible;
 use std::fmt;
 use std::sync::Arc;
@@ -52,7 +54,7 @@ impl ClientTls {
         let mut builder = Client::builder(TokioExecutor::new());
         configure(builder.timer(TokioTimer::new()).pool_timer(TokioTimer::new()));
         HyperClient(Pool::new(self, &["h2", "http/1.1"], move |tls| {
-            Ok(builder.build(Connector { tls, only: None }))
+            Ok(builder.build(Connector { tls, fixed_uri: None }))
         }))
     }
 }

@@ -1,3 +1,5 @@
+//! Serving HTTP with hyper.
+
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,10 +13,10 @@ use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use tower_service::Service;
 
-use super::serve::{BoxError, connections};
+use super::serve::{BoxError, serve_connections};
 use crate::TlsListener;
 
-/// Longer than clients keep an idle connection, so that it is they who close it.
+/// This is longer than clients keep an idle connection, so that the client is the one to close it.
 const IDLE_TIME: Duration = Duration::from_secs(120);
 
 impl TlsListener {
@@ -55,7 +57,8 @@ impl TlsListener {
         self.serve_with_shutdown(service, std::future::pending()).await;
     }
 
-    /// The same, until `shutdown` completes. Requests in flight then have the grace time to finish.
+    /// Like [`serve`](Self::serve), until `shutdown` completes. Requests in flight then have the
+    /// grace time to finish.
     pub async fn serve_with_shutdown<S, B>(self, service: S, shutdown: impl Future<Output = ()>)
     where
         S: Service<Request<Incoming>, Response = Response<B>> + Clone + Send + 'static,
@@ -65,7 +68,7 @@ impl TlsListener {
         B::Data: Send,
         B::Error: Into<BoxError>,
     {
-        connections(self, &["h2", "http/1.1"], shutdown, move |stream, retire| {
+        serve_connections(self, &["h2", "http/1.1"], shutdown, move |stream, retire| {
             let (peer, service) =
                 (stream.peer().clone(), TowerToHyperService::new(service.clone()));
             let was_used = Arc::new(AtomicBool::new(false));

@@ -1,3 +1,5 @@
+//! reqwest clients that move to new files.
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -9,14 +11,15 @@ use crate::client::pool::Pool;
 /// Hands out a `reqwest::Client` whose connections were all made under the newest files.
 ///
 /// The client is replaced when the identity or the trust changes, or a server's certificate
-/// expires. reqwest gives no hold on a connection, so requests in flight always run to their end
+/// expires. reqwest cannot close a single connection, so requests in flight always run to their end
 /// or to their own time-out.
 #[derive(Clone)]
 pub struct ReqwestClient(Arc<Pool<Client, reqwest::Error>>);
 
 impl ClientTls {
-    /// A source of reqwest clients. `configure` sets up each one, all but its TLS. To speak only
-    /// HTTP/1.1, set [`alpn`](crate::ClientTlsBuilder::alpn) to `["http/1.1"]`.
+    /// Returns a source of reqwest clients. `configure` sets up everything in each client except
+    /// its TLS. To speak only HTTP/1.1, set [`alpn`](crate::ClientTlsBuilder::alpn) to
+    /// `["http/1.1"]`.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -43,8 +46,8 @@ impl ClientTls {
 }
 
 impl ReqwestClient {
-    /// The client to use now. Ask for each request, which is cheap: a client that is kept makes
-    /// new connections from the newest files, but goes on reusing its old ones.
+    /// Returns the client to use now. This is cheap, so call it for each request. A client that is
+    /// kept makes new connections with the newest files, but goes on reusing its old connections.
     pub fn current(&self) -> reqwest::Result<Client> {
         self.0.client()
     }

@@ -12,7 +12,7 @@ pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// Completes when a connection should take no more requests and end after those in flight.
 pub(super) type Retire = Pin<Box<dyn Future<Output = ()> + Send>>;
 
-pub(super) async fn connections<F>(
+pub(super) async fn serve_connections<F>(
     mut listener: TlsListener,
     alpn: &[&str],
     shutdown: impl Future<Output = ()>,
@@ -20,7 +20,7 @@ pub(super) async fn connections<F>(
 ) where
     F: Future<Output = ()> + Send + 'static,
 {
-    listener.tls = listener.tls.or_alpn(alpn);
+    listener.tls = listener.tls.with_default_alpn(alpn);
     let grace = listener.tls.grace;
     let (stop, stopping) = watch::channel(());
     let mut connections = JoinSet::new();

@@ -1,3 +1,5 @@
+//! Configuring and starting a `ClientTls`.
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -5,19 +7,27 @@ use std::time::Duration;
 use certshift_core::Problem;
 use rustls::pki_types::ServerName;
 
-use super::{ClientTls, Shared};
+use super::shared::ClientShared;
+use super::tls::ClientTls;
 use crate::error::invalid;
-use crate::options::LONGEST;
-use crate::sources::{Settings, protocol_names};
+use crate::options::MAX_DURATION;
+use crate::sources::{CommonSettings, protocol_names};
 use crate::{Error, WatchOptions};
 
 /// Names the files of a [`ClientTls`].
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ClientTlsBuilder {
-    settings: Settings,
+    settings: CommonSettings,
     server_name: Option<String>,
     jitter: Option<Duration>,
+}
+
+impl ClientTls {
+    /// Returns a builder, with which to name the files.
+    pub fn builder() -> ClientTlsBuilder {
+        ClientTlsBuilder::default()
+    }
 }
 
 impl ClientTlsBuilder {
@@ -27,13 +37,15 @@ impl ClientTlsBuilder {
         self
     }
 
-    /// Names a file whose first line opens encrypted keys and PKCS#12. It reloads with them.
+    /// Names a file whose first line is the password of encrypted keys and PKCS#12. The file is
+    /// reloaded with them.
     pub fn password_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.settings.password = Some(path.into());
         self
     }
 
-    /// Trusts the CAs in this file or folder. It may be repeated. An emptied folder trusts nobody.
+    /// Trusts the CAs in this file or folder. Call it again to add more. If a folder is emptied,
+    /// its CAs are no longer trusted.
     pub fn roots(mut self, path: impl Into<PathBuf>) -> Self {
         self.settings.roots.push(path.into());
         self
@@ -45,7 +57,7 @@ impl ClientTlsBuilder {
         self
     }
 
-    /// Refuses the servers that the CRLs in this file or folder revoke. It may be repeated.
+    /// Refuses the servers that the CRLs in this file or folder revoke. Call it again to add more.
     pub fn crls(mut self, path: impl Into<PathBuf>) -> Self {
         self.settings.crls.push(path.into());
         self
@@ -57,7 +69,8 @@ impl ClientTlsBuilder {
         self
     }
 
-    /// The ALPN protocols to offer, best first. The HTTP and gRPC adapters have their own default.
+    /// The ALPN protocols to offer, in order of preference. The HTTP and gRPC adapters have their
+    /// own default.
     pub fn alpn(mut self, protocols: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
         self.settings.alpn = protocol_names(protocols);
         self
@@ -65,21 +78,21 @@ impl ClientTlsBuilder {
 
     /// How long connecting and the handshake may each take. The default is 10 s.
     pub fn handshake_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.handshake_timeout = timeout.min(LONGEST);
+        self.settings.handshake_timeout = timeout.min(MAX_DURATION);
         self
     }
 
     /// How long HTTP and gRPC requests in flight may go on once their server is no longer trusted.
     /// The default is 30 s.
     pub fn grace(mut self, grace: Duration) -> Self {
-        self.settings.grace = grace.min(LONGEST);
+        self.settings.grace = grace.min(MAX_DURATION);
         self
     }
 
-    /// A pool moves to a new identity after a random part of this time, so that a fleet does not
-    /// redial all at once. The default is 1 s.
+    /// A connection pool moves to a new identity after a random part of this time, so that many
+    /// clients do not all reconnect at once. The default is 1 s.
     pub fn jitter(mut self, jitter: Duration) -> Self {
-        self.jitter = Some(jitter.min(LONGEST));
+        self.jitter = Some(jitter.min(MAX_DURATION));
         self
     }
 
@@ -89,12 +102,13 @@ impl ClientTlsBuilder {
         self
     }
 
-    /// Loads the files and starts watching them. A missing, unusable or expired one is an error.
+    /// Loads the files and starts watching them. A missing, unusable or expired file is an error.
     pub fn watch(self) -> Result<ClientTls, Error> {
         self.start().map_err(Error::new)
     }
 
-    /// The same, but waits on tokio's timer until the files are there and good.
+    /// Like [`watch`](Self::watch), but waits until the files are present and valid. It needs
+    /// tokio's timer.
     pub async fn watch_when_ready(self) -> Result<ClientTls, Error> {
         certshift_files::when_ready(|| self.start()).await.map_err(Error::new)
     }
@@ -114,7 +128,7 @@ impl ClientTlsBuilder {
                 invalid(setting, "is not a DNS name or an IP address", "give it without a port")
             })
         });
-        let shared = Shared {
+        let shared = ClientShared {
             server_name: server_name.transpose()?,
             sources: settings.start()?,
             handshake_timeout: settings.handshake_timeout,

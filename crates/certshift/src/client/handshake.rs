@@ -1,4 +1,4 @@
-//! What rustls asks of a client during a handshake, answered from the newest files.
+//! A client's rustls config, whose certificate resolver and server verifier use the newest files.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,14 +12,14 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, ClientConfig, Error, SignatureScheme};
 
-use super::Shared;
+use super::shared::ClientShared;
 
 pub(super) fn config(
-    shared: &Arc<Shared>,
+    shared: &Arc<ClientShared>,
     alpn: Vec<Vec<u8>>,
     first_expiry: Option<Arc<AtomicI64>>,
 ) -> ClientConfig {
-    let files = Arc::new(Files { shared: shared.clone(), first_expiry });
+    let credentials = Arc::new(LiveCredentials { shared: shared.clone(), first_expiry });
     #[expect(
         clippy::expect_used,
         reason = "the provider is fixed, and supports the default versions"
@@ -28,20 +28,20 @@ pub(super) fn config(
         .with_safe_default_protocol_versions()
         .expect("aws-lc-rs supports TLS 1.2 and 1.3")
         .dangerous()
-        .with_custom_certificate_verifier(files.clone())
-        .with_client_cert_resolver(files);
+        .with_custom_certificate_verifier(credentials.clone())
+        .with_client_cert_resolver(credentials);
     // A resumed session would keep the old identity, and a server that is no longer trusted.
     config.resumption = Resumption::disabled();
     config.alpn_protocols = alpn;
     config
 }
 
-struct Files {
-    shared: Arc<Shared>,
+struct LiveCredentials {
+    shared: Arc<ClientShared>,
     first_expiry: Option<Arc<AtomicI64>>,
 }
 
-impl ResolvesClientCert for Files {
+impl ResolvesClientCert for LiveCredentials {
     fn resolve(&self, _hints: &[&[u8]], _schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
         Some(self.shared.sources.identities.first()?.get().certified_key().clone())
     }
@@ -51,7 +51,7 @@ impl ResolvesClientCert for Files {
     }
 }
 
-impl ServerCertVerifier for Files {
+impl ServerCertVerifier for LiveCredentials {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
@@ -76,7 +76,7 @@ impl ServerCertVerifier for Files {
     certshift_core::verify_handshake_signatures!();
 }
 
-impl fmt::Debug for Files {
+impl fmt::Debug for LiveCredentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("certshift::ClientTls")
     }

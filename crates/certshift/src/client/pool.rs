@@ -11,7 +11,7 @@ use std::time::Duration;
 use certshift_files::{Live, lock};
 use jiff::Timestamp;
 
-use super::ClientTls;
+use super::tls::ClientTls;
 use crate::sources::protocol_names;
 
 type Build<C, E> = Box<dyn Fn(ClientTls) -> Result<C, E> + Send + Sync>;
@@ -26,9 +26,9 @@ struct Generation<C> {
     client: C,
     identity: Option<u64>,
     trust: Option<u64>,
-    /// When the first of its servers' certificates expires.
+    /// The earliest expiry among the certificates of this client's servers, in Unix seconds.
     first_expiry: Arc<AtomicI64>,
-    /// Its own share of the jitter.
+    /// How long this client keeps an old identity: a random part of the jitter.
     delay: Duration,
 }
 
@@ -52,7 +52,8 @@ impl<C: Clone, E> Pool<C, E> {
         let identity = shared.sources.identities.first().map(Live::current);
         let trust = shared.sources.trust.as_ref().map(|trust| trust.current().generation);
         let is_current = |pool: &&Generation<C>| {
-            // Being two identities behind ends the wait, or frequent reloads could prolong it for ever.
+            // A pool that is two identities behind moves at once. Otherwise frequent reloads could
+            // prolong the delay for ever.
             let may_stay = identity.as_ref().zip(pool.identity).is_none_or(|(newest, own)| {
                 newest.generation == own
                     || (newest.generation == own + 1 && newest.since.elapsed() < pool.delay)
@@ -79,13 +80,13 @@ impl<C: Clone, E> Pool<C, E> {
             identity,
             trust,
             first_expiry,
-            delay: share_of(shared.jitter),
+            delay: random_part_of(shared.jitter),
         });
         Ok(client)
     }
 }
 
-fn share_of(jitter: Duration) -> Duration {
+fn random_part_of(jitter: Duration) -> Duration {
     let mut random = [0; 2];
     // Without randomness the pool just moves at once.
     let _ = aws_lc_rs::rand::fill(&mut random);

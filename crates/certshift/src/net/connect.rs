@@ -10,11 +10,12 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::distrust::Admission;
-use super::{ClientStream, ServerStream, within};
+use super::{ClientStream, ServerStream, with_timeout};
 use crate::{ClientTls, ServerTls};
 
 impl ServerTls {
-    /// Does the handshake on a stream of your own, such as a Unix socket or one past a STARTTLS.
+    /// Does the TLS handshake on a stream of your own, such as a Unix socket or a connection after
+    /// STARTTLS.
     pub async fn accept<IO: AsyncRead + AsyncWrite + Unpin>(
         &self,
         stream: IO,
@@ -33,7 +34,7 @@ impl ServerTls {
         let admission = Admission::before_handshake(&self.sources, Usage::Client);
         let handshake = TlsAcceptor::from(self.current_config()).accept(stream);
         Ok(ServerStream::new(
-            within(self.handshake_timeout, "the TLS handshake", handshake).await?,
+            with_timeout(self.handshake_timeout, "the TLS handshake", handshake).await?,
             address,
             admission,
         ))
@@ -61,7 +62,7 @@ impl ClientTls {
             .ok_or_else(|| invalid(format!("{address:?} is not HOST:PORT")))?;
         let name = self.name_for(host.trim_start_matches('[').trim_end_matches(']'))?;
         let stream =
-            within(self.shared.handshake_timeout, "connecting", TcpStream::connect(address))
+            with_timeout(self.shared.handshake_timeout, "connecting", TcpStream::connect(address))
                 .await?;
         stream.set_nodelay(true)?;
         let address = stream.peer_addr().ok();
@@ -94,7 +95,7 @@ impl ClientTls {
         let admission = Admission::before_handshake(&self.shared.sources, Usage::Server);
         let handshake = TlsConnector::from(self.config.clone()).connect(name, stream);
         Ok(ClientStream::new(
-            within(self.shared.handshake_timeout, "the TLS handshake", handshake).await?,
+            with_timeout(self.shared.handshake_timeout, "the TLS handshake", handshake).await?,
             address,
             admission,
         ))

@@ -1,4 +1,4 @@
-//! Noticing that the peer of an open connection would no longer be let in.
+//! Noticing that the peer of an open connection is no longer trusted.
 
 use std::io;
 use std::pin::Pin;
@@ -18,7 +18,7 @@ use crate::sources::Sources;
 /// Timers do not follow the wall clock, so a long wait is taken in steps.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
-/// The grounds on which a peer was let in.
+/// The trust, and its generation, under which a peer was accepted.
 #[derive(Clone)]
 pub(super) struct Admission {
     trust: Live<TrustFiles>,
@@ -28,7 +28,7 @@ pub(super) struct Admission {
 }
 
 impl Admission {
-    /// To be taken before the handshake, so that a change during it is not missed.
+    /// Call this before the handshake, so that a change during the handshake is not missed.
     pub(super) fn before_handshake(sources: &Sources, usage: Usage) -> Option<Self> {
         let trust = sources.trust.clone()?;
         Some(Self { generation: trust.current().generation, trust, usage, time: Timestamp::now() })
@@ -65,11 +65,13 @@ pub(super) async fn untrusted(admission: Option<Admission>, peer: Peer) {
     }
 }
 
-/// Fails one direction of a stream, a grace time after its peer stops being trusted or its server stops.
+/// Fails one direction of a stream once the grace time has passed since its peer lost trust or its
+/// server began to stop.
 pub(super) struct Cutoff(Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>);
 
 impl Cutoff {
-    /// One for reading and one for writing, because each may be polled by a task of its own.
+    /// Returns one cutoff for reading and one for writing, because separate tasks may poll the two
+    /// directions.
     pub(super) fn pair<F: Future<Output = ()> + Send + Sync + 'static>(
         trigger: impl Fn() -> F,
         grace: Duration,

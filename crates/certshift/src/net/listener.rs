@@ -1,3 +1,5 @@
+//! A listener that accepts TLS connections.
+
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -10,11 +12,12 @@ use tokio::task::{AbortHandle, JoinSet};
 use super::ServerStream;
 use crate::ServerTls;
 
-/// Past this many handshakes in progress the oldest is dropped, so that stalled ones block nobody.
+/// Beyond this many handshakes in progress the oldest is dropped, so that stalled ones cannot block
+/// new clients.
 const MAX_HANDSHAKES: usize = 4096;
 const BACKLOG: u32 = 4096;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(20);
-const LAST_HANDSHAKES: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 type OnError = Arc<dyn Fn(SocketAddr, &io::Error) + Send + Sync>;
 
@@ -75,8 +78,8 @@ impl ServerTls {
 }
 
 impl TlsListener {
-    /// The next connection whose handshake succeeded. It is cancel safe, and outlasts errors such
-    /// as running out of descriptors.
+    /// Returns the next connection whose handshake succeeded. This method is cancel safe, and
+    /// retries after errors such as running out of file descriptors.
     pub async fn accept(&mut self) -> ServerStream {
         loop {
             tokio::select! {
@@ -101,7 +104,7 @@ impl TlsListener {
         }
     }
 
-    /// The address that it listens on.
+    /// The address that this listener is bound to.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
         self.tcp.local_addr()
     }
@@ -129,7 +132,7 @@ impl TlsListener {
         }
         drop(self.tcp);
         let mut streams = Vec::new();
-        let _ = tokio::time::timeout(LAST_HANDSHAKES, async {
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, async {
             while let Some(finished) = self.handshakes.join_next().await {
                 streams.extend(finished.ok().and_then(|(_, stream)| Some(*stream?)));
             }
@@ -145,7 +148,7 @@ impl TlsListener {
         self.accepted += 1;
         let (number, tls, on_error) = (self.accepted, self.tls.clone(), self.on_error.clone());
         let handshake = self.handshakes.spawn(async move {
-            // It fails only on a connection that is gone, which the handshake then reports.
+            // This fails only on a connection that is gone, which the handshake then reports.
             let _ = stream.set_nodelay(true);
             let result = tls.accept_from(stream, Some(address)).await;
             (number, result.inspect_err(|error| on_error(address, error)).ok().map(Box::new))

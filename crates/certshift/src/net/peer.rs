@@ -1,3 +1,5 @@
+//! The verified identity and the address of a connection's other end.
+
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
@@ -16,17 +18,18 @@ pub struct Peer(Arc<Inner>);
 struct Inner {
     address: Option<SocketAddr>,
     chain: Vec<CertificateDer<'static>>,
-    /// Parsed only if someone asks.
+    /// The leaf is parsed on first use.
     leaf: OnceLock<Option<CertificateInfo>>,
 }
 
 impl Peer {
-    /// Its verified certificate. `None` for a client of a server that asks for none.
+    /// The peer's verified certificate. It is `None` for a client if the server asks for no
+    /// certificate.
     pub fn certificate(&self) -> Option<&CertificateInfo> {
         self.0.leaf.get_or_init(|| CertificateInfo::from_der(self.0.chain.first()?)).as_ref()
     }
 
-    /// Its address. `None` if the stream beneath was not opened by certshift.
+    /// The peer's address. It is `None` if certshift did not open the underlying stream.
     pub fn address(&self) -> Option<SocketAddr> {
         self.0.address
     }

@@ -1,3 +1,5 @@
+//! The TLS streams of servers and clients.
+
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::Pin;
@@ -10,25 +12,26 @@ use tokio::sync::oneshot;
 
 use super::Peer;
 use super::distrust::{Admission, Cutoff, untrusted};
-use crate::options::LONGEST;
+use crate::options::MAX_DURATION;
 
 macro_rules! stream {
     ($(#[$doc:meta])* $name:ident, $inner:ident) => {
         $(#[$doc])*
         ///
-        /// Reloads never touch it, unless [`close_when_untrusted`](Self::close_when_untrusted) says so.
+        /// A reload never affects the connection, unless
+        /// [`close_when_untrusted`](Self::close_when_untrusted) was called.
         pub struct $name<IO = TcpStream> {
             pub(crate) inner: tokio_rustls::$inner::TlsStream<IO>,
             peer: Peer,
             admission: Option<Admission>,
             cutoffs: Option<[Cutoff; 2]>,
-            /// Its receiver learns when the stream is dropped.
+            /// Dropping this sender tells its receiver that the stream was dropped.
             #[allow(dead_code, reason = "only the gRPC server needs it")]
             alive: Option<oneshot::Sender<()>>,
         }
 
         impl<IO> $name<IO> {
-            /// Who is at the other end.
+            /// The other end of the connection.
             pub fn peer(&self) -> &Peer {
                 &self.peer
             }
@@ -38,20 +41,21 @@ macro_rules! stream {
                 self.inner.get_ref().1.alpn_protocol()
             }
 
-            /// The stream beneath.
+            /// The underlying stream.
             pub fn get_ref(&self) -> &IO {
                 self.inner.get_ref().0
             }
 
-            /// Completes when the peer's CA is removed, or its certificate is revoked or expires;
-            /// never, if it has no certificate. Use it to end a protocol of your own gracefully.
+            /// Completes when the peer's CA is removed, or its certificate is revoked or expires.
+            /// It never completes for a peer with no certificate. Use it to end a protocol of your
+            /// own gracefully.
             pub fn untrusted(&self) -> impl Future<Output = ()> + Send + Sync + use<IO> {
                 untrusted(self.admission.clone(), self.peer.clone())
             }
 
             /// Makes reads and writes fail, `grace` after the peer is [`untrusted`](Self::untrusted).
             pub fn close_when_untrusted(&mut self, grace: Duration) {
-                self.cutoffs = Some(Cutoff::pair(|| untrusted(self.admission.clone(), self.peer.clone()), grace.min(LONGEST)));
+                self.cutoffs = Some(Cutoff::pair(|| untrusted(self.admission.clone(), self.peer.clone()), grace.min(MAX_DURATION)));
             }
 
             pub(super) fn new(
@@ -125,7 +129,7 @@ stream! {
 
 #[cfg(feature = "tonic-server")]
 impl ServerStream {
-    /// Completes when whoever was handed this stream is done with it.
+    /// Completes when the stream is dropped, whoever owns it by then.
     pub(crate) fn when_dropped(&mut self) -> impl Future<Output = ()> + use<> {
         let (alive, dropped) = oneshot::channel();
         self.alive = Some(alive);
@@ -135,8 +139,8 @@ impl ServerStream {
 
 #[cfg(any(feature = "hyper-server", feature = "tonic-server"))]
 impl ServerStream {
-    /// Completes when the peer is untrusted or the sender of `stopping` is dropped, and cuts the
-    /// stream `grace` after that, whoever holds it by then.
+    /// Completes when the peer is untrusted or the sender of `stopping` is dropped. The stream
+    /// fails `grace` after that, whoever owns it by then.
     pub(crate) fn retire(
         &mut self,
         stopping: &tokio::sync::watch::Receiver<()>,

@@ -1,4 +1,4 @@
-//! When new bytes replace a secret, and keeping it out of a parser's errors.
+//! Loading a secret: detecting truncated files, and keeping the value out of a parser's errors.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use certshift_core::{Code, Problem, text};
-use certshift_files::{Change, Input, Loader, Snapshot, Source, Update};
+use certshift_files::{Change, FileSetKind, Input, Loader, Snapshot, Source, Update};
 use jiff::Timestamp;
 use zeroize::Zeroizing;
 
@@ -57,7 +57,7 @@ impl<T> Clone for SecretFiles<T> {
 
 impl<T: Send + Sync + 'static> Loader for SecretFiles<T> {
     type Value = Loaded<T>;
-    const KIND: &'static str = "secret";
+    const KIND: FileSetKind = FileSetKind::Secret;
 
     fn inputs(&self) -> Vec<Input> {
         vec![self.input.clone()]
@@ -77,11 +77,14 @@ impl<T: Send + Sync + 'static> Loader for SecretFiles<T> {
                 "write the secret's files to it",
             )
         };
-        let source =
-            files.0.first().filter(|source| !source.files().is_empty()).ok_or_else(no_files)?;
+        let source = files
+            .sources
+            .first()
+            .filter(|source| !source.files().is_empty())
+            .ok_or_else(no_files)?;
         let is_atomic = matches!(source, Source::Folder { atomic: true, .. });
         let mut change = if matches!(source, Source::Folder { atomic: false, .. }) {
-            Change::Suspect
+            Change::MaybeTruncated
         } else {
             Change::Plain
         };
@@ -89,7 +92,8 @@ impl<T: Send + Sync + 'static> Loader for SecretFiles<T> {
         let mut sizes = BTreeMap::new();
         for file in source.files() {
             let size = file.bytes()?.len();
-            // Only a swap of the whole folder shows that a shorter value is not one cut short.
+            // A shorter value may be a truncated one, unless the whole folder was swapped
+            // atomically.
             if !is_atomic
                 && previous
                     .and_then(|previous| previous.sizes.get(&file.path))
@@ -98,7 +102,7 @@ impl<T: Send + Sync + 'static> Loader for SecretFiles<T> {
                 if size == 0 {
                     return Err(empty(file));
                 }
-                change = Change::Suspect;
+                change = Change::MaybeTruncated;
             }
             sizes.insert(file.path.clone(), size);
         }
@@ -110,12 +114,12 @@ impl<T: Send + Sync + 'static> Loader for SecretFiles<T> {
     }
 }
 
-/// Parsers like to quote their input, so every word of `message` that the files hold is blanked.
+/// Blanks every word of `message` that the files hold, because parsers often quote their input.
 fn redact(message: &str, source: &Source) -> String {
-    const MOST_TOKENS: usize = 50;
+    const MAX_TOKENS: usize = 50;
     let contents: Vec<_> =
         source.files().iter().filter_map(|file| file.bytes().ok()).map(text::decode).collect();
-    let is_held = |part: &str| {
+    let is_in_files = |part: &str| {
         // A short word is in most files by chance, so it counts only where it stands alone.
         let holds = |content: &str| {
             if part.len() < 4 {
@@ -127,9 +131,9 @@ fn redact(message: &str, source: &Source) -> String {
         !part.is_empty() && contents.iter().any(|content| holds(content))
     };
     let is_secret = |token: &str| {
-        is_held(token.trim_matches(['"', '\'', '`', ',', ':'])) || words(token).any(is_held)
+        is_in_files(token.trim_matches(['"', '\'', '`', ',', ':'])) || words(token).any(is_in_files)
     };
-    let tokens = message.split_whitespace().take(MOST_TOKENS);
+    let tokens = message.split_whitespace().take(MAX_TOKENS);
     tokens.map(|token| if is_secret(token) { "…" } else { token }).collect::<Vec<_>>().join(" ")
 }
 

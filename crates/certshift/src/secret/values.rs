@@ -54,18 +54,24 @@ impl SecretBytes {
 }
 
 /// The files of a folder at one moment, by name. They are wiped when dropped.
-pub struct SecretFolder(BTreeMap<String, (SecretBytes, Option<SecretText>)>);
+pub struct SecretFolder(BTreeMap<String, FolderEntry>);
+
+struct FolderEntry {
+    bytes: SecretBytes,
+    /// `None` if the file is not text.
+    text: Option<SecretText>,
+}
 
 impl SecretFolder {
     /// A file as text, without its byte order mark and its final line ends. `None` if it is absent
     /// or not text.
     pub fn text(&self, name: &str) -> Option<&str> {
-        self.0.get(name)?.1.as_ref().map(SecretText::expose)
+        self.0.get(name)?.text.as_ref().map(SecretText::expose)
     }
 
     /// A file's exact bytes.
     pub fn bytes(&self, name: &str) -> Option<&[u8]> {
-        Some(self.0.get(name)?.0.expose())
+        Some(self.0.get(name)?.bytes.expose())
     }
 
     /// The names of the files, in order.
@@ -76,7 +82,8 @@ impl SecretFolder {
     pub(super) fn read(source: &Source) -> Result<Self, Problem> {
         let entry = |file: &File| {
             let name = file.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            Ok((name, (SecretBytes(file.bytes.clone()?), SecretText::decode(file.bytes()?))))
+            let bytes = SecretBytes(file.bytes.clone()?);
+            Ok((name, FolderEntry { bytes, text: SecretText::decode(file.bytes()?) }))
         };
         source.files().iter().map(entry).collect::<Result<_, _>>().map(Self)
     }

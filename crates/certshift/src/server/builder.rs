@@ -1,21 +1,30 @@
+//! Configuring and starting a `ServerTls`.
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use certshift_core::{AltName, Problem};
 
-use super::ServerTls;
+use super::tls::ServerTls;
 use crate::error::invalid;
-use crate::options::LONGEST;
-use crate::sources::{Settings, protocol_names};
+use crate::options::MAX_DURATION;
+use crate::sources::{CommonSettings, protocol_names};
 use crate::{Error, WatchOptions};
 
 /// Names the files of a [`ServerTls`].
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ServerTlsBuilder {
-    settings: Settings,
+    settings: CommonSettings,
     allowed: Vec<String>,
+}
+
+impl ServerTls {
+    /// Returns a builder, with which to name the files.
+    pub fn builder() -> ServerTlsBuilder {
+        ServerTlsBuilder::default()
+    }
 }
 
 impl ServerTlsBuilder {
@@ -26,14 +35,15 @@ impl ServerTlsBuilder {
         self
     }
 
-    /// Names a file whose first line opens encrypted keys and PKCS#12. It reloads with them.
+    /// Names a file whose first line is the password of encrypted keys and PKCS#12. The file is
+    /// reloaded with them.
     pub fn password_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.settings.password = Some(path.into());
         self
     }
 
-    /// Requires a client certificate, and trusts the CAs in this file or folder. It may be
-    /// repeated. An emptied folder trusts nobody.
+    /// Requires a client certificate, and trusts the CAs in this file or folder. Call it again to
+    /// add more. If a folder is emptied, its CAs are no longer trusted.
     pub fn client_roots(mut self, path: impl Into<PathBuf>) -> Self {
         self.settings.roots.push(path.into());
         self
@@ -46,7 +56,7 @@ impl ServerTlsBuilder {
         self
     }
 
-    /// Refuses the clients that the CRLs in this file or folder revoke. It may be repeated.
+    /// Refuses the clients that the CRLs in this file or folder revoke. Call it again to add more.
     pub fn crls(mut self, path: impl Into<PathBuf>) -> Self {
         self.settings.crls.push(path.into());
         self
@@ -59,7 +69,8 @@ impl ServerTlsBuilder {
         self
     }
 
-    /// The ALPN protocols to offer, best first. The HTTP and gRPC adapters have their own default.
+    /// The ALPN protocols to offer, in order of preference. The HTTP and gRPC adapters have their
+    /// own default.
     pub fn alpn(mut self, protocols: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
         self.settings.alpn = protocol_names(protocols);
         self
@@ -67,14 +78,14 @@ impl ServerTlsBuilder {
 
     /// How long a client has for its handshake. The default is 10 s.
     pub fn handshake_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.handshake_timeout = timeout.min(LONGEST);
+        self.settings.handshake_timeout = timeout.min(MAX_DURATION);
         self
     }
 
     /// How long HTTP and gRPC requests in flight may go on once their client is no longer trusted,
     /// or the server shuts down. The default is 30 s.
     pub fn grace(mut self, grace: Duration) -> Self {
-        self.settings.grace = grace.min(LONGEST);
+        self.settings.grace = grace.min(MAX_DURATION);
         self
     }
 
@@ -84,12 +95,13 @@ impl ServerTlsBuilder {
         self
     }
 
-    /// Loads the files and starts watching them. A missing, unusable or expired one is an error.
+    /// Loads the files and starts watching them. A missing, unusable or expired file is an error.
     pub fn watch(self) -> Result<ServerTls, Error> {
         self.start().map_err(Error::new)
     }
 
-    /// The same, but waits on tokio's timer until the files are there and good.
+    /// Like [`watch`](Self::watch), but waits until the files are present and valid. It needs
+    /// tokio's timer.
     pub async fn watch_when_ready(self) -> Result<ServerTls, Error> {
         certshift_files::when_ready(|| self.start()).await.map_err(Error::new)
     }
@@ -128,7 +140,7 @@ impl ServerTlsBuilder {
             alpn: settings.alpn.clone().into(),
             handshake_timeout: settings.handshake_timeout,
             grace: settings.grace,
-            latest: Arc::default(),
+            config_cache: Arc::default(),
         })
     }
 }

@@ -1,4 +1,4 @@
-//! What rustls asks of a server during a handshake, answered from the newest files.
+//! A server's rustls config, whose certificate resolver and client verifier use the newest files.
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -11,25 +11,61 @@ use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, DistinguishedName, Error, ServerConfig};
 
-use super::ServerTls;
 use crate::sources::Sources;
 
-/// The config for the present generation of the files.
+/// The parts of a server that its rustls config is built from.
+#[derive(Clone, Copy)]
+pub(super) struct ConfigInputs<'a> {
+    pub(super) sources: &'a Arc<Sources>,
+    pub(super) allowed: &'a Arc<[AltName]>,
+    pub(super) alpn: &'a [Vec<u8>],
+}
+
+impl ConfigInputs<'_> {
+    /// Builds a config that stays correct across reloads. It sends clients no CA names, because
+    /// rustls borrows those names and outdated ones are worse than none.
+    pub(super) fn long_lived_config(self) -> ServerConfig {
+        without_resumption(self.config(Vec::new()))
+    }
+
+    fn config(self, hints: Vec<DistinguishedName>) -> ServerConfig {
+        #[expect(
+            clippy::expect_used,
+            reason = "the provider is fixed, and supports the default versions"
+        )]
+        let builder = ServerConfig::builder_with_provider(provider().clone())
+            .with_safe_default_protocol_versions()
+            .expect("aws-lc-rs supports TLS 1.2 and 1.3");
+        let builder = match self.sources.trust.clone() {
+            Some(trust) => builder.with_client_cert_verifier(Arc::new(Verifier {
+                trust,
+                allowed: self.allowed.clone(),
+                hints,
+            })),
+            None => builder.with_no_client_auth(),
+        };
+        let mut config = builder.with_cert_resolver(Arc::new(Resolver(self.sources.clone())));
+        config.alpn_protocols = self.alpn.to_vec();
+        config
+    }
+}
+
+/// The config for the present generation of the files, with that generation's number.
 #[derive(Default)]
 #[cfg_attr(not(feature = "tokio"), expect(dead_code, reason = "only listeners and streams use it"))]
-pub(super) struct Latest(Mutex<Option<(u64, Arc<ServerConfig>)>>);
+pub(super) struct ConfigCache(Mutex<Option<(u64, Arc<ServerConfig>)>>);
 
 #[cfg(feature = "tokio")]
-impl Latest {
-    /// Unlike a lasting config, this can name the trusted CAs to clients, and can resume sessions
-    /// where no client is verified, because both are thrown away with the generation.
-    pub(super) fn config(&self, tls: &ServerTls) -> Arc<ServerConfig> {
-        /// More names than this would swell every handshake.
+impl ConfigCache {
+    /// Unlike a long-lived config, this one can send clients the names of the trusted CAs, and can
+    /// resume sessions if no client is verified. Both are discarded with the generation.
+    pub(super) fn get(&self, inputs: ConfigInputs<'_>) -> Arc<ServerConfig> {
+        /// More CA names than this would make every handshake too large.
         const MAX_HINTS: usize = 32;
 
-        let trust = tls.sources.trust.as_ref().map(Live::current);
+        let trust = inputs.sources.trust.as_ref().map(Live::current);
         let identities =
-            tls.sources.identities.iter().map(|identity| identity.current().generation);
+            inputs.sources.identities.iter().map(|identity| identity.current().generation);
         let generation = identities.chain(trust.as_ref().map(|trust| trust.generation)).sum();
         let mut latest = certshift_files::lock(&self.0);
         if let Some((_, config)) = latest.as_ref().filter(|(built_for, _)| *built_for == generation)
@@ -40,39 +76,13 @@ impl Latest {
             Some(trust) => {
                 let hints = Some(trust.value.trust.store(jiff::Timestamp::now()).subjects())
                     .filter(|hints| hints.len() <= MAX_HINTS);
-                without_resumption(config(tls, hints.unwrap_or_default()))
+                without_resumption(inputs.config(hints.unwrap_or_default()))
             }
-            None => config(tls, Vec::new()),
+            None => inputs.config(Vec::new()),
         });
         *latest = Some((generation, config.clone()));
         config
     }
-}
-
-/// It names no CAs to clients, since rustls borrows those names and stale ones are worse than none.
-pub(super) fn lasting_config(tls: &ServerTls) -> ServerConfig {
-    without_resumption(config(tls, Vec::new()))
-}
-
-fn config(tls: &ServerTls, hints: Vec<DistinguishedName>) -> ServerConfig {
-    #[expect(
-        clippy::expect_used,
-        reason = "the provider is fixed, and supports the default versions"
-    )]
-    let builder = ServerConfig::builder_with_provider(provider().clone())
-        .with_safe_default_protocol_versions()
-        .expect("aws-lc-rs supports TLS 1.2 and 1.3");
-    let builder = match tls.sources.trust.clone() {
-        Some(trust) => builder.with_client_cert_verifier(Arc::new(Verifier {
-            trust,
-            allowed: tls.allowed.clone(),
-            hints,
-        })),
-        None => builder.with_no_client_auth(),
-    };
-    let mut config = builder.with_cert_resolver(Arc::new(Resolver(tls.sources.clone())));
-    config.alpn_protocols = tls.alpn.to_vec();
-    config
 }
 
 fn without_resumption(mut config: ServerConfig) -> ServerConfig {
@@ -97,7 +107,7 @@ impl ResolvesServerCert for Resolver {
     }
 }
 
-/// Ordered from best to worst.
+/// How well a certificate matches the client's SNI, ordered from best to worst.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum NameMatch {
     Exact,

@@ -1,4 +1,4 @@
-//! The folder entries whose change could change what a path reads.
+//! Finding the folder entries to watch: those whose change could change what a path reads.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -12,29 +12,29 @@ use crate::snapshot::{DATA_LINK, list};
 const MAX_FOLLOWED_FILES: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Hop {
-    /// With no links in it.
+pub(crate) struct WatchTarget {
+    /// The folder's path, with all links resolved.
     pub(crate) folder: PathBuf,
-    /// `None` stands for every entry.
+    /// The entry's name. `None` stands for every entry of the folder.
     pub(crate) name: Option<OsString>,
 }
 
-impl Hop {
+impl WatchTarget {
     pub(crate) fn covers(&self, path: &Path) -> bool {
         path.parent() == Some(&self.folder)
             && self.name.as_deref().is_none_or(|name| path.file_name() == Some(name))
     }
 }
 
-pub(crate) fn of(inputs: &[Input]) -> BTreeSet<Hop> {
-    let mut hops = BTreeSet::new();
+pub(crate) fn of(inputs: &[Input]) -> BTreeSet<WatchTarget> {
+    let mut targets = BTreeSet::new();
     for input in inputs {
-        let Some(folder) = follow(input.path(), &mut hops).filter(|_| input.is_folder()) else {
+        let Some(folder) = follow(input.path(), &mut targets).filter(|_| input.is_folder()) else {
             continue;
         };
-        hops.extend(
+        targets.extend(
             follow(&folder.join(DATA_LINK), &mut BTreeSet::new())
-                .map(|folder| Hop { folder, name: None }),
+                .map(|folder| WatchTarget { folder, name: None }),
         );
         if let Ok((listed, names)) = list(&folder) {
             let links = names
@@ -42,29 +42,30 @@ pub(crate) fn of(inputs: &[Input]) -> BTreeSet<Hop> {
                 .take(MAX_FOLLOWED_FILES)
                 .map(|name| listed.join(name))
                 .filter(|path| path.is_symlink());
-            links.for_each(|link| drop(follow(&link, &mut hops)));
+            links.for_each(|link| drop(follow(&link, &mut targets)));
         }
-        hops.insert(Hop { folder, name: None });
+        targets.insert(WatchTarget { folder, name: None });
     }
-    hops
+    targets
 }
 
-/// Resolves `path`, noting each link on the way and the entry at the end, or the first that is missing.
-fn follow(path: &Path, hops: &mut BTreeSet<Hop>) -> Option<PathBuf> {
+/// Resolves `path`. Adds each link on the way, and then the final entry or the first missing one.
+fn follow(path: &Path, targets: &mut BTreeSet<WatchTarget>) -> Option<PathBuf> {
     let Resolved { target, links, first_missing } = links::resolve(Path::new("/"), path);
     links
         .iter()
         .chain(first_missing.as_ref().or(target.as_ref()))
-        .for_each(|entry| note(entry, hops));
+        .for_each(|entry| add_entry(entry, targets));
     target.filter(|_| first_missing.is_none())
 }
 
-/// Notes the entry, and its folder too, which may be replaced as a whole. Folders further up are
-/// left to the poll, since watching them would mean hearing of every write in the likes of `/tmp`.
-fn note(entry: &Path, hops: &mut BTreeSet<Hop>) {
+/// Adds the entry and also its folder, which may be replaced as a whole. Folders further up are
+/// left to the poll, since watching them would bring an event for every write in places like
+/// `/tmp`.
+fn add_entry(entry: &Path, targets: &mut BTreeSet<WatchTarget>) {
     for path in entry.ancestors().take(2) {
         if let (Some(folder), Some(name)) = (path.parent(), path.file_name()) {
-            hops.insert(Hop { folder: folder.to_owned(), name: Some(name.to_owned()) });
+            targets.insert(WatchTarget { folder: folder.to_owned(), name: Some(name.to_owned()) });
         }
     }
 }

@@ -1,0 +1,101 @@
+//! `ServerTls`: a server's live files and its settings.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use certshift_core::AltName;
+use rustls::ServerConfig;
+
+use super::handshake::{ConfigCache, ConfigInputs};
+use crate::sources::Sources;
+use crate::{Changes, Error, Status};
+
+/// The server side of TLS, which reloads when its files change. It is cheap to clone. The files are
+/// watched until the last clone and the last connection are dropped.
+///
+/// ```
+/// # let _files = testkit::enter_example_folder();
+/// let tls = certshift::ServerTls::builder()
+///     .identity("certs/tls.crt", "certs/tls.key")
+///     .client_roots("certs/ca.crt")
+///     .allow_name("spiffe://example.org/billing")
+///     .watch()?;
+/// # Ok::<(), certshift::Error>(())
+/// ```
+#[derive(Clone)]
+#[cfg_attr(
+    not(feature = "tokio"),
+    expect(dead_code, reason = "only listeners and streams read some fields")
+)]
+pub struct ServerTls {
+    pub(crate) sources: Arc<Sources>,
+    pub(super) allowed: Arc<[AltName]>,
+    pub(super) alpn: Arc<[Vec<u8>]>,
+    pub(crate) handshake_timeout: Duration,
+    #[cfg_attr(
+        feature = "tokio",
+        allow(dead_code, reason = "only the HTTP and gRPC adapters read it")
+    )]
+    pub(crate) grace: Duration,
+    pub(super) config_cache: Arc<ConfigCache>,
+}
+
+impl ServerTls {
+    /// Returns a config for a library that takes one once and keeps it. Each handshake made with it
+    /// uses the newest files. Session resumption is off and must stay off, since it skips
+    /// verification.
+    ///
+    /// ```
+    /// # let _files = testkit::enter_example_folder();
+    /// let tls = certshift::ServerTls::builder().identity("certs/tls.crt", "certs/tls.key").watch()?;
+    /// let config = std::sync::Arc::new(tls.rustls_config());
+    /// let connection = certshift::rustls::ServerConnection::new(config)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn rustls_config(&self) -> ServerConfig {
+        self.config_inputs().long_lived_config()
+    }
+
+    /// Returns the status of each identity, in the order given, and then that of the trust.
+    pub fn status(&self) -> Vec<Status> {
+        self.sources.handles().iter().map(Status::of).collect()
+    }
+
+    /// Subscribes to reloads of any of the files.
+    pub fn changes(&self) -> Changes {
+        Changes::of(&self.sources.handles())
+    }
+
+    /// Reads the files now, without waiting for the quiet time, and returns whether anything
+    /// changed. This call blocks. On an error the previous value stays in use.
+    pub fn reload(&self) -> Result<bool, Error> {
+        self.sources.reload()
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn current_config(&self) -> Arc<ServerConfig> {
+        self.config_cache.get(self.config_inputs())
+    }
+
+    /// Returns a copy that offers `protocols`, unless the user chose some.
+    #[cfg(any(feature = "hyper-server", feature = "tonic-server"))]
+    pub(crate) fn with_default_alpn(&self, protocols: &[&str]) -> Self {
+        let alpn = if self.alpn.is_empty() {
+            crate::sources::protocol_names(protocols).into()
+        } else {
+            self.alpn.clone()
+        };
+        Self { alpn, config_cache: Arc::default(), ..self.clone() }
+    }
+
+    fn config_inputs(&self) -> ConfigInputs<'_> {
+        ConfigInputs { sources: &self.sources, allowed: &self.allowed, alpn: &self.alpn }
+    }
+}
+
+impl fmt::Debug for ServerTls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerTls").finish_non_exhaustive()
+    }
+}
