@@ -9,7 +9,7 @@ use certshift_core::read::{Contents, OtherContent};
 use certshift_core::{Certificate, Code, Fingerprint, Problem, text};
 use certshift_files::read_contents;
 
-use super::names::{Expect, expect, keys_beside};
+use super::file_names::{Expect, expect, keys_beside};
 use super::walk::Walk;
 use super::{Findings, Found, Origin, Progress, Request};
 use certshift_runtime::kubeconfig::{DataOrPath, Kubeconfig};

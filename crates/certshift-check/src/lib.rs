@@ -4,9 +4,9 @@ mod assess;
 pub mod cluster;
 mod endpoints;
 mod exporter;
+mod file_names;
 mod files;
 mod issuers;
-mod names;
 mod report;
 mod walk;
 

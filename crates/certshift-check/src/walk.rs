@@ -11,7 +11,7 @@ use certshift_core::Problem;
 use certshift_files::io_problem;
 
 use super::Progress;
-use super::names::{Expect, expect};
+use super::file_names::{Expect, expect};
 
 /// A file whose name says nothing is looked into only up to this size.
 const MAX_UNNAMED_BYTES: u64 = 1024 * 1024;

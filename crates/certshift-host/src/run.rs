@@ -1,14 +1,14 @@
 //! `certshift run`: a CA, its certificates and their consumers on one machine.
 
+mod certificate_folder;
 mod config;
 mod consumers;
-mod control;
-mod driver;
-mod folder;
+mod disk_state;
 mod on_change;
+mod reconciler;
 mod report;
-mod requests;
-mod site;
+mod request_files;
+mod rotate;
 mod state_file;
 mod writer;
 
@@ -20,9 +20,9 @@ use certshift_runtime::admin::{AdminServer, AdminSource};
 use tokio::task::JoinSet;
 
 pub use self::config::Config;
-pub use self::control::{Rotation, preview, status};
-use self::driver::Driver;
+use self::reconciler::Driver;
 pub use self::report::Report;
+pub use self::rotate::{Rotation, preview, status};
 use self::writer::Writer;
 use crate::proxy::Proxy;
 

@@ -1,10 +1,10 @@
 //! `certshift watch`: has a program that was not built to reload pick up each valid change.
 
 mod action;
-mod child;
 mod delivery;
 mod files;
 mod settings;
+mod supervisor;
 
 use certshift_core::Problem;
 use certshift_files::{Live, Timing};
@@ -13,9 +13,9 @@ use certshift_runtime::Shutdown;
 use certshift_runtime::admin::AdminServer;
 
 use self::action::Action;
-use self::child::Supervisor;
 use self::delivery::Delivery;
 pub use self::settings::Settings;
+use self::supervisor::Supervisor;
 
 /// Runs until it is told to stop or its child ends, and returns the exit status to end with.
 pub async fn run(settings: Settings, admin: Option<&Endpoint>, wait: bool) -> Result<u8, Problem> {

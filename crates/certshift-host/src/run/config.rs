@@ -11,7 +11,7 @@ use certshift_runtime::Endpoint;
 use nix::unistd::{Uid, User};
 use serde::Deserialize;
 
-use super::folder::FILES;
+use super::certificate_folder::FILES;
 use crate::{invalid, proxy};
 
 const MAX_BYTES: usize = 1024 * 1024;

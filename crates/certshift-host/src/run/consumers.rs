@@ -12,8 +12,8 @@ use certshift_runtime::probe::probe_for;
 use futures_util::future::join_all;
 
 use super::Config;
-use super::folder::CERTIFICATE;
-use super::site::Site;
+use super::certificate_folder::CERTIFICATE;
+use super::disk_state::Site;
 use crate::proxy::{Proxy, Tls};
 
 const PROBE_TIME_LIMIT: Duration = Duration::from_secs(1);

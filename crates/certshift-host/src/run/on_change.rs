@@ -17,7 +17,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::Config;
 use super::config::Certificate;
-use super::site::Site;
+use super::disk_state::Site;
 use crate::command;
 
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));

@@ -19,8 +19,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Config;
-use super::folder::CERTIFICATE;
-use super::site::Site;
+use super::certificate_folder::CERTIFICATE;
+use super::disk_state::Site;
 use super::state_file;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -12,9 +12,9 @@ use certshift_runtime::durable;
 use jiff::Timestamp;
 
 use super::Config;
-use super::folder::Folder;
+use super::certificate_folder::Folder;
+use super::disk_state::Site;
 use super::report::Published;
-use super::site::Site;
 use super::state_file;
 
 /// Holds the locks, and the state as it was last stored.

@@ -14,7 +14,7 @@ use nix::unistd::Pid;
 use tokio::process::Command;
 
 use super::Settings;
-use super::child::Child;
+use super::supervisor::Child;
 use crate::{command, invalid};
 
 const POST_TIME_LIMIT: Duration = Duration::from_secs(30);

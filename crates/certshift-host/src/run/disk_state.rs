@@ -8,8 +8,8 @@ use certshift_core::rotation::{
 };
 use certshift_core::{Certificate, Fingerprint, Problem};
 
-use super::folder::Held;
-use super::{Config, requests};
+use super::certificate_folder::Held;
+use super::{Config, request_files};
 
 pub(super) struct Site {
     pub(super) store: Option<CaStore>,
@@ -21,7 +21,7 @@ pub(super) struct Site {
 
 impl Site {
     pub(super) fn read(config: &Config, store: Option<CaStore>) -> Self {
-        let (requests, mut problems) = requests::read(&config.state_dir);
+        let (requests, mut problems) = request_files::read(&config.state_dir);
         let held = config.certificates.iter().map(|certificate| Held::read(&certificate.dir));
         let held = held
             .map(|held| held.map_err(|problem| problems.push(problem)).unwrap_or_default())

@@ -16,9 +16,9 @@ use tokio::sync::Notify;
 
 use super::Config;
 use super::consumers::Consumers;
+use super::disk_state::Site;
 use super::on_change::Commands;
 use super::report::{self, Report};
-use super::site::Site;
 use super::writer::Writer;
 use crate::proxy::Proxy;
 

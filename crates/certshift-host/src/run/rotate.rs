@@ -12,10 +12,10 @@ use certshift_runtime::record_file;
 use jiff::Timestamp;
 
 use super::config::Certificate;
+use super::disk_state::Site;
 use super::report::{self, Report};
-use super::site::Site;
 use super::state_file;
-use super::{Config, requests};
+use super::{Config, request_files};
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 
@@ -104,7 +104,7 @@ impl Rotation {
         if self.under_way.is_some() {
             Ok(())
         } else {
-            requests::submit(&config.state_dir, &self.request)
+            request_files::submit(&config.state_dir, &self.request)
         }
     }
 
