@@ -1,7 +1,7 @@
 //! The list of commands, and the call of the one that was chosen.
 
 use certshift_core::Problem;
-use certshift_host::{proxy, watch};
+use certshift_host::{OnUnusableFiles, proxy, watch};
 use certshift_operator::OperatorSettings;
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -28,7 +28,7 @@ pub(crate) enum Command {
     /// Terminate or originate TLS for any TCP program, and reload certificates without a restart
     Proxy {
         #[command(flatten)]
-        settings: Box<proxy::Settings>,
+        settings: Box<proxy::ProxySettings>,
         /// Wait if files are missing or invalid at the start, instead of exiting
         #[arg(long, help_heading = PROCESS_HEADING)]
         wait: bool,
@@ -38,7 +38,7 @@ pub(crate) enum Command {
     /// Tell a program to reload after each valid change to its certificate files
     Watch {
         #[command(flatten)]
-        settings: Box<watch::Settings>,
+        settings: Box<watch::WatchSettings>,
         /// Wait if files are missing or invalid at the start, instead of exiting
         #[arg(long, help_heading = PROCESS_HEADING)]
         wait: bool,
@@ -85,10 +85,14 @@ impl Command {
         match self {
             Self::Run(args) => run::run(args).await,
             Self::Proxy { settings, wait, daemon } => {
-                proxy::run(*settings, daemon.admin.as_ref(), wait).await.map(|()| Exit::Success)
+                proxy::run(*settings, daemon.admin.as_ref(), on_unusable_files(wait))
+                    .await
+                    .map(|()| Exit::Success)
             }
             Self::Watch { settings, wait, daemon } => {
-                watch::run(*settings, daemon.admin.as_ref(), wait).await.map(Exit::OfChild)
+                watch::run(*settings, daemon.admin.as_ref(), on_unusable_files(wait))
+                    .await
+                    .map(Exit::OfChild)
             }
             Self::Operator { settings, daemon } => {
                 certshift_operator::run(*settings, daemon.admin.as_ref())
@@ -105,4 +109,8 @@ impl Command {
             Self::Rotate(args) => rotate::run(&args).await,
         }
     }
+}
+
+fn on_unusable_files(wait: bool) -> OnUnusableFiles {
+    if wait { OnUnusableFiles::Wait } else { OnUnusableFiles::Fail }
 }

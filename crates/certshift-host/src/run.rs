@@ -1,15 +1,20 @@
 //! `certshift run`: a CA, its certificates and their consumers on one machine.
 
+mod admin;
 mod certificate_folder;
 mod config;
+mod config_file;
 mod consumers;
 mod disk_state;
+mod dry_run;
 mod on_change;
 mod reconciler;
 mod report;
 mod request_files;
 mod rotate;
+mod state_dir;
 mod state_file;
+mod status;
 mod writer;
 
 use std::sync::Arc;
@@ -20,16 +25,18 @@ use certshift_runtime::admin::{AdminServer, AdminSource};
 use tokio::task::JoinSet;
 
 pub use self::config::Config;
-use self::reconciler::Driver;
-pub use self::report::Report;
-pub use self::rotate::{Rotation, preview, status};
+pub use self::dry_run::dry_run;
+use self::reconciler::Reconciler;
+pub use self::report::{Pending, RunReport};
+pub use self::rotate::RotateRequest;
+pub use self::status::status;
 use self::writer::Writer;
 use crate::proxy::Proxy;
 
-/// Runs until it is told to stop.
+/// Runs the reconciler and the proxies until SIGTERM or SIGINT.
 pub async fn run(config: Config) -> Result<(), Problem> {
     let shutdown = Shutdown::on_signals()?;
-    // All that can be wrong with the call is found before anything is written.
+    // Everything that the user can get wrong is checked before anything is written.
     let writer = Writer::claim(&config)?;
     config.check_proxy_files()?;
     let admin = AdminServer::bind(config.admin.as_ref()).await?;
@@ -38,20 +45,20 @@ pub async fn run(config: Config) -> Result<(), Problem> {
         listeners.push(proxy.listen.listen().await?);
     }
 
-    let mut driver = Driver::start(config.clone(), writer)?;
-    let mut parts: Vec<Arc<dyn AdminSource>> = vec![driver.part()];
+    let mut reconciler = Reconciler::start(config.clone(), writer)?;
+    let mut admin_sources: Vec<Arc<dyn AdminSource>> = vec![reconciler.admin_source()];
     let mut proxies = JoinSet::new();
     for (settings, listener) in config.proxies.into_iter().zip(listeners) {
         let proxy = Proxy::load(settings).await?;
-        driver.add_proxy(&proxy);
-        parts.push(proxy.part());
+        reconciler.add_proxy(&proxy);
+        admin_sources.push(proxy.admin_source());
         proxies.spawn(proxy.serve(listener, shutdown.clone()));
     }
-    admin.serve(parts);
+    admin.serve(admin_sources);
 
-    // Leaves go on being renewed while the proxies drain.
+    // The reconciler keeps renewing leaves while the proxies drain.
     tokio::select! {
-        never = driver.run() => match never {},
+        never = reconciler.run() => match never {},
         () = async {
             shutdown.requested().await;
             proxies.join_all().await;

@@ -1,50 +1,55 @@
-//! `certshift watch`: has a program that was not built to reload pick up each valid change.
+//! `certshift watch`: tells a program to reload after each valid change to its files.
 
 mod action;
 mod delivery;
 mod files;
+mod post;
 mod settings;
 mod supervisor;
 
 use certshift_core::Problem;
 use certshift_files::{Live, Timing};
-use certshift_runtime::Endpoint;
-use certshift_runtime::Shutdown;
 use certshift_runtime::admin::AdminServer;
+use certshift_runtime::{Endpoint, Shutdown};
 
-use self::action::Action;
+use self::action::ReloadAction;
 use self::delivery::Delivery;
-pub use self::settings::Settings;
+pub use self::settings::WatchSettings;
 use self::supervisor::Supervisor;
+use crate::OnUnusableFiles;
 
-/// Runs until it is told to stop or its child ends, and returns the exit status to end with.
-pub async fn run(settings: Settings, admin: Option<&Endpoint>, wait: bool) -> Result<u8, Problem> {
+/// Runs until SIGTERM or SIGINT, or until the supervised program exits. Returns the exit status for
+/// this process.
+pub async fn run(
+    settings: WatchSettings,
+    admin: Option<&Endpoint>,
+    on_unusable: OnUnusableFiles,
+) -> Result<u8, Problem> {
     let files = settings.files()?;
     let shutdown = Shutdown::on_signals()?;
     let delivery = Delivery::new(settings.verify.clone());
     AdminServer::bind(admin).await?.serve(vec![delivery.clone()]);
 
     let start = || Live::start(files.clone(), Timing::default());
-    let live = if wait {
-        tokio::select! {
+    let live = match on_unusable {
+        OnUnusableFiles::Fail => start()?,
+        OnUnusableFiles::Wait => tokio::select! {
             live = certshift_files::when_ready(start) => live?,
             () = shutdown.requested() => return Ok(0),
-        }
-    } else {
-        start()?
+        },
     };
 
     if settings.program.is_empty() {
-        let action = Action::of(&settings)?;
+        let action = ReloadAction::from_settings(&settings)?;
         tokio::select! {
-            never = delivery.follow(&live, &action) => match never {},
+            never = delivery.run(&live, &action) => match never {},
             () = shutdown.requested() => Ok(0),
         }
     } else {
         let (supervisor, child) = Supervisor::start(&settings)?;
-        let action = Action::Child(child);
+        let action = ReloadAction::Child(child);
         tokio::select! {
-            never = delivery.follow(&live, &action) => match never {},
+            never = delivery.run(&live, &action) => match never {},
             status = supervisor.run() => status,
         }
     }

@@ -25,7 +25,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> Result<Exit, Problem> {
     let mut config = Config::load(&args.config)?;
     if args.dry_run {
-        print_dry_run(&run::preview(&config, None)?)?;
+        print_dry_run(&run::dry_run(&config, None)?)?;
     } else {
         config.admin = args.daemon.admin.or(config.admin);
         run::run(config).await?;

@@ -1,4 +1,4 @@
-//! Copying bytes both ways. An idle connection holds no buffer of its own.
+//! Copying bytes between a client and the upstream. An idle connection holds no buffer of its own.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -9,22 +9,21 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 thread_local! {
-    static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; 64 * 1024]);
+    static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 64 * 1024]);
 }
 
-/// Ends when both directions have. It fails only if the upstream's TLS does: under TLS 1.3 a
-/// server's refusal of our certificate comes after the handshake.
+/// Copies until both directions have ended. Only a TLS error from the upstream is returned, because
+/// under TLS 1.3 a server's refusal of our certificate comes after the handshake.
 pub(super) async fn relay(
     mut client: impl AsyncRead + AsyncWrite + Unpin,
     mut upstream: impl AsyncRead + AsyncWrite + Unpin,
 ) -> io::Result<()> {
-    let (mut up, mut down) = (Flow::default(), Flow::default());
+    let (mut to_upstream, mut to_client) = (Direction::default(), Direction::default());
     poll_fn(|cx| {
-        SCRATCH.with_borrow_mut(|scratch| {
-            match (
-                up.poll(cx, &mut client, &mut upstream, scratch),
-                down.poll(cx, &mut upstream, &mut client, scratch),
-            ) {
+        READ_BUFFER.with_borrow_mut(|read_buffer| {
+            let sent = to_upstream.poll(cx, &mut client, &mut upstream, read_buffer);
+            let received = to_client.poll(cx, &mut upstream, &mut client, read_buffer);
+            match (sent, received) {
                 (_, Poll::Ready(Err(error))) if error.kind() == ErrorKind::InvalidData => {
                     Poll::Ready(Err(error))
                 }
@@ -38,18 +37,18 @@ pub(super) async fn relay(
     .await
 }
 
-/// One direction.
+/// The state of the copy in one direction.
 #[derive(Default)]
-struct Flow {
-    /// What was read and could not be written yet.
+struct Direction {
+    /// Bytes that were read but could not be written yet.
     backlog: Vec<u8>,
     unflushed: bool,
-    /// How reading ended, which is acted on once all that was read has been passed on.
-    end: Option<io::Result<()>>,
+    /// How reading ended. This is acted on once the backlog has been written.
+    read_result: Option<io::Result<()>>,
     done: bool,
 }
 
-impl Flow {
+impl Direction {
     /// A failed read is an error, and ends the connection. A failed write ends only this direction,
     /// since the other may still carry the reply of a peer that stopped listening.
     fn poll(
@@ -57,37 +56,38 @@ impl Flow {
         cx: &mut Context<'_>,
         from: &mut (impl AsyncRead + Unpin),
         to: &mut (impl AsyncWrite + Unpin),
-        scratch: &mut [u8],
+        read_buffer: &mut [u8],
     ) -> Poll<io::Result<()>> {
         if !self.done {
-            let _ = ready!(self.pump(cx, Pin::new(from), Pin::new(to), scratch));
+            let _ = ready!(self.copy(cx, Pin::new(from), Pin::new(to), read_buffer));
             self.done = true;
         }
-        Poll::Ready(self.end.take().unwrap_or(Ok(())))
+        Poll::Ready(self.read_result.take().unwrap_or(Ok(())))
     }
 
-    fn pump(
+    fn copy(
         &mut self,
         cx: &mut Context<'_>,
         mut from: Pin<&mut impl AsyncRead>,
         mut to: Pin<&mut impl AsyncWrite>,
-        scratch: &mut [u8],
+        read_buffer: &mut [u8],
     ) -> Poll<io::Result<()>> {
         loop {
-            let written = write(cx, to.as_mut(), &self.backlog)?;
+            let written = write_available(cx, to.as_mut(), &self.backlog)?;
             if written < self.backlog.len() {
                 self.backlog.drain(..written);
                 return Poll::Pending;
             }
             self.backlog = Vec::new();
-            match self.end {
+            match self.read_result {
                 Some(Ok(())) => return to.poll_shutdown(cx),
-                // No orderly goodbye, so that a TLS peer can tell that the stream was cut short.
+                // Flush without a close_notify, so that a TLS peer can tell that the stream was
+                // truncated.
                 Some(Err(_)) => return to.poll_flush(cx),
                 None => {}
             }
 
-            let mut buffer = ReadBuf::new(scratch);
+            let mut buffer = ReadBuf::new(read_buffer);
             match from.as_mut().poll_read(cx, &mut buffer) {
                 Poll::Pending => {
                     if self.unflushed {
@@ -98,13 +98,13 @@ impl Flow {
                 }
                 // Many TLS clients half-close without a close_notify.
                 Poll::Ready(Err(error)) if error.kind() == ErrorKind::UnexpectedEof => {
-                    self.end = Some(Ok(()))
+                    self.read_result = Some(Ok(()))
                 }
                 Poll::Ready(result) if result.is_err() || buffer.filled().is_empty() => {
-                    self.end = Some(result)
+                    self.read_result = Some(result)
                 }
                 Poll::Ready(_) => {
-                    let written = write(cx, to.as_mut(), buffer.filled())?;
+                    let written = write_available(cx, to.as_mut(), buffer.filled())?;
                     self.backlog = buffer.filled().get(written..).unwrap_or_default().to_vec();
                     self.unflushed = true;
                 }
@@ -113,8 +113,9 @@ impl Flow {
     }
 }
 
-/// Writes until all is taken or the writer would block.
-fn write(
+/// Writes until everything is written or the writer would block, and returns the number of bytes
+/// written.
+fn write_available(
     cx: &mut Context<'_>,
     mut to: Pin<&mut impl AsyncWrite>,
     bytes: &[u8],

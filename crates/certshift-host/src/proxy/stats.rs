@@ -1,59 +1,62 @@
-//! What a proxy counts and logs.
+//! A proxy's counters, its rate-limited log of failures, and its part of the admin endpoint.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use certshift_files::lock;
-use certshift_runtime::Endpoint;
-use certshift_runtime::Labels;
-use certshift_runtime::Metrics;
 use certshift_runtime::admin::AdminSource;
+use certshift_runtime::{Endpoint, Labels, Metrics};
 use serde_json::{Map, Value, json};
 
-use super::Settings;
+use super::settings::ProxySettings;
 
-/// Anyone who can connect can fail, so each kind of failure is logged at most this often.
+/// Each kind of failure is logged at most this often, because anyone who can connect can cause one.
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
 
+/// Why a client was not forwarded.
 #[derive(Clone, Copy)]
-pub(super) enum Failure {
+pub(super) enum ConnectionFailure {
     Handshake,
     Upstream,
     Limit,
 }
 
-pub(super) struct Stats {
+pub(super) struct ProxyStats {
     listen: Endpoint,
     upstream: Endpoint,
+    /// The bound address, while the proxy accepts connections.
     listening: Mutex<Option<Endpoint>>,
     open: AtomicUsize,
     accepted: AtomicU64,
-    handshake: Failures,
-    unreachable: Failures,
-    limit: Failures,
+    handshake_failures: FailureCounter,
+    upstream_failures: FailureCounter,
+    limit_failures: FailureCounter,
 }
 
 #[derive(Default)]
-struct Failures {
+struct FailureCounter {
     count: AtomicU64,
-    logged: Mutex<Option<Instant>>,
+    last_logged: Mutex<Option<Instant>>,
 }
 
 /// Counts as an open connection until it is dropped.
-pub(super) struct Open(Arc<Stats>);
+pub(super) struct OpenConnection {
+    stats: Arc<ProxyStats>,
+}
 
-impl Stats {
-    pub(super) fn new(settings: &Settings) -> Arc<Self> {
+impl ProxyStats {
+    pub(super) fn new(settings: &ProxySettings) -> Arc<Self> {
         Arc::new(Self {
             listen: settings.listen.clone(),
             upstream: settings.upstream.clone(),
             listening: Mutex::default(),
             open: AtomicUsize::default(),
             accepted: AtomicU64::default(),
-            handshake: Failures::default(),
-            unreachable: Failures::default(),
-            limit: Failures::default(),
+            handshake_failures: FailureCounter::default(),
+            upstream_failures: FailureCounter::default(),
+            limit_failures: FailureCounter::default(),
         })
     }
 
@@ -61,21 +64,25 @@ impl Stats {
         *lock(&self.listening) = address;
     }
 
-    /// `None` at the limit.
-    pub(super) fn open(self: &Arc<Self>, limit: usize) -> Option<Open> {
+    /// Counts a new connection, or returns `None` if `limit` connections are open.
+    pub(super) fn try_open(self: &Arc<Self>, limit: usize) -> Option<OpenConnection> {
         self.open.fetch_update(Relaxed, Relaxed, |open| (open < limit).then_some(open + 1)).ok()?;
         self.accepted.fetch_add(1, Relaxed);
-        Some(Open(self.clone()))
+        Some(OpenConnection { stats: self.clone() })
     }
 
-    pub(super) fn failed(&self, failure: Failure, message: impl FnOnce() -> String) {
+    pub(super) fn record_failure(
+        &self,
+        failure: ConnectionFailure,
+        message: impl FnOnce() -> String,
+    ) {
         let failures = match failure {
-            Failure::Handshake => &self.handshake,
-            Failure::Upstream => &self.unreachable,
-            Failure::Limit => &self.limit,
+            ConnectionFailure::Handshake => &self.handshake_failures,
+            ConnectionFailure::Upstream => &self.upstream_failures,
+            ConnectionFailure::Limit => &self.limit_failures,
         };
         failures.count.fetch_add(1, Relaxed);
-        let mut logged = lock(&failures.logged);
+        let mut logged = lock(&failures.last_logged);
         if logged.is_none_or(|logged| logged.elapsed() >= LOG_INTERVAL) {
             *logged = Some(Instant::now());
             drop(logged);
@@ -84,18 +91,22 @@ impl Stats {
     }
 
     fn failures(&self) -> [(&'static str, u64); 3] {
-        [("handshake", &self.handshake), ("upstream", &self.unreachable), ("limit", &self.limit)]
-            .map(|(reason, failures)| (reason, failures.count.load(Relaxed)))
+        [
+            ("handshake", &self.handshake_failures),
+            ("upstream", &self.upstream_failures),
+            ("limit", &self.limit_failures),
+        ]
+        .map(|(reason, failures)| (reason, failures.count.load(Relaxed)))
     }
 }
 
-impl Drop for Open {
+impl Drop for OpenConnection {
     fn drop(&mut self) {
-        self.0.open.fetch_sub(1, Relaxed);
+        self.stats.open.fetch_sub(1, Relaxed);
     }
 }
 
-impl AdminSource for Stats {
+impl AdminSource for ProxyStats {
     fn not_ready_reason(&self) -> Option<String> {
         lock(&self.listening)
             .is_none()
@@ -103,15 +114,15 @@ impl AdminSource for Stats {
     }
 
     fn status(&self, status: &mut Map<String, Value>) {
-        let own = json!({
+        let entry = json!({
             "listen": lock(&self.listening).as_ref().unwrap_or(&self.listen).to_string(),
             "upstream": self.upstream.to_string(),
             "open_connections": self.open.load(Relaxed),
             "connections": self.accepted.load(Relaxed),
-            "failures": self.failures().into_iter().collect::<std::collections::BTreeMap<_, _>>(),
+            "failures": self.failures().into_iter().collect::<BTreeMap<_, _>>(),
         });
         if let Value::Array(proxies) = status.entry("proxies").or_insert_with(|| json!([])) {
-            proxies.push(own);
+            proxies.push(entry);
         }
     }
 

@@ -1,4 +1,4 @@
-//! A certificate's folder, laid out as the kubelet lays out a volume:
+//! Reading and writing a certificate's folder, which is laid out like a volume of the kubelet:
 //!
 //! ```text
 //! tls.crt -> ..data/tls.crt      (and so tls.key and ca.crt)
@@ -23,27 +23,27 @@ pub(super) const FILES: [&str; 3] = [CERTIFICATE, KEY, BUNDLE];
 pub(super) const CERTIFICATE: &str = "tls.crt";
 const KEY: &str = "tls.key";
 const BUNDLE: &str = "ca.crt";
-const CURRENT: &str = "..data";
-const GENERATION: &str = "..gen-";
-/// How long a replaced generation stays, for readers that had begun on it.
-const KEPT_FOR: Duration = Duration::from_secs(60);
+const DATA_LINK: &str = "..data";
+const GENERATION_PREFIX: &str = "..gen-";
+/// How long a replaced generation is kept, for programs that had begun to read it.
+const OLD_GENERATION_RETENTION: Duration = Duration::from_secs(60);
 
-/// What a folder holds. Whatever is damaged counts as absent.
+/// What a certificate's folder holds. Whatever is damaged counts as absent.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Held {
+pub(super) struct FolderContents {
     pub(super) leaf: Option<Issued>,
     pub(super) bundle: Vec<Certificate>,
 }
 
-impl Held {
-    /// Fails if the folder has files that certshift did not write, or may not be read.
+impl FolderContents {
+    /// Fails if the folder has files that certshift did not write, or if its key cannot be opened.
     pub(super) fn read(dir: &Path) -> Result<Self, Problem> {
-        let Some(number) = current(dir)? else { return Ok(Self::default()) };
-        let generation = generation(dir, number);
+        let Some(number) = current_generation(dir)? else { return Ok(Self::default()) };
+        let generation = generation_dir(dir, number);
         if let Err(error) = fs::File::open(generation.join(KEY))
             && error.kind() != ErrorKind::NotFound
         {
-            // Such as a lack of descriptors, which is no reason to issue a new leaf.
+            // An error such as a lack of file descriptors is no reason to issue a new leaf.
             return Err(io_problem(&dir.join(KEY), &error));
         }
         let [certificates, keys, bundle] =
@@ -56,40 +56,47 @@ impl Held {
     }
 }
 
-/// The right to write a certificate's folder.
-pub(super) struct Folder {
+/// Writes a certificate's folder, and holds the lock on it.
+pub(super) struct CertificateFolder {
     dir: PathBuf,
-    key_access: FileAttributes,
-    /// With the folder's inode, because the folder may be deleted and made again.
-    lock: Option<(u64, FolderLock)>,
+    key_attributes: FileAttributes,
+    lock: Option<InodeLock>,
+    /// When each old generation was first seen to be replaced.
     replaced: BTreeMap<u64, Instant>,
 }
 
-impl Folder {
-    /// Locks it if it exists, and writes nothing.
+/// A lock with the inode that it is on, because the folder may be deleted and created again.
+struct InodeLock {
+    inode: u64,
+    _lock: FolderLock,
+}
+
+impl CertificateFolder {
+    /// Locks the folder if it exists, and writes nothing.
     pub(super) fn claim(dir: &Path, key_owner: Option<(u32, u32)>) -> Result<Self, Problem> {
-        let key_access = FileAttributes { owner: key_owner, ..FileAttributes::PRIVATE };
+        let key_attributes = FileAttributes { owner: key_owner, ..FileAttributes::PRIVATE };
         let mut folder =
-            Self { dir: dir.to_owned(), key_access, lock: None, replaced: BTreeMap::new() };
-        Held::read(dir)?;
+            Self { dir: dir.to_owned(), key_attributes, lock: None, replaced: BTreeMap::new() };
+        // This fails if the folder has files that certshift must not overwrite.
+        FolderContents::read(dir)?;
         if dir.exists() {
             folder.lock()?;
         }
         Ok(folder)
     }
 
-    /// Switches all three files at once.
+    /// Writes a new generation, and switches all three files to it with one rename.
     pub(super) fn write(&mut self, leaf: &Issued, bundle: &[Certificate]) -> Result<(), Problem> {
         durable::create_folder(&self.dir, 0o755)?;
         self.lock()?;
-        let current = current(&self.dir)?;
+        let current = current_generation(&self.dir)?;
         let number =
             self.generations().chain(current).max().map_or(1, |highest| highest.saturating_add(1));
-        let path = generation(&self.dir, number);
+        let path = generation_dir(&self.dir, number);
         let bundle: String = bundle.iter().map(Certificate::to_pem).collect();
-        let fill = || {
+        let write_generation = || {
             durable::create_folder(&path, 0o755)?;
-            durable::create(&path.join(KEY), leaf.key.to_pem().as_bytes(), self.key_access)?;
+            durable::create(&path.join(KEY), leaf.key.to_pem().as_bytes(), self.key_attributes)?;
             durable::create(
                 &path.join(CERTIFICATE),
                 leaf.certificate.to_pem().as_bytes(),
@@ -98,39 +105,50 @@ impl Folder {
             durable::create(&path.join(BUNDLE), bundle.as_bytes(), FileAttributes::PUBLIC)?;
             durable::sync_folder(&path)
         };
-        fill().map_err(|problem| {
+        write_generation().map_err(|problem| {
             let _ = fs::remove_dir_all(&path);
             Problem { source: self.dir.display().to_string(), ..problem }
         })?;
         durable::replace_link(
-            &self.dir.join(CURRENT),
-            Path::new(&format!("{GENERATION}{number}")),
+            &self.dir.join(DATA_LINK),
+            Path::new(&format!("{GENERATION_PREFIX}{number}")),
         )?;
-        self.tidy()
+        self.repair()
     }
 
-    /// Restores missing links and the key's owner, and removes generations that have had their time.
-    pub(super) fn tidy(&mut self) -> Result<(), Problem> {
-        let Some(current) = current(&self.dir)? else { return Ok(()) };
+    /// Restores missing links and the key's owner, and removes old generations.
+    pub(super) fn repair(&mut self) -> Result<(), Problem> {
+        let Some(current) = current_generation(&self.dir)? else { return Ok(()) };
         for name in FILES.into_iter().filter(|name| !self.dir.join(name).is_symlink()) {
-            durable::replace_link(&self.dir.join(name), &Path::new(CURRENT).join(name))?;
+            durable::replace_link(&self.dir.join(name), &Path::new(DATA_LINK).join(name))?;
         }
-        let key = generation(&self.dir, current).join(KEY);
-        if let (Some((user, group)), Ok(metadata)) = (self.key_access.owner, key.symlink_metadata())
+        self.restore_key_owner(current)?;
+        self.remove_old_generations(current)
+    }
+
+    fn restore_key_owner(&self, current: u64) -> Result<(), Problem> {
+        let key = generation_dir(&self.dir, current).join(KEY);
+        if let (Some((user, group)), Ok(metadata)) =
+            (self.key_attributes.owner, key.symlink_metadata())
             && metadata.uid() != user
         {
             std::os::unix::fs::lchown(&key, Some(user), Some(group))
                 .map_err(|error| durable::failed(&key, &error))?;
         }
+        Ok(())
+    }
 
+    fn remove_old_generations(&mut self, current: u64) -> Result<(), Problem> {
         let others = self.generations().filter(|number| *number != current);
         self.replaced = others
             .map(|number| {
                 (number, self.replaced.get(&number).copied().unwrap_or_else(Instant::now))
             })
             .collect();
-        for (number, _) in self.replaced.iter().filter(|(_, since)| since.elapsed() > KEPT_FOR) {
-            let path = generation(&self.dir, *number);
+        for (number, _) in
+            self.replaced.iter().filter(|(_, since)| since.elapsed() > OLD_GENERATION_RETENTION)
+        {
+            let path = generation_dir(&self.dir, *number);
             fs::remove_dir_all(&path).map_err(|error| durable::failed(&path, &error))?;
         }
         Ok(())
@@ -141,53 +159,57 @@ impl Folder {
             .into_iter()
             .flatten()
             .flatten()
-            .filter_map(|entry| number_of(Path::new(&entry.file_name())))
+            .filter_map(|entry| generation_number(Path::new(&entry.file_name())))
     }
 
     fn lock(&mut self) -> Result<(), Problem> {
         let inode = self.dir.metadata().map_err(|error| io_problem(&self.dir, &error))?.ino();
-        if self.lock.as_ref().is_none_or(|(locked, _)| *locked != inode) {
-            let fix = "stop the other one, or give each certificate its own dir";
-            let taken = || {
-                Problem::new(
-                    Code::AlreadyRunning,
-                    self.dir.display(),
-                    "is being written by another certshift run",
-                    fix,
-                )
-            };
-            self.lock = Some((inode, FolderLock::acquire(&self.dir)?.ok_or_else(taken)?));
+        if self.lock.as_ref().is_some_and(|lock| lock.inode == inode) {
+            return Ok(());
         }
+        let Some(lock) = FolderLock::acquire(&self.dir)? else {
+            let message = "is being written by another certshift run";
+            let fix = "stop the other one, or give each certificate its own dir";
+            return Err(Problem::new(Code::AlreadyRunning, self.dir.display(), message, fix));
+        };
+        self.lock = Some(InodeLock { inode, _lock: lock });
         Ok(())
     }
 }
 
-/// The generation in use, once it is certain that all the names are certshift's own.
-fn current(dir: &Path) -> Result<Option<u64>, Problem> {
-    let target = |name: &str, is_ours: &dyn Fn(&Path) -> bool| match fs::read_link(dir.join(name)) {
+/// Returns the number of the generation in use, after checking that certshift made all the links.
+fn current_generation(dir: &Path) -> Result<Option<u64>, Problem> {
+    for name in FILES {
+        read_own_link(dir, name, |target| target == Path::new(DATA_LINK).join(name))?;
+    }
+    let target = read_own_link(dir, DATA_LINK, |target| generation_number(target).is_some())?;
+    Ok(target.as_deref().and_then(generation_number))
+}
+
+/// Returns the target of the link `name`, or `None` if that name does not exist. Fails if it is not
+/// a link, or not one whose target `is_ours`.
+fn read_own_link(
+    dir: &Path,
+    name: &str,
+    is_ours: impl Fn(&Path) -> bool,
+) -> Result<Option<PathBuf>, Problem> {
+    let path = dir.join(name);
+    match fs::read_link(&path) {
         Ok(target) if is_ours(&target) => Ok(Some(target)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) if error.kind() != ErrorKind::InvalidInput => Err(io_problem(dir, &error)),
         _ => {
+            let message = "was not written by certshift, which keeps a link there";
             let fix = "move it away, or choose another dir; certshift overwrites nothing of yours";
-            Err(Problem::new(
-                Code::NotOurs,
-                dir.join(name).display(),
-                "was not written by certshift, which keeps a link there",
-                fix,
-            ))
+            Err(Problem::new(Code::NotOurs, path.display(), message, fix))
         }
-    };
-    for name in FILES {
-        target(name, &|target| target == Path::new(CURRENT).join(name))?;
     }
-    Ok(target(CURRENT, &|target| number_of(target).is_some())?.as_deref().and_then(number_of))
 }
 
-fn generation(dir: &Path, number: u64) -> PathBuf {
-    dir.join(format!("{GENERATION}{number}"))
+fn generation_dir(dir: &Path, number: u64) -> PathBuf {
+    dir.join(format!("{GENERATION_PREFIX}{number}"))
 }
 
-fn number_of(name: &Path) -> Option<u64> {
-    name.to_str()?.strip_prefix(GENERATION)?.parse().ok()
+fn generation_number(name: &Path) -> Option<u64> {
+    name.to_str()?.strip_prefix(GENERATION_PREFIX)?.parse().ok()
 }

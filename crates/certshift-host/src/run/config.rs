@@ -1,48 +1,37 @@
-//! `run`'s configuration file.
+//! `run`'s configuration, checked and with absolute paths.
 
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use certshift_core::gate::UnverifiedPolicy;
 use certshift_core::issue::LeafSpec;
 use certshift_core::rotation::Policy;
-use certshift_core::{AltName, Problem, Usage, duration, text};
+use certshift_core::{Problem, Usage, text};
 use certshift_runtime::Endpoint;
 use nix::unistd::{Uid, User};
-use serde::Deserialize;
 
 use super::certificate_folder::FILES;
-use crate::{invalid, proxy};
+use super::config_file::{AuthorityTable, CertificateTable, ConfigFile};
+use crate::proxy::ProxySettings;
+use crate::validation::{Mistake, invalid_config, reject_if};
 
 const MAX_BYTES: usize = 1024 * 1024;
 const MAX_CERTIFICATES: usize = 256;
 const MAX_NAMES: usize = 256;
 // X.509 counts whole seconds, so anything shorter would be due as soon as it was issued.
-const SHORTEST_LEAF: Duration = Duration::from_secs(2);
-const SHORTEST_CA: Duration = Duration::from_secs(6);
+const MIN_LEAF_LIFETIME: Duration = Duration::from_secs(2);
+const MIN_CA_LIFETIME: Duration = Duration::from_secs(6);
 
-/// Checked, and with absolute paths.
 #[derive(Clone, Debug)]
 pub struct Config {
+    /// The configuration file, as the user named it.
     pub path: PathBuf,
-    /// The folder that holds the file.
-    pub(super) base: PathBuf,
+    /// The folder of the configuration file, to which the paths in that file are relative.
+    pub(super) config_dir: PathBuf,
     pub(super) state_dir: PathBuf,
     pub admin: Option<Endpoint>,
     pub(super) policy: Policy,
-    pub(super) certificates: Vec<Certificate>,
-    pub(super) proxies: Vec<proxy::Settings>,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Certificate {
-    /// `dir` as it was written.
-    pub(super) name: String,
-    pub(super) dir: PathBuf,
-    pub(super) spec: LeafSpec,
-    pub(super) key_owner: Option<(u32, u32)>,
-    pub(super) on_change: Option<Vec<String>>,
-    pub(super) verify: Vec<Endpoint>,
+    pub(super) certificates: Vec<CertificateConfig>,
+    pub(super) proxies: Vec<ProxySettings>,
 }
 
 impl Config {
@@ -51,287 +40,220 @@ impl Config {
     }
 
     pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self, Problem> {
-        let wrong = |message: String, fix: &str| invalid(path.display(), message, fix);
+        let wrong = |message: &str, fix: &str| invalid_config(path.display(), message, fix);
         if bytes.len() > MAX_BYTES {
-            return Err(wrong(
-                "is larger than the limit of 1 MiB".to_owned(),
-                "check that this is the right file",
-            ));
+            let fix = "check that this is the right file";
+            return Err(wrong("is larger than the limit of 1 MiB", fix));
         }
-        let file = parse_toml(path, &text::decode(bytes))?;
-        let base =
-            tidy(&std::path::absolute(path).unwrap_or_else(|_| path.to_owned()).with_file_name(""));
-        let Authority { lifetime, soak, unverified } = file.authority;
+        let file = ConfigFile::parse(path, &text::decode(bytes))?;
+        let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        let config_dir = normalize(&absolute.with_file_name(""));
+
+        let AuthorityTable { lifetime, soak, unverified } = file.authority;
         let policy = Policy { lifetime, soak, unverified };
-        policy.check().map_err(|why| {
-            wrong(format!("is wrong in [authority]: {why}"), "raise lifetime or lower soak")
-        })?;
-        if lifetime < SHORTEST_CA {
-            return Err(wrong(
-                "is wrong in [authority]: lifetime is under 6s".to_owned(),
-                "raise it",
-            ));
+        if let Err(why) = policy.check() {
+            let message = format!("is wrong in [authority]: {why}");
+            return Err(wrong(&message, "raise lifetime or lower soak"));
+        }
+        if lifetime < MIN_CA_LIFETIME {
+            return Err(wrong("is wrong in [authority]: lifetime is under 6s", "raise it"));
         }
         if !(1..=MAX_CERTIFICATES).contains(&file.certificate.len()) {
+            let message = format!("has {}", text::count(file.certificate.len(), "certificate"));
             let fix = format!(
                 "give it 1 to {MAX_CERTIFICATES} [[certificate]] tables, each with dir and names"
             );
-            return Err(wrong(
-                format!("has {}", text::count(file.certificate.len(), "certificate")),
-                &fix,
-            ));
+            return Err(wrong(&message, &fix));
         }
 
-        if file.state_dir.as_ref().is_some_and(|path| path.starts_with("~")) {
-            return Err(wrong(
-                "is wrong: state-dir begins with ~, which only a shell expands".to_owned(),
-                "write the path out",
-            ));
+        let state_dir = file.state_dir.as_deref().unwrap_or(Path::new("state"));
+        if state_dir.starts_with("~") {
+            let message = "is wrong: state-dir begins with ~, which only a shell expands";
+            return Err(wrong(message, "write the path out"));
         }
-        let state_dir = tidy(&base.join(file.state_dir.as_deref().unwrap_or(Path::new("state"))));
-        let mut certificates: Vec<Certificate> = Vec::new();
-        for entry in file.certificate {
-            let name = entry.dir.display().to_string();
-            let taken = certificates.iter().map(|earlier| &earlier.dir);
-            let certificate = entry.check(&base, &state_dir, taken);
-            certificates.push(certificate.map_err(|(why, fix)| {
-                wrong(format!("is wrong in the certificate for {name:?}: {why}"), fix)
-            })?);
+        let state_dir = normalize(&config_dir.join(state_dir));
+
+        let mut certificates = Vec::new();
+        for table in file.certificate {
+            let name = table.dir.display().to_string();
+            match CertificateConfig::new(table, &config_dir, &state_dir, &certificates) {
+                Ok(certificate) => certificates.push(certificate),
+                Err(Mistake { message, fix }) => {
+                    let message = format!("is wrong in the certificate for {name:?}: {message}");
+                    return Err(wrong(&message, fix));
+                }
+            }
         }
+
         let mut proxies = file.proxy;
         for proxy in &mut proxies {
-            proxy.check().map_err(|problem| {
-                wrong(format!("is wrong: {}", problem.summary()), &problem.fix)
-            })?;
-            proxy.paths_mut().for_each(|path| *path = tidy(&base.join(&*path)));
+            if let Err(problem) = proxy.check() {
+                return Err(wrong(&format!("is wrong: {}", problem.summary()), &problem.fix));
+            }
+            proxy.paths_mut().for_each(|path| *path = normalize(&config_dir.join(&*path)));
         }
-        Ok(Self {
-            path: path.to_owned(),
-            base,
-            state_dir,
-            admin: file.admin,
-            policy,
-            certificates,
-            proxies,
-        })
+
+        let path = path.to_owned();
+        Ok(Self { path, config_dir, state_dir, admin: file.admin, policy, certificates, proxies })
     }
 
-    /// The certificate that `path` is one of the three files of.
+    /// Returns the index of the certificate whose `tls.crt`, `tls.key` or `ca.crt` is at `path`.
     pub(super) fn certificate_at(&self, path: &Path) -> Option<usize> {
+        if !FILES.iter().any(|name| path.ends_with(name)) {
+            return None;
+        }
         let real = |path: &Path| std::fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-        let folder = real(path.parent().filter(|_| FILES.iter().any(|name| path.ends_with(name)))?);
+        let folder = real(path.parent()?);
         self.certificates.iter().position(|certificate| real(&certificate.dir) == folder)
     }
 
-    /// Finds a proxy's mistyped path before the files that `run` writes are there.
+    /// Checks the paths of the proxies, which is possible before `run` has written its own files.
     pub(super) fn check_proxy_files(&self) -> Result<(), Problem> {
-        for mut proxy in self.proxies.clone() {
-            let wrong = |message: &str, fix: &str| {
-                invalid(
-                    self.path.display(),
-                    format!("is wrong: the proxy on {} {message}", proxy.listen),
-                    fix,
-                )
-            };
-            let pairs = [
-                (&proxy.cert, &proxy.key, "key"),
-                (&proxy.upstream_cert, &proxy.upstream_key, "upstream-key"),
-            ];
-            for (certificate, key, name) in pairs {
-                if certificate.as_ref().is_some_and(|path| self.certificate_at(path).is_some())
-                    && key.is_none()
-                {
-                    return Err(wrong(
-                        &format!("has no {name}"),
-                        &format!("set {name} to the tls.key beside its certificate"),
-                    ));
-                }
+        self.proxies.iter().cloned().try_for_each(|proxy| self.check_files_of(proxy))
+    }
+
+    fn check_files_of(&self, mut proxy: ProxySettings) -> Result<(), Problem> {
+        let listen = proxy.listen.clone();
+        let wrong = |message: &str, fix: &str| {
+            let message = format!("is wrong: the proxy on {listen} {message}");
+            invalid_config(self.path.display(), message, fix)
+        };
+        // A key defaults to its certificate's file, but `run` writes the two to separate files.
+        let require_key = |certificate: &Option<PathBuf>, key: &Option<PathBuf>, name: &str| {
+            let is_ours = certificate.as_ref().and_then(|path| self.certificate_at(path)).is_some();
+            if is_ours && key.is_none() {
+                let fix = format!("set {name} to the tls.key beside its certificate");
+                return Err(wrong(&format!("has no {name}"), &fix));
             }
-            let whole_folder = wrong("names a certificate's whole folder", "name the ca.crt in it");
-            for path in proxy.paths_mut() {
-                if self.certificates.iter().any(|certificate| certificate.dir == *path) {
-                    return Err(whole_folder);
-                }
-                if self.certificate_at(path).is_none() && !path.is_dir() {
-                    certshift_files::read(path)?;
-                }
+            Ok(())
+        };
+        require_key(&proxy.cert, &proxy.key, "key")?;
+        require_key(&proxy.upstream_cert, &proxy.upstream_key, "upstream-key")?;
+
+        for path in proxy.paths_mut() {
+            if self.certificates.iter().any(|certificate| certificate.dir == *path) {
+                return Err(wrong("names a certificate's whole folder", "name the ca.crt in it"));
+            }
+            if self.certificate_at(path).is_none() && !path.is_dir() {
+                certshift_files::read(path)?;
             }
         }
         Ok(())
     }
 }
 
-fn parse_toml(path: &Path, text: &str) -> Result<File, Problem> {
-    toml::from_str(text).map_err(|error| {
-        let start = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        let number = start.matches('\n').count() + 1;
-        let line = text.lines().nth(number - 1).unwrap_or_default();
-        let fix = match error.message() {
-            _ if line.contains(['“', '”', '‘', '’']) => {
-                "replace the curly quotes with straight ones"
-            }
-            _ if line.contains('\u{a0}') => "replace the non-breaking spaces with plain ones",
-            message if message.contains("escape") => "write paths with forward slashes",
-            message if message.contains("expected a sequence") => {
-                "write a list in brackets, and [[certificate]] and [[proxy]] with two"
-            }
-            _ => "correct that line",
-        };
-        invalid(
-            path.display(),
-            format!("is wrong on line {number}: {}", error.message().trim()),
-            fix,
-        )
-    })
+/// A `[[certificate]]` table that has been checked.
+#[derive(Clone, Debug)]
+pub(super) struct CertificateConfig {
+    /// The name in logs and reports, which is `dir` as it was written.
+    pub(super) name: String,
+    pub(super) dir: PathBuf,
+    pub(super) spec: LeafSpec,
+    /// The user and group ids of the key file.
+    pub(super) key_owner: Option<(u32, u32)>,
+    /// A program and its arguments.
+    pub(super) on_change: Option<Vec<String>>,
+    pub(super) verify: Vec<Endpoint>,
 }
 
-/// Drops `.`, and `..` where no link gives it another meaning, so that equal paths compare equal.
-fn tidy(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut tidy, part| {
-        match part {
-            Component::ParentDir if !tidy.is_symlink() && tidy.file_name().is_some() => {
-                tidy.pop();
-            }
-            _ => tidy.push(part),
-        }
-        tidy
-    })
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case", deny_unknown_fields)]
-struct File {
-    state_dir: Option<PathBuf>,
-    admin: Option<Endpoint>,
-    #[serde(default)]
-    authority: Authority,
-    #[serde(default)]
-    certificate: Vec<Entry>,
-    #[serde(default)]
-    proxy: Vec<proxy::Settings>,
-}
-
-#[derive(Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Authority {
-    #[serde(deserialize_with = "duration::deserialize")]
-    lifetime: Duration,
-    #[serde(deserialize_with = "duration::deserialize")]
-    soak: Duration,
-    unverified: UnverifiedPolicy,
-}
-
-impl Default for Authority {
-    fn default() -> Self {
-        Self {
-            lifetime: duration::days(5 * 365),
-            soak: Duration::from_secs(600),
-            unverified: UnverifiedPolicy::Soak,
-        }
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case", deny_unknown_fields)]
-struct Entry {
-    dir: PathBuf,
-    names: Vec<AltName>,
-    usages: Option<Vec<Usage>>,
-    #[serde(default = "leaf_lifetime", deserialize_with = "duration::deserialize")]
-    lifetime: Duration,
-    key_owner: Option<String>,
-    on_change: Option<Vec<String>>,
-    #[serde(default)]
-    verify: Vec<Endpoint>,
-}
-
-fn leaf_lifetime() -> Duration {
-    duration::days(30)
-}
-
-impl Entry {
-    /// The error is what is wrong, and the fix.
-    fn check<'a>(
-        self,
-        base: &Path,
+impl CertificateConfig {
+    /// Checks `table` by itself and against the `earlier` certificates.
+    fn new(
+        table: CertificateTable,
+        config_dir: &Path,
         state_dir: &Path,
-        mut taken: impl Iterator<Item = &'a PathBuf>,
-    ) -> Result<Certificate, (&'static str, &'static str)> {
-        let dir = tidy(&base.join(&self.dir));
-        let usages = self.usages.unwrap_or_else(|| vec![Usage::Server, Usage::Client]);
-        let key_owner = self.key_owner.as_deref().map(find_user);
-        let is_one_string = |words: &Vec<String>| matches!(words.as_slice(), [only] if only.contains(' ') && !base.join(only).exists());
-        let checks = [
-            (
-                self.dir.starts_with("~"),
-                "dir begins with ~, which only a shell expands",
-                "write the path out",
-            ),
-            (
-                self.on_change.as_ref().is_some_and(is_one_string),
-                "on-change is one string",
-                "split it: [\"nginx\", \"-s\", \"reload\"]",
-            ),
-            (self.dir.as_os_str().is_empty(), "dir is empty", "name a folder"),
-            (
-                taken.any(|other| *other == dir),
-                "another certificate has the same dir",
-                "give each its own folder",
-            ),
-            (
-                state_dir.starts_with(&dir) || dir.starts_with(state_dir),
-                "dir and state-dir overlap",
-                "keep the CA's keys apart from it",
-            ),
-            (
-                self.names.is_empty(),
-                "names is empty",
-                "list the DNS names, IP addresses or URIs that it is for",
-            ),
-            (
-                self.names.len() > MAX_NAMES,
-                "it has more than the limit of 256 names",
-                "split it, or use a wildcard",
-            ),
-            (usages.is_empty(), "usages is empty", "list \"server\", \"client\" or both"),
-            (self.lifetime < SHORTEST_LEAF, "lifetime is under 2s", "raise it"),
-            (
-                self.on_change.as_ref().is_some_and(Vec::is_empty),
-                "on-change is empty",
-                "list a program and its arguments",
-            ),
-            (
-                !self.verify.is_empty() && !usages.contains(&Usage::Server),
-                "verify needs a server",
-                "add \"server\" to usages",
-            ),
-            (
-                key_owner == Some(None),
-                "key-owner is not a user of this machine",
-                "give a user's name, or a numeric id",
-            ),
-        ];
-        if let Some((_, why, fix)) = checks.into_iter().find(|(applies, ..)| *applies) {
-            return Err((why, fix));
-        }
+        earlier: &[Self],
+    ) -> Result<Self, Mistake> {
+        let dir = normalize(&config_dir.join(&table.dir));
+        let usages = table.usages.unwrap_or_else(|| vec![Usage::Server, Usage::Client]);
+        let key_owner = table.key_owner.as_deref().and_then(find_user);
+        let on_change = table.on_change.as_deref();
+        let is_unsplit_command = matches!(
+            on_change,
+            Some([only]) if only.contains(' ') && !config_dir.join(only).exists()
+        );
+
+        reject_if(
+            table.dir.starts_with("~"),
+            "dir begins with ~, which only a shell expands",
+            "write the path out",
+        )?;
+        reject_if(
+            is_unsplit_command,
+            "on-change is one string",
+            "split it: [\"nginx\", \"-s\", \"reload\"]",
+        )?;
+        reject_if(table.dir.as_os_str().is_empty(), "dir is empty", "name a folder")?;
+        reject_if(
+            earlier.iter().any(|other| other.dir == dir),
+            "another certificate has the same dir",
+            "give each its own folder",
+        )?;
+        reject_if(
+            state_dir.starts_with(&dir) || dir.starts_with(state_dir),
+            "dir and state-dir overlap",
+            "keep the CA's keys apart from it",
+        )?;
+        reject_if(
+            table.names.is_empty(),
+            "names is empty",
+            "list the DNS names, IP addresses or URIs that it is for",
+        )?;
+        reject_if(
+            table.names.len() > MAX_NAMES,
+            "it has more than the limit of 256 names",
+            "split it, or use a wildcard",
+        )?;
+        reject_if(usages.is_empty(), "usages is empty", "list \"server\", \"client\" or both")?;
+        reject_if(table.lifetime < MIN_LEAF_LIFETIME, "lifetime is under 2s", "raise it")?;
+        reject_if(
+            matches!(on_change, Some([])),
+            "on-change is empty",
+            "list a program and its arguments",
+        )?;
+        reject_if(
+            !table.verify.is_empty() && !usages.contains(&Usage::Server),
+            "verify needs a server",
+            "add \"server\" to usages",
+        )?;
+        reject_if(
+            table.key_owner.is_some() && key_owner.is_none(),
+            "key-owner is not a user of this machine",
+            "give a user's name, or a numeric id",
+        )?;
+
         let mut names = Vec::new();
-        for name in self.names {
+        for name in table.names {
             if !names.contains(&name) {
                 names.push(name);
             }
         }
-        Ok(Certificate {
-            name: self.dir.display().to_string(),
+        Ok(Self {
+            name: table.dir.display().to_string(),
             dir,
-            spec: LeafSpec { names, usages, lifetime: self.lifetime },
-            key_owner: key_owner.flatten(),
-            on_change: self.on_change,
-            verify: self.verify,
+            spec: LeafSpec { names, usages, lifetime: table.lifetime },
+            key_owner,
+            on_change: table.on_change,
+            verify: table.verify,
         })
     }
 }
 
-/// The ids of the user and of their group. A container's user may have no entry here.
+/// Removes `.`, and `..` unless it follows a link, so that equal paths compare equal.
+fn normalize(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir && !normal.is_symlink() && normal.file_name().is_some() {
+            normal.pop();
+        } else {
+            normal.push(part);
+        }
+    }
+    normal
+}
+
+/// Returns the ids of a user and of their group. A numeric id need not be in the user database,
+/// since it may be that of a container's user.
 fn find_user(name: &str) -> Option<(u32, u32)> {
     let ids = |user: User| (user.uid.as_raw(), user.gid.as_raw());
     match name.parse() {

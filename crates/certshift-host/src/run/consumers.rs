@@ -1,4 +1,4 @@
-//! What is served at the `verify` endpoints, and what `run`'s own proxies have loaded.
+//! Observing the consumers: what the `verify` endpoints serve, and what `run`'s own proxies have loaded.
 
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
@@ -6,206 +6,239 @@ use std::time::{Duration, Instant};
 use certshift::{Kind, Status};
 use certshift_core::gate::Seen;
 use certshift_core::rotation::Consumer;
-use certshift_core::{Certificate, Problem, Usage};
-use certshift_runtime::Endpoint;
-use certshift_runtime::probe::probe_for;
+use certshift_core::{Certificate, Fingerprint, Problem, Usage};
+use certshift_runtime::{Endpoint, probe};
 use futures_util::future::join_all;
 
-use super::Config;
 use super::certificate_folder::CERTIFICATE;
-use super::disk_state::Site;
-use crate::proxy::{Proxy, Tls};
+use super::config::Config;
+use super::disk_state::DiskState;
+use crate::proxy::{Proxy, ProxyTls};
 
-const PROBE_TIME_LIMIT: Duration = Duration::from_secs(1);
-/// A program has this long to reload or to start before it is reported.
-const PATIENCE: Duration = Duration::from_secs(3);
-const UNSEEN: &str = "cannot be seen (set on-change or verify)";
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a program has to reload or to start before it is reported.
+const RELOAD_GRACE: Duration = Duration::from_secs(3);
+const UNOBSERVED: &str = "cannot be seen (set on-change or verify)";
 const TRUST_UNKNOWN: &str =
     "may not have loaded the bundle, which a handshake cannot show (set on-change)";
 
 pub(super) struct Consumers {
-    endpoints: Vec<Verified>,
-    proxies: Vec<(Endpoint, Tls)>,
-    pub(super) probed: Option<Instant>,
-}
-
-struct Verified {
-    /// Of the certificate that it should serve.
-    index: usize,
-    endpoint: Endpoint,
-    served: Option<Result<Certificate, Problem>>,
-    behind_since: Option<Instant>,
+    endpoints: Vec<VerifyEndpoint>,
+    proxies: Vec<OwnProxy>,
+    last_probe: Option<Instant>,
 }
 
 impl Consumers {
     pub(super) fn new(config: &Config) -> Self {
-        let endpoints = config.certificates.iter().enumerate().flat_map(|(index, certificate)| {
-            certificate.verify.iter().cloned().map(move |endpoint| Verified {
-                index,
-                endpoint,
+        let mut endpoints = Vec::new();
+        for (certificate_index, certificate) in config.certificates.iter().enumerate() {
+            endpoints.extend(certificate.verify.iter().map(|address| VerifyEndpoint {
+                certificate_index,
+                address: address.clone(),
                 served: None,
                 behind_since: None,
-            })
-        });
-        Self { endpoints: endpoints.collect(), proxies: Vec::new(), probed: None }
+            }));
+        }
+        Self { endpoints, proxies: Vec::new(), last_probe: None }
     }
 
     pub(super) fn add_proxy(&mut self, proxy: &Proxy) {
-        self.proxies.push((proxy.settings.listen.clone(), proxy.tls.clone()));
+        self.proxies
+            .push(OwnProxy { listen: proxy.settings.listen.clone(), tls: proxy.tls.clone() });
     }
 
-    pub(super) async fn probe(&mut self, site: &Site) {
-        join_all(self.endpoints.iter_mut().map(async |each| {
-            let Some(leaf) = site.leaf(each.index) else { return };
-            each.served = Some(
-                probe_for(&each.endpoint, leaf, PROBE_TIME_LIMIT).await.map(|served| served.leaf),
-            );
-            each.behind_since =
-                each.is_behind(site).then(|| each.behind_since.unwrap_or_else(Instant::now));
-        }))
-        .await;
-        self.probed = Some(Instant::now());
+    pub(super) fn last_probe(&self) -> Option<Instant> {
+        self.last_probe
     }
 
-    pub(super) fn evidence(&self, config: &Config, site: &Site) -> Vec<Consumer> {
-        let mut consumers = Vec::new();
-        for (name, loaded) in self.proxy_sides() {
-            let ours = |kind| {
-                loaded.iter().find(|set| {
-                    set.kind() == kind
-                        && set.paths().iter().any(|path| config.certificate_at(path).is_some())
-                })
-            };
-            let issuer = ours(Kind::Identity)
-                .map(|set| certificates(set).next().and_then(|leaf| site.issuer_of(&leaf)));
-            let trust =
-                ours(Kind::Trust).map(|set| certificates(set).map(|ca| ca.fingerprint()).collect());
-            if issuer.is_some() || trust.is_some() {
-                consumers.push(Consumer {
-                    name,
-                    issuer: issuer.map_or(Seen::Unused, Seen::Is),
-                    trust: trust.map_or(Seen::Unused, Seen::Is),
-                });
-            }
-        }
-        for each in &self.endpoints {
-            let issuer = match &each.served {
-                Some(Ok(leaf)) => Seen::Is(site.issuer_of(leaf)),
-                Some(Err(problem)) => Seen::Failed(problem.message.clone()),
-                None => Seen::Failed("has not been probed yet".to_owned()),
-            };
-            let is_local = each.endpoint.host == "localhost"
-                || each.endpoint.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-            let is_own_proxy = self.proxies.iter().any(|(listen, _)| {
-                listen.port == each.endpoint.port && (is_local || listen.host == each.endpoint.host)
-            });
-            let needs_trust = config.certificates.get(each.index).is_some_and(|certificate| {
-                certificate.spec.usages.contains(&Usage::Client)
-                    && certificate.on_change.is_none()
-                    && !is_own_proxy
-            });
-            let trust =
-                if needs_trust { Seen::Unknown(TRUST_UNKNOWN.to_owned()) } else { Seen::Unused };
-            consumers.push(Consumer { name: each.endpoint.to_string(), issuer, trust });
-        }
-        consumers.extend(self.unseen(config));
-        consumers
+    /// Probes all the `verify` endpoints at once.
+    pub(super) async fn probe(&mut self, disk: &DiskState) {
+        join_all(self.endpoints.iter_mut().map(|endpoint| endpoint.probe(disk))).await;
+        self.last_probe = Some(Instant::now());
     }
 
-    /// Somebody uses a certificate of which nothing is known, and evidence for the others must not
-    /// pass for proof of that one. With no evidence at all, the soak alone decides.
-    fn unseen(&self, config: &Config) -> Vec<Consumer> {
-        let loaded: Vec<_> = self
+    /// Returns the consumers for the planner, with what was last seen of each.
+    pub(super) fn observed(&self, config: &Config, disk: &DiskState) -> Vec<Consumer> {
+        let proxies = self.proxy_sides().filter_map(|side| side.observed(config, disk));
+        let endpoints = self.endpoints.iter().map(|endpoint| Consumer {
+            name: endpoint.address.to_string(),
+            issuer: endpoint.issuer(disk),
+            trust: if self.has_unknown_trust(config, endpoint) {
+                Seen::Unknown(TRUST_UNKNOWN.to_owned())
+            } else {
+                Seen::Unused
+            },
+        });
+        proxies.chain(endpoints).chain(self.unobserved(config)).collect()
+    }
+
+    /// Returns the names of the consumers that do not use their stored leaf yet.
+    pub(super) fn pending(&self, config: &Config, disk: &DiskState) -> Vec<String> {
+        let proxies = self.proxy_sides().filter(|side| side.is_behind(config, disk));
+        let endpoints = self.endpoints.iter().filter(|endpoint| endpoint.is_behind(disk));
+        let endpoint_names = endpoints.map(|endpoint| endpoint.address.to_string());
+        proxies.map(|side| side.name).chain(endpoint_names).collect()
+    }
+
+    pub(super) fn problems(&self, config: &Config, disk: &DiskState) -> Vec<Problem> {
+        self.endpoints.iter().filter_map(|endpoint| endpoint.problem(config, disk)).collect()
+    }
+
+    /// Whether the program at `endpoint` may verify peers with a bundle that nothing shows it has
+    /// loaded. A TLS handshake shows only the leaf.
+    fn has_unknown_trust(&self, config: &Config, endpoint: &VerifyEndpoint) -> bool {
+        let is_own_proxy = self.proxies.iter().any(|proxy| proxy.listens_on(&endpoint.address));
+        config.certificates.get(endpoint.certificate_index).is_some_and(|certificate| {
+            certificate.spec.usages.contains(&Usage::Client)
+                && certificate.on_change.is_none()
+                && !is_own_proxy
+        })
+    }
+
+    /// Returns a consumer for each certificate that has no `on-change`, `verify` or proxy. Some
+    /// program uses it, and evidence about the other certificates must not pass for proof about
+    /// that one. If no certificate is observed at all, the soak alone decides.
+    fn unobserved(&self, config: &Config) -> Vec<Consumer> {
+        let identities: Vec<_> = self
             .proxy_sides()
-            .flat_map(|(_, sets)| sets)
+            .flat_map(|side| side.file_sets)
             .filter(|set| set.kind() == Kind::Identity)
             .collect();
         let is_proxied = |index| {
-            loaded
-                .iter()
-                .flat_map(Status::paths)
-                .any(|path| config.certificate_at(path) == Some(index))
+            let mut paths = identities.iter().flat_map(Status::paths);
+            paths.any(|path| config.certificate_at(path) == Some(index))
         };
-        let each = config.certificates.iter().enumerate();
-        let unseen: Vec<_> = each
-            .filter(|(index, wanted)| {
-                wanted.on_change.is_none() && wanted.verify.is_empty() && !is_proxied(*index)
-            })
-            .collect();
-        let consumer = |name: &str| Consumer {
-            name: format!("whatever uses {name}"),
-            issuer: Seen::Unknown(UNSEEN.to_owned()),
-            trust: Seen::Unused,
-        };
-        unseen
-            .iter()
-            .filter(|_| unseen.len() < config.certificates.len())
-            .map(|(_, wanted)| consumer(&wanted.name))
-            .collect()
-    }
 
-    /// Those that do not use the stored leaf yet.
-    pub(super) fn pending(&self, config: &Config, site: &Site) -> Vec<String> {
-        let is_behind = |set: &Status| {
-            let stored = set
-                .paths()
-                .first()
-                .and_then(|path| config.certificate_at(path))
-                .and_then(|index| site.leaf(index));
-            set.kind() == Kind::Identity
-                && stored.is_some()
-                && certificates(set).next().as_ref() != stored
-        };
-        let proxies = self
-            .proxy_sides()
-            .filter(|(_, loaded)| loaded.iter().any(is_behind))
-            .map(|(name, _)| name);
-        proxies
-            .chain(
-                self.endpoints
-                    .iter()
-                    .filter(|each| each.is_behind(site))
-                    .map(|each| each.endpoint.to_string()),
-            )
-            .collect()
-    }
-
-    pub(super) fn problems(&self, config: &Config, site: &Site) -> Vec<Problem> {
-        let overdue = self
-            .endpoints
-            .iter()
-            .filter(|each| each.behind_since.is_some_and(|since| since.elapsed() > PATIENCE));
-        let problem = |each: &Verified| match each.served.as_ref()? {
-            Ok(served) => {
-                let file = config.certificates.get(each.index)?.dir.join(CERTIFICATE);
-                let stale = certshift_runtime::probe::stale(
-                    &each.endpoint,
-                    served,
-                    file.display(),
-                    site.leaf(each.index)?,
-                );
-                Some(stale.with_fix("reload the program, and set on-change so that certshift does"))
+        let mut consumers = Vec::new();
+        for (index, wanted) in config.certificates.iter().enumerate() {
+            if wanted.on_change.is_none() && wanted.verify.is_empty() && !is_proxied(index) {
+                consumers.push(Consumer {
+                    name: format!("whatever uses {}", wanted.name),
+                    issuer: Seen::Unknown(UNOBSERVED.to_owned()),
+                    trust: Seen::Unused,
+                });
             }
-            Err(problem) => Some(problem.clone()),
-        };
-        overdue.filter_map(problem).collect()
+        }
+        if consumers.len() < config.certificates.len() { consumers } else { Vec::new() }
     }
 
-    fn proxy_sides(&self) -> impl Iterator<Item = (String, Vec<Status>)> {
-        self.proxies.iter().flat_map(|(listen, Tls { server, client })| {
-            let server = server.as_ref().map(|tls| (format!("proxy on {listen}"), tls.status()));
-            server.into_iter().chain(
-                client
-                    .as_ref()
-                    .map(|tls| (format!("proxy on {listen} (as a client)"), tls.status())),
-            )
-        })
+    fn proxy_sides(&self) -> impl Iterator<Item = ProxySide> {
+        self.proxies.iter().flat_map(OwnProxy::sides)
     }
 }
 
-impl Verified {
-    fn is_behind(&self, site: &Site) -> bool {
-        !matches!(&self.served, Some(Ok(served)) if Some(served) == site.leaf(self.index))
+/// An address in a certificate's `verify` list.
+struct VerifyEndpoint {
+    /// The configured certificate that this endpoint should serve.
+    certificate_index: usize,
+    address: Endpoint,
+    /// The result of the last probe.
+    served: Option<Result<Certificate, Problem>>,
+    behind_since: Option<Instant>,
+}
+
+impl VerifyEndpoint {
+    async fn probe(&mut self, disk: &DiskState) {
+        let Some(leaf) = disk.leaf(self.certificate_index) else { return };
+        let served = probe::probe_for(&self.address, leaf, PROBE_TIMEOUT).await;
+        self.served = Some(served.map(|chain| chain.leaf));
+        if self.is_behind(disk) {
+            self.behind_since.get_or_insert_with(Instant::now);
+        } else {
+            self.behind_since = None;
+        }
+    }
+
+    fn issuer(&self, disk: &DiskState) -> Seen<Option<Fingerprint>> {
+        match &self.served {
+            Some(Ok(leaf)) => Seen::Is(disk.issuer_of(leaf)),
+            Some(Err(problem)) => Seen::Failed(problem.message.clone()),
+            None => Seen::Failed("has not been probed yet".to_owned()),
+        }
+    }
+
+    /// Whether the last probe did not show the stored leaf.
+    fn is_behind(&self, disk: &DiskState) -> bool {
+        let stored = disk.leaf(self.certificate_index);
+        !matches!(&self.served, Some(Ok(served)) if Some(served) == stored)
+    }
+
+    /// Reports an endpoint that has been behind or unreachable for longer than a reload takes.
+    fn problem(&self, config: &Config, disk: &DiskState) -> Option<Problem> {
+        if self.behind_since?.elapsed() <= RELOAD_GRACE {
+            return None;
+        }
+        match self.served.as_ref()? {
+            Ok(served) => {
+                let file = config.certificates.get(self.certificate_index)?.dir.join(CERTIFICATE);
+                let stored = disk.leaf(self.certificate_index)?;
+                let stale = probe::stale(&self.address, served, file.display(), stored);
+                Some(stale.with_fix("reload the program, and set on-change so that certshift does"))
+            }
+            Err(problem) => Some(problem.clone()),
+        }
+    }
+}
+
+/// A `[[proxy]]` in this process, whose loaded files are known without a probe.
+struct OwnProxy {
+    listen: Endpoint,
+    tls: ProxyTls,
+}
+
+impl OwnProxy {
+    fn listens_on(&self, address: &Endpoint) -> bool {
+        let is_loopback = address.host == "localhost"
+            || address.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        self.listen.port == address.port && (is_loopback || self.listen.host == address.host)
+    }
+
+    fn sides(&self) -> impl Iterator<Item = ProxySide> {
+        let server = self.tls.server.as_ref().map(|tls| ProxySide {
+            name: format!("proxy on {}", self.listen),
+            file_sets: tls.status(),
+        });
+        let client = self.tls.client.as_ref().map(|tls| ProxySide {
+            name: format!("proxy on {} (as a client)", self.listen),
+            file_sets: tls.status(),
+        });
+        server.into_iter().chain(client)
+    }
+}
+
+/// What the server side or the client side of a proxy has loaded. Each side is one consumer.
+struct ProxySide {
+    name: String,
+    file_sets: Vec<Status>,
+}
+
+impl ProxySide {
+    /// Returns `None` if this side uses none of the files that `run` writes.
+    fn observed(&self, config: &Config, disk: &DiskState) -> Option<Consumer> {
+        let written_by_run = |kind| {
+            self.file_sets.iter().find(|set| {
+                set.kind() == kind
+                    && set.paths().iter().any(|path| config.certificate_at(path).is_some())
+            })
+        };
+        let issuer = written_by_run(Kind::Identity)
+            .map(|set| certificates(set).next().and_then(|leaf| disk.issuer_of(&leaf)));
+        let trust = written_by_run(Kind::Trust)
+            .map(|set| certificates(set).map(|ca| ca.fingerprint()).collect());
+        (issuer.is_some() || trust.is_some()).then(|| Consumer {
+            name: self.name.clone(),
+            issuer: issuer.map_or(Seen::Unused, Seen::Is),
+            trust: trust.map_or(Seen::Unused, Seen::Is),
+        })
+    }
+
+    /// Whether this side has loaded another leaf than the one that is stored now.
+    fn is_behind(&self, config: &Config, disk: &DiskState) -> bool {
+        self.file_sets.iter().filter(|set| set.kind() == Kind::Identity).any(|set| {
+            let index = set.paths().first().and_then(|path| config.certificate_at(path));
+            let stored = index.and_then(|index| disk.leaf(index));
+            stored.is_some() && certificates(set).next().as_ref() != stored
+        })
     }
 }
 

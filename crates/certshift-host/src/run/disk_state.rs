@@ -1,63 +1,65 @@
-//! All that `run` keeps on disk, as read at one moment.
+//! Everything that `run` keeps on disk, read at one moment, and its translation for the planner.
 
-use std::path::PathBuf;
+use std::time::Duration;
 
-use certshift_core::rotation::CaStore;
 use certshift_core::rotation::{
-    Authority, Bundle, Consumer, Leaf, Observed, Requests, Soak, StoredLeaf,
+    self, Authority, Bundle, CaStore, Consumer, Leaf, Now, Observed, Plan, Requests, Soak,
+    StoredLeaf,
 };
 use certshift_core::{Certificate, Fingerprint, Problem};
+use jiff::Timestamp;
 
-use super::certificate_folder::Held;
-use super::{Config, request_files};
+use super::certificate_folder::FolderContents;
+use super::config::{CertificateConfig, Config};
+use super::request_files::{self, RequestFile};
 
-pub(super) struct Site {
+pub(super) struct DiskState {
+    /// The CAs and the phase, or `None` before the first CA is made.
     pub(super) store: Option<CaStore>,
-    /// One for each of the configuration's certificates; empty where its folder cannot be used.
-    pub(super) held: Vec<Held>,
-    pub(super) requests: Vec<(PathBuf, Requests)>,
+    /// The folder of each configured certificate, in order. One that cannot be used counts as empty.
+    pub(super) folders: Vec<FolderContents>,
+    pub(super) request_files: Vec<RequestFile>,
+    /// The problems of the folders and requests that could not be read.
     pub(super) problems: Vec<Problem>,
 }
 
-impl Site {
+impl DiskState {
     pub(super) fn read(config: &Config, store: Option<CaStore>) -> Self {
-        let (requests, mut problems) = request_files::read(&config.state_dir);
-        let held = config.certificates.iter().map(|certificate| Held::read(&certificate.dir));
-        let held = held
-            .map(|held| held.map_err(|problem| problems.push(problem)).unwrap_or_default())
-            .collect();
-        Self { store, held, requests, problems }
+        let (request_files, mut problems) = request_files::read_all(&config.state_dir);
+        let mut folders = Vec::new();
+        for certificate in &config.certificates {
+            folders.push(FolderContents::read(&certificate.dir).unwrap_or_else(|problem| {
+                problems.push(problem);
+                FolderContents::default()
+            }));
+        }
+        Self { store, folders, request_files, problems }
     }
 
+    /// Builds the planner's input.
     pub(super) fn observed(
         &self,
         config: &Config,
         consumers: Vec<Consumer>,
         soak: Option<Soak>,
     ) -> Observed {
-        let each = || config.certificates.iter().zip(&self.held);
-        let bundles = each().map(|(wanted, held)| Bundle {
+        let folders = || config.certificates.iter().zip(&self.folders);
+        let bundles = folders().map(|(wanted, folder)| Bundle {
             name: wanted.name.clone(),
-            holds: held.bundle.iter().map(Authority::of).collect(),
+            holds: folder.bundle.iter().map(Authority::of).collect(),
         });
-        let leaves = each().map(|(wanted, held)| Leaf {
+        let leaves = folders().map(|(wanted, folder)| Leaf {
             name: wanted.name.clone(),
             lifetime: wanted.spec.lifetime,
-            stored: held.leaf.as_ref().map(|leaf| &leaf.certificate).map(|leaf| StoredLeaf {
-                id: leaf.fingerprint(),
-                issuer: self.issuer_of(leaf).or_else(|| {
-                    Some(held.bundle.iter().find(|ca| leaf.is_issued_by(ca))?.fingerprint())
-                }),
-                validity: leaf.validity(),
-                as_specified: wanted.spec.describes(leaf),
-            }),
+            stored: self.stored_leaf(wanted, folder),
         });
         let mut requests = Requests::default();
-        self.requests.iter().for_each(|(_, request)| requests.merge(request));
-        let state = self.store.as_ref().map(CaStore::state);
+        for file in &self.request_files {
+            requests.merge(&file.requests);
+        }
         Observed {
             policy: config.policy,
-            state,
+            state: self.store.as_ref().map(CaStore::state),
             bundles: bundles.collect(),
             leaves: leaves.collect(),
             consumers,
@@ -66,24 +68,49 @@ impl Site {
         }
     }
 
+    /// Plans as a process other than `run` must, which knows nothing of the consumers or the soak.
+    pub(super) fn plan_without_consumers(&self, config: &Config) -> Plan {
+        let now = Now { wall: Timestamp::now(), monotonic: Duration::ZERO };
+        rotation::plan(&self.observed(config, Vec::new(), None), now)
+    }
+
+    /// The leaf of the configured certificate at `index`, if its folder has a usable one.
     pub(super) fn leaf(&self, index: usize) -> Option<&Certificate> {
-        Some(&self.held.get(index)?.leaf.as_ref()?.certificate)
+        Some(&self.folders.get(index)?.leaf.as_ref()?.certificate)
     }
 
     pub(super) fn leaves(&self) -> impl Iterator<Item = &Certificate> {
-        (0..self.held.len()).filter_map(|index| self.leaf(index))
+        (0..self.folders.len()).filter_map(|index| self.leaf(index))
     }
 
+    /// The stored CA that signed `leaf`, if there is one.
     pub(super) fn issuer_of(&self, leaf: &Certificate) -> Option<Fingerprint> {
         self.store.as_ref()?.issuer_of(leaf)
     }
 
-    /// Whether nothing that `request` names is still in use.
-    pub(super) fn has_met(&self, request: &Requests) -> bool {
+    /// Whether every certificate that `requests` names has been replaced.
+    pub(super) fn has_fulfilled(&self, requests: &Requests) -> bool {
         let mut cas =
             self.store.iter().flat_map(CaStore::all).map(|ca| ca.certificate.fingerprint());
-        self.problems.is_empty()
-            && !cas.any(|id| request.authorities.contains(&id) || request.compromised.contains(&id))
-            && !self.leaves().any(|leaf| request.leaves.contains(&leaf.fingerprint()))
+        let names_a_ca =
+            cas.any(|id| requests.authorities.contains(&id) || requests.compromised.contains(&id));
+        let names_a_leaf = self.leaves().any(|leaf| requests.leaves.contains(&leaf.fingerprint()));
+        self.problems.is_empty() && !names_a_ca && !names_a_leaf
+    }
+
+    fn stored_leaf(
+        &self,
+        wanted: &CertificateConfig,
+        folder: &FolderContents,
+    ) -> Option<StoredLeaf> {
+        let leaf = &folder.leaf.as_ref()?.certificate;
+        let issuer_in_bundle =
+            || folder.bundle.iter().find(|ca| leaf.is_issued_by(ca)).map(Certificate::fingerprint);
+        Some(StoredLeaf {
+            id: leaf.fingerprint(),
+            issuer: self.issuer_of(leaf).or_else(issuer_in_bundle),
+            validity: leaf.validity(),
+            as_specified: wanted.spec.describes(leaf),
+        })
     }
 }

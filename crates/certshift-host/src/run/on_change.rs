@@ -1,4 +1,4 @@
-//! A certificate's `on-change` command, run until it has succeeded for the newest files.
+//! Running each certificate's `on-change` command until it has succeeded for the newest files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -8,189 +8,203 @@ use std::time::{Duration, Instant};
 use certshift_core::gate::Seen;
 use certshift_core::record::Record;
 use certshift_core::rotation::Consumer;
-use certshift_core::{Code, Fingerprint, Problem, text};
-use certshift_runtime::Backoff;
-use certshift_runtime::record_file;
+use certshift_core::{Certificate, Code, Fingerprint, Problem, text};
+use certshift_runtime::{Backoff, record_file};
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 use tokio::sync::{Notify, oneshot};
 
-use super::Config;
-use super::config::Certificate;
-use super::disk_state::Site;
+use super::config::{CertificateConfig, Config};
+use super::disk_state::DiskState;
+use super::state_dir::on_change_file;
 use crate::command;
 
-const RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
+const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
 
-/// What a folder held when its command began.
+pub(super) struct OnChangeCommands {
+    record_path: PathBuf,
+    working_dir: PathBuf,
+    commands: Vec<OnChangeCommand>,
+    /// Wakes the reconciler when a command ends.
+    finished: Arc<Notify>,
+}
+
+impl OnChangeCommands {
+    pub(super) fn new(config: &Config, finished: Arc<Notify>) -> Self {
+        let record_path = on_change_file(&config.state_dir);
+        // If the record cannot be read, each command just runs once more.
+        let mut record: SuccessRecord =
+            record_file::read(&record_path).ok().flatten().unwrap_or_default();
+        let commands = config
+            .certificates
+            .iter()
+            .enumerate()
+            .filter(|(_, certificate)| certificate.on_change.is_some())
+            .map(|(certificate_index, certificate)| OnChangeCommand {
+                certificate_index,
+                certificate: certificate.clone(),
+                succeeded: record.succeeded.remove(&certificate.name),
+                running: None,
+                failed: None,
+                backoff: RETRY_BACKOFF,
+            })
+            .collect();
+        Self { record_path, working_dir: config.config_dir.clone(), commands, finished }
+    }
+
+    /// Collects the commands that have ended, starts those that are due, and stores the successes.
+    pub(super) fn advance(&mut self, disk: &DiskState) -> Result<(), Problem> {
+        let mut record = SuccessRecord::default();
+        for command in &mut self.commands {
+            command.collect_result();
+            if let Some(revision) = command.revision_to_run_for(disk) {
+                command.start(revision, &self.working_dir, self.finished.clone());
+            }
+            if let Some(revision) = &command.succeeded {
+                record.succeeded.insert(command.certificate.name.clone(), revision.clone());
+            }
+        }
+        if record.succeeded.is_empty() {
+            return Ok(());
+        }
+        record_file::write(&self.record_path, &record)
+    }
+
+    /// Returns each command as a consumer for the planner.
+    pub(super) fn observed(&self) -> impl Iterator<Item = Consumer> {
+        self.commands.iter().map(OnChangeCommand::observed)
+    }
+
+    /// Returns the names of the commands that have not yet succeeded for the files on disk.
+    pub(super) fn pending(&self, disk: &DiskState) -> impl Iterator<Item = String> {
+        self.commands
+            .iter()
+            .filter(|command| command.succeeded != command.revision_on(disk))
+            .map(OnChangeCommand::name)
+    }
+
+    pub(super) fn problems(&self) -> impl Iterator<Item = Problem> {
+        let fix = "correct the command or start its program; it is retried, and holds a CA rotation meanwhile";
+        self.commands.iter().filter_map(move |command| {
+            let failed = command.failed.as_ref()?;
+            Some(Problem::new(Code::ActionFailed, command.name(), &failed.cause, fix))
+        })
+    }
+}
+
+struct OnChangeCommand {
+    certificate_index: usize,
+    certificate: CertificateConfig,
+    /// The revision for which the command last succeeded.
+    succeeded: Option<FolderRevision>,
+    running: Option<RunningAttempt>,
+    /// The last attempt that ended, if it failed.
+    failed: Option<FailedAttempt>,
+    backoff: Backoff,
+}
+
+struct RunningAttempt {
+    revision: FolderRevision,
+    result: oneshot::Receiver<Result<(), String>>,
+}
+
+struct FailedAttempt {
+    revision: FolderRevision,
+    cause: String,
+    retry_at: Instant,
+}
+
+impl OnChangeCommand {
+    fn name(&self) -> String {
+        format!("on-change of {}", self.certificate.name)
+    }
+
+    /// A command's success is taken as proof that its program has loaded the files.
+    fn observed(&self) -> Consumer {
+        let (issuer, trust) = match (&self.failed, &self.succeeded) {
+            (Some(failed), _) => (Seen::Failed(failed.cause.clone()), Seen::Unused),
+            (None, None) => (Seen::Failed("has not run yet".to_owned()), Seen::Unused),
+            (None, Some(loaded)) => (Seen::Is(loaded.issuer), Seen::Is(loaded.trusted.clone())),
+        };
+        Consumer { name: self.name(), issuer, trust }
+    }
+
+    fn revision_on(&self, disk: &DiskState) -> Option<FolderRevision> {
+        let leaf = disk.leaf(self.certificate_index)?;
+        let bundle = &disk.folders.get(self.certificate_index)?.bundle;
+        Some(FolderRevision {
+            leaf: leaf.fingerprint(),
+            issuer: disk.issuer_of(leaf),
+            trusted: bundle.iter().map(Certificate::fingerprint).collect(),
+        })
+    }
+
+    /// Returns the revision on disk, if the command should start for it now.
+    fn revision_to_run_for(&self, disk: &DiskState) -> Option<FolderRevision> {
+        if self.running.is_some() {
+            return None;
+        }
+        let revision = self.revision_on(disk)?;
+        let is_due = match &self.failed {
+            Some(failed) => failed.revision != revision || Instant::now() >= failed.retry_at,
+            None => self.succeeded.as_ref() != Some(&revision),
+        };
+        is_due.then_some(revision)
+    }
+
+    fn start(&mut self, revision: FolderRevision, working_dir: &Path, finished: Arc<Notify>) {
+        let Some([program, arguments @ ..]) = self.certificate.on_change.as_deref() else { return };
+        let program =
+            if program.contains('/') { working_dir.join(program) } else { program.into() };
+        let mut process = Command::new(program);
+        process
+            .args(arguments)
+            .current_dir(working_dir)
+            .env("CERTSHIFT_DIR", &self.certificate.dir);
+
+        let (sender, result) = oneshot::channel();
+        tokio::spawn(async move {
+            let _ = sender.send(command::run(process).await);
+            finished.notify_one();
+        });
+        self.running = Some(RunningAttempt { revision, result });
+    }
+
+    fn collect_result(&mut self) {
+        let Some(attempt) = &mut self.running else { return };
+        let Ok(result) = attempt.result.try_recv() else { return };
+        let revision = attempt.revision.clone();
+        self.running = None;
+        match result {
+            Ok(()) => {
+                tracing::info!("{} succeeded", text::printable(&self.name()));
+                self.succeeded = Some(revision);
+                self.failed = None;
+                self.backoff = RETRY_BACKOFF;
+            }
+            Err(cause) => {
+                let retry_at = Instant::now() + self.backoff.pause();
+                self.failed = Some(FailedAttempt { revision, cause, retry_at });
+            }
+        }
+    }
+}
+
+/// What a certificate's folder held when its command started.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Generation {
+struct FolderRevision {
     leaf: Fingerprint,
     issuer: Option<Fingerprint>,
     trusted: BTreeSet<Fingerprint>,
 }
 
-/// Stored, so that a crash after a write still runs the command, and a mere restart does not.
+/// The last success of each command, by certificate name. It is stored so that a command still runs
+/// after a crash that followed a write, but does not run after a mere restart.
 #[derive(Default, Serialize, Deserialize)]
-struct Successes {
-    succeeded: BTreeMap<String, Generation>,
+struct SuccessRecord {
+    succeeded: BTreeMap<String, FolderRevision>,
 }
 
-impl Record for Successes {
+impl Record for SuccessRecord {
     const VERSION: u32 = 1;
-}
-
-pub(super) struct Commands {
-    path: PathBuf,
-    base: PathBuf,
-    each: Vec<OnChange>,
-    /// Wakes the driver when a command ends.
-    finished: Arc<Notify>,
-}
-
-struct OnChange {
-    index: usize,
-    certificate: Certificate,
-    succeeded: Option<Generation>,
-    running: Option<(Generation, oneshot::Receiver<Result<(), String>>)>,
-    failure: Option<(Generation, String, Instant)>,
-    retries: Backoff,
-}
-
-impl Commands {
-    pub(super) fn new(config: &Config, finished: Arc<Notify>) -> Self {
-        let path = config.state_dir.join("on-change.json");
-        // Without the record each command just runs once more.
-        let mut record: Successes = record_file::read(&path).ok().flatten().unwrap_or_default();
-        let each = config
-            .certificates
-            .iter()
-            .cloned()
-            .enumerate()
-            .filter(|(_, certificate)| certificate.on_change.is_some());
-        let each = each.map(|(index, certificate)| {
-            let succeeded = record.succeeded.remove(&certificate.name);
-            OnChange {
-                index,
-                certificate,
-                succeeded,
-                running: None,
-                failure: None,
-                retries: RETRIES,
-            }
-        });
-        Self { each: each.collect(), path, base: config.base.clone(), finished }
-    }
-
-    /// Notes the commands that have ended, and starts those that are owed.
-    pub(super) fn advance(&mut self, site: &Site) -> Result<(), Problem> {
-        for command in &mut self.each {
-            command.collect();
-            if let Some(generation) = command.owed(site) {
-                command.start(generation, &self.base, self.finished.clone());
-            }
-        }
-        let succeeded = self
-            .each
-            .iter()
-            .filter_map(|each| Some((each.certificate.name.clone(), each.succeeded.clone()?)));
-        let record = Successes { succeeded: succeeded.collect() };
-        if record.succeeded.is_empty() { Ok(()) } else { record_file::write(&self.path, &record) }
-    }
-
-    /// A command's success declares that its program has reloaded.
-    pub(super) fn consumers(&self) -> impl Iterator<Item = Consumer> {
-        self.each.iter().map(|command| {
-            let name = command.name();
-            let failed = |why: &str| Consumer {
-                name: name.clone(),
-                issuer: Seen::Failed(why.to_owned()),
-                trust: Seen::Unused,
-            };
-            match (&command.failure, command.succeeded.clone()) {
-                (Some((_, why, _)), _) => failed(why),
-                (None, None) => failed("has not run yet"),
-                (None, Some(told)) => {
-                    Consumer { name, issuer: Seen::Is(told.issuer), trust: Seen::Is(told.trusted) }
-                }
-            }
-        })
-    }
-
-    /// Those that have not yet succeeded for the files as they are.
-    pub(super) fn pending(&self, site: &Site) -> impl Iterator<Item = String> {
-        self.each
-            .iter()
-            .filter(|command| command.succeeded != command.generation(site))
-            .map(OnChange::name)
-    }
-
-    pub(super) fn problems(&self) -> impl Iterator<Item = Problem> {
-        let fix = "correct the command or start its program; it is retried, and holds a CA rotation meanwhile";
-        self.each.iter().filter_map(move |command| {
-            Some(Problem::new(
-                Code::ActionFailed,
-                command.name(),
-                &command.failure.as_ref()?.1,
-                fix,
-            ))
-        })
-    }
-}
-
-impl OnChange {
-    fn name(&self) -> String {
-        format!("on-change of {}", self.certificate.name)
-    }
-
-    fn generation(&self, site: &Site) -> Option<Generation> {
-        let leaf = site.leaf(self.index)?;
-        let trusted = site.held.get(self.index)?.bundle.iter().map(|ca| ca.fingerprint()).collect();
-        Some(Generation { leaf: leaf.fingerprint(), issuer: site.issuer_of(leaf), trusted })
-    }
-
-    fn owed(&self, site: &Site) -> Option<Generation> {
-        let generation = self.generation(site).filter(|_| self.running.is_none())?;
-        let is_owed = match &self.failure {
-            Some((failed_for, _, retry_at)) => {
-                *failed_for != generation || Instant::now() >= *retry_at
-            }
-            None => self.succeeded.as_ref() != Some(&generation),
-        };
-        is_owed.then_some(generation)
-    }
-
-    fn start(&mut self, generation: Generation, base: &Path, finished: Arc<Notify>) {
-        let Some((program, arguments)) =
-            self.certificate.on_change.as_deref().and_then(<[_]>::split_first)
-        else {
-            return;
-        };
-        let mut process =
-            Command::new(if program.contains('/') { base.join(program) } else { program.into() });
-        process.args(arguments).current_dir(base).env("CERTSHIFT_DIR", &self.certificate.dir);
-        let (result, when_finished) = oneshot::channel();
-        tokio::spawn(async move {
-            let _ = result.send(command::run(process).await);
-            finished.notify_one();
-        });
-        self.running = Some((generation, when_finished));
-    }
-
-    fn collect(&mut self) {
-        let Some(result) = self.running.as_mut().and_then(|(_, result)| result.try_recv().ok())
-        else {
-            return;
-        };
-        let Some((generation, _)) = self.running.take() else { return };
-        match result {
-            Ok(()) => {
-                tracing::info!("{} succeeded", text::printable(&self.name()));
-                (self.succeeded, self.failure, self.retries) = (Some(generation), None, RETRIES);
-            }
-            Err(why) => {
-                self.failure = Some((generation, why, Instant::now() + self.retries.pause()))
-            }
-        }
-    }
 }

@@ -1,95 +1,68 @@
-//! Where `run` stands, for `status`, `rotate --wait` and the admin endpoint.
+//! The report on a `run`, which `status`, `rotate --wait` and the admin endpoint show.
 
-use std::path::{Path, PathBuf};
-use std::sync::Mutex;
-
-use certshift_core::CertificateSummary;
 use certshift_core::gate::{Evidence, Phase, Verdict};
 use certshift_core::record::Record;
-use certshift_core::rotation::CaStore;
-use certshift_core::rotation::Plan;
-use certshift_core::{Code, Problem};
-use certshift_files::lock;
-use certshift_runtime::Metrics;
-use certshift_runtime::RotationCounters;
-use certshift_runtime::RotationMetrics;
-use certshift_runtime::admin::AdminSource;
+use certshift_core::rotation::{CaStore, Plan};
+use certshift_core::{CertificateSummary, Code, Problem};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
 
-use super::Config;
 use super::certificate_folder::CERTIFICATE;
-use super::disk_state::Site;
-use super::state_file;
+use super::config::Config;
+use super::disk_state::DiskState;
+use super::state_dir::state_file;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Report {
-    /// Whether a `run` holds the state.
+pub struct RunReport {
+    /// Whether a `run` holds the lock on the state folder.
     pub running: bool,
     pub phase: Phase,
+    /// When the phase began.
     pub since: Timestamp,
     pub reason: String,
-    /// What holds the CA rotation up.
+    /// The bundles, leaves and consumers that hold the CA rotation up.
     pub held_by: Vec<String>,
-    /// The consumers that do not have the newest leaf yet.
-    pub pending: Vec<String>,
-    /// Oldest first.
+    pub pending: Pending,
+    /// The CAs, oldest first.
     pub authorities: Vec<CertificateSummary>,
     pub certificates: Vec<CertificateSummary>,
     pub consumers: Vec<Verdict>,
     pub problems: Vec<Problem>,
 }
 
-impl Record for Report {
-    const VERSION: u32 = 1;
-}
-
-pub(super) fn path(state_dir: &Path) -> PathBuf {
-    state_dir.join("status.json")
-}
-
-impl Report {
+impl RunReport {
+    /// Reports on the files and the plan, for a `run` that is running and has nothing pending.
     pub(super) fn new(
         config: &Config,
-        site: &Site,
+        disk: &DiskState,
         store: &CaStore,
         plan: &Plan,
         now: Timestamp,
     ) -> Self {
-        let mut problems = site.problems.clone();
+        let mut problems = disk.problems.clone();
         let mut certificates = Vec::new();
         for (index, certificate) in config.certificates.iter().enumerate() {
+            let Some(leaf) = disk.leaf(index) else { continue };
             let source = certificate.dir.join(CERTIFICATE).display().to_string();
-            problems.extend(site.leaf(index).and_then(|leaf| leaf.date_problem(&source, now)));
-            certificates.extend(site.leaf(index).map(|leaf| CertificateSummary::new(source, leaf)));
+            problems.extend(leaf.date_problem(&source, now));
+            certificates.push(CertificateSummary::new(source, leaf));
         }
-        for held in plan.consumers.iter().filter(|verdict| {
+        let unverified_holders = plan.consumers.iter().filter(|verdict| {
             plan.held_by.contains(&verdict.name) && verdict.evidence == Evidence::Unverified
-        }) {
-            let fix = "give its certificate an on-change command, or set unverified = \"soak\"";
-            problems.push(
-                Problem::new(
-                    Code::Unverified,
-                    &held.name,
-                    format!("holds the rotation: it {}", held.detail),
-                    fix,
-                )
-                .warning(),
-            );
-        }
-        let state_file = state_file::path(&config.state_dir).display().to_string();
+        });
+        problems.extend(unverified_holders.map(unverified_problem));
+
+        let ca_source = state_file(&config.state_dir).display().to_string();
+        let authorities =
+            store.all().map(|ca| CertificateSummary::new(&ca_source, &ca.certificate));
         Self {
             running: true,
             phase: store.phase,
             since: store.since,
             reason: plan.reason.clone(),
             held_by: plan.held_by.clone(),
-            pending: Vec::new(),
-            authorities: store
-                .all()
-                .map(|ca| CertificateSummary::new(&state_file, &ca.certificate))
-                .collect(),
+            pending: Pending::Consumers(Vec::new()),
+            authorities: authorities.collect(),
             certificates,
             consumers: plan.consumers.clone(),
             problems,
@@ -97,40 +70,44 @@ impl Report {
     }
 }
 
-/// The latest report, shared with the admin endpoint.
-#[derive(Default)]
-pub(super) struct Published {
-    pub(super) report: Mutex<Option<Report>>,
-    pub(super) counters: RotationCounters,
+impl Record for RunReport {
+    const VERSION: u32 = 1;
 }
 
-impl AdminSource for Published {
-    fn not_ready_reason(&self) -> Option<String> {
-        let Some(report) = &*lock(&self.report) else { return Some("starting".to_owned()) };
-        report.problems.iter().find(|problem| problem.code == Code::Expired).map(Problem::summary)
-    }
+/// What has yet to catch up with the files on disk. In JSON it is a list of names.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Vec<String>", into = "Vec<String>")]
+pub enum Pending {
+    /// The consumers that do not have their newest leaf yet.
+    Consumers(Vec<String>),
+    /// `run` has not reported on these files yet, so nothing is known of the consumers. Only
+    /// `status` says this, so it is never stored.
+    RunReport,
+}
 
-    fn problems(&self) -> Vec<Problem> {
-        lock(&self.report).iter().flat_map(|report| report.problems.clone()).collect()
+impl Pending {
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Self::Consumers(names) if names.is_empty())
     }
+}
 
-    fn status(&self, status: &mut Map<String, Value>) {
-        if let Value::Object(fields) = json!(*lock(&self.report)) {
-            status.extend(fields);
+impl From<Vec<String>> for Pending {
+    fn from(names: Vec<String>) -> Self {
+        Self::Consumers(names)
+    }
+}
+
+impl From<Pending> for Vec<String> {
+    fn from(pending: Pending) -> Self {
+        match pending {
+            Pending::Consumers(names) => names,
+            Pending::RunReport => vec!["run".to_owned()],
         }
     }
+}
 
-    fn metrics(&self, metrics: &mut Metrics) {
-        self.counters.metrics(metrics);
-        let Some(report) = &*lock(&self.report) else { return };
-        let standing = RotationMetrics {
-            phase: report.phase,
-            since: report.since,
-            held: report.held_by.len(),
-            consumers: &report.consumers,
-            leaves: &report.certificates,
-            authorities: &report.authorities,
-        };
-        standing.metrics(&[], metrics);
-    }
+fn unverified_problem(verdict: &Verdict) -> Problem {
+    let message = format!("holds the rotation: it {}", verdict.detail);
+    let fix = "give its certificate an on-change command, or set unverified = \"soak\"";
+    Problem::new(Code::Unverified, &verdict.name, message, fix).warning()
 }

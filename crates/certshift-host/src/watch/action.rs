@@ -2,69 +2,53 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use certshift::{ClientTls, ClientTlsBuilder};
 use certshift_core::{Problem, text};
-use http::{Request, Uri};
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
+use http::Uri;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::process::Command;
 
-use super::Settings;
-use super::supervisor::Child;
-use crate::{command, invalid};
+use super::post::post;
+use super::settings::WatchSettings;
+use super::supervisor::SupervisorHandle;
+use crate::command;
+use crate::validation::invalid_config;
 
-const POST_TIME_LIMIT: Duration = Duration::from_secs(30);
-
-pub(super) enum Action {
+pub(super) enum ReloadAction {
     Signal { signal: Signal, pid_file: PathBuf },
     Post { url: Uri, tls: Option<ClientTls> },
     Exec { command: String, environment: Vec<(&'static str, PathBuf)> },
-    Child(Child),
+    Child(SupervisorHandle),
 }
 
-impl Action {
-    /// Any action but a child's.
-    pub(super) fn of(settings: &Settings) -> Result<Self, Problem> {
+impl ReloadAction {
+    /// Chooses the action for a program that `watch` did not start itself.
+    pub(super) fn from_settings(settings: &WatchSettings) -> Result<Self, Problem> {
         match settings.clone() {
-            Settings { signal: Some(signal), pid_file: Some(pid_file), .. } => {
-                let is_sound = read_pid(&pid_file).is_ok();
+            WatchSettings { signal: Some(signal), pid_file: Some(pid_file), .. } => {
+                let has_pid = read_pid(&pid_file).is_ok();
                 let action = Self::Signal { signal, pid_file };
-                if !is_sound {
+                if !has_pid {
                     tracing::warn!(
                         "{action} would fail now, because that file holds no process id"
                     );
                 }
                 Ok(action)
             }
-            Settings { post: Some(url), ca, .. } => {
-                let builder = if ca.is_empty() {
-                    ClientTls::builder().system_roots()
-                } else {
-                    ClientTls::builder()
-                };
-                let builder = ca.iter().fold(builder, ClientTlsBuilder::roots);
-                Ok(Self::Post {
-                    tls: (url.scheme_str() == Some("https"))
-                        .then(|| builder.watch())
-                        .transpose()?,
-                    url,
-                })
+            WatchSettings { post: Some(url), ca, .. } => {
+                let is_https = url.scheme_str() == Some("https");
+                let tls = if is_https { Some(client_tls(&ca)?) } else { None };
+                Ok(Self::Post { url, tls })
             }
-            Settings { exec: Some(command), cert, key, .. } => {
-                let named = [("CERTSHIFT_KEY", key.or(cert.clone())), ("CERTSHIFT_CERT", cert)];
-                Ok(Self::Exec {
-                    command,
-                    environment: named
-                        .into_iter()
-                        .filter_map(|(name, path)| Some((name, path?)))
-                        .collect(),
-                })
+            WatchSettings { exec: Some(command), cert, key, .. } => {
+                let mut environment = Vec::new();
+                environment.extend(key.or(cert.clone()).map(|path| ("CERTSHIFT_KEY", path)));
+                environment.extend(cert.map(|path| ("CERTSHIFT_CERT", path)));
+                Ok(Self::Exec { command, environment })
             }
-            _ => Err(invalid(
+            _ => Err(invalid_config(
                 "watch",
                 "has nothing to do",
                 "give --signal with --pid-file, --post, --exec or a program",
@@ -72,7 +56,7 @@ impl Action {
         }
     }
 
-    /// The error completes a sentence that begins with the action.
+    /// Tells the program to reload. An error completes a sentence that begins with the action.
     pub(super) async fn perform(&self) -> Result<(), String> {
         match self {
             Self::Signal { signal, pid_file } => {
@@ -80,11 +64,7 @@ impl Action {
                 kill(pid, *signal)
                     .map_err(|error| format!("failed for process {pid}: {}", error.desc()))
             }
-            Self::Post { url, tls } => {
-                tokio::time::timeout(POST_TIME_LIMIT, post(url, tls.as_ref()))
-                    .await
-                    .map_err(|_| "got no answer in time")?
-            }
+            Self::Post { url, tls } => post(url, tls.as_ref()).await,
             Self::Exec { command, environment } => {
                 let mut shell = Command::new("/bin/sh");
                 shell.arg("-c").arg(command).envs(environment.iter().cloned());
@@ -95,8 +75,8 @@ impl Action {
     }
 }
 
-/// A query or a command line may hold a token, so neither is shown.
-impl fmt::Display for Action {
+/// Shows neither a URL's query nor a command line, because they may hold a token.
+impl fmt::Display for ReloadAction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Signal { signal, pid_file } => write!(
@@ -116,7 +96,7 @@ impl fmt::Display for Action {
     }
 }
 
-/// Read anew each time, since the program may have been restarted.
+/// Reads the pid file. It is read for every action, since the program may have been restarted.
 fn read_pid(path: &Path) -> Result<Pid, String> {
     let bytes = certshift_files::read(path)
         .map_err(|problem| format!("failed, because that file {}", problem.message))?;
@@ -129,22 +109,11 @@ fn read_pid(path: &Path) -> Result<Pid, String> {
     pid.map(Pid::from_raw).ok_or_else(|| "failed, because that file holds no process id".to_owned())
 }
 
-async fn post(url: &Uri, tls: Option<&ClientTls>) -> Result<(), String> {
-    let request = Request::post(url)
-        .header("content-length", "0")
-        .body(String::new())
-        .map_err(|error| format!("failed: {error}"))?;
-    let response = match tls {
-        Some(tls) => tls.hyper_client(|builder| builder).request(request).await,
-        None => Client::builder(TokioExecutor::new()).build_http().request(request).await,
-    };
-    let status = response.map_err(|error| format!("failed: {}", root_cause(&error)))?.status();
-    if status.is_success() { Ok(()) } else { Err(format!("was answered with {status}")) }
-}
-
-fn root_cause(mut error: &dyn std::error::Error) -> String {
-    while let Some(cause) = error.source() {
-        error = cause;
+/// Trusts the CAs in `roots`, or the system's CAs if there are none.
+fn client_tls(roots: &[PathBuf]) -> Result<ClientTls, Problem> {
+    let mut builder = roots.iter().fold(ClientTls::builder(), ClientTlsBuilder::roots);
+    if roots.is_empty() {
+        builder = builder.system_roots();
     }
-    error.to_string()
+    Ok(builder.watch()?)
 }

@@ -1,40 +1,39 @@
-//! Acting on a change until the program has it.
+//! Acting on each change until the program has loaded it.
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use certshift_core::{Certificate, Code, Problem};
+use certshift_core::{Certificate, Code, Problem, text};
 use certshift_files::{Live, lock};
-use certshift_runtime::Backoff;
-use certshift_runtime::Endpoint;
-use certshift_runtime::Metrics;
-use certshift_runtime::ProblemLog;
 use certshift_runtime::admin::AdminSource;
-use certshift_runtime::probe::probe_for;
+use certshift_runtime::{Backoff, Endpoint, Metrics, ProblemLog, probe};
 use serde_json::{Map, Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::action::Action;
-use super::files::WatchedFiles;
+use super::action::ReloadAction;
+use super::files::ProgramFiles;
 
-const AFTER_FAILURE: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(60));
-/// How long the program has to serve the new certificate before it is told again.
-const PATIENCE: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(300));
-const BETWEEN_PROBES: Backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(2));
-const BETWEEN_ROUTINE_PROBES: Duration = Duration::from_secs(30);
-const PROBE_TIME_LIMIT: Duration = Duration::from_secs(2);
-const BETWEEN_LOOKS_AT_THE_FILES: Duration = Duration::from_millis(200);
+const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(60));
+/// How long the program has to serve the new certificate before the action is repeated.
+const VERIFY_TIMEOUT: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(300));
+const PROBE_BACKOFF: Backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(2));
+const IDLE_PROBE_INTERVAL: Duration = Duration::from_secs(30);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How soon to check again while the files on disk differ from the validated ones.
+const DISK_RECHECK_INTERVAL: Duration = Duration::from_millis(200);
 
+/// Delivers each valid change to the program, and shows the outcome on the admin endpoint.
 pub(super) struct Delivery {
     verify: Option<Endpoint>,
-    state: Mutex<State>,
+    state: Mutex<DeliveryState>,
 }
 
 #[derive(Default)]
-struct State {
+struct DeliveryState {
     started: bool,
-    /// Whether the program has been told of the loaded files, and serves them if that is checked.
+    /// Whether the action has succeeded for the loaded files and, with `--verify`, the program
+    /// serves them.
     delivered: bool,
     succeeded: u64,
     failed: u64,
@@ -47,57 +46,65 @@ impl Delivery {
         Arc::new(Self { verify, state: Mutex::default() })
     }
 
-    pub(super) async fn follow(&self, live: &Live<WatchedFiles>, action: &Action) -> Infallible {
-        let handle = live.handle();
-        let mut generations = handle.generations();
-        let name = handle.status().name();
-        tracing::info!(
-            "watching {}; a valid change brings {action}",
-            certshift_core::text::printable(&name)
-        );
+    /// Performs `action` after each change of `live`, and repeats it until the program has the files.
+    pub(super) async fn run(&self, live: &Live<ProgramFiles>, action: &ReloadAction) -> Infallible {
+        let files = live.handle();
+        let mut generations = files.generations();
+        let name = files.status().name();
+        tracing::info!("watching {}; a valid change brings {action}", text::printable(&name));
         lock(&self.state).started = true;
-        // The program is taken to have read the first files itself, unless the wire says otherwise.
-        let mut told = 1;
-        let (mut after_failure, mut patience) = (AFTER_FAILURE, PATIENCE);
-        let mut is_stale = false;
+
+        // Assume that the program has read the first files itself, unless a probe shows otherwise.
+        let mut acted_on_generation = 1;
+        let mut serves_stale = false;
+        let mut retry_backoff = RETRY_BACKOFF;
+        let mut verify_timeout = VERIFY_TIMEOUT;
         loop {
             generations.mark_unchanged();
             let current = live.current();
             let leaf = current.value.identity.as_ref().map(|identity| identity.leaf().clone());
-            let is_owed = told != current.generation || is_stale;
-            lock(&self.state).delivered &= !is_owed;
+            let must_act = acted_on_generation != current.generation || serves_stale;
+            if must_act {
+                lock(&self.state).delivered = false;
+            }
 
-            let pause = if is_owed && !handle.matches_disk() {
-                // The program would read what is on disk, which is not known to be good.
-                BETWEEN_LOOKS_AT_THE_FILES
-            } else if is_owed && !self.act(action).await {
-                after_failure.pause()
+            let pause = if must_act && !files.matches_disk() {
+                // The program would read what is on disk, which has not been validated.
+                DISK_RECHECK_INTERVAL
+            } else if must_act && !self.perform(action).await {
+                retry_backoff.pause()
             } else {
-                (told, after_failure) = (current.generation, AFTER_FAILURE);
-                let verdict = tokio::select! {
-                    verdict = self.confirm(leaf, &name, patience.pause()) => verdict,
+                acted_on_generation = current.generation;
+                retry_backoff = RETRY_BACKOFF;
+                let result = tokio::select! {
+                    result = self.verify(leaf, &name, verify_timeout.pause()) => result,
                     _ = generations.changed() => {
-                        (is_stale, patience) = (false, PATIENCE);
+                        serves_stale = false;
+                        verify_timeout = VERIFY_TIMEOUT;
                         continue;
                     }
                 };
-                // An endpoint that is down is not helped by being told again.
-                is_stale = verdict.as_ref().is_err_and(|problem| problem.code == Code::Stale);
-                let is_confirmed = verdict.is_ok();
-                if !is_stale {
-                    patience = PATIENCE;
+                // Repeating the action helps a stale endpoint, but not one that is down.
+                serves_stale = result.as_ref().is_err_and(|problem| problem.code == Code::Stale);
+                if !serves_stale {
+                    verify_timeout = VERIFY_TIMEOUT;
                 }
-                self.report(verdict, is_owed);
-                if is_confirmed { BETWEEN_ROUTINE_PROBES } else { Duration::ZERO }
+                let pause = if result.is_ok() { IDLE_PROBE_INTERVAL } else { Duration::ZERO };
+                self.record_verification(result, must_act);
+                pause
             };
-            if tokio::time::timeout(pause, generations.changed()).await.is_ok() {
-                (after_failure, patience) = (AFTER_FAILURE, PATIENCE);
+
+            let has_changed = tokio::time::timeout(pause, generations.changed()).await.is_ok();
+            if has_changed {
+                retry_backoff = RETRY_BACKOFF;
+                verify_timeout = VERIFY_TIMEOUT;
             }
         }
     }
 
-    /// It is never abandoned halfway: a change meanwhile brings another.
-    async fn act(&self, action: &Action) -> bool {
+    /// Performs the action and returns whether it succeeded. An action is never cancelled halfway:
+    /// a change in the meantime causes another one afterwards.
+    async fn perform(&self, action: &ReloadAction) -> bool {
         let result = action.perform().await;
         let mut state = lock(&self.state);
         match result {
@@ -119,42 +126,47 @@ impl Delivery {
         }
     }
 
-    /// Probes until the endpoint serves `leaf`, for at most `patience`.
-    async fn confirm(
+    /// Probes the `--verify` endpoint until it serves `leaf`, for at most `timeout`. With no such
+    /// endpoint, this succeeds at once.
+    async fn verify(
         &self,
         leaf: Option<Certificate>,
         file: &str,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<(), Problem> {
         let (Some(endpoint), Some(leaf)) = (&self.verify, leaf) else { return Ok(()) };
-        let (deadline, mut between) = (Instant::now() + patience, BETWEEN_PROBES);
+        let deadline = Instant::now() + timeout;
+        let mut backoff = PROBE_BACKOFF;
         loop {
-            let problem = match probe_for(endpoint, &leaf, PROBE_TIME_LIMIT).await {
+            let problem = match probe::probe_for(endpoint, &leaf, PROBE_TIMEOUT).await {
                 Ok(served) if served.leaf == leaf => return Ok(()),
-                Ok(served) => certshift_runtime::probe::stale(endpoint, &served.leaf, file, &leaf)
+                Ok(served) => probe::stale(endpoint, &served.leaf, file, &leaf)
                     .with_fix("check that the program reads this file, and reloads on this action; it is told again meanwhile"),
                 Err(problem) => problem,
             };
             if Instant::now() >= deadline {
                 return Err(problem);
             }
-            sleep(between.pause().min(deadline.saturating_duration_since(Instant::now()))).await;
+            sleep(backoff.pause().min(deadline.saturating_duration_since(Instant::now()))).await;
         }
     }
 
-    fn report(&self, verdict: Result<(), Problem>, acted: bool) {
+    fn record_verification(&self, result: Result<(), Problem>, has_acted: bool) {
         let mut state = lock(&self.state);
-        if let Some(endpoint) =
-            self.verify.as_ref().filter(|_| verdict.is_ok() && (acted || state.problem.is_some()))
+        // A routine probe that confirms what was already known is not logged.
+        let is_news = has_acted || state.problem.is_some();
+        if let Some(endpoint) = &self.verify
+            && result.is_ok()
+            && is_news
         {
             tracing::info!("verified: {endpoint} serves the new certificate");
         }
-        state.delivered = verdict.is_ok();
-        state.set_problem(verdict.err());
+        state.delivered = result.is_ok();
+        state.set_problem(result.err());
     }
 }
 
-impl State {
+impl DeliveryState {
     fn set_problem(&mut self, problem: Option<Problem>) {
         self.log.log_new(problem.as_slice());
         self.problem = problem;
@@ -173,8 +185,13 @@ impl AdminSource for Delivery {
     fn status(&self, status: &mut Map<String, Value>) {
         let state = lock(&self.state);
         let verify = self.verify.as_ref().map(ToString::to_string);
-        let own = json!({ "delivered": state.delivered, "verify": verify, "actions": state.succeeded, "failed_actions": state.failed });
-        status.insert("watch".to_owned(), own);
+        let fields = json!({
+            "delivered": state.delivered,
+            "verify": verify,
+            "actions": state.succeeded,
+            "failed_actions": state.failed,
+        });
+        status.insert("watch".to_owned(), fields);
     }
 
     fn metrics(&self, metrics: &mut Metrics) {

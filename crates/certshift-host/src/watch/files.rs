@@ -1,4 +1,5 @@
-//! All of a program's files as one set. It rereads them all when told, so all must be good.
+//! Validating all of a program's files as one set. A program rereads all of them when it reloads,
+//! so all of them must be valid.
 
 use std::path::PathBuf;
 
@@ -11,103 +12,70 @@ use certshift_files::{
 use jiff::Timestamp;
 
 #[derive(Clone)]
-pub(super) struct WatchedFiles {
+pub(super) struct ProgramFiles {
     pub(super) identity: Option<IdentityFiles>,
     pub(super) trust: Option<TrustFiles>,
+    /// The paths of `--file`, whose content is not parsed.
     pub(super) others: Vec<PathBuf>,
 }
 
-pub(super) struct Loaded {
+pub(super) struct LoadedFiles {
     pub(super) identity: Option<Identity>,
     trust: Option<LoadedTrust>,
-    /// The program reads bytes, so another form of the same certificate is news to it.
-    identity_files: Vec<Source>,
+    /// The identity's raw bytes. The program reads bytes, so another encoding of the same
+    /// certificate counts as a change.
+    identity_files: Snapshot,
     others: Vec<Source>,
 }
 
-impl Loader for WatchedFiles {
-    type Value = Loaded;
+impl Loader for ProgramFiles {
+    type Value = LoadedFiles;
     const KIND: FileSetKind = FileSetKind::ProgramFiles;
 
     fn inputs(&self) -> Vec<Input> {
-        let known = self
-            .identity
-            .iter()
-            .flat_map(Loader::inputs)
-            .chain(self.trust.iter().flat_map(Loader::inputs));
-        known.chain(self.others.iter().cloned().map(Input::FileOrFolder)).collect()
+        let identity = self.identity.iter().flat_map(Loader::inputs);
+        let trust = self.trust.iter().flat_map(Loader::inputs);
+        let others = self.others.iter().cloned().map(Input::FileOrFolder);
+        identity.chain(trust).chain(others).collect()
     }
 
     fn load(
         &self,
         files: &Snapshot,
-        previous: Option<&Loaded>,
+        previous: Option<&LoadedFiles>,
         now: Timestamp,
-    ) -> Result<Update<Loaded>, Problem> {
+    ) -> Result<Update<LoadedFiles>, Problem> {
+        // The sources come in the order of `inputs`: the identity, the trust, then the others.
         let mut sources = files.sources.iter().cloned();
-        let identity = load_part(
-            self.identity.as_ref(),
-            &mut sources,
-            previous.and_then(|old| old.identity.as_ref()),
-            now,
-        )?;
-        let trust = load_part(
-            self.trust.as_ref(),
-            &mut sources,
-            previous.and_then(|old| old.trust.as_ref()),
-            now,
-        )?;
+        let identity_files = take_sources(self.identity.as_ref(), &mut sources);
+        let trust_files = take_sources(self.trust.as_ref(), &mut sources);
+        let others: Vec<_> = sources.collect();
+
+        let old_identity = previous.and_then(|old| old.identity.as_ref());
+        let identity =
+            self.identity.as_ref().map(|loader| loader.load(&identity_files, old_identity, now));
+        let identity = identity.transpose()?;
+        let old_trust = previous.and_then(|old| old.trust.as_ref());
+        let trust = self.trust.as_ref().map(|loader| loader.load(&trust_files, old_trust, now));
+        let trust = trust.transpose()?;
+
+        // The program cannot fall back on a file's earlier content, as the trust loader does.
         if let Some(problem) = trust.as_ref().and_then(|trust| trust.value.stale_file.clone()) {
             return Err(problem);
         }
-        let identity_files: Vec<_> = files
-            .sources
-            .iter()
-            .take(self.identity.as_ref().map_or(0, |files| files.inputs().len()))
-            .cloned()
-            .collect();
-        if let (Some(update), Some(file)) = (&identity, files.files(0).first()) {
+        if let (Some(update), Some(file)) = (&identity, identity_files.files(0).first()) {
             check_leaf_is_first(file, &update.value)?;
         }
-        let others: Vec<_> = sources.collect();
-        for source in &others {
-            for file in source.files() {
-                if file.bytes()?.is_empty() && matches!(source, Source::File(_)) {
-                    return Err(Problem::new(
-                        Code::Unreadable,
-                        file.path.display(),
-                        "is empty",
-                        "write the file again",
-                    ));
-                }
-            }
-        }
+        others.iter().try_for_each(check_other_source)?;
 
-        let of_others = match previous {
-            Some(previous)
-                if previous.others == others && previous.identity_files == identity_files =>
-            {
-                Change::None
-            }
-            Some(previous)
-                if previous
-                    .others
-                    .iter()
-                    .zip(&others)
-                    .any(|(old, new)| may_be_partial(old, new)) =>
-            {
-                Change::MaybeTruncated
-            }
-            _ => Change::Plain,
-        };
-        let of_parts = identity
-            .iter()
-            .map(|update| update.change)
-            .chain(trust.iter().map(|update| update.change));
+        let of_bytes =
+            previous.map_or(Change::Plain, |old| old.change_to(&identity_files, &others));
+        let of_identity = identity.as_ref().map_or(Change::None, |update| update.change);
+        let of_trust = trust.as_ref().map_or(Change::None, |update| update.change);
         Ok(Update {
-            change: of_parts.fold(of_others, Change::max),
+            change: of_bytes.max(of_identity).max(of_trust),
             skipped: trust.iter().flat_map(|update| update.skipped.clone()).collect(),
-            value: Loaded {
+            value: LoadedFiles {
                 identity: identity.map(|update| update.value),
                 trust: trust.map(|update| update.value),
                 identity_files,
@@ -116,46 +84,58 @@ impl Loader for WatchedFiles {
         })
     }
 
-    fn certificates(loaded: &Loaded) -> Vec<Certificate> {
+    fn certificates(loaded: &LoadedFiles) -> Vec<Certificate> {
         let chain = loaded.identity.iter().flat_map(IdentityFiles::certificates);
         chain.chain(loaded.trust.iter().flat_map(TrustFiles::certificates)).collect()
     }
 
-    fn review(&self, loaded: &Loaded, now: Timestamp) -> Vec<Problem> {
-        let identity = self
-            .identity
-            .iter()
-            .zip(&loaded.identity)
-            .flat_map(|(files, value)| files.review(value, now));
-        identity
-            .chain(
-                self.trust
-                    .iter()
-                    .zip(&loaded.trust)
-                    .flat_map(|(files, value)| files.review(value, now)),
-            )
-            .collect()
+    fn review(&self, loaded: &LoadedFiles, now: Timestamp) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        if let (Some(loader), Some(identity)) = (&self.identity, &loaded.identity) {
+            problems.extend(loader.review(identity, now));
+        }
+        if let (Some(loader), Some(trust)) = (&self.trust, &loaded.trust) {
+            problems.extend(loader.review(trust, now));
+        }
+        problems
     }
 }
 
-fn load_part<L: Loader>(
-    loader: Option<&L>,
-    sources: &mut impl Iterator<Item = Source>,
-    previous: Option<&L::Value>,
-    now: Timestamp,
-) -> Result<Option<Update<L::Value>>, Problem> {
-    loader
-        .map(|loader| {
-            loader.load(
-                &Snapshot { sources: sources.take(loader.inputs().len()).collect() },
-                previous,
-                now,
-            )
-        })
-        .transpose()
+impl LoadedFiles {
+    /// Compares the files that are tracked by their bytes.
+    fn change_to(&self, identity_files: &Snapshot, others: &[Source]) -> Change {
+        if self.others == others && self.identity_files == *identity_files {
+            Change::None
+        } else if self.others.iter().zip(others).any(|(old, new)| may_be_partial(old, new)) {
+            Change::MaybeTruncated
+        } else {
+            Change::Plain
+        }
+    }
 }
 
-/// certshift finds the leaf anywhere in a file, but nginx and most others take the first.
+/// Takes one source for each input of `loader`.
+fn take_sources(
+    loader: Option<&impl Loader>,
+    sources: &mut impl Iterator<Item = Source>,
+) -> Snapshot {
+    let count = loader.map_or(0, |loader| loader.inputs().len());
+    Snapshot { sources: sources.take(count).collect() }
+}
+
+/// Requires every file of a `--file` to be readable. One that was named itself must not be empty.
+fn check_other_source(source: &Source) -> Result<(), Problem> {
+    for file in source.files() {
+        if file.bytes()?.is_empty() && matches!(source, Source::File(_)) {
+            let path = file.path.display();
+            return Err(Problem::new(Code::Unreadable, path, "is empty", "write the file again"));
+        }
+    }
+    Ok(())
+}
+
+/// Requires the leaf to come first. certshift finds it anywhere in a file, but nginx and most other
+/// programs take the first certificate.
 fn check_leaf_is_first(file: &File, identity: &Identity) -> Result<(), Problem> {
     let contents = Contents::parse(file.path.display(), file.bytes()?, None)?;
     if file.bytes()?.is_ascii()
@@ -175,6 +155,8 @@ fn check_leaf_is_first(file: &File, identity: &Identity) -> Result<(), Problem> 
     Ok(())
 }
 
+/// Whether `new` may be half written: a file that shrank, or a changed folder whose files are not
+/// swapped together.
 fn may_be_partial(old: &Source, new: &Source) -> bool {
     let size = |source: &Source| {
         source.files().iter().filter_map(|file| file.bytes().ok()).map(<[u8]>::len).sum::<usize>()

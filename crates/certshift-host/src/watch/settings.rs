@@ -1,4 +1,4 @@
-//! `watch`'s flags.
+//! The flags of `watch`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -10,70 +10,80 @@ use certshift_runtime::Endpoint;
 use http::Uri;
 use nix::sys::signal::Signal;
 
-use super::files::WatchedFiles;
-use crate::invalid;
+use super::files::ProgramFiles;
+use crate::validation::invalid_config;
 
-const ACTION: &str = "After a valid change (choose one)";
+const ACTION_HEADING: &str = "After a valid change (choose one)";
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("action").required(true).args(["pid_file", "post", "exec", "program"]))]
-pub struct Settings {
-    /// A certificate chain to watch
+pub struct WatchSettings {
+    /// Certificate chain to watch
     #[arg(long, value_name = "FILE")]
     pub cert: Option<PathBuf>,
 
-    /// Its key [default: the --cert file]
+    /// Private key of --cert [default: the --cert file]
     #[arg(long, value_name = "FILE", requires = "cert")]
     pub key: Option<PathBuf>,
 
-    /// A file or folder of CAs to watch
+    /// File or folder of CAs to watch
     #[arg(long, value_name = "PATH")]
     pub ca: Vec<PathBuf>,
 
-    /// Any other file or folder to watch; it is valid unless missing or empty
+    /// Any other file or folder to watch; its content counts as valid unless it is missing or empty
     #[arg(long, value_name = "PATH")]
     pub file: Vec<PathBuf>,
 
-    /// Open encrypted keys and PKCS#12 with the first line of this file
+    /// File whose first line is the password of encrypted keys and PKCS#12
     #[arg(long, value_name = "FILE")]
     pub password_file: Option<PathBuf>,
 
-    /// Handshake here until it serves the new certificate, and act again if it does not
+    /// Check with TLS handshakes that this address serves the new certificate, and repeat the
+    /// action if it does not
     #[arg(long, value_name = "ADDR", requires = "cert")]
     pub verify: Option<Endpoint>,
 
-    /// The signal, such as HUP, for --pid-file or PROGRAM
+    /// Signal to send to the process in --pid-file or to PROGRAM, such as HUP
     #[arg(long, value_name = "SIG", value_parser = parse_signal, conflicts_with_all = ["post", "exec"])]
     pub signal: Option<Signal>,
 
     /// Send --signal to the process whose id is in this file
-    #[arg(long, value_name = "FILE", requires = "signal", help_heading = ACTION)]
+    #[arg(long, value_name = "FILE", requires = "signal", help_heading = ACTION_HEADING)]
     pub pid_file: Option<PathBuf>,
 
-    /// POST to this URL
-    #[arg(long, value_name = "URL", value_parser = parse_url, help_heading = ACTION)]
+    /// Send an empty POST request to this URL
+    #[arg(long, value_name = "URL", value_parser = parse_url, help_heading = ACTION_HEADING)]
     pub post: Option<Uri>,
 
-    /// Run this with sh -c
-    #[arg(long, value_name = "COMMAND", help_heading = ACTION)]
+    /// Run this command with sh -c
+    #[arg(long, value_name = "COMMAND", help_heading = ACTION_HEADING)]
     pub exec: Option<String>,
 
-    /// Time for PROGRAM to end on SIGTERM when it is restarted, before it is killed
+    /// On a restart, how long PROGRAM has to exit after SIGTERM before it is killed
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "10s")]
     pub stop_timeout: Duration,
 
-    /// Run this program, and send it --signal or else restart it
-    #[arg(last = true, value_name = "PROGRAM", help_heading = ACTION)]
+    /// Run this program as a child; send it --signal after a change, or restart it if there is no
+    /// --signal
+    #[arg(last = true, value_name = "PROGRAM", help_heading = ACTION_HEADING)]
     pub program: Vec<OsString>,
 }
 
-impl Settings {
-    pub(super) fn files(&self) -> Result<WatchedFiles, Problem> {
+impl WatchSettings {
+    pub(super) fn files(&self) -> Result<ProgramFiles, Problem> {
         if self.cert.is_none() && self.ca.is_empty() && self.file.is_empty() {
-            return Err(invalid("watch", "has nothing to watch", "give --cert, --ca or --file"));
+            return Err(invalid_config(
+                "watch",
+                "has nothing to watch",
+                "give --cert, --ca or --file",
+            ));
         }
         if self.exec.as_ref().is_some_and(|command| command.trim().is_empty()) {
-            return Err(invalid("--exec", "is empty", "give the command that reloads the program"));
+            return Err(invalid_config(
+                "--exec",
+                "is empty",
+                "give the command that reloads the program",
+            ));
         }
         let password = &self.password_file;
         let identity = self.cert.clone().map(|certificate| {
@@ -82,7 +92,7 @@ impl Settings {
         });
         let trust =
             TrustFiles { roots: self.ca.clone(), crls: Vec::new(), password: password.clone() };
-        Ok(WatchedFiles {
+        Ok(ProgramFiles {
             identity,
             trust: (!self.ca.is_empty()).then_some(trust),
             others: self.file.clone(),

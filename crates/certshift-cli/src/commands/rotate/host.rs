@@ -4,7 +4,7 @@ use std::path::Path;
 
 use certshift_core::Problem;
 use certshift_core::gate::Phase;
-use certshift_host::run::{self, Config, Report, Rotation};
+use certshift_host::run::{self, Config, Pending, RotateRequest, RunReport};
 
 use super::progress::{self, describe_scope, describe_under_way};
 use super::{Args, prompt};
@@ -15,34 +15,40 @@ pub(super) async fn rotate(args: &Args, config: &Path) -> Result<(), Problem> {
     if args.needs_confirmation() {
         prompt::confirm_compromised()?;
     }
-    let rotation = Rotation::of(config, args.scope())?;
+    let request = RotateRequest::new(config, args.scope())?;
     if args.dry_run {
-        return print_dry_run(&run::preview(config, Some(&rotation))?);
+        return print_dry_run(&run::dry_run(config, Some(&request))?);
     }
     if args.wait {
-        rotation.require_running(config)?;
+        request.require_running(config)?;
     }
-    rotation.submit(config)?;
-    let what = describe_scope(args.scope());
-    print_line(&match rotation.under_way {
+    request.submit(config)?;
+    let scope = describe_scope(args.scope());
+    print_line(&match request.under_way {
         Some(phase) => describe_under_way(phase),
-        None if rotation.is_running => format!("asked for {what}"),
-        None => format!("asked for {what}; nothing changes until certshift run starts"),
+        None if request.is_running => format!("asked for {scope}"),
+        None => format!("asked for {scope}; nothing changes until certshift run starts"),
     })?;
     if args.wait {
         let waiting = async |show: &mut dyn FnMut(String)| {
-            rotation.wait(config, |report| describe(report).into_iter().for_each(&mut *show)).await
+            let on_report = |report: &RunReport| {
+                if let Some(line) = describe_progress(report) {
+                    show(line);
+                }
+            };
+            request.wait(config, on_report).await
         };
         progress::follow(config.path.display(), args.timeout, waiting).await?;
     }
     Ok(())
 }
 
-fn describe(report: &Report) -> Option<String> {
+/// Returns what `--wait` is waiting for, or `None` if there is nothing to show yet.
+fn describe_progress(report: &RunReport) -> Option<String> {
+    let Pending::Consumers(pending) = &report.pending else { return None };
     match report.phase {
-        _ if report.pending == ["run"] => None,
-        Phase::Steady => (!report.pending.is_empty())
-            .then(|| format!("waiting for {}", report.pending.join(", "))),
+        Phase::Steady if pending.is_empty() => None,
+        Phase::Steady => Some(format!("waiting for {}", pending.join(", "))),
         phase => Some(format!("{phase}: {}", report.reason)),
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use certshift_core::Problem;
-use certshift_host::run::{self, Config, Report};
+use certshift_host::run::{self, Config, RunReport};
 
 use super::rotation::{print_certificates, print_consumers, print_phase};
 use crate::exit::Exit;
@@ -15,7 +15,7 @@ pub(super) fn show(config: &Config, output: ReportFormat) -> Result<Exit, Proble
     Ok(Exit::after_report(&report.problems))
 }
 
-fn print_table(terminal: &mut Terminal, report: &Report) -> io::Result<()> {
+fn print_table(terminal: &mut Terminal, report: &RunReport) -> io::Result<()> {
     print_phase(terminal, report.phase, report.since, &report.reason)?;
     print_certificates(terminal, report.authorities.iter().chain(&report.certificates))?;
     print_consumers(terminal, &report.consumers)?;
