@@ -1,4 +1,5 @@
-use std::sync::{Arc, Mutex};
+use std::io::{BufRead, BufReader, Write};
+use std::sync::{Arc, Mutex, mpsc};
 
 use testkit::{Ca, Dir, Leaf, Process, certshift, net, output, wait};
 
@@ -88,6 +89,27 @@ fn a_post_is_retried_until_it_is_accepted_and_its_query_is_not_logged() {
         seen.lock().unwrap().len() == 2
             && watch.process.count("503") == 1
             && watch.process.count("hunter2") == 0
+    );
+}
+
+#[test]
+fn an_https_post_trusts_the_ca_and_names_its_host() {
+    let (dir, ca) = mounted();
+    let config = Arc::new(net::server_config(&ca.leaf("program")));
+    let (sender, requests) = mpsc::channel();
+    let address = net::server(move |tcp| {
+        let connection = rustls::ServerConnection::new(config.clone()).unwrap();
+        let mut stream = rustls::StreamOwned::new(connection, tcp);
+        let lines = BufReader::new(&mut stream).lines().map_while(Result::ok);
+        sender.send(lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>()).unwrap();
+        stream.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").unwrap();
+    });
+    let watch = Daemon::start(&dir, &format!("{FILES} --post https://{address}?now"));
+    dir.mount("web", &ca.leaf("second"), &[&ca]);
+    watch.process.wait_for("done: POST");
+    assert_eq!(
+        requests.recv().unwrap(),
+        ["POST /?now HTTP/1.1", "content-length: 0", &format!("host: {address}")]
     );
 }
 
