@@ -1,262 +1,227 @@
-//! Judging what was found. Nothing here reads a file, but for the system's CAs when they matter.
+//! Finding the problems of each certificate in an inventory. The only files that this reads are
+//! the system's CAs, and only if they are needed.
 
 use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::time::Duration;
 
-use certshift_core::{Certificate, Code, Defect, Problem, Signature, duration};
+use certshift_core::{Certificate, Code, Defect, Fingerprint, Problem, duration};
+use certshift_runtime::listing::ListedCertificate;
 use jiff::Timestamp;
 
-use super::issuers::{Issuers, is_likely_issuer};
-use super::{Findings, Found, Key, ListedCertificate, Origin, Report};
+use crate::anchors::system_anchors;
+use crate::chain::{Chain, ChainBuilder};
+use crate::inventory::{CertificateGroup, Inventory, KeyStatus};
+use crate::issuers::{IssuerIndex, is_likely_issuer};
+use crate::report::CheckReport;
 
-const LONGEST_CHAIN: usize = 8;
-
+/// What the certificates are assessed against.
 pub(crate) struct Criteria {
     /// The CAs that every chain must reach, if the user named some.
-    pub anchors: Option<Vec<Certificate>>,
-    pub warn: Option<Duration>,
-    pub now: Timestamp,
+    pub(crate) anchors: Option<Vec<Certificate>>,
+    /// How long before an expiry to warn, if the user chose a time.
+    pub(crate) warn: Option<Duration>,
+    pub(crate) now: Timestamp,
 }
 
-pub(crate) fn assess(findings: Findings, criteria: &Criteria) -> Report {
-    let Findings { found, problems } = findings;
-    let system = LazyCell::new(|| {
-        super::read_anchors(&certshift_files::system_roots().unwrap_or_default(), None)
-            .unwrap_or_default()
-    });
-    let judge = Judge {
-        criteria,
-        anchors: Issuers::new(criteria.anchors.iter().flatten()),
-        scanned: Issuers::new(found.iter().flat_map(|found| &found.certificates)),
-        is_publicly_issued: &|child| system.iter().any(|root| is_likely_issuer(root, child)),
-        chained: found
-            .iter()
-            .filter(|found| found.certificates.len() > 1)
-            .flat_map(|found| &found.certificates)
-            .map(Certificate::fingerprint)
-            .collect(),
-    };
-    let mut report =
-        Report { certificates: Vec::with_capacity(found.len()), problems, now: criteria.now };
-    for found in &found {
-        let own = Issuers::new(&found.certificates);
+pub(crate) fn assess(inventory: Inventory, criteria: &Criteria) -> CheckReport {
+    let Inventory { groups, problems } = inventory;
+    let scanned = groups.iter().flat_map(|group| &group.certificates);
+    let chain_builder = ChainBuilder::new(criteria.anchors.as_deref(), scanned);
+    let checks = CertificateChecks::new(criteria, &groups);
+
+    let certificates = Vec::with_capacity(groups.len());
+    let mut report = CheckReport { certificates, problems, checked_at: criteria.now };
+    for group in &groups {
+        let group_index = IssuerIndex::new(&group.certificates);
         let mut seen = HashSet::new();
-        for certificate in
-            found.certificates.iter().filter(|certificate| seen.insert(certificate.fingerprint()))
+        for certificate in group.certificates.iter().filter(|each| seen.insert(each.fingerprint()))
         {
-            let (entry, problems) = judge.judge(found, &own, certificate);
-            report.certificates.push(entry);
+            let chain = chain_builder.build(certificate, &group_index);
+            let (listed, problems) = checks.run(group, certificate, &chain);
+            report.certificates.push(listed);
             report.problems.extend(problems);
         }
     }
-    report.sort();
+    report.finish();
     report
 }
 
-struct Judge<'a> {
+/// The checks of one certificate, with what they need to know of the whole scan.
+struct CertificateChecks<'a> {
     criteria: &'a Criteria,
-    anchors: Issuers<'a>,
-    scanned: Issuers<'a>,
-    is_publicly_issued: &'a dyn Fn(&Certificate) -> bool,
-    /// Certificates that some file holds together with others, as certbot's `fullchain.pem` does.
-    chained: HashSet<certshift_core::Fingerprint>,
+    system_anchors: LazyCell<Vec<Certificate>>,
+    /// The certificates that some group holds together with others, as `fullchain.pem` does.
+    found_with_others: HashSet<Fingerprint>,
 }
 
-/// The way from a certificate up to a root.
-struct Path<'a> {
-    issuers: Vec<&'a Certificate>,
-    /// How many of them, from the first on, came with the certificate.
-    own: usize,
-    reaches_anchor: bool,
-    /// The first certificate on the way whose signature could not be checked.
-    unverifiable: Option<&'a Certificate>,
-}
+impl<'a> CertificateChecks<'a> {
+    fn new(criteria: &'a Criteria, groups: &[CertificateGroup]) -> Self {
+        let found_with_others = groups
+            .iter()
+            .filter(|group| group.certificates.len() > 1)
+            .flat_map(|group| &group.certificates)
+            .map(Certificate::fingerprint)
+            .collect();
+        Self { criteria, system_anchors: LazyCell::new(system_anchors), found_with_others }
+    }
 
-impl<'a> Judge<'a> {
-    fn judge(
+    /// Returns the row of `certificate` in the report, and its problems.
+    fn run(
         &self,
-        found: &Found,
-        own: &Issuers<'a>,
-        certificate: &'a Certificate,
+        group: &CertificateGroup,
+        certificate: &Certificate,
+        chain: &Chain<'_>,
     ) -> (ListedCertificate, Vec<Problem>) {
-        let source = found.origin.to_string();
-        let path = self.path(own, certificate);
-        let first_to_end = path.issuers.iter().copied().fold(certificate, |first, issuer| {
-            if issuer.validity().not_after < first.validity().not_after { issuer } else { first }
-        });
+        let source = group.origin.to_string();
+        let first_to_expire = first_to_expire(certificate, chain);
+        let issuer_expiry = if first_to_expire == certificate {
+            None
+        } else {
+            self.issuer_expiry_problem(&source, certificate, first_to_expire)
+        };
+        let issuer_expiry_code = issuer_expiry.as_ref().map(|problem| problem.code);
 
-        let mut problems: Vec<_> = self.dates(&source, certificate).into_iter().collect();
-        let through_issuer = (first_to_end != certificate)
-            .then(|| self.issuers_dates(&source, certificate, first_to_end))
-            .flatten();
-        let inherited = through_issuer.as_ref().map(|problem| problem.code);
-        // An issuer in the same file has an entry of its own, which says this already.
-        if !found.certificates.contains(first_to_end) {
-            problems.extend(through_issuer);
+        let mut problems = Vec::new();
+        problems.extend(self.expiry_problem(&source, certificate));
+        // An issuer in the same group has its own row, which reports its expiry already.
+        if !group.certificates.contains(first_to_expire) {
+            problems.extend(issuer_expiry);
         }
-        problems.extend(
-            self.incomplete(found, certificate, &path)
-                .map(|(message, fix)| Problem::new(Code::ChainIncomplete, &source, message, fix)),
-        );
-        problems.extend(
-            path.unverifiable
-                .filter(|_| path.reaches_anchor)
-                .map(|link| unverifiable(&source, link)),
-        );
-        problems
-            .extend(path.issuers.first().and_then(|issuer| outlives(&source, certificate, issuer)));
-        problems.extend(certificate.key_algorithm().weakness().map(|weakness| {
-            let fix = "issue it again with a new key: RSA of 2048 bits or more, or P-256";
-            Problem::new(
-                Code::WeakKey,
-                &source,
-                format!("has a certificate ({certificate}) with {weakness}"),
-                fix,
-            )
-        }));
-        // Nobody checks a root's own signature, serial or version, so there these are only noted.
-        let is_root = certificate.is_self_issued()
-            && (found.certificates.len() > 1
-                || (found.key == Key::Absent && certificate.alt_names().is_empty()));
-        problems.extend(
-            certificate
-                .defects()
-                .iter()
-                .filter(|_| !is_root)
-                .map(|defect| refused(&source, certificate, *defect)),
-        );
-
-        let of_key = match found.key {
-            Key::Faulty(code) if !certificate.is_ca() || found.certificates.len() == 1 => {
-                Some(code)
-            }
-            _ => None,
-        };
-        let entry = ListedCertificate {
-            origin: found.origin.clone(),
-            certificate: certificate.clone(),
-            expires: first_to_end.validity().not_after,
-            status: problems
-                .iter()
-                .map(|problem| problem.code)
-                .chain(inherited)
-                .chain(of_key)
-                .min(),
-        };
-        (entry, problems)
-    }
-
-    fn path(&self, own: &Issuers<'a>, certificate: &'a Certificate) -> Path<'a> {
-        let strict = self.criteria.anchors.is_some();
-        let is_anchor = |certificate: &Certificate| {
-            self.criteria.anchors.iter().flatten().any(|anchor| anchor == certificate)
-        };
-        let mut path = Path {
-            issuers: Vec::new(),
-            own: 0,
-            reaches_anchor: is_anchor(certificate),
-            unverifiable: None,
-        };
-        let mut child = certificate;
-        while !path.reaches_anchor && !child.is_self_issued() && path.issuers.len() < LONGEST_CHAIN
+        problems.extend(self.incomplete_chain_problem(&source, group, certificate, chain));
+        if chain.reaches_anchor
+            && let Some(link) = chain.unverifiable
         {
-            let is_unbroken = path.own == path.issuers.len();
-            let mut issuer_among = |issuers: &Issuers<'a>| {
-                if !strict {
-                    return issuers.likely_issuer(child);
-                }
-                let (issuer, signature) = issuers.checked_issuer(child)?;
-                if signature == Signature::Unverifiable {
-                    path.unverifiable.get_or_insert(child);
-                }
-                Some(issuer)
-            };
-            child = if let Some(anchor) = issuer_among(&self.anchors) {
-                path.reaches_anchor = is_unbroken;
-                path.issuers.push(anchor);
-                break;
-            } else if let Some(issuer) = issuer_among(own) {
-                path.own += usize::from(is_unbroken);
-                issuer
-            } else if let Some(issuer) = self.scanned.likely_issuer(child) {
-                issuer
-            } else {
-                break;
-            };
-            path.issuers.push(child);
+            problems.push(unverifiable_problem(&source, link));
         }
-        path
+        if let Some(issuer) = chain.issuers.first() {
+            problems.extend(outlives_issuer_problem(&source, certificate, issuer));
+        }
+        problems.extend(weak_key_problem(&source, certificate));
+        // Nobody checks a root's own signature, serial or version, so its defects are only listed.
+        if !is_root(group, certificate) {
+            let defects = certificate.defects().iter();
+            problems.extend(defects.map(|defect| defect_problem(&source, certificate, *defect)));
+        }
+
+        let own_codes = problems.iter().map(|problem| problem.code);
+        let listed = ListedCertificate {
+            origin: group.origin.clone(),
+            certificate: certificate.clone(),
+            expires: first_to_expire.validity().not_after,
+            status: own_codes.chain(issuer_expiry_code).chain(key_fault(group, certificate)).min(),
+        };
+        (listed, problems)
     }
 
-    fn dates(&self, source: &str, certificate: &Certificate) -> Option<Problem> {
-        certificate.expiry_problem(source, self.window(certificate), self.criteria.now)
+    fn expiry_problem(&self, source: &str, certificate: &Certificate) -> Option<Problem> {
+        certificate.expiry_problem(source, self.warning_window(certificate), self.criteria.now)
     }
 
-    fn issuers_dates(
+    fn issuer_expiry_problem(
         &self,
         source: &str,
         certificate: &Certificate,
         issuer: &Certificate,
     ) -> Option<Problem> {
         let now = self.criteria.now;
+        let fault = issuer.validity().fault(self.warning_window(issuer), now)?;
         let subject = format!("has a certificate ({certificate}) whose CA ({issuer})");
-        let problem =
-            issuer.validity().fault(self.window(issuer), now)?.problem(source, &subject, now);
+        let problem = fault.problem(source, &subject, now);
         Some(problem.with_fix("renew that CA, and issue the certificate again"))
     }
 
-    fn window(&self, certificate: &Certificate) -> Duration {
+    fn warning_window(&self, certificate: &Certificate) -> Duration {
         self.criteria.warn.unwrap_or_else(|| certificate.validity().overdue_window())
     }
 
-    /// With no CA named, a missing issuer may just be a private root. So a chain is then called
-    /// incomplete only on evidence that an intermediate is missing.
-    fn incomplete(
+    fn incomplete_chain_problem(
         &self,
-        found: &Found,
+        source: &str,
+        group: &CertificateGroup,
         leaf: &Certificate,
-        path: &Path<'_>,
-    ) -> Option<(String, &'static str)> {
-        let is_lone_file =
-            found.certificates.len() == 1 && !matches!(*found.origin, Origin::Endpoint(_));
-        if leaf.is_ca()
-            || path.reaches_anchor
-            || (is_lone_file && self.chained.contains(&leaf.fingerprint()))
-        {
+        chain: &Chain<'_>,
+    ) -> Option<Problem> {
+        // A leaf alone in a file is fine if another file has its chain, as with certbot's `cert.pem`.
+        let has_chain_elsewhere = group.certificates.len() == 1
+            && !group.is_from_endpoint()
+            && self.found_with_others.contains(&leaf.fingerprint());
+        if leaf.is_ca() || chain.reaches_anchor || has_chain_elsewhere {
             return None;
         }
-        let top = path.issuers.iter().take(path.own).next_back().copied().unwrap_or(leaf);
+
+        let top = chain.last_supplied().unwrap_or(leaf);
         let missing = top.issuer().short();
-        let lacking = (
-            format!("lacks the intermediate {missing}, which issued {top}"),
-            "append that certificate to the chain",
-        );
         if self.criteria.anchors.is_some() {
             let message = format!(
                 "has a chain ({leaf}) that ends at {missing} and reaches none of the given CAs"
             );
-            return Some((
-                message,
-                "append the missing intermediate, or name the CA that it is from",
-            ));
+            let fix = "append the missing intermediate, or name the CA that it is from";
+            return Some(Problem::new(Code::ChainIncomplete, source, message, fix));
         }
-        if top.is_self_issued() {
+        if top.is_self_issued() || !self.lacks_intermediate(group, leaf, chain) {
             return None;
         }
-        let has_stray_root = found.certificates.iter().all(|other| other == leaf || other.is_ca())
-            && found.certificates.iter().any(|other| other.is_ca() && other.is_self_issued());
-        let is_served_alone = matches!(*found.origin, Origin::Endpoint(_))
-            && path.own == 0
-            && path.issuers.first().is_some_and(|issuer| !issuer.is_self_issued())
-            && (path.issuers.len() > 1 || self.chained.contains(&leaf.fingerprint()));
-        let is_public_leaf =
-            path.issuers.is_empty() && leaf.links_to_issuer() && !(self.is_publicly_issued)(leaf);
-        (has_stray_root || is_served_alone || is_public_leaf).then_some(lacking)
+        let message = format!("lacks the intermediate {missing}, which issued {top}");
+        let fix = "append that certificate to the chain";
+        Some(Problem::new(Code::ChainIncomplete, source, message, fix))
+    }
+
+    /// With no CA named, a missing issuer may just be a private root. A chain then counts as
+    /// incomplete only if something shows that the missing issuer is an intermediate.
+    fn lacks_intermediate(
+        &self,
+        group: &CertificateGroup,
+        leaf: &Certificate,
+        chain: &Chain<'_>,
+    ) -> bool {
+        // The group is this leaf's chain and includes a root, which the leaf does not reach.
+        let has_unreached_root =
+            group.certificates.iter().all(|other| other == leaf || other.is_ca())
+                && group.certificates.iter().any(|other| other.is_ca() && other.is_self_issued());
+        // The endpoint sent no issuer, and the scan found an intermediate for it elsewhere.
+        let is_served_alone = group.is_from_endpoint()
+            && chain.supplied == 0
+            && chain.issuers.first().is_some_and(|issuer| !issuer.is_self_issued())
+            && (chain.issuers.len() > 1 || self.found_with_others.contains(&leaf.fingerprint()));
+        // The leaf says where to download its issuer, and that issuer is no root of this system.
+        let links_to_intermediate = chain.issuers.is_empty()
+            && leaf.links_to_issuer()
+            && !self.system_anchors.iter().any(|root| is_likely_issuer(root, leaf));
+        has_unreached_root || is_served_alone || links_to_intermediate
     }
 }
 
-fn unverifiable(source: &str, link: &Certificate) -> Problem {
+/// Returns the certificate of the chain that expires first, and the lowest one if several tie.
+fn first_to_expire<'a>(certificate: &'a Certificate, chain: &Chain<'a>) -> &'a Certificate {
+    let whole_chain = std::iter::once(certificate).chain(chain.issuers.iter().copied());
+    whole_chain.min_by_key(|each| each.validity().not_after).unwrap_or(certificate)
+}
+
+/// Whether `certificate` serves as a root, and not as a self-signed identity.
+fn is_root(group: &CertificateGroup, certificate: &Certificate) -> bool {
+    let is_no_identity = group.key == KeyStatus::Absent && certificate.alt_names().is_empty();
+    certificate.is_self_issued() && (group.certificates.len() > 1 || is_no_identity)
+}
+
+/// The fault of the group's key, unless `certificate` is only one of the CAs in its chain.
+fn key_fault(group: &CertificateGroup, certificate: &Certificate) -> Option<Code> {
+    match group.key {
+        KeyStatus::Faulty(code) if !certificate.is_ca() || group.certificates.len() == 1 => {
+            Some(code)
+        }
+        _ => None,
+    }
+}
+
+fn weak_key_problem(source: &str, certificate: &Certificate) -> Option<Problem> {
+    let weakness = certificate.key_algorithm().weakness()?;
+    let message = format!("has a certificate ({certificate}) with {weakness}");
+    let fix = "issue it again with a new key: RSA of 2048 bits or more, or P-256";
+    Some(Problem::new(Code::WeakKey, source, message, fix))
+}
+
+fn unverifiable_problem(source: &str, link: &Certificate) -> Problem {
     let message = format!(
         "has a certificate ({link}) whose signature certshift cannot check, so nothing proves that it is from the given CAs"
     );
@@ -264,40 +229,44 @@ fn unverifiable(source: &str, link: &Certificate) -> Problem {
     Problem::new(Code::Unverified, source, message, fix).warning()
 }
 
-fn outlives(source: &str, certificate: &Certificate, issuer: &Certificate) -> Option<Problem> {
-    let end = issuer.validity().not_after;
-    // A CA and a leaf that a script made moments apart, with one lifetime, end together in effect.
+fn outlives_issuer_problem(
+    source: &str,
+    certificate: &Certificate,
+    issuer: &Certificate,
+) -> Option<Problem> {
+    let issuer_expiry = issuer.validity().not_after;
+    // A script that makes a CA and then a leaf with the same lifetime leaves a gap of no consequence.
     let slack = (certificate.validity().lifetime() / 100).min(Duration::from_secs(3600));
-    (duration::between(end, certificate.validity().not_after) > slack).then(|| {
-        let message = format!("has a certificate ({certificate}) that outlives its issuer ({issuer}), so it stops working at {end}");
-        Problem::new(Code::OutlivesIssuer, source, message, "renew the issuer before then").warning()
-    })
+    if duration::between(issuer_expiry, certificate.validity().not_after) <= slack {
+        return None;
+    }
+    let message = format!(
+        "has a certificate ({certificate}) that outlives its issuer ({issuer}), so it stops working at {issuer_expiry}"
+    );
+    let fix = "renew the issuer before then";
+    Some(Problem::new(Code::OutlivesIssuer, source, message, fix).warning())
 }
 
-fn refused(source: &str, certificate: &Certificate, defect: Defect) -> Problem {
-    let (code, who, fix) = match defect {
-        Defect::WeakHash(_) => {
-            (Code::WeakSignature, "TLS clients refuse", "issue it again, signed with SHA-256")
-        }
-        Defect::Version1 => (
-            Code::Nonconforming,
-            "rustls and browsers refuse",
-            "issue it again with a subjectAltName extension",
-        ),
-        Defect::NegativeSerial => {
-            (Code::Nonconforming, "Go refuses", "issue it again with a random positive serial")
-        }
-        Defect::ZeroSerial => (
-            Code::Nonconforming,
-            "RFC 5280 forbids",
-            "issue it again with a random positive serial",
-        ),
+fn defect_problem(source: &str, certificate: &Certificate, defect: Defect) -> Problem {
+    let problem = |code, who_objects: &str, fix: &str| {
+        let message =
+            format!("has a certificate ({certificate}) with {defect}, which {who_objects}");
+        Problem::new(code, source, message, fix)
     };
-    let problem = Problem::new(
-        code,
-        source,
-        format!("has a certificate ({certificate}) with {defect}, which {who}"),
-        fix,
-    );
-    if code == Code::Nonconforming { problem.warning() } else { problem }
+    let new_serial = "issue it again with a random positive serial";
+    match defect {
+        Defect::WeakHash(_) => problem(
+            Code::WeakSignature,
+            "TLS clients refuse",
+            "issue it again, signed with SHA-256",
+        ),
+        Defect::Version1 => {
+            let fix = "issue it again with a subjectAltName extension";
+            problem(Code::Nonconforming, "rustls and browsers refuse", fix).warning()
+        }
+        Defect::NegativeSerial => problem(Code::Nonconforming, "Go refuses", new_serial).warning(),
+        Defect::ZeroSerial => {
+            problem(Code::Nonconforming, "RFC 5280 forbids", new_serial).warning()
+        }
+    }
 }

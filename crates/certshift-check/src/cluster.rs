@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::Findings;
-use crate::Found;
-use crate::Key;
+use crate::CertificateGroup;
+use crate::Inventory;
+use crate::KeyStatus;
 use crate::Origin;
 use certshift_core::{Code, Problem};
 use serde_json::Value;
@@ -15,8 +15,8 @@ use certshift_kube::legacy::api::{Cluster, Filter, Kind};
 use certshift_kube::legacy::objects::{Data, SITE_KINDS, Site, text_at};
 
 /// With a `namespace`, its Secrets and the caBundles of what calls its Services.
-pub async fn gather(cluster: &Cluster, namespace: Option<&str>) -> Findings {
-    let mut findings = Findings::default();
+pub async fn gather(cluster: &Cluster, namespace: Option<&str>) -> Inventory {
+    let mut findings = Inventory::default();
     let mut errors = Vec::new();
     let filter = Filter::within(namespace);
 
@@ -80,7 +80,7 @@ pub async fn gather(cluster: &Cluster, namespace: Option<&str>) -> Findings {
     findings
 }
 
-fn read_secret(secret: &Data, findings: &mut Findings) {
+fn read_secret(secret: &Data, findings: &mut Inventory) {
     for key in ["tls.crt", "ca.crt"] {
         let Some(contents) = secret.contents(key) else { continue };
         match contents.and_then(|contents| {
@@ -88,11 +88,11 @@ fn read_secret(secret: &Data, findings: &mut Findings) {
         }) {
             Ok(contents) => {
                 let keys = secret.contents("tls.key").filter(|_| key == "tls.crt");
-                let verdict = findings.judge_key(&contents, keys.into_iter().collect());
+                let verdict = findings.check_keys(&contents, keys.into_iter().collect());
                 let (namespace, name) =
                     (secret.metadata.namespace.clone(), secret.metadata.name.clone());
                 let origin = Arc::new(Origin::Secret { namespace, name, key: key.to_owned() });
-                findings.found.push(Found {
+                findings.groups.push(CertificateGroup {
                     origin,
                     certificates: contents.certificates,
                     key: verdict,
@@ -103,13 +103,13 @@ fn read_secret(secret: &Data, findings: &mut Findings) {
     }
 }
 
-fn read_site(site: &Site, findings: &mut Findings) {
+fn read_site(site: &Site, findings: &mut Inventory) {
     let certificates = site.authorities();
     if !certificates.is_empty() {
-        findings.found.push(Found {
+        findings.groups.push(CertificateGroup {
             origin: Arc::new(site.origin()),
             certificates,
-            key: Key::Absent,
+            key: KeyStatus::Absent,
         });
     } else if !site.bundle_bytes().is_empty() {
         let (message, fix) =

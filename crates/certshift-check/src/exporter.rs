@@ -1,31 +1,36 @@
-//! `check --admin`: the same check, repeated and served as metrics.
+//! `check --admin`: the check, repeated at an interval and served as metrics.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use certshift_core::{Problem, text};
 use certshift_files::lock;
+use certshift_runtime::admin::{AdminServer, AdminSource};
+use certshift_runtime::{Endpoint, Metrics, ProblemLog, Shutdown};
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::{Findings, Progress, Report, Request, check};
-use certshift_runtime::Endpoint;
-use certshift_runtime::Metrics;
-use certshift_runtime::ProblemLog;
-use certshift_runtime::Shutdown;
-use certshift_runtime::admin::{AdminServer, AdminSource};
+use crate::check::check;
+use crate::inventory::Inventory;
+use crate::metrics::add_metrics;
+use crate::options::CheckOptions;
+use crate::progress::ScanProgress;
+use crate::report::CheckReport;
 
+/// Repeats the check every `interval` and serves the result on `address`, until SIGTERM or SIGINT.
 pub async fn export(
-    request: &Request,
+    options: &CheckOptions,
     address: &Endpoint,
     interval: Duration,
-    elsewhere: impl AsyncFn() -> Findings,
+    scan_cluster: impl AsyncFn() -> Inventory,
 ) -> Result<(), Problem> {
     let shutdown = Shutdown::on_signals()?;
     let admin = AdminServer::bind(Some(address)).await?;
-    let first = check(request, elsewhere().await, &Progress::default()).await?;
+    let check_now = async || check(options, scan_cluster().await, &ScanProgress::default()).await;
+    let first = check_now().await?;
     tracing::info!("found {}", text::count(first.certificates.len(), "certificate"));
-    let latest = Arc::new(Latest { request: request.clone(), report: Mutex::new(Arc::new(first)) });
+    let latest =
+        Arc::new(LatestCheck { options: options.clone(), report: Mutex::new(Arc::new(first)) });
     admin.serve(vec![latest.clone()]);
 
     let mut log = ProblemLog::default();
@@ -35,30 +40,32 @@ pub async fn export(
             () = shutdown.requested() => return Ok(()),
             () = tokio::time::sleep(interval) => {}
         }
-        let report = check(request, elsewhere().await, &Progress::default()).await.unwrap_or_else(
-            |problem| {
-                let mut last = Report::clone(&latest.report());
+        let report = match check_now().await {
+            Ok(report) => report,
+            Err(problem) => {
+                // Keep serving the last result, and add why it could not be refreshed.
+                let mut last = CheckReport::clone(&latest.report());
                 last.problems.push(problem);
-                last.sort();
+                last.finish();
                 last
-            },
-        );
+            }
+        };
         *lock(&latest.report) = Arc::new(report);
     }
 }
 
-struct Latest {
-    request: Request,
-    report: Mutex<Arc<Report>>,
+struct LatestCheck {
+    options: CheckOptions,
+    report: Mutex<Arc<CheckReport>>,
 }
 
-impl Latest {
-    fn report(&self) -> Arc<Report> {
+impl LatestCheck {
+    fn report(&self) -> Arc<CheckReport> {
         lock(&self.report).clone()
     }
 }
 
-impl AdminSource for Latest {
+impl AdminSource for LatestCheck {
     fn problems(&self) -> Vec<Problem> {
         self.report().problems.clone()
     }
@@ -70,6 +77,6 @@ impl AdminSource for Latest {
     }
 
     fn metrics(&self, metrics: &mut Metrics) {
-        self.report().metrics(&self.request, metrics, Timestamp::now());
+        add_metrics(metrics, &self.report(), &self.options, Timestamp::now());
     }
 }

@@ -1,31 +1,33 @@
-//! What a file's name says of it.
+//! Guessing from a file's name what it holds, and where its key is.
 
 use std::path::{Path, PathBuf};
 
-/// Ordered by how much may be expected of the file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Expect {
-    /// It is looked into, but nothing about it is a problem.
-    Nothing,
-    /// It should be readable, whatever it holds.
-    Readable,
+/// What a file should hold, which decides whether anything else in it is a problem.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ExpectedContent {
+    /// The file is searched for certificates, but failing to read it is not a problem.
+    Anything,
+    /// The file must parse, but need not hold a certificate.
+    Parsable,
     Certificate,
 }
 
-pub(super) fn expect(path: &Path) -> Expect {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-    match name.rsplit('.').next().unwrap_or_default() {
-        "crt" | "cer" | "cert" | "p12" | "pfx" | "p7b" | "p7c" => Expect::Certificate,
-        "pem" if matches!(&*name, "cert.pem" | "fullchain.pem" | "chain.pem" | "ca.pem") => {
-            Expect::Certificate
+impl ExpectedContent {
+    pub(crate) fn of(path: &Path) -> Self {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        match name.rsplit('.').next().unwrap_or_default() {
+            "crt" | "cer" | "cert" | "p12" | "pfx" | "p7b" | "p7c" => Self::Certificate,
+            "pem" if matches!(&*name, "cert.pem" | "fullchain.pem" | "chain.pem" | "ca.pem") => {
+                Self::Certificate
+            }
+            "pem" | "der" | "jks" | "kubeconfig" => Self::Parsable,
+            _ => Self::Anything,
         }
-        "pem" | "der" | "jks" | "kubeconfig" => Expect::Readable,
-        _ => Expect::Nothing,
     }
 }
 
-/// Where the common layouts keep the key of the certificate at `path`.
-pub(super) fn keys_beside(path: &Path) -> Vec<PathBuf> {
+/// Returns the paths at which common layouts keep the key of the certificate at `path`.
+pub(crate) fn keys_beside(path: &Path) -> Vec<PathBuf> {
     let Some(name) = path.file_name().and_then(|name| name.to_str()) else { return Vec::new() };
     let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
     let mut names = match (stem, extension) {

@@ -1,46 +1,46 @@
-//! Finding who issued a certificate, among all that a scan knows.
+//! Finding the issuer of a certificate among many candidates.
 
 use std::collections::{HashMap, HashSet};
 
 use certshift_core::{Certificate, Defect, Name, Signature};
 
-/// Bounds the work where very many CAs share a name.
+/// This limit bounds the work when very many CAs share a name.
 const MAX_CANDIDATES: usize = 16;
 
+/// The certificates that may issue others, by key identifier and by subject.
 #[derive(Default)]
-pub(super) struct Issuers<'a> {
+pub(crate) struct IssuerIndex<'a> {
     by_key_id: HashMap<&'a [u8], Vec<&'a Certificate>>,
     by_name: HashMap<&'a Name, Vec<&'a Certificate>>,
 }
 
-impl<'a> Issuers<'a> {
-    pub(super) fn new(certificates: impl IntoIterator<Item = &'a Certificate>) -> Self {
-        let (mut issuers, mut seen) = (Self::default(), HashSet::new());
-        let may_issue =
-            |certificate: &&Certificate| certificate.is_ca() || certificate.has(Defect::Version1);
-        for certificate in certificates
-            .into_iter()
-            .filter(may_issue)
-            .filter(|certificate| seen.insert(certificate.fingerprint()))
-        {
-            issuers.by_name.entry(certificate.subject()).or_default().push(certificate);
+impl<'a> IssuerIndex<'a> {
+    pub(crate) fn new(certificates: impl IntoIterator<Item = &'a Certificate>) -> Self {
+        let mut index = Self::default();
+        let mut seen = HashSet::new();
+        for certificate in certificates {
+            let may_issue = certificate.is_ca() || certificate.has(Defect::Version1);
+            if !may_issue || !seen.insert(certificate.fingerprint()) {
+                continue;
+            }
+            index.by_name.entry(certificate.subject()).or_default().push(certificate);
             if let Some(id) = certificate.key_id() {
-                issuers.by_key_id.entry(id).or_default().push(certificate);
+                index.by_key_id.entry(id).or_default().push(certificate);
             }
         }
-        issuers
+        index
     }
 
-    /// The issuer to show in a report. Matching key identifiers spare the signature check, which
-    /// keeps a scan of many files fast, so the result proves nothing.
-    pub(super) fn likely_issuer(&self, child: &Certificate) -> Option<&'a Certificate> {
+    /// Returns the issuer to show in a report. The signature is not checked if the key identifiers
+    /// match, which keeps a scan of many files fast, so the result proves nothing.
+    pub(crate) fn likely_issuer(&self, child: &Certificate) -> Option<&'a Certificate> {
         let likely = self.candidates(child).filter(|issuer| is_likely_issuer(issuer, child));
         likely.max_by_key(|issuer| issuer.validity().not_after)
     }
 
-    /// The issuer whose signature is valid or, failing that, cannot be checked. Of several, it is
-    /// the one that lasts longest.
-    pub(super) fn checked_issuer(
+    /// Returns an issuer whose signature is valid or, failing that, cannot be checked. Of several,
+    /// it returns the one that expires last.
+    pub(crate) fn checked_issuer(
         &self,
         child: &Certificate,
     ) -> Option<(&'a Certificate, Signature)> {
@@ -64,7 +64,7 @@ impl<'a> Issuers<'a> {
     }
 }
 
-pub(super) fn is_likely_issuer(issuer: &Certificate, child: &Certificate) -> bool {
+pub(crate) fn is_likely_issuer(issuer: &Certificate, child: &Certificate) -> bool {
     match child.issuer_key_id().zip(issuer.key_id()) {
         Some((wanted, id)) => wanted == id && child.issuer() == issuer.subject(),
         None => child.signature_from(issuer) != Signature::Invalid,

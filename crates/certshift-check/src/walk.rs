@@ -10,52 +10,44 @@ use std::sync::atomic::Ordering;
 use certshift_core::Problem;
 use certshift_files::io_problem;
 
-use super::Progress;
-use super::file_names::{Expect, expect};
+use crate::file_names::ExpectedContent;
+use crate::progress::ScanProgress;
 
-/// A file whose name says nothing is looked into only up to this size.
-const MAX_UNNAMED_BYTES: u64 = 1024 * 1024;
+/// A file whose name says nothing of its content is read only if it is at most this large.
+const MAX_UNKNOWN_FILE_BYTES: u64 = 1024 * 1024;
 
 #[derive(Default)]
-pub(super) struct Walk {
-    seen: HashSet<(u64, u64)>,
-    pub(super) problems: Vec<Problem>,
+pub(crate) struct FolderWalker {
+    seen: HashSet<FileId>,
+    pub(crate) problems: Vec<Problem>,
 }
 
-impl Walk {
-    /// Whether this is the first sight of the file or folder, under any name.
-    pub(super) fn is_new(&mut self, metadata: &Metadata) -> bool {
-        self.seen.insert((metadata.dev(), metadata.ino()))
+impl FolderWalker {
+    /// Records the file or folder, and returns whether it has not been seen before under any name.
+    pub(crate) fn is_new(&mut self, metadata: &Metadata) -> bool {
+        self.seen.insert(FileId::of(metadata))
     }
 
-    pub(super) fn files_below(&mut self, root: &Path, progress: &Progress) -> Vec<PathBuf> {
-        // A link back up would widen the scan, and the kernel's own trees are not files.
-        let real_root = fs::canonicalize(root).unwrap_or_default();
-        let barred = real_root.ancestors().skip(1).chain(["/proc", "/sys"].map(Path::new));
-        let barred: HashSet<_> = barred
-            .filter_map(|path| fs::metadata(path).ok())
-            .map(|found| (found.dev(), found.ino()))
-            .collect();
-
-        let (mut files, mut direct, mut links) = (Vec::new(), vec![root.to_owned()], Vec::new());
-        // Links come last, so that a file is known by its own name where the scan reaches that.
-        while let Some(path) = direct.pop().or_else(|| links.pop()) {
+    pub(crate) fn files_below(&mut self, root: &Path, progress: &ScanProgress) -> Vec<PathBuf> {
+        let excluded = excluded_folders(root);
+        let mut files = Vec::new();
+        let mut queue = Queue { direct: vec![root.to_owned()], links: Vec::new() };
+        while let Some(path) = queue.pop() {
             match fs::metadata(&path) {
                 Ok(metadata) if metadata.is_dir() => {
-                    if !barred.contains(&(metadata.dev(), metadata.ino())) && self.is_new(&metadata)
-                    {
-                        self.list(&path, &mut direct, &mut links);
+                    if !excluded.contains(&FileId::of(&metadata)) && self.is_new(&metadata) {
+                        self.list(&path, &mut queue);
                     }
                 }
                 Ok(metadata) if metadata.is_file() => {
-                    let worth_reading = (1..=MAX_UNNAMED_BYTES).contains(&metadata.len())
-                        || expect(&path) > Expect::Nothing;
+                    let worth_reading = (1..=MAX_UNKNOWN_FILE_BYTES).contains(&metadata.len())
+                        || has_known_name(&path);
                     if worth_reading && self.is_new(&metadata) {
                         progress.listed.fetch_add(1, Ordering::Relaxed);
                         files.push(path);
                     }
                 }
-                Err(error) if expect(&path) == Expect::Certificate => {
+                Err(error) if ExpectedContent::of(&path) == ExpectedContent::Certificate => {
                     self.problems.push(io_problem(&path, &error))
                 }
                 Ok(_) | Err(_) => {}
@@ -64,32 +56,73 @@ impl Walk {
         files
     }
 
-    fn list(&mut self, folder: &Path, direct: &mut Vec<PathBuf>, links: &mut Vec<PathBuf>) {
+    fn list(&mut self, folder: &Path, queue: &mut Queue) {
         let entries = match fs::read_dir(folder) {
             Ok(entries) => entries.flatten(),
             Err(error) => return self.problems.push(io_problem(folder, &error)),
         };
-        // Names such as `..data` are the generations behind a volume's visible links.
+        // Skip names such as `..data`, which are the generations behind the links of a kubelet
+        // volume.
         let mut entries: Vec<_> =
             entries.filter(|entry| !entry.file_name().as_bytes().starts_with(b"..")).collect();
-        // certbot's `archive` is the same: the history behind the links in `live`.
+        // Likewise, skip certbot's `archive`, which is the history behind the links in `live`.
         if links_into_archive(folder) {
             entries.retain(|entry| entry.file_name() != "archive");
         }
-        // They are taken from the end. OpenSSL's hash links, such as `5ad8a5d6.0`, say least.
+        // The queue is popped from its end, so put known names last. A file is then reported under
+        // such a name, and not under one of OpenSSL's hash links, such as `5ad8a5d6.0`.
         entries.sort_by_cached_key(|entry| {
-            (expect(&entry.path()) > Expect::Nothing, std::cmp::Reverse(entry.file_name()))
+            (has_known_name(&entry.path()), std::cmp::Reverse(entry.file_name()))
         });
         for entry in entries {
             let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
-            if is_link { links.push(entry.path()) } else { direct.push(entry.path()) }
+            if is_link { queue.links.push(entry.path()) } else { queue.direct.push(entry.path()) }
         }
     }
 }
 
+/// The paths that are still to be visited.
+struct Queue {
+    direct: Vec<PathBuf>,
+    links: Vec<PathBuf>,
+}
+
+impl Queue {
+    /// Links come last, so that a file is reported under its own name if the scan reaches that.
+    fn pop(&mut self) -> Option<PathBuf> {
+        self.direct.pop().or_else(|| self.links.pop())
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct FileId {
+    device: u64,
+    inode: u64,
+}
+
+impl FileId {
+    fn of(metadata: &Metadata) -> Self {
+        Self { device: metadata.dev(), inode: metadata.ino() }
+    }
+}
+
+/// The folders that a scan of `root` never enters: those above it, where a link would widen the
+/// scan, and `/proc` and `/sys`, which hold no real files.
+fn excluded_folders(root: &Path) -> HashSet<FileId> {
+    let real_root = fs::canonicalize(root).unwrap_or_default();
+    let paths = real_root.ancestors().skip(1).chain(["/proc", "/sys"].map(Path::new));
+    paths.filter_map(|path| fs::metadata(path).ok()).map(|found| FileId::of(&found)).collect()
+}
+
+fn has_known_name(path: &Path) -> bool {
+    ExpectedContent::of(path) != ExpectedContent::Anything
+}
+
+/// Whether `folder` has certbot's layout, in which the files in `live` link into `archive`.
 fn links_into_archive(folder: &Path) -> bool {
-    let sites = fs::read_dir(folder.join("live")).into_iter().flatten().flatten();
-    let files = sites.flat_map(|site| fs::read_dir(site.path()).into_iter().flatten().flatten());
+    let domains = fs::read_dir(folder.join("live")).into_iter().flatten().flatten();
+    let files =
+        domains.flat_map(|domain| fs::read_dir(domain.path()).into_iter().flatten().flatten());
     files
         .filter_map(|file| fs::read_link(file.path()).ok())
         .any(|target| target.iter().any(|part| part == "archive"))

@@ -1,20 +1,17 @@
-//! `certshift check`.
+//! `certshift check`: its flags, its progress bar and its table.
 
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use certshift_check as check;
-use certshift_check::Findings;
-use certshift_check::Progress;
-use certshift_check::Report;
-use certshift_check::Request;
+use certshift_check::{
+    CheckOptions, CheckReport, Inventory, ScanProgress, add_metrics, check, export,
+};
 use certshift_core::{Code, Problem, duration, text};
-use certshift_runtime::Endpoint;
-use certshift_runtime::Metrics;
 use certshift_runtime::listing::ListedCertificate;
+use certshift_runtime::{Endpoint, Metrics};
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -26,39 +23,40 @@ use crate::output::{Terminal, expiry, with_terminal};
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("place").args(ClusterFlags::IDS).multiple(true).requires("cluster"))]
 pub(crate) struct Args {
-    /// Files, folders, kubeconfigs and endpoints [default: .]
+    /// Files, folders, kubeconfigs and endpoints to check [default: .]
     #[arg(value_name = "PATH | HOST:PORT")]
     targets: Vec<PathBuf>,
 
-    /// Check a cluster's TLS Secrets and caBundles: all of them, or with -n those of one namespace
+    /// Check the TLS Secrets and caBundles of a cluster, or with -n those of one namespace
     #[arg(long)]
     cluster: bool,
 
-    /// An endpoint that should serve a certificate from the files
+    /// Check that this endpoint serves one of the certificates in the files
     #[arg(long, value_name = "HOST:PORT")]
     served: Vec<Endpoint>,
 
-    /// The name to ask endpoints for (SNI)
+    /// Server name (SNI) to send to endpoints
     #[arg(long, value_name = "NAME", value_parser = parse_host)]
     server_name: Option<String>,
 
-    /// A file or folder of CAs that every chain must reach
+    /// Require every chain to lead to a CA in this file or folder
     #[arg(long, value_name = "PATH")]
     ca: Vec<PathBuf>,
 
-    /// The key of the named files [default: one found in or beside each]
+    /// Private key of the named files [default: a key in or beside each file]
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
 
-    /// Open encrypted keys and PKCS#12 with the first line of this file
+    /// File whose first line is the password of encrypted keys and PKCS#12
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
 
-    /// Warn this long before an expiry [default: 28d, or 30% of the lifetime if that is less]
+    /// Warn this long before a certificate expires [default: 28d, or 30% of its lifetime if that is
+    /// less]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     warn: Option<Duration>,
 
-    /// Time for each endpoint to answer
+    /// Time limit for each endpoint to answer
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "5s")]
     timeout: Duration,
 
@@ -66,14 +64,14 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "FORMAT", default_value = "table", conflicts_with = "admin")]
     output: Format,
 
-    /// With --admin it stays up as an exporter, and scans this often
+    /// Time between scans; with --admin, check keeps running as a Prometheus exporter
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "1m", requires = "admin")]
     interval: Duration,
 
     #[command(flatten)]
     kubectl: ClusterFlags,
 
-    /// With --cluster, the default: every namespace
+    /// Check every namespace, which is the default with --cluster
     #[arg(
         short = 'A',
         long,
@@ -95,23 +93,21 @@ enum Format {
 }
 
 pub(crate) async fn run(args: Args) -> Result<Exit, Problem> {
-    let request = args.request()?;
+    let options = args.options()?;
     let cluster = if args.cluster { Some(args.kubectl.connect().await?.0) } else { None };
-    let in_cluster = async || match &cluster {
+    let scan_cluster = async || match &cluster {
         Some(cluster) => {
             certshift_check::cluster::gather(cluster, args.kubectl.namespace.as_deref()).await
         }
-        None => Findings::default(),
+        None => Inventory::default(),
     };
     if let Some(address) = &args.daemon.admin {
         let interval = args.interval.max(Duration::from_millis(100));
-        return check::export(&request, address, interval, in_cluster)
-            .await
-            .map(|()| Exit::Success);
+        return export(&options, address, interval, scan_cluster).await.map(|()| Exit::Success);
     }
-    let progress = Arc::new(Progress::default());
+    let progress = Arc::new(ScanProgress::default());
     let bar = io::stderr().is_terminal().then(|| show_progress(progress.clone()));
-    let report = check::check(&request, in_cluster().await, &progress).await;
+    let report = check(&options, scan_cluster().await, &progress).await;
     bar.inspect(ProgressBar::finish_and_clear);
     let report = report?;
 
@@ -120,7 +116,7 @@ pub(crate) async fn run(args: Args) -> Result<Exit, Problem> {
         Format::Json => terminal.json(&report),
         Format::Prometheus => {
             let mut metrics = Metrics::default();
-            report.metrics(&request, &mut metrics, report.now);
+            add_metrics(&mut metrics, &report, &options, report.checked_at);
             metrics.problems(&report.problems);
             terminal.write_all(metrics.encode().as_bytes())
         }
@@ -129,30 +125,24 @@ pub(crate) async fn run(args: Args) -> Result<Exit, Problem> {
 }
 
 impl Args {
-    fn request(&self) -> Result<Request, Problem> {
+    fn options(&self) -> Result<CheckOptions, Problem> {
         let (mut paths, mut endpoints) = (Vec::new(), Vec::new());
         for target in &self.targets {
-            let as_endpoint = |text: &str| Endpoint::of_url(text).or_else(|| text.parse().ok());
-            match target.to_str().filter(|_| !target.exists()).and_then(as_endpoint) {
+            match as_endpoint(target) {
                 Some(endpoint) => endpoints.push(endpoint),
                 None => paths.push(target.clone()),
             }
         }
-        let needs_a_file = [(!self.served.is_empty(), "--served"), (self.key.is_some(), "--key")];
-        if let Some((_, flag)) =
-            needs_a_file.into_iter().find(|(is_given, _)| *is_given && paths.is_empty())
-        {
-            return Err(Problem::new(
-                Code::InvalidConfig,
-                flag,
-                "has no file to compare with",
-                "name the certificate's file too",
-            ));
+        if paths.is_empty() && !self.served.is_empty() {
+            return Err(needs_a_file("--served"));
+        }
+        if paths.is_empty() && self.key.is_some() {
+            return Err(needs_a_file("--key"));
         }
         if self.targets.is_empty() && !self.cluster {
             paths.push(".".into());
         }
-        Ok(Request {
+        Ok(CheckOptions {
             paths,
             endpoints,
             served: self.served.clone(),
@@ -166,6 +156,17 @@ impl Args {
     }
 }
 
+/// Reads a target as an https URL or `HOST:PORT`, unless a file or folder has that name.
+fn as_endpoint(target: &Path) -> Option<Endpoint> {
+    let text = target.to_str().filter(|_| !target.exists())?;
+    Endpoint::of_url(text).or_else(|| text.parse().ok())
+}
+
+fn needs_a_file(flag: &str) -> Problem {
+    let fix = "name the certificate's file too";
+    Problem::new(Code::InvalidConfig, flag, "has no file to compare with", fix)
+}
+
 fn parse_host(name: &str) -> Result<String, String> {
     let endpoint = format!("{name}:443").parse::<Endpoint>().ok().filter(|_| !name.is_empty());
     endpoint
@@ -173,18 +174,18 @@ fn parse_host(name: &str) -> Result<String, String> {
         .ok_or_else(|| "give a DNS name, without a port".to_owned())
 }
 
-/// The bar appears only once a scan has turned out to be long.
-fn show_progress(progress: Arc<Progress>) -> ProgressBar {
+/// Starts a progress bar, which appears only if the scan takes long.
+fn show_progress(progress: Arc<ScanProgress>) -> ProgressBar {
     let style = ProgressStyle::with_template("{wide_bar} {human_pos} of {human_len} files");
     let bar =
         ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-    let shown = bar.clone();
+    let updated_bar = bar.clone();
     tokio::spawn(async move {
         tokio::time::sleep(Duration::from_millis(300)).await;
-        while !shown.is_finished() {
+        while !updated_bar.is_finished() {
             if let listed @ 1.. = progress.listed.load(Relaxed) {
-                shown.set_length(listed);
-                shown.set_position(progress.read.load(Relaxed));
+                updated_bar.set_length(listed);
+                updated_bar.set_position(progress.read.load(Relaxed));
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
@@ -192,7 +193,7 @@ fn show_progress(progress: Arc<Progress>) -> ProgressBar {
     bar
 }
 
-fn print_table(terminal: &mut Terminal, report: &Report) -> io::Result<()> {
+fn print_table(terminal: &mut Terminal, report: &CheckReport) -> io::Result<()> {
     let columns = [
         ("EXPIRES", Fit::Fixed),
         ("ON", Fit::Omit),
@@ -201,16 +202,18 @@ fn print_table(terminal: &mut Terminal, report: &Report) -> io::Result<()> {
         ("SUBJECT", Fit::CutEnd),
         ("SOURCE", Fit::CutStart),
     ];
-    let row = |entry: &ListedCertificate| {
-        let certificate = &entry.certificate;
-        let name = Some(certificate.subject().short()).filter(|name| !name.is_empty());
-        let name = name
-            .or_else(|| certificate.alt_names().first().map(ToString::to_string))
-            .unwrap_or_default();
+    let row = |listed: &ListedCertificate| {
+        let certificate = &listed.certificate;
+        let mut name = certificate.subject().short();
+        if name.is_empty()
+            && let Some(alt_name) = certificate.alt_names().first()
+        {
+            name = alt_name.to_string();
+        }
         let notes: String =
             certificate.defects().iter().map(|defect| format!(" ({defect})")).collect();
-        let [expires, on, used, status] = expiry::cells(entry, report.now);
-        [expires, on, used, status, plain(name + &notes), plain(&entry.origin)]
+        let [expires, on, used, status] = expiry::cells(listed, report.checked_at);
+        [expires, on, used, status, plain(name + &notes), plain(&listed.origin)]
     };
     if !report.certificates.is_empty() {
         table::print(terminal, columns, report.certificates.iter().map(row))?;

@@ -1,4 +1,4 @@
-//! `certshift run`.
+//! `certshift run`: its flags, and the choice between a dry run and a real one.
 
 use std::path::PathBuf;
 

@@ -1,0 +1,80 @@
+//! The certificates that a scan has found, before they are assessed.
+
+use std::sync::Arc;
+
+use certshift_core::read::Contents;
+use certshift_core::{Certificate, Code, Problem, mismatch};
+use certshift_runtime::listing::Origin;
+
+#[derive(Debug, Default)]
+pub struct Inventory {
+    pub(crate) groups: Vec<CertificateGroup>,
+    /// The problems that were met while reading, such as an unreadable file or a wrong key.
+    pub(crate) problems: Vec<Problem>,
+}
+
+impl Inventory {
+    /// Checks the candidate `keys` against the certificates of `contents`. One match is enough.
+    /// If there is none, the problem of the last candidate is recorded.
+    pub(crate) fn check_keys(
+        &mut self,
+        contents: &Contents,
+        keys: Vec<Result<Contents, Problem>>,
+    ) -> KeyStatus {
+        let results = keys.into_iter().map(|keys| require_matching_key(contents, &keys?));
+        match results.reduce(Result::or) {
+            None => KeyStatus::Absent,
+            Some(Ok(())) => KeyStatus::Matches,
+            Some(Err(problem)) => {
+                let code = problem.code;
+                self.problems.push(problem);
+                KeyStatus::Faulty(code)
+            }
+        }
+    }
+
+    pub(crate) fn append(&mut self, mut other: Self) {
+        self.groups.append(&mut other.groups);
+        self.problems.append(&mut other.problems);
+    }
+}
+
+/// The certificates of one file, kubeconfig entry, Secret key, caBundle or TLS handshake.
+#[derive(Clone, Debug)]
+pub(crate) struct CertificateGroup {
+    pub(crate) origin: Arc<Origin>,
+    pub(crate) certificates: Vec<Certificate>,
+    pub(crate) key: KeyStatus,
+}
+
+impl CertificateGroup {
+    pub(crate) fn is_from_endpoint(&self) -> bool {
+        matches!(*self.origin, Origin::Endpoint(_))
+    }
+}
+
+/// What is known of the private key of a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum KeyStatus {
+    /// No key was found, so the certificates may be a trust bundle and not an identity.
+    Absent,
+    /// A key file or a TLS handshake has shown that the key belongs to a certificate.
+    Matches,
+    /// The key is unusable or belongs to none of the certificates, for the reason in the code.
+    Faulty(Code),
+}
+
+fn require_matching_key(contents: &Contents, keys: &Contents) -> Result<(), Problem> {
+    let candidates = match keys.require_keys() {
+        Ok(candidates) => candidates,
+        // A key that could not be decrypted may still be the right one.
+        Err(problem) if keys.locked.is_some() => return Err(problem.warning()),
+        Err(problem) => return Err(problem),
+    };
+    let mut matchers = candidates.iter().filter_map(|key| key.matcher());
+    if matchers.any(|matches| contents.certificates.iter().any(&matches)) {
+        Ok(())
+    } else {
+        Err(mismatch(contents, keys))
+    }
+}
