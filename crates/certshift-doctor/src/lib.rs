@@ -1,21 +1,10 @@
 //! `certshift doctor`: walks the path from the API server to each webhook, hop by hop.
 
 mod catalogue;
-mod certificate;
-mod configuration;
-mod counters;
-mod diagnosis;
-mod endpoint;
-mod mesh;
-mod network_policy;
-mod path;
-mod patient;
-mod review;
-mod route;
-mod sample;
-mod trial;
-mod verdict;
-mod wire;
+mod diagnose;
+mod observe;
+mod report;
+mod webhook;
 
 use std::path::PathBuf;
 
@@ -24,11 +13,11 @@ use futures_util::{StreamExt, stream};
 use serde::Serialize;
 
 pub use self::catalogue::{Cause, explain};
-use self::counters::Counters;
-pub use self::diagnosis::{Diagnosis, Finding, Hop, State};
-use self::patient::Patient;
-use self::sample::Samples;
-pub use self::verdict::{Safety, Verdict};
+pub use crate::diagnose::failure_policy::{Safety, Verdict};
+use crate::observe::metrics::Counters;
+use crate::observe::sample_finder::Samples;
+pub use crate::report::{Diagnosis, Finding, Hop, State};
+use crate::webhook::Patient;
 use certshift_kube::legacy::api::{Cluster, Filter, Kind};
 use certshift_kube::legacy::objects::{Header, SITE_KINDS};
 
@@ -64,7 +53,7 @@ pub async fn examine(cluster: &Cluster, request: &Request) -> Result<Report, Pro
     let before = read_counters().await;
     let visits: Vec<_> = patients
         .iter()
-        .map(|patient| path::visit(cluster, &samples, patient, request.direct))
+        .map(|patient| diagnose::hops::visit(cluster, &samples, patient, request.direct))
         .collect();
     let visits: Vec<_> = stream::iter(visits).buffered(AT_ONCE).collect().await;
     let after = read_counters().await;

@@ -16,10 +16,10 @@ use rustls::{AlertDescription, DigitallySignedStruct, Error, SignatureScheme};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-use super::catalogue;
-use super::patient::Patient;
-use super::review::Review;
-use super::route::{Stop, why_unread};
+use crate::catalogue;
+use crate::observe::review::Review;
+use crate::observe::route::{Stop, why_unread};
+use crate::webhook::Patient;
 use certshift_kube::legacy::api::{Cluster, Forward, message_of};
 use certshift_kube::legacy::objects::text_at;
 

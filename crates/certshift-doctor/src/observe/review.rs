@@ -3,10 +3,10 @@
 use certshift_core::Code;
 use serde_json::{Value, json};
 
-use super::diagnosis::{Check, Fault};
-use super::patient::Patient;
-use super::route::Stop;
-use super::sample::Sample;
+use crate::observe::route::Stop;
+use crate::observe::sample_finder::Sample;
+use crate::report::{Check, Fault};
+use crate::webhook::Patient;
 use certshift_kube::legacy::api::Kind;
 use certshift_kube::legacy::objects::text_at;
 

@@ -4,8 +4,8 @@ use certshift_core::{Code, Problem, text};
 use certshift_runtime::Endpoint;
 use serde::Deserialize;
 
-use super::diagnosis::{Check, Fault};
-use super::patient::Patient;
+use crate::report::{Check, Fault};
+use crate::webhook::Patient;
 use certshift_kube::legacy::api::{ApiError, Cluster, Filter, Kind, ObjectRef};
 use certshift_kube::legacy::objects::{Pod, Service, Target, Via};
 

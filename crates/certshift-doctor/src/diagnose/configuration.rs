@@ -7,9 +7,9 @@ use certshift_core::{Code, duration};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::diagnosis::{Check, Fault};
-use super::patient::Patient;
-use super::route::Route;
+use crate::observe::route::Route;
+use crate::report::{Check, Fault};
+use crate::webhook::Patient;
 use certshift_kube::legacy::api::Kind;
 use certshift_kube::legacy::objects::{Managed, Strings, text_at};
 
@@ -20,7 +20,7 @@ const ANSWERED_WITHIN: Duration = Duration::from_secs(60);
 const RECENT: Duration = Duration::from_secs(3600);
 
 pub(crate) fn check(patient: &Patient) -> Check {
-    if patient.is_admission() && super::review::version(patient).is_none() {
+    if patient.is_admission() && crate::observe::review::version(patient).is_none() {
         let fix = patient
             .patch(&format!("/webhooks/{}/admissionReviewVersions", index(patient)), r#"["v1"]"#);
         let fault = Fault::new(

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use certshift_core::{Problem, Severity};
 use serde::Serialize;
 
-use super::Verdict;
+use crate::Verdict;
 
 #[derive(Debug, Serialize)]
 pub struct Diagnosis {
@@ -70,7 +70,7 @@ impl Fault {
         message: impl Display,
         fix: impl Display,
     ) -> Self {
-        let error = super::catalogue::first_of(code).map(|cause| cause.text.to_owned());
+        let error = crate::catalogue::first_of(code).map(|cause| cause.text.to_owned());
         Self {
             code,
             message: message.to_string(),

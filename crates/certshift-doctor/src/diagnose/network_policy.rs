@@ -4,7 +4,7 @@ use certshift_core::Code;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::diagnosis::Fault;
+use crate::report::Fault;
 use certshift_kube::legacy::api::{ApiError, Cluster, Filter, Kind};
 use certshift_kube::legacy::objects::{Meta, Pod, Port, Selector, Service};
 

@@ -2,16 +2,16 @@
 
 use futures_util::future::{OptionFuture, join_all};
 
-use super::counters::Counters;
-use super::diagnosis::{Check, Diagnosis, Fault};
-use super::endpoint::{Calls, Scene};
-use super::patient::Patient;
-use super::review::Review;
-use super::route::{Route, Stop, unread};
-use super::sample::Samples;
-use super::trial::{self, Trial};
-use super::wire::Call;
-use super::{certificate, configuration, mesh, network_policy, verdict};
+use super::{certificate, configuration, failure_policy, mesh, network_policy};
+use crate::diagnose::backend::{Calls, Scene};
+use crate::diagnose::live_call::{self, Trial};
+use crate::observe::metrics::Counters;
+use crate::observe::port_forward::Call;
+use crate::observe::review::Review;
+use crate::observe::route::{Route, Stop, unread};
+use crate::observe::sample_finder::Samples;
+use crate::report::{Check, Diagnosis, Fault};
+use crate::webhook::Patient;
 use certshift_kube::legacy::api::Cluster;
 
 /// All that was tried for one webhook.
@@ -42,7 +42,7 @@ pub(crate) async fn visit<'a>(
         Calls { served, near, far, obstacles }
     });
     let (calls, trial) =
-        tokio::join!(join_all(calls), trial::run(cluster, patient, sample.as_ref()));
+        tokio::join!(join_all(calls), live_call::run(cluster, patient, sample.as_ref()));
     let labels =
         patient.site.service().and_then(|(service, _)| samples.labels_of(&service.namespace));
     Visit {
@@ -129,7 +129,7 @@ impl Visit<'_> {
         diagnosis.findings.sort_by_key(|finding| finding.problem.severity);
         diagnosis.verdict = patient
             .ignores_failure()
-            .then(|| verdict::of(patient, &diagnosis, deadlock.as_ref(), route.stops.len()));
+            .then(|| failure_policy::of(patient, &diagnosis, deadlock.as_ref(), route.stops.len()));
         diagnosis
     }
 }
@@ -145,7 +145,7 @@ fn history(patient: &Patient, counters: &Counters) -> Check {
         (failed, _) if !patient.ignores_failure() => Check::Passed(format!(
             "{failed} of {calls} calls failed open {since}, before it was set to Fail"
         )),
-        (failed, _) => trial::failing_open(&format!(
+        (failed, _) => live_call::failing_open(&format!(
             "has let {failed} of {calls} requests through unchecked {since}"
         ))
         .warning()

@@ -3,7 +3,7 @@
 use certshift_core::Code;
 use serde_json::Value;
 
-use super::diagnosis::Fault;
+use crate::report::Fault;
 use certshift_kube::legacy::api::{ApiError, Cluster, Filter, Kind, decode};
 use certshift_kube::legacy::objects::{Pod, Selector, Service, text_at};
 

@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use rustls::pki_types::{ServerName, UnixTime};
 use rustls::{CertificateError, Error};
 
-use super::diagnosis::{Check, Fault};
-use super::patient::Patient;
-use super::route::Route;
+use crate::observe::route::Route;
+use crate::report::{Check, Fault};
+use crate::webhook::Patient;
 
 pub(crate) fn check_bundle(patient: &Patient, route: &Route) -> Check {
     let (authorities, now) = (patient.site.authorities(), Timestamp::now());

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::Request;
+use crate::Request;
 use certshift_kube::legacy::api::{Kind, decode};
 use certshift_kube::legacy::objects::{Header, Meta, Selector, Site, Target, text_at};
 

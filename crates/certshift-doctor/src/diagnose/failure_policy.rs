@@ -3,8 +3,8 @@
 use certshift_core::{Code, Severity};
 use serde::Serialize;
 
-use super::diagnosis::{Diagnosis, Fault, State};
-use super::patient::Patient;
+use crate::report::{Diagnosis, Fault, State};
+use crate::webhook::Patient;
 
 #[derive(Debug, Serialize)]
 pub struct Verdict {

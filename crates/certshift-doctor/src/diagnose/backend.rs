@@ -4,11 +4,11 @@ use certshift_core::{Code, duration};
 use certshift_runtime::probe::ServedChain;
 
 use super::certificate;
-use super::diagnosis::{Check, Fault};
-use super::patient::Patient;
-use super::review::Review;
-use super::route::{Route, Stop};
-use super::wire::Reach;
+use crate::observe::port_forward::Reach;
+use crate::observe::review::Review;
+use crate::observe::route::{Route, Stop};
+use crate::report::{Check, Fault};
+use crate::webhook::Patient;
 use certshift_kube::legacy::api::Kind;
 
 pub(crate) struct Calls {

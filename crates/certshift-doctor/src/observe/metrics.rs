@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::patient::Patient;
+use crate::webhook::Patient;
 use certshift_kube::legacy::api::{Cluster, Kind};
 
 #[derive(Default)]

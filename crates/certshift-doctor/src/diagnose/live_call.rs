@@ -5,11 +5,11 @@ use std::time::Duration;
 use certshift_core::Code;
 use serde_json::{Value, json};
 
-use super::catalogue;
-use super::counters::Counts;
-use super::diagnosis::{Check, Fault};
-use super::patient::Patient;
-use super::sample::Sample;
+use crate::catalogue;
+use crate::observe::metrics::Counts;
+use crate::observe::sample_finder::Sample;
+use crate::report::{Check, Fault};
+use crate::webhook::Patient;
 use certshift_kube::legacy::api::{Cluster, Kind, escape, message_of};
 use certshift_kube::legacy::objects::text_at;
 

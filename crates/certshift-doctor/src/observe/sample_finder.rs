@@ -5,7 +5,7 @@ use std::path::Path;
 use certshift_core::{Code, Problem};
 use serde_json::{Value, json};
 
-use super::patient::{Patient, Rule};
+use crate::webhook::{Patient, Rule};
 use certshift_kube::legacy::api::{Cluster, escape};
 use certshift_kube::legacy::objects::{Header, Strings, text_at};
 
