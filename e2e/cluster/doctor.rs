@@ -1,5 +1,7 @@
-//! Each fault is built, seen to fail the API server's own call, and then found by `doctor`.
-//! There is no kubelet for a port-forward here, so `--direct` stands in for it.
+//! Tests of `doctor`. Each builds a fault, waits until it fails the API server's own call, and then
+//! checks that `doctor` finds it.
+//!
+//! These tests have no kubelet for a port-forward, so they use `--direct`.
 
 use std::io::Read;
 use std::net::TcpStream;
@@ -14,35 +16,37 @@ use testkit::{Ca, Leaf, Output, Spec, net, wait};
 use crate::backend::{PORT, SECRET, answer_plain, answer_tls, listen, well_behaved};
 use crate::space::{Space, define, items};
 
-type Answer = fn(&str, Value) -> (u16, Value);
+/// Takes a request's path and review, and returns the status and body of the response.
+type Handler = fn(&str, Value) -> (u16, Value);
 
-struct Clinic {
+/// A namespace with the Service `hook`, and the CA that its webhook's caBundle holds.
+struct WebhookFixture {
     space: Space<'static>,
     ca: Ca,
 }
 
-impl Clinic {
+impl WebhookFixture {
     fn new(name: &str) -> Self {
         let space = Space::new(name);
         space.service("hook");
         Self { space, ca: Ca::new("Webhook CA") }
     }
 
-    fn spec(&self) -> Spec {
+    fn leaf_spec(&self) -> Spec {
         Spec::new("hook").names(&[&format!("hook.{}.svc", self.space.name)])
     }
 
     fn leaf(&self) -> Leaf {
-        self.ca.issue(&self.spec())
+        self.ca.issue(&self.leaf_spec())
     }
 
-    fn serve(&self, pod: &str, leaf: &Leaf, answer: Answer) -> &Self {
-        self.serve_with(pod, net::server_config(leaf), answer)
+    fn serve(&self, pod: &str, leaf: &Leaf, handler: Handler) -> &Self {
+        self.serve_with(pod, net::server_config(leaf), handler)
     }
 
-    fn serve_with(&self, pod: &str, config: ServerConfig, answer: Answer) -> &Self {
+    fn serve_with(&self, pod: &str, config: ServerConfig, handler: Handler) -> &Self {
         let config = Arc::new(config);
-        self.serve_raw(pod, move |stream| answer_tls(stream, config.clone(), answer))
+        self.serve_raw(pod, move |stream| answer_tls(stream, config.clone(), handler))
     }
 
     fn serve_raw(&self, pod: &str, serve: impl Fn(TcpStream) + Clone + Send + 'static) -> &Self {
@@ -50,7 +54,7 @@ impl Clinic {
         self
     }
 
-    fn healthy(&self) -> &Self {
+    fn serve_healthy(&self) -> &Self {
         self.serve("hook-1", &self.leaf(), well_behaved)
     }
 
@@ -61,6 +65,7 @@ impl Clinic {
         webhook
     }
 
+    /// Applies the webhook's configuration, after `change` has edited the webhook.
     fn configure(&self, change: impl FnOnce(&mut Value)) -> &Self {
         let mut webhook = self.webhook();
         change(&mut webhook);
@@ -72,24 +77,28 @@ impl Clinic {
         self.space.run(&format!("doctor -n {} --direct -o json {flags}", self.space.name))
     }
 
-    /// Returns the first problem, once the API server's own call fails with `error`.
+    /// Waits until the API server's own call fails with `error`, and checks that both `--explain` and
+    /// a full run name `code`. Returns the run's first problem.
     #[track_caller]
-    fn finds(&self, code: &str, error: &str) -> Value {
+    fn expect_failure(&self, code: &str, error: &str) -> Value {
         let mut last = Ok(Value::Null);
-        let fails = wait::within(wait::LIMIT, || {
+        let failure = wait::within(wait::LIMIT, || {
             last = self.space.admit();
             last.as_ref()
                 .err()
-                .filter(|said| said.contains("failed calling webhook") && said.contains(error))
+                .filter(|output| {
+                    output.contains("failed calling webhook") && output.contains(error)
+                })
                 .cloned()
         });
-        let said = fails.unwrap_or_else(|| panic!("no {error:?}, but {last:?}"));
-        let explained = testkit::output(self.space.command("doctor -o json --explain").arg(&said))
-            .expect(0)
-            .json();
+        let output = failure.unwrap_or_else(|| panic!("no {error:?}, but {last:?}"));
+        let explained =
+            testkit::output(self.space.command("doctor -o json --explain").arg(&output))
+                .expect(0)
+                .json();
         assert!(
             items(&explained["causes"]).iter().any(|cause| cause["code"] == code),
-            "{said}: {explained}"
+            "{output}: {explained}"
         );
         self.first_problem(code)
     }
@@ -106,23 +115,23 @@ impl Clinic {
 
     /// Runs the command in a problem's fix, and waits for calls to pass.
     #[track_caller]
-    fn mend(&self, problem: &Value) {
+    fn run_fix(&self, problem: &Value) {
         let fix = problem["fix"].as_str().unwrap();
         self.space.server.shell(&fix[fix.find("CA=").or(fix.find("kubectl")).unwrap()..]).expect(0);
         wait::until("calls pass", || self.space.admit().is_ok());
     }
 
-    /// Once the API server has been seen to call it.
+    /// Runs `doctor` until it sees the API server call the webhook.
     #[track_caller]
     fn report_after_a_real_call(&self, flags: &str) -> Output {
         wait::for_value("a real call is made", || {
             Some(self.doctor(flags))
-                .filter(|report| state(&report.json(), "real-call") != "not-checked")
+                .filter(|report| hop_state(&report.json(), "real-call") != "not-checked")
         })
     }
 }
 
-fn state(report: &Value, hop: &str) -> Value {
+fn hop_state(report: &Value, hop: &str) -> Value {
     items(&report["webhooks"][0]["hops"]).iter().find(|each| each["hop"] == hop).unwrap()["state"]
         .clone()
 }
@@ -137,17 +146,17 @@ fn close(mut stream: TcpStream) {
 
 #[test]
 fn a_healthy_webhook_passes_every_hop_and_may_be_set_to_fail() {
-    let clinic = Clinic::new("dr-healthy");
-    clinic.healthy().serve("hook-2", &clinic.leaf(), well_behaved).configure(|_| ());
-    wait::until("it is called", || state(&clinic.doctor("").json(), "real-call") == "passed");
-    clinic.configure(|it| it["failurePolicy"] = json!("Ignore"));
+    let fixture = WebhookFixture::new("dr-healthy");
+    fixture.serve_healthy().serve("hook-2", &fixture.leaf(), well_behaved).configure(|_| ());
+    wait::until("it is called", || hop_state(&fixture.doctor("").json(), "real-call") == "passed");
+    fixture.configure(|it| it["failurePolicy"] = json!("Ignore"));
     let list = || {
         ["configmaps", "pods", "events"].map(|kind| {
-            clinic.space.api.get(&format!("/api/v1/namespaces/dr-healthy/{kind}"))["items"].take()
+            fixture.space.api.get(&format!("/api/v1/namespaces/dr-healthy/{kind}"))["items"].take()
         })
     };
     let before = list();
-    let report = clinic.doctor("").expect(0).json();
+    let report = fixture.doctor("").expect(0).json();
     assert!(
         items(&report["webhooks"][0]["hops"]).iter().all(|hop| hop["state"] == "passed"),
         "{report}"
@@ -157,128 +166,132 @@ fn a_healthy_webhook_passes_every_hop_and_may_be_set_to_fail() {
         (14, &json!("safe"))
     );
     assert_eq!(list(), before);
-    let shown = clinic.space.run("doctor hook.dr-healthy.example.com --direct").expect(0).stdout;
+    let table = fixture.space.run("doctor hook.dr-healthy.example.com --direct").expect(0).stdout;
     assert!(
-        shown.contains("Setting Fail is safe")
-            && shown.ends_with("1 webhook, 0 problems, 0 hops not checked\n"),
-        "{shown}"
+        table.contains("Setting Fail is safe")
+            && table.ends_with("1 webhook, 0 problems, 0 hops not checked\n"),
+        "{table}"
     );
-    assert!(clinic.space.run("doctor nothing").expect(1).stderr.contains("names no webhook"));
+    assert!(fixture.space.run("doctor nothing").expect(1).stderr.contains("names no webhook"));
 
-    // With few permissions it says which it lacks, and vouches for nothing.
+    // With few permissions, doctor names those that it lacks and does not call `Fail` safe.
     let script = "kubectl create clusterrole dr --verb get,list --resource validatingwebhookconfigurations,services,pods,endpointslices
         kubectl create clusterrolebinding dr --clusterrole dr --user dr";
-    clinic.space.server.shell(script).expect(0);
-    clinic.space.act_as(Some("dr"));
+    fixture.space.server.shell(script).expect(0);
+    fixture.space.act_as(Some("dr"));
     let report = wait::for_value("the role is in force", || {
-        Some(clinic.space.run("doctor dr-healthy -o json")).filter(|it| it.status == 0)
+        Some(fixture.space.run("doctor dr-healthy -o json")).filter(|it| it.status == 0)
     });
-    for lack in ["pods/proxy", "pods/portforward", "create on configmaps", "/metrics"] {
-        assert!(report.stdout.contains(lack), "{lack}: {}", report.stdout);
+    for permission in ["pods/proxy", "pods/portforward", "create on configmaps", "/metrics"] {
+        assert!(report.stdout.contains(permission), "{permission}: {}", report.stdout);
     }
     let report = report.json();
     assert_eq!(
         ["connection", "tls", "http", "reply", "real-call", "counters"]
-            .map(|hop| state(&report, hop)),
+            .map(|hop| hop_state(&report, hop)),
         ["not-checked"; 6]
     );
     assert_eq!(report["webhooks"][0]["verdict"]["fail_is"], "unknown");
 }
 
 #[test]
-fn faults_of_the_ca_bundle_come_with_a_command_that_mends_them() {
-    let clinic = Clinic::new("dr-bundle");
-    clinic.space.set("Secret", SECRET, json!({ "ca.crt": clinic.ca.pem() }));
-    clinic
-        .healthy()
+fn faults_of_the_ca_bundle_come_with_a_command_that_fixes_them() {
+    let fixture = WebhookFixture::new("dr-bundle");
+    fixture.space.set("Secret", SECRET, json!({ "ca.crt": fixture.ca.pem() }));
+    fixture
+        .serve_healthy()
         .configure(|it| drop(it["clientConfig"].as_object_mut().unwrap().remove("caBundle")));
-    clinic.mend(&clinic.finds("ca-bundle-missing", "unknown authority"));
-    clinic.configure(|it| it["clientConfig"]["caBundle"] = json!("Cg=="));
-    clinic.mend(&clinic.finds("ca-bundle-invalid", "unable to parse bytes as PEM block"));
-    clinic.configure(|it| {
+    fixture.run_fix(&fixture.expect_failure("ca-bundle-missing", "unknown authority"));
+    fixture.configure(|it| it["clientConfig"]["caBundle"] = json!("Cg=="));
+    fixture.run_fix(
+        &fixture.expect_failure("ca-bundle-invalid", "unable to parse bytes as PEM block"),
+    );
+    fixture.configure(|it| {
         it["clientConfig"]["caBundle"] = json!(base64(Ca::impostor("Webhook CA").pem()))
     });
-    clinic.mend(&clinic.finds("ca-mismatch", "unknown authority"));
-    // All that is left is what this test has done: applied a bundle, and patched it, three times over.
-    assert_eq!(clinic.doctor("").codes(), ["field-conflict"]);
+    fixture.run_fix(&fixture.expect_failure("ca-mismatch", "unknown authority"));
+    // This test applied and then patched the bundle three times, which looks like a field conflict.
+    assert_eq!(fixture.doctor("").codes(), ["field-conflict"]);
 }
 
 #[test]
 fn faults_of_the_certificate() {
-    let clinic = Clinic::new("dr-leaf");
-    clinic.serve("hook-1", &clinic.ca.leaf("other"), well_behaved).configure(|_| ());
+    let fixture = WebhookFixture::new("dr-leaf");
+    fixture.serve("hook-1", &fixture.ca.leaf("other"), well_behaved).configure(|_| ());
     assert!(
-        clinic.finds("name-mismatch", "certificate is valid for")["api_server_error"]
+        fixture.expect_failure("name-mismatch", "certificate is valid for")["api_server_error"]
             .as_str()
             .unwrap()
             .contains("not hook.dr-leaf.svc")
     );
-    clinic.serve("hook-1", &clinic.ca.issue(&clinic.spec().days(-9, -1)), well_behaved);
-    clinic.finds("expired", "certificate has expired");
-    clinic.serve("hook-1", &clinic.ca.issue(&clinic.spec().days(-88, 2)), well_behaved);
-    wait::until("calls pass", || clinic.space.admit().is_ok());
-    assert_eq!(clinic.first_problem("expiring")["severity"], "warning");
+    fixture.serve("hook-1", &fixture.ca.issue(&fixture.leaf_spec().days(-9, -1)), well_behaved);
+    fixture.expect_failure("expired", "certificate has expired");
+    fixture.serve("hook-1", &fixture.ca.issue(&fixture.leaf_spec().days(-88, 2)), well_behaved);
+    wait::until("calls pass", || fixture.space.admit().is_ok());
+    assert_eq!(fixture.first_problem("expiring")["severity"], "warning");
 }
 
 #[test]
 fn one_bad_replica_among_good_ones_is_named() {
-    let clinic = Clinic::new("dr-replica");
-    let stale = Ca::new("Old CA").issue(&clinic.spec());
-    clinic
-        .healthy()
+    let fixture = WebhookFixture::new("dr-replica");
+    let stale = Ca::new("Old CA").issue(&fixture.leaf_spec());
+    fixture
+        .serve_healthy()
         .serve("hook-2", &stale, well_behaved)
-        .serve("hook-3", &clinic.leaf(), well_behaved)
+        .serve("hook-3", &fixture.leaf(), well_behaved)
         .configure(|_| ());
     assert!(
-        clinic.finds("ca-mismatch", "unknown authority")["message"]
+        fixture.expect_failure("ca-mismatch", "unknown authority")["message"]
             .as_str()
             .unwrap()
             .starts_with("calls pod/dr-replica/hook-2,")
     );
-    assert_eq!(clinic.doctor("").codes().len(), 1);
+    assert_eq!(fixture.doctor("").codes().len(), 1);
 }
 
 #[test]
 fn faults_of_the_service() {
-    let clinic = Clinic::new("dr-service");
-    clinic
+    let fixture = WebhookFixture::new("dr-service");
+    fixture
         .configure(|it| it["clientConfig"]["service"]["name"] = json!("typo"))
-        .finds("service-missing", "not found");
-    clinic.configure(|_| ()).finds("no-endpoints", "no endpoints available");
-    clinic.healthy().configure(|it| it["clientConfig"]["service"]["port"] = json!(PORT));
-    clinic.mend(&clinic.finds("port-mismatch", "no service port"));
+        .expect_failure("service-missing", "not found");
+    fixture.configure(|_| ()).expect_failure("no-endpoints", "no endpoints available");
+    fixture.serve_healthy().configure(|it| it["clientConfig"]["service"]["port"] = json!(PORT));
+    fixture.run_fix(&fixture.expect_failure("port-mismatch", "no service port"));
 }
 
 #[test]
 fn faults_of_the_connection() {
-    let clinic = Clinic::new("dr-connection");
-    clinic.space.pod("hook-1", "hook", &pod_address(), json!({}));
-    clinic.configure(|_| ()).finds("connection-refused", "connection refused");
-    clinic.serve_raw("hook-1", close).finds("connection-closed", "EOF");
+    let fixture = WebhookFixture::new("dr-connection");
+    fixture.space.pod("hook-1", "hook", &pod_address(), json!({}));
+    fixture.configure(|_| ()).expect_failure("connection-refused", "connection refused");
+    fixture.serve_raw("hook-1", close).expect_failure("connection-closed", "EOF");
     let plain = |mut stream: TcpStream| {
         let _ = std::io::Write::write_all(&mut stream, b"HTTP/1.1 400 Bad Request\r\n\r\n");
         answer_plain(&mut stream, well_behaved);
     };
-    clinic.serve_raw("hook-1", plain).finds("not-tls", "HTTP response to HTTPS client");
-    let config = Arc::new(net::demanding_server_config(&clinic.leaf(), &clinic.ca));
-    let demanding = move |stream: TcpStream| {
+    fixture.serve_raw("hook-1", plain).expect_failure("not-tls", "HTTP response to HTTPS client");
+    let config = Arc::new(net::demanding_server_config(&fixture.leaf(), &fixture.ca));
+    let requires_client_certificate = move |stream: TcpStream| {
         // Read to the end, so that the alert is not lost to a reset.
         let rest = stream.try_clone().unwrap();
         answer_tls(stream, config.clone(), well_behaved);
         hang(rest);
     };
-    clinic
-        .serve_raw("hook-1", demanding)
-        .finds("client-certificate-required", "certificate required");
-    clinic.serve_raw("hook-1", hang).finds("timeout", "context deadline exceeded");
+    fixture
+        .serve_raw("hook-1", requires_client_certificate)
+        .expect_failure("client-certificate-required", "certificate required");
+    fixture.serve_raw("hook-1", hang).expect_failure("timeout", "context deadline exceeded");
 }
 
 #[test]
 fn faults_of_the_reply() {
-    let clinic = Clinic::new("dr-reply");
-    clinic.healthy().configure(|it| it["clientConfig"]["service"]["path"] = json!("/validate"));
-    clinic.finds("bad-path", "could not find the requested resource");
-    let answers: [(Answer, &str); 4] = [
+    let fixture = WebhookFixture::new("dr-reply");
+    fixture
+        .serve_healthy()
+        .configure(|it| it["clientConfig"]["service"]["path"] = json!("/validate"));
+    fixture.expect_failure("bad-path", "could not find the requested resource");
+    let handlers: [(Handler, &str); 4] = [
         (
             |_, review| {
                 (
@@ -297,10 +310,10 @@ fn faults_of_the_reply() {
         (|_, _| (200, json!("ok")), "json parse error"),
         (|_, _| (500, json!("panic")), "an error on the server"),
     ];
-    for (answer, error) in answers {
-        clinic.serve("hook-1", &clinic.leaf(), answer).configure(|_| ());
+    for (handler, error) in handlers {
+        fixture.serve("hook-1", &fixture.leaf(), handler).configure(|_| ());
         assert!(
-            clinic.finds("bad-response", error)["message"]
+            fixture.expect_failure("bad-response", error)["message"]
                 .as_str()
                 .unwrap()
                 .starts_with("calls pod/dr-reply/hook-1")
@@ -310,26 +323,26 @@ fn faults_of_the_reply() {
 
 #[test]
 fn a_webhook_that_fails_only_for_real_requests_is_seen_to_fail_open() {
-    let clinic = Clinic::new("dr-open");
-    let picky: Answer = |path, review| {
+    let fixture = WebhookFixture::new("dr-open");
+    let fails_for_admin: Handler = |path, review| {
         if review["request"]["userInfo"]["username"] == "admin" {
             (500, json!("no"))
         } else {
             well_behaved(path, review)
         }
     };
-    clinic
-        .serve("hook-1", &clinic.leaf(), picky)
+    fixture
+        .serve("hook-1", &fixture.leaf(), fails_for_admin)
         .configure(|it| it["failurePolicy"] = json!("Ignore"));
-    let report = clinic.report_after_a_real_call("").expect(1);
-    clinic.space.admit().unwrap();
+    let report = fixture.report_after_a_real_call("").expect(1);
+    fixture.space.admit().unwrap();
     assert_eq!(report.codes(), ["failing-open"]);
     assert_eq!(report.json()["webhooks"][0]["verdict"]["fail_is"], "not-safe");
 
-    // Once it is mended, what went unchecked before is still told.
-    clinic.healthy();
+    // After the webhook is fixed, doctor still warns of the requests that failed open earlier.
+    fixture.serve_healthy();
     let report = wait::for_value("it is mended", || {
-        Some(clinic.doctor("").json()).filter(|it| state(it, "real-call") == "passed")
+        Some(fixture.doctor("").json()).filter(|it| hop_state(it, "real-call") == "passed")
     });
     assert_eq!(
         (&report["problems"][0]["severity"], &report["webhooks"][0]["verdict"]["fail_is"]),
@@ -338,23 +351,24 @@ fn a_webhook_that_fails_only_for_real_requests_is_seen_to_fail_open() {
 }
 
 #[test]
-fn a_webhook_that_gates_its_own_pods() {
-    let clinic = Clinic::new("dr-deadlock");
-    let gate = |it: &mut Value| it["rules"][0]["resources"] = json!(["pods", "configmaps"]);
-    let problem = clinic.configure(gate).finds("self-deadlock", "no endpoints available");
-    let pod = clinic.space.object(
+fn a_webhook_that_must_admit_its_own_pods() {
+    let fixture = WebhookFixture::new("dr-deadlock");
+    let match_pods = |it: &mut Value| it["rules"][0]["resources"] = json!(["pods", "configmaps"]);
+    let problem =
+        fixture.configure(match_pods).expect_failure("self-deadlock", "no endpoints available");
+    let pod = fixture.space.object(
         "v1 Pod",
         "hook-1",
         json!({ "spec": { "containers": [{ "name": "app", "image": "none" }] } }),
     );
-    assert!(clinic.space.api.try_apply(&pod, "").unwrap_err().contains("failed calling webhook"));
-    clinic.mend(&problem);
+    assert!(fixture.space.api.try_apply(&pod, "").unwrap_err().contains("failed calling webhook"));
+    fixture.run_fix(&problem);
 
-    clinic.healthy().configure(|it| {
-        gate(it);
+    fixture.serve_healthy().configure(|it| {
+        match_pods(it);
         it["failurePolicy"] = json!("Ignore");
     });
-    let verdict = clinic.doctor("").json()["webhooks"][0]["verdict"].take();
+    let verdict = fixture.doctor("").json()["webhooks"][0]["verdict"].take();
     assert!(
         verdict["fail_is"] == "not-safe"
             && verdict["reason"].as_str().unwrap().contains("its own Pods"),
@@ -364,12 +378,12 @@ fn a_webhook_that_gates_its_own_pods() {
 
 #[test]
 fn managers_that_contest_a_field_are_named() {
-    let clinic = Clinic::new("dr-contest");
+    let fixture = WebhookFixture::new("dr-contest");
     let path = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/dr-contest";
     let set = |manager: &str, field: &str, value: Value| {
         let patch =
             json!([{ "op": "add", "path": format!("/webhooks/0/{field}"), "value": value }]);
-        clinic
+        fixture
             .space
             .api
             .call(
@@ -379,47 +393,47 @@ fn managers_that_contest_a_field_are_named() {
             )
             .unwrap();
     };
-    clinic.healthy();
+    fixture.serve_healthy();
     for _ in 0..3 {
-        clinic.configure(|_| ());
+        fixture.configure(|_| ());
         set(
             "enforcer",
             "namespaceSelector/matchExpressions",
             json!([{ "key": "control-plane", "operator": "DoesNotExist" }]),
         );
     }
-    let refusal = clinic
+    let refusal = fixture
         .space
         .api
-        .try_apply(&clinic.space.configuration("Validating", &[clinic.webhook()]), "force=false")
+        .try_apply(&fixture.space.configuration("Validating", &[fixture.webhook()]), "force=false")
         .unwrap_err();
     assert!(refusal.contains("conflict with \"enforcer\""), "{refusal}");
-    wait::until("it is called", || state(&clinic.doctor("").json(), "real-call") == "passed");
-    let message = clinic.first_problem("field-conflict")["message"].to_string();
+    wait::until("it is called", || hop_state(&fixture.doctor("").json(), "real-call") == "passed");
+    let message = fixture.first_problem("field-conflict")["message"].to_string();
     assert!(message.contains("enforcer set its namespaceSelector right after gitops"), "{message}");
 
-    clinic.space.api.delete(path);
-    let mut webhook = clinic.webhook();
+    fixture.space.api.delete(path);
+    let mut webhook = fixture.webhook();
     webhook["clientConfig"]["caBundle"] = json!("Cg==");
-    let file = clinic
+    let file = fixture
         .space
         .dir
-        .write("manifest.json", clinic.space.configuration("Validating", &[webhook]).to_string());
-    clinic.space.server.shell(&format!("kubectl apply -f {}", file.display())).expect(0);
-    set("injector", "clientConfig/caBundle", json!(base64(clinic.ca.pem())));
-    wait::until("it is called", || state(&clinic.doctor("").json(), "real-call") == "passed");
-    let message = clinic.first_problem("field-conflict")["message"].to_string();
+        .write("manifest.json", fixture.space.configuration("Validating", &[webhook]).to_string());
+    fixture.space.server.shell(&format!("kubectl apply -f {}", file.display())).expect(0);
+    set("injector", "clientConfig/caBundle", json!(base64(fixture.ca.pem())));
+    wait::until("it is called", || hop_state(&fixture.doctor("").json(), "real-call") == "passed");
+    let message = fixture.first_problem("field-conflict")["message"].to_string();
     assert!(
         message.contains("caBundle declared by kubectl-client-side-apply and changed by injector"),
         "{message}"
     );
 }
 
-/// Nothing enforces a mesh or a policy here, so the servers act out what each would do.
+/// Nothing enforces a mesh or a NetworkPolicy here, so the test servers simulate their effects.
 #[test]
 fn a_mesh_or_a_network_policy_is_blamed_only_when_the_path_fails() {
-    let clinic = Clinic::new("dr-mesh");
-    let space = &clinic.space;
+    let fixture = WebhookFixture::new("dr-mesh");
+    let space = &fixture.space;
     define(space.server, "security.istio.io", "PeerAuthentication", &["v1beta1"]);
     let containers = json!([{ "name": "app", "image": "none", "ports": [{ "name": "tls", "containerPort": PORT }] }, { "name": "istio-proxy", "image": "none" }]);
     let pod = space.apply("v1 Pod", "meshed", json!({ "metadata": { "labels": { "app": "hook" } }, "spec": { "containers": containers } }));
@@ -429,47 +443,50 @@ fn a_mesh_or_a_network_policy_is_blamed_only_when_the_path_fails() {
         space.api.patch(&space.path("v1 Service", "hook"), &json!({ "spec": { "ports": [{ "name": port_name, "port": 443, "targetPort": PORT }] } }));
     };
     reachable_at(&listen(close), "http");
-    let problem = clinic.configure(|_| ()).finds("mesh-intercepts", "EOF");
+    let problem = fixture.configure(|_| ()).expect_failure("mesh-intercepts", "EOF");
     space.server.shell(problem["fix"].as_str().unwrap()).expect(0);
-    clinic.first_problem("connection-closed");
+    fixture.first_problem("connection-closed");
     let authentication = |name, spec: Value| {
         space.apply("security.istio.io/v1beta1 PeerAuthentication", name, json!({ "spec": spec }))
     };
     authentication("default", json!({ "mtls": { "mode": "STRICT" } }));
     assert!(
-        clinic.first_problem("mesh-intercepts")["message"].as_str().unwrap().contains("mutual TLS")
+        fixture.first_problem("mesh-intercepts")["message"]
+            .as_str()
+            .unwrap()
+            .contains("mutual TLS")
     );
     let exception = authentication(
         "hook",
         json!({ "selector": { "matchLabels": { "app": "hook" } }, "portLevelMtls": { "9443": { "mode": "PERMISSIVE" } } }),
     );
-    clinic.first_problem("connection-closed");
+    fixture.first_problem("connection-closed");
     space.api.delete(&exception);
 
     let only_pods = json!({ "podSelector": {}, "ingress": [{ "from": [{ "podSelector": {} }] }, { "ports": [{ "port": 8080 }] }] });
     space.apply("networking.k8s.io/v1 NetworkPolicy", "only-pods", json!({ "spec": only_pods }));
-    let config = Arc::new(net::server_config(&clinic.leaf()));
+    let config = Arc::new(net::server_config(&fixture.leaf()));
     reachable_at(&listen(move |stream| answer_tls(stream, config.clone(), well_behaved)), "https");
     wait::until("calls pass", || space.admit().is_ok());
-    clinic.doctor("").expect(0);
+    fixture.doctor("").expect(0);
     reachable_at(&listen(hang), "https");
-    let problem = clinic.finds("network-policy", "context deadline exceeded");
+    let problem = fixture.expect_failure("network-policy", "context deadline exceeded");
     space.server.shell(problem["fix"].as_str().unwrap()).expect(0);
-    clinic.first_problem("timeout");
+    fixture.first_problem("timeout");
 }
 
 #[test]
-fn api_services_and_conversion_webhooks_are_walked_too() {
-    let clinic = Clinic::new("dr-others");
-    let space = &clinic.space;
-    clinic.healthy();
+fn api_services_and_conversion_webhooks_are_checked_too() {
+    let fixture = WebhookFixture::new("dr-others");
+    let space = &fixture.space;
+    fixture.serve_healthy();
     let apply = |ca: &Ca| {
         let (mut service, mut crd) = (space.api_service(), space.converted_definition());
         service["spec"]["caBundle"] = json!(base64(ca.pem()));
         crd["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"] = json!(base64(ca.pem()));
         [service, crd].map(|object| space.api.apply(&object))
     };
-    let paths = apply(&clinic.ca);
+    let paths = apply(&fixture.ca);
     let widget = space.object("dr-others.example.org/v1 Widget", "one", json!({}));
     wait::until("both work", || {
         space.api.try_apply(&widget, "").is_ok()
@@ -481,7 +498,7 @@ fn api_services_and_conversion_webhooks_are_walked_too() {
             .map(|it| items(&it["hops"]).last().unwrap()["state"].clone())
             .collect::<Vec<_>>()
     };
-    assert_eq!(real_calls(&clinic.doctor("").expect(0).json()), ["passed"; 2]);
+    assert_eq!(real_calls(&fixture.doctor("").expect(0).json()), ["passed"; 2]);
 
     apply(&Ca::new("Other"));
     for path in ["/apis/dr-others.example.com/v1", "/apis/dr-others.example.org/v1/widgets"] {
@@ -492,7 +509,7 @@ fn api_services_and_conversion_webhooks_are_walked_too() {
                 .is_err_and(|error| error.contains("unknown authority"))
         });
     }
-    let report = clinic.doctor("").expect(1);
+    let report = fixture.doctor("").expect(1);
     assert_eq!(
         (report.codes(), real_calls(&report.json())),
         (vec!["ca-mismatch".to_owned(); 2], vec![json!("failed"); 2])
@@ -502,39 +519,39 @@ fn api_services_and_conversion_webhooks_are_walked_too() {
 
 #[test]
 fn the_users_own_object_is_tried_where_no_other_fits() {
-    let clinic = Clinic::new("dr-file");
-    clinic.healthy().configure(|it| {
+    let fixture = WebhookFixture::new("dr-file");
+    fixture.serve_healthy().configure(|it| {
         it["matchConditions"] =
             json!([{ "name": "mine", "expression": "object.metadata.name == 'mine'" }])
     });
-    clinic.space.dir.write("mine.yaml", "\u{feff}# Mine\r\n---\r\napiVersion: v1\r\nkind: ConfigMap\r\nmetadata:\r\n  name: mine\r\n");
+    fixture.space.dir.write("mine.yaml", "\u{feff}# Mine\r\n---\r\napiVersion: v1\r\nkind: ConfigMap\r\nmetadata:\r\n  name: mine\r\n");
     assert_eq!(
-        state(
-            &clinic.report_after_a_real_call("--dry-run-file mine.yaml").expect(0).json(),
+        hop_state(
+            &fixture.report_after_a_real_call("--dry-run-file mine.yaml").expect(0).json(),
             "real-call"
         ),
         "passed"
     );
-    assert_eq!(state(&clinic.doctor("").expect(0).json(), "real-call"), "not-checked");
-    assert!(clinic.space.api.get(&clinic.space.path("v1 ConfigMap", "mine")).is_null());
-    for (text, complaint) in [
+    assert_eq!(hop_state(&fixture.doctor("").expect(0).json(), "real-call"), "not-checked");
+    assert!(fixture.space.api.get(&fixture.space.path("v1 ConfigMap", "mine")).is_null());
+    for (text, expected) in [
         ("", "holds no object"),
         ("a: [hunter2", "is not YAML"),
         ("kind: Nothing", "does not serve"),
     ] {
-        clinic.space.dir.write("bad.yaml", text);
-        let said = clinic.doctor("--dry-run-file bad.yaml").expect(2).stderr;
-        assert!(said.contains(complaint) && !said.contains("hunter2"), "{said}");
+        fixture.space.dir.write("bad.yaml", text);
+        let output = fixture.doctor("--dry-run-file bad.yaml").expect(2).stderr;
+        assert!(output.contains(expected) && !output.contains("hunter2"), "{output}");
     }
 }
 
 #[test]
 fn fifty_webhooks_of_which_five_hang_are_all_diagnosed() {
-    let clinic = Clinic::new("dr-fifty");
-    clinic.healthy().space.service("stuck");
-    clinic.space.pod("stuck-1", "stuck", &listen(hang), json!({}));
+    let fixture = WebhookFixture::new("dr-fifty");
+    fixture.serve_healthy().space.service("stuck");
+    fixture.space.pod("stuck-1", "stuck", &listen(hang), json!({}));
     let webhook = |number: usize| {
-        let mut webhook = clinic.webhook();
+        let mut webhook = fixture.webhook();
         (webhook["name"], webhook["timeoutSeconds"]) =
             (json!(format!("n{number}.dr-fifty.example.com")), json!(10));
         webhook["objectSelector"] = json!({ "matchLabels": { "for": number.to_string() } });
@@ -542,11 +559,11 @@ fn fifty_webhooks_of_which_five_hang_are_all_diagnosed() {
             json!(if number.is_multiple_of(10) { "stuck" } else { "hook" });
         webhook
     };
-    clinic.space.api.apply(
-        &clinic.space.configuration("Validating", &(0..50).map(webhook).collect::<Vec<_>>()),
+    fixture.space.api.apply(
+        &fixture.space.configuration("Validating", &(0..50).map(webhook).collect::<Vec<_>>()),
     );
     let start = Instant::now();
-    let report = clinic.doctor("").expect(1);
+    let report = fixture.doctor("").expect(1);
     println!("doctor on 50 webhooks, 5 of them hanging: {:.1?}", start.elapsed());
     assert_eq!(
         (items(&report.json()["webhooks"]).len(), report.codes()),
