@@ -1,10 +1,21 @@
-//! Judges what was observed.
+//! Turns what was observed into hops, problems and the failurePolicy advice.
+//!
+//! Nothing here does I/O or reads the clock. `hops` calls the other modules in the report's order.
 
-pub(crate) mod backend;
-pub(crate) mod certificate;
-pub(crate) mod configuration;
-pub(crate) mod failure_policy;
-pub(crate) mod hops;
-pub(crate) mod live_call;
-pub(crate) mod mesh;
-pub(crate) mod network_policy;
+mod backend;
+mod certificate;
+mod configuration;
+mod counters;
+mod failure_policy;
+mod field_conflict;
+mod fix;
+mod hops;
+mod live_call;
+mod mesh;
+mod network_policy;
+mod outcome;
+mod recorder;
+mod reply;
+mod service;
+
+pub(crate) use hops::diagnose;

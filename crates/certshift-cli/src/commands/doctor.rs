@@ -1,22 +1,25 @@
-//! `certshift doctor`.
+//! The arguments of `certshift doctor`, and the printing of its report.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use certshift_core::text::{count, printable};
 use certshift_core::{Code, Problem};
-use certshift_doctor::{self as doctor, Diagnosis, Report, Request, Safety, State};
-use serde_json::json;
+use certshift_doctor::{
+    self as doctor, Diagnosis, DialMode, DoctorOptions, DoctorProblem, DoctorReport,
+    FailurePolicyAdvice, HopState, KnownError, Safety,
+};
+use certshift_kube::ApiClient;
+use serde::Serialize;
 
 use crate::exit::Exit;
 use crate::flags::ClusterFlags;
-use crate::output::ReportFormat;
-use crate::output::{Colour, Terminal};
+use crate::output::{Colour, ReportFormat, Terminal};
 
 #[derive(clap::Args)]
-#[command(mut_arg("namespace", |arg| arg.help("Only what calls a Service in this namespace [default: all]")))]
+#[command(mut_arg("namespace", |arg| arg.help("Check only webhooks that call a Service in this namespace [default: all]")))]
 pub(crate) struct Args {
-    /// A webhook, its configuration, an APIService, a CRD, or a Service that one calls [default: all]
+    /// Name of a webhook, a webhook configuration, an APIService, a CRD, or a Service that one of them calls [default: all]
     #[arg(value_name = "NAME")]
     name: Option<String>,
 
@@ -24,11 +27,11 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE")]
     dry_run_file: Option<PathBuf>,
 
-    /// Dial Pod addresses and URLs from this machine, in place of a port-forward
+    /// Connect to Pod addresses and URLs from this machine instead of using a port-forward
     #[arg(long)]
     direct: bool,
 
-    /// Give the likely causes of this error, with no cluster
+    /// List the likely causes of this API server error, without contacting a cluster
     #[arg(long, value_name = "TEXT", conflicts_with_all = ["name", "dry_run_file", "direct"])]
     explain: Option<String>,
 
@@ -37,13 +40,21 @@ pub(crate) struct Args {
     output: ReportFormat,
 
     #[command(flatten)]
-    kubectl: ClusterFlags,
+    cluster: ClusterFlags,
+}
+
+/// The JSON output of `--explain`.
+#[derive(Serialize)]
+struct Explanation<'a> {
+    causes: &'a [KnownError],
+    /// This is always empty. Every JSON report has the field.
+    problems: [Problem; 0],
 }
 
 pub(crate) async fn run(args: Args) -> Result<Exit, Problem> {
     let result = match &args.explain {
         Some(error) => explain(error, args.output),
-        None => examine(&args).await,
+        None => diagnose(&args).await,
     };
     args.output.or_print_problem(result)
 }
@@ -59,86 +70,90 @@ fn explain(error: &str, output: ReportFormat) -> Result<Exit, Problem> {
             fix,
         ));
     }
-    output.print(&json!({ "causes": causes, "problems": [] }), |terminal| {
-        causes.iter().try_for_each(|each| {
-            terminal.paint(Colour::Bold, each.code.as_str())?;
-            writeln!(
-                terminal,
-                ": {}\n  sign: {}\n  fix: {}",
-                each.cause,
-                each.text.replace('*', "…"),
-                each.fix
-            )
-        })
-    })?;
+    let explanation = Explanation { causes: &causes, problems: [] };
+    output.print(&explanation, |terminal| print_causes(terminal, &causes))?;
     Ok(Exit::Success)
 }
 
-async fn examine(args: &Args) -> Result<Exit, Problem> {
-    let (cluster, _) = args.kubectl.connect().await?;
-    let request = Request {
+async fn diagnose(args: &Args) -> Result<Exit, Problem> {
+    let (cluster, _) = args.cluster.connect().await?;
+    let options = DoctorOptions {
         name: args.name.clone(),
-        namespace: args.kubectl.namespace.clone(),
-        direct: args.direct,
+        namespace: args.cluster.namespace.clone(),
+        dial_mode: if args.direct { DialMode::Direct } else { DialMode::PortForward },
         dry_run_file: args.dry_run_file.clone(),
     };
-    let report = doctor::examine(&cluster, &request).await?;
+    let report = doctor::run(&ApiClient::from(&cluster), &options).await?;
     args.output.print(&report, |terminal| print_report(terminal, &report))?;
     Ok(Exit::after_report(&report.problems))
 }
 
-fn print_report(terminal: &mut Terminal, report: &Report) -> io::Result<()> {
+fn print_causes(terminal: &mut Terminal, causes: &[KnownError]) -> io::Result<()> {
+    for KnownError { text, code, cause, fix, .. } in causes {
+        terminal.paint(Colour::Bold, code.as_str())?;
+        writeln!(terminal, ": {cause}\n  sign: {}\n  fix: {fix}", text.replace('*', "…"))?;
+    }
+    Ok(())
+}
+
+fn print_report(terminal: &mut Terminal, report: &DoctorReport) -> io::Result<()> {
     for diagnosis in &report.webhooks {
-        print_hops(terminal, diagnosis)?;
-        for finding in report.problems.iter().filter(|it| it.problem.source == diagnosis.name) {
-            terminal.problems(std::slice::from_ref(&finding.problem))?;
-            if let Some(error) = &finding.api_server_error {
+        print_diagnosis(terminal, diagnosis)?;
+        let problems = report.problems.iter().filter(|it| it.problem.source == diagnosis.name);
+        for DoctorProblem { problem, api_server_error } in problems {
+            terminal.problems(std::slice::from_ref(problem))?;
+            if let Some(error) = api_server_error {
                 writeln!(terminal, "  users see: {}", printable(error))?;
             }
         }
         writeln!(terminal)?;
     }
+    // Some problems belong to no webhook, such as a kind that the user may not list.
     let is_general = |problem: &Problem| report.webhooks.iter().all(|it| it.name != problem.source);
     let general: Vec<_> =
         report.problems.iter().map(|it| it.problem.clone()).filter(is_general).collect();
     terminal.problems(&general)?;
-    let hops = report.webhooks.iter().flat_map(|it| &it.hops);
-    let unchecked = count(hops.filter(|hop| hop.state == State::NotChecked).count(), "hop");
-    let (webhooks, problems) =
-        (count(report.webhooks.len(), "webhook"), count(report.problems.len(), "problem"));
+
+    let webhooks = count(report.webhooks.len(), "webhook");
+    let problems = count(report.problems.len(), "problem");
+    let hops = report.webhooks.iter().flat_map(|diagnosis| &diagnosis.hops);
+    let unchecked = count(hops.filter(|hop| hop.state == HopState::NotChecked).count(), "hop");
     writeln!(terminal, "{webhooks}, {problems}, {unchecked} not checked")
 }
 
-fn print_hops(terminal: &mut Terminal, diagnosis: &Diagnosis) -> io::Result<()> {
+fn print_diagnosis(terminal: &mut Terminal, diagnosis: &Diagnosis) -> io::Result<()> {
     terminal.paint(Colour::Bold, &printable(&diagnosis.name))?;
-    let policy = diagnosis
-        .failure_policy
-        .as_ref()
-        .map(|it| format!(", failurePolicy: {it}"))
-        .unwrap_or_default();
-    writeln!(terminal, "\n  calls {}{policy}", printable(&diagnosis.calls))?;
-    let mut endpoint = None;
+    let policy = diagnosis.failure_policy.map(|policy| format!(", failurePolicy: {policy}"));
+    writeln!(terminal, "\n  calls {}{}", printable(&diagnosis.calls), policy.unwrap_or_default())?;
+    // The hops of a backend are indented under its name.
+    let mut current_backend = None;
     for hop in &diagnosis.hops {
-        if let Some(name) = hop.endpoint.as_ref().filter(|name| endpoint != Some(*name)) {
-            writeln!(terminal, "  {:13}{}", "", printable(name))?;
+        if let Some(backend) = &hop.backend
+            && current_backend != Some(backend)
+        {
+            writeln!(terminal, "  {:13}{}", "", printable(backend))?;
         }
-        endpoint = hop.endpoint.as_ref();
+        current_backend = hop.backend.as_ref();
         let (word, colour) = match hop.state {
-            State::Passed => ("passed", Colour::Good),
-            State::Failed => ("FAILED", Colour::Bad),
-            State::NotChecked => ("not checked", Colour::Warning),
+            HopState::Passed => ("passed", Colour::Good),
+            HopState::Failed => ("FAILED", Colour::Bad),
+            HopState::NotChecked => ("not checked", Colour::Warning),
         };
         terminal.paint(colour, &format!("  {word:13}"))?;
-        let name = format!("{}{}", if endpoint.is_some() { "  " } else { "" }, hop.hop);
+        let indent = if hop.backend.is_some() { "  " } else { "" };
+        let name = format!("{indent}{}", hop.name);
         writeln!(terminal, "{name:15}{}", printable(&hop.detail))?;
     }
-    let Some(verdict) = &diagnosis.verdict else { return Ok(()) };
-    let (word, colour) = match verdict.fail_is {
+    diagnosis.advice.as_ref().map_or(Ok(()), |advice| print_advice(terminal, advice))
+}
+
+fn print_advice(terminal: &mut Terminal, advice: &FailurePolicyAdvice) -> io::Result<()> {
+    let (word, colour) = match advice.fail_is {
         Safety::Safe => ("safe", Colour::Good),
         Safety::NotSafe => ("not safe", Colour::Bad),
         Safety::Unknown => ("not known to be safe", Colour::Warning),
     };
     write!(terminal, "  Setting Fail is ")?;
     terminal.paint(colour, word)?;
-    writeln!(terminal, ": {}", printable(&verdict.reason))
+    writeln!(terminal, ": {}", printable(&advice.reason))
 }

@@ -1,128 +1,193 @@
-//! The hops of one endpoint, from all that was tried for it.
+//! The hops of one backend, from `network` to `reply`.
 
 use certshift_core::{Code, duration};
-use certshift_runtime::probe::ServedChain;
+use certshift_kube::Kind;
+use jiff::Timestamp;
 
-use super::certificate;
-use crate::observe::port_forward::Reach;
-use crate::observe::review::Review;
-use crate::observe::route::{Route, Stop};
-use crate::report::{Check, Fault};
-use crate::webhook::Patient;
-use certshift_kube::legacy::api::Kind;
+use super::outcome::{HopFailure, HopOutcome};
+use super::reply::{self, ResponseHops};
+use super::{certificate, fix, mesh, network_policy};
+use crate::observe::{BackendObservation, CallOutcome, ReadError, Review, Route};
+use crate::report::HopName;
+use crate::webhook::Webhook;
 
-pub(crate) struct Calls {
-    pub(crate) served: Option<ServedChain>,
-    pub(crate) near: Reach,
-    pub(crate) far: Reach,
-    pub(crate) obstacles: Vec<Check>,
+/// Checks each backend of one webhook.
+pub(super) struct BackendChecker<'a> {
+    pub(super) webhook: &'a Webhook,
+    pub(super) route: &'a Route,
+    pub(super) review: Option<&'a Review>,
+    /// Whether the live call passed. It is not known which backend that call reached.
+    pub(super) has_live_call_passed: bool,
+    pub(super) now: Timestamp,
 }
 
-pub(crate) struct Scene<'a> {
-    pub(crate) patient: &'a Patient,
-    pub(crate) route: &'a Route,
-    pub(crate) review: &'a Review,
-    /// A real call went through, to one endpoint or another.
-    pub(crate) is_known_to_work: bool,
-}
-
-impl Scene<'_> {
-    pub(crate) fn hops(
-        &self,
-        stop: &Stop,
-        Calls { served, near, far, obstacles }: Calls,
-    ) -> Vec<(&'static str, Check)> {
-        let [near_fault, far_fault] = [&near, &far]
-            .map(|reach| if let Reach::Failed(code, _) = reach { Some(*code) } else { None });
-        // To the proxy, a refusal for want of a certificate can look like a reset.
-        let wants_certificate =
-            [near_fault, far_fault].contains(&Some(Code::ClientCertificateRequired));
-        let stumbled = !self.review.is_lifelike
-            && served.is_some()
-            && near_fault == Some(Code::ConnectionClosed);
-        let unchecked = |why: &str| Check::NotChecked(why.to_owned());
-        // Only the far way shows the path. A failure on the near one counts when there is nothing better.
-        let connection = match (&far, near_fault) {
-            (Reach::Answered(..), _) => Check::Passed("the API server reaches it".to_owned()),
-            _ if wants_certificate
-                && (self.is_known_to_work || self.patient.kind() == Kind::ApiService) =>
-            {
-                unchecked("it wants a client certificate, which only real calls carry")
-            }
-            _ if self.is_known_to_work && self.route.stops.len() == 1 => {
-                Check::Passed("a real call reached it".to_owned())
-            }
-            _ if wants_certificate => {
-                self.failure(stop, Code::ClientCertificateRequired, None, false).into()
-            }
-            _ if stumbled => {
-                unchecked("it closes the connection at a made-up review; try --dry-run-file")
-            }
-            (Reach::Failed(code, error), _) => self
-                .failure(stop, *code, error.as_deref(), matches!(near, Reach::Answered(..)))
-                .into(),
-            (Reach::Untried(_), Some(code)) => self.failure(stop, code, None, false).into(),
-            (Reach::Untried(why), None) => unchecked(why),
-        };
-        let tls = match (&served, &near) {
-            (Some(served), _) => certificate::check_served(self.patient, self.route, served),
-            (None, Reach::Untried(why)) => Check::NotChecked(why.clone()),
-            (None, _) => Check::NotChecked("it showed no certificate from here".to_owned()),
-        };
-        let [http, reply] = match (&near, &far) {
-            (Reach::Answered(status, body), _) | (_, Reach::Answered(status, body)) => {
-                self.review.judge(self.patient, stop, *status, body)
-            }
-            _ => std::array::from_fn(|_| Check::NotChecked("it gave no answer".to_owned())),
-        };
-
-        // What the objects suggest counts only if the wire does not say otherwise.
-        let explains =
-            |obstacle: Check| match (connection.fault().map(|fault| fault.code), obstacle) {
-                (None, _) if connection.has_passed() || self.is_known_to_work => None,
-                (None, Check::Failed(fault)) => Some(fault.warning().into()),
-                (Some(seen), Check::Failed(fault)) => matches!(
-                    (seen, fault.code),
-                    (
-                        Code::ConnectionClosed | Code::ClientCertificateRequired,
-                        Code::MeshIntercepts
-                    ) | (Code::Timeout | Code::Unreachable, Code::NetworkPolicy)
-                )
-                .then_some(Check::Failed(fault)),
-                (_, unread) => Some(unread),
-            };
-        let mut hops: Vec<_> =
-            obstacles.into_iter().filter_map(explains).map(|check| ("network", check)).collect();
-        hops.extend([("connection", connection), ("tls", tls), ("http", http), ("reply", reply)]);
+impl BackendChecker<'_> {
+    pub(super) fn hops(&self, observed: &BackendObservation) -> Vec<(HopName, HopOutcome)> {
+        let connection = self.check_connection(observed);
+        let network = self.check_network(observed, &connection);
+        let ResponseHops { http, reply } = self.check_response(observed);
+        let mut hops: Vec<_> = network.into_iter().map(|it| (HopName::Network, it)).collect();
+        hops.extend([
+            (HopName::Connection, connection),
+            (HopName::Tls, self.check_tls(observed)),
+            (HopName::Http, http),
+            (HopName::Reply, reply),
+        ]);
         hops
     }
 
-    fn failure(&self, stop: &Stop, code: Code, error: Option<&str>, answers_nearby: bool) -> Fault {
-        let (port, logs) = (stop.address.port, stop.logs());
-        let edit =
-            self.patient.site.service().map_or("correct the URL".to_owned(), |(service, _)| {
-                format!("kubectl -n {} edit service {}", service.namespace, service.name)
-            });
+    /// Only the Pod proxy takes the API server's network path. A failure of the port-forward counts
+    /// when the proxy shows nothing.
+    fn check_connection(&self, observed: &BackendObservation) -> HopOutcome {
+        let proxied = &observed.via_pod_proxy;
+        let forward_failure = observed.via_port_forward.outcome.failure_code();
+        // To the proxy, a refusal for the lack of a client certificate can look like a reset.
+        let wants_client_certificate = [forward_failure, proxied.failure_code()]
+            .contains(&Some(Code::ClientCertificateRequired));
+        let api_server_has_client_certificate =
+            self.has_live_call_passed || self.webhook.kind() == Kind::ApiService;
+        let closed_at_made_up_review = self.review.is_some_and(|review| !review.is_realistic)
+            && observed.via_port_forward.served.is_some()
+            && forward_failure == Some(Code::ConnectionClosed);
+
+        match (proxied, forward_failure) {
+            (CallOutcome::Answered { .. }, _) => HopOutcome::passed("the API server reaches it"),
+            _ if wants_client_certificate && api_server_has_client_certificate => {
+                HopOutcome::not_checked(
+                    "it wants a client certificate, which only real calls carry",
+                )
+            }
+            _ if self.has_live_call_passed && self.route.backends.len() == 1 => {
+                HopOutcome::passed("a real call reached it")
+            }
+            _ if wants_client_certificate => {
+                self.connection_failure(observed, Code::ClientCertificateRequired).into()
+            }
+            _ if closed_at_made_up_review => HopOutcome::not_checked(
+                "it closes the connection at a made-up review; try --dry-run-file",
+            ),
+            (CallOutcome::Failed { code, api_server_error }, _) => {
+                let failure = self.connection_failure(observed, *code);
+                match api_server_error {
+                    Some(error) => failure.with_api_server_error(error).into(),
+                    None => failure.into(),
+                }
+            }
+            (CallOutcome::Inconclusive(_), Some(code)) => {
+                self.connection_failure(observed, code).into()
+            }
+            (CallOutcome::Inconclusive(reason), None) => HopOutcome::not_checked(reason),
+        }
+    }
+
+    fn connection_failure(&self, observed: &BackendObservation, code: Code) -> HopFailure {
+        let (port, logs) = (observed.backend.address.port, fix::read_logs(&observed.backend));
+        // If the port-forward got an answer, the program works and the path to it does not.
+        let answers_on_port_forward = observed.via_port_forward.outcome.is_answered();
+        let edit = match self.webhook.target.service() {
+            Some((it, _)) => format!("kubectl -n {} edit service {}", it.namespace, it.name),
+            None => "correct the URL".to_owned(),
+        };
         let (message, fix) = match code {
-            Code::ConnectionRefused if answers_nearby => (format!("listens at port {port} on loopback only"), format!("have it listen on 0.0.0.0:{port}")),
-            Code::ConnectionRefused => (format!("refuses connections at port {port}"), format!("set the targetPort to the port that it listens on: {edit}")),
-            Code::NotTls => (format!("serves no TLS at port {port}"), format!("set the targetPort to its TLS port: {edit}")),
+            Code::ConnectionRefused if answers_on_port_forward => (
+                format!("listens at port {port} on loopback only"),
+                format!("have it listen on 0.0.0.0:{port}"),
+            ),
+            Code::ConnectionRefused => (
+                format!("refuses connections at port {port}"),
+                format!("set the targetPort to the port that it listens on: {edit}"),
+            ),
+            Code::NotTls => (
+                format!("serves no TLS at port {port}"),
+                format!("set the targetPort to its TLS port: {edit}"),
+            ),
             Code::ClientCertificateRequired => (
                 "wants a client certificate".to_owned(),
                 "give the API server one with --admission-control-config-file, or stop asking for it".to_owned(),
             ),
-            Code::ConnectionClosed if answers_nearby => (
+            Code::ConnectionClosed if answers_on_port_forward => (
                 "answers on a port-forward, but closes connections to its Pod address".to_owned(),
                 format!("find the sidecar or proxy in front of port {port}, and have it pass TLS through: {logs}"),
             ),
             Code::ConnectionClosed => ("closes the connection with no answer".to_owned(), logs),
-            Code::Timeout if !answers_nearby => (
-                format!("does not answer within {}", duration::format(self.patient.timeout())),
+            Code::Timeout if !answers_on_port_forward => (
+                format!("does not answer within {}", duration::format(self.webhook.timeout())),
                 format!("check its CPU limit, and that no firewall drops port {port}: {logs}"),
             ),
-            _ => ("is out of the API server's reach".to_owned(), format!("open port {port} of the Pods to the control plane, in firewalls and NetworkPolicies")),
+            _ => (
+                "is out of the API server's reach".to_owned(),
+                format!("open port {port} of the Pods to the control plane, in firewalls and NetworkPolicies"),
+            ),
         };
-        let fault = Fault::new(code, message, fix);
-        error.into_iter().fold(fault, Fault::seen_as)
+        HopFailure::new(code, message, fix)
     }
+
+    /// Sidecars and NetworkPolicies are judged from objects alone, and may not be enforced. They are
+    /// therefore reported only where the calls do not show otherwise.
+    fn check_network(
+        &self,
+        observed: &BackendObservation,
+        connection: &HopOutcome,
+    ) -> Vec<HopOutcome> {
+        let report = |cause: Result<HopFailure, ReadError>| match (connection, cause) {
+            (HopOutcome::Passed(_), _) => None,
+            (HopOutcome::NotChecked(_), _) if self.has_live_call_passed => None,
+            (_, Err(error)) => Some(HopOutcome::not_checked(error)),
+            (HopOutcome::NotChecked(_), Ok(cause)) => Some(cause.warning().into()),
+            (HopOutcome::Failed(symptom), Ok(cause)) => {
+                explains(cause.code, symptom.code).then(|| cause.into())
+            }
+        };
+        self.possible_network_causes(observed).into_iter().filter_map(report).collect()
+    }
+
+    /// What the objects suggest could block the backend, and the objects that could not be read.
+    fn possible_network_causes(
+        &self,
+        observed: &BackendObservation,
+    ) -> Vec<Result<HopFailure, ReadError>> {
+        let (Some(network), Some(service), Some((_, service_port))) =
+            (&observed.network, &self.route.service, self.webhook.target.service())
+        else {
+            return self.route.pods_error.iter().cloned().map(Err).collect();
+        };
+        let pod_port = observed.backend.address.port;
+        let sidecar = mesh::check(network, pod_port, service, service_port);
+        let policies = network.network_policies.as_ref().map_err(ReadError::clone);
+        let isolation =
+            policies.map(|all| network_policy::check(all, &network.pod, pod_port, service));
+        [sidecar, isolation].into_iter().filter_map(Result::transpose).collect()
+    }
+
+    fn check_tls(&self, observed: &BackendObservation) -> HopOutcome {
+        match (&observed.via_port_forward.served, &observed.via_port_forward.outcome) {
+            (Some(served), _) => {
+                certificate::check_served(self.webhook, self.route, served, self.now)
+            }
+            (None, CallOutcome::Inconclusive(reason)) => HopOutcome::not_checked(reason),
+            (None, _) => HopOutcome::not_checked("it showed no certificate from here"),
+        }
+    }
+
+    fn check_response(&self, observed: &BackendObservation) -> ResponseHops {
+        match (&observed.via_port_forward.outcome, &observed.via_pod_proxy) {
+            (CallOutcome::Answered { status, body }, _)
+            | (_, CallOutcome::Answered { status, body }) => {
+                reply::check(self.webhook, &observed.backend, self.review, *status, body)
+            }
+            _ => {
+                let no_answer = HopOutcome::not_checked("it gave no answer");
+                ResponseHops { http: no_answer.clone(), reply: no_answer }
+            }
+        }
+    }
+}
+
+/// A sidecar closes or refuses connections, while a NetworkPolicy drops their packets.
+fn explains(cause: Code, symptom: Code) -> bool {
+    matches!(
+        (cause, symptom),
+        (Code::MeshIntercepts, Code::ConnectionClosed | Code::ClientCertificateRequired)
+            | (Code::NetworkPolicy, Code::Timeout | Code::Unreachable)
+    )
 }

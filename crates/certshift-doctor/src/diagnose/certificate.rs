@@ -1,169 +1,199 @@
-//! The caBundle, and whether the API server would accept what an endpoint shows.
+//! The `ca-bundle` and `tls` hops: whether the API server would trust what a backend serves.
 
-use certshift_core::{Certificate, Code, Trust, Usage, text};
+use certshift_core::{Certificate, Code, DateFault, Trust, Usage, duration, text};
 use certshift_runtime::explain;
 use certshift_runtime::probe::ServedChain;
 use jiff::Timestamp;
 use rustls::pki_types::{ServerName, UnixTime};
 use rustls::{CertificateError, Error};
 
-use crate::observe::route::Route;
-use crate::report::{Check, Fault};
-use crate::webhook::Patient;
+use super::fix;
+use super::outcome::{HopFailure, HopOutcome};
+use crate::observe::Route;
+use crate::webhook::Webhook;
 
-pub(crate) fn check_bundle(patient: &Patient, route: &Route) -> Check {
-    let (authorities, now) = (patient.site.authorities(), Timestamp::now());
-    let Some(latest) = authorities.iter().max_by_key(|ca| ca.validity().not_after) else {
-        return match (patient.site.bundle_bytes().is_empty(), patient.site.service()) {
-            _ if patient.site.skips_verification => {
-                Check::NotChecked("it has none, and verifies nothing".to_owned())
-            }
-            (true, None) => {
-                Check::NotChecked("it has none, so the API server's own roots decide".to_owned())
-            }
-            (true, Some(_)) => {
-                Fault::new(Code::CaBundleMissing, "has no caBundle", inject(patient, route)).into()
-            }
-            (false, _) => Fault::new(
-                Code::CaBundleInvalid,
-                "has a caBundle with no PEM certificate in it",
-                inject(patient, route),
-            )
-            .into(),
-        };
+/// The part that a certificate plays, which decides how a message about its dates begins.
+#[derive(Clone, Copy)]
+enum Role {
+    BundleCa,
+    Leaf,
+    IssuerOfLeaf,
+}
+
+pub(super) fn check_bundle(webhook: &Webhook, route: &Route, now: Timestamp) -> HopOutcome {
+    let authorities = webhook.target.authorities();
+    let Some(last_to_expire) = authorities.iter().max_by_key(|ca| ca.validity().not_after) else {
+        return check_bundle_without_cas(webhook, route);
     };
-    match dates(latest, "trusts a CA that", now) {
-        Some(fault) => fault.into(),
-        None => Check::Passed(format!(
+    match date_failure(last_to_expire, Role::BundleCa, now) {
+        Some(failure) => failure.into(),
+        None => HopOutcome::Passed(format!(
             "{}, good until {:.0}",
             text::count(authorities.len(), "CA"),
-            latest.validity().not_after
+            last_to_expire.validity().not_after
         )),
     }
 }
 
-/// In the order in which Go checks: dates, name, chain.
-pub(crate) fn check_served(
-    patient: &Patient,
+/// Checks in Go's order, so that the failure is the one that the API server reports: the dates, the
+/// name, and then the chain. A near expiry is reported only if nothing else is wrong.
+pub(super) fn check_served(
+    webhook: &Webhook,
     route: &Route,
-    ServedChain { leaf, others, .. }: &ServedChain,
-) -> Check {
-    if patient.site.skips_verification {
-        return Check::NotChecked(
-            "it serves TLS, which the API server is told not to verify".to_owned(),
+    served: &ServedChain,
+    now: Timestamp,
+) -> HopOutcome {
+    if webhook.target.skips_verification {
+        return HopOutcome::not_checked(
+            "it serves TLS, which the API server is told not to verify",
         );
     }
-    let (name, now) = (patient.site.server_name(), Timestamp::now());
-    let dated = dates(leaf, "serves a certificate that", now);
-    if let Some(fault) = dated.clone().filter(|fault| fault.code != Code::Expiring) {
-        return fault.into();
+    let leaf = &served.leaf;
+    let is_out_of_date = |failure: &HopFailure| failure.code != Code::Expiring;
+    let leaf_dates = date_failure(leaf, Role::Leaf, now);
+    if let Some(failure) = leaf_dates.clone().filter(is_out_of_date) {
+        return failure.into();
     }
-    if !ServerName::try_from(name.as_str())
-        .is_ok_and(|name| Trust::verify_name(leaf.der(), &name).is_ok())
-    {
-        let names: Vec<_> = leaf.alt_names().iter().map(ToString::to_string).collect();
-        let fix = format!("issue one for {name}: {}", route.managed_fix(patient));
-        return match names.join(", ") {
-            names if names.is_empty() => {
-                Fault::new(Code::NameMismatch, "serves a certificate with no DNS name", fix)
-                    .seen_as(format!(
-                        "x509: certificate is not valid for any names, but wanted to match {name}"
-                    ))
-            }
-            names => {
-                Fault::new(Code::NameMismatch, format!("serves a certificate for {names}"), fix)
-                    .seen_as(format!("x509: certificate is valid for {names}, not {name}"))
-            }
-        }
-        .into();
+    if let Some(failure) = name_mismatch(webhook, route, leaf) {
+        return failure.into();
     }
-    let authorities = patient.site.authorities();
+    let authorities = webhook.target.authorities();
     if authorities.is_empty() {
-        return Check::NotChecked(
-            "its name and dates fit, and there is no caBundle to verify it with".to_owned(),
-        );
+        let reason = "its name and dates fit, and there is no caBundle to verify it with";
+        return HopOutcome::not_checked(reason);
     }
-    let intermediates: Vec<_> = others.iter().map(|each| each.der().clone()).collect();
-    let issuer = leaf.issuer();
-    let signer =
-        authorities.iter().filter(|ca| others.iter().chain([leaf]).any(|it| it.is_issued_by(ca)));
-    let of_signer = signer
-        .max_by_key(|ca| ca.validity().not_after)
-        .and_then(|ca| dates(ca, "serves a certificate whose CA", now));
-    if let Some(fault) = of_signer.clone().filter(|fault| fault.code != Code::Expiring) {
-        return fault.into();
+    let issuer_dates =
+        issuing_ca(&authorities, served).and_then(|ca| date_failure(ca, Role::IssuerOfLeaf, now));
+    if let Some(failure) = issuer_dates.clone().filter(is_out_of_date) {
+        return failure.into();
     }
-    match Trust::new(authorities.clone(), []).verify(
-        Usage::Server,
-        leaf.der(),
-        &intermediates,
-        UnixTime::now(),
-    ) {
-        Ok(()) => dated.or(of_signer).map_or_else(
-            || {
-                Check::Passed(format!(
-                    "serves {name} from {issuer}, good until {:.0}",
-                    leaf.validity().not_after
-                ))
-            },
-            Check::from,
+    if let Err(error) = verify_chain(authorities, served, now) {
+        return explain_chain_error(webhook, route, leaf, &error);
+    }
+    match leaf_dates.or(issuer_dates) {
+        Some(expiring) => expiring.into(),
+        None => HopOutcome::Passed(format!(
+            "serves {} from {}, good until {:.0}",
+            webhook.target.server_name(),
+            leaf.issuer(),
+            leaf.validity().not_after
+        )),
+    }
+}
+
+fn check_bundle_without_cas(webhook: &Webhook, route: &Route) -> HopOutcome {
+    let target = &webhook.target;
+    let failure = |code, message| HopFailure::new(code, message, fix::inject_ca(webhook, route));
+    if target.skips_verification {
+        HopOutcome::not_checked("it has none, and verifies nothing")
+    } else if !target.bundle_bytes().is_empty() {
+        failure(Code::CaBundleInvalid, "has a caBundle with no PEM certificate in it").into()
+    } else if target.service().is_some() {
+        failure(Code::CaBundleMissing, "has no caBundle").into()
+    } else {
+        HopOutcome::not_checked("it has none, so the API server's own roots decide")
+    }
+}
+
+fn name_mismatch(webhook: &Webhook, route: &Route, leaf: &Certificate) -> Option<HopFailure> {
+    let name = webhook.target.server_name();
+    let server_name = ServerName::try_from(name.as_str());
+    if server_name.is_ok_and(|name| Trust::verify_name(leaf.der(), &name).is_ok()) {
+        return None;
+    }
+    let names = leaf.alt_names().iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let (message, error) = match names.as_str() {
+        "" => (
+            "serves a certificate with no DNS name".to_owned(),
+            format!("x509: certificate is not valid for any names, but wanted to match {name}"),
         ),
-        Err(Error::InvalidCertificate(
-            CertificateError::UnknownIssuer | CertificateError::BadSignature,
-        )) => {
+        names => (
+            format!("serves a certificate for {names}"),
+            format!("x509: certificate is valid for {names}, not {name}"),
+        ),
+    };
+    let fix = format!("issue one for {name}: {}", fix::apply_service_certificate(webhook, route));
+    Some(HopFailure::new(Code::NameMismatch, message, fix).with_api_server_error(error))
+}
+
+/// Of the CAs that issued a certificate in `served`, returns the one that expires last.
+fn issuing_ca<'a>(authorities: &'a [Certificate], served: &ServedChain) -> Option<&'a Certificate> {
+    let chain = || served.others.iter().chain([&served.leaf]);
+    let issuers = authorities.iter().filter(|ca| chain().any(|it| it.is_issued_by(ca)));
+    issuers.max_by_key(|ca| ca.validity().not_after)
+}
+
+fn verify_chain(
+    authorities: Vec<Certificate>,
+    served: &ServedChain,
+    now: Timestamp,
+) -> Result<(), Error> {
+    let intermediates: Vec<_> = served.others.iter().map(|other| other.der().clone()).collect();
+    let now = UnixTime::since_unix_epoch(duration::between(Timestamp::UNIX_EPOCH, now));
+    Trust::new(authorities, []).verify(Usage::Server, served.leaf.der(), &intermediates, now)
+}
+
+fn explain_chain_error(
+    webhook: &Webhook,
+    route: &Route,
+    leaf: &Certificate,
+    error: &Error,
+) -> HopOutcome {
+    use CertificateError::{BadSignature, InvalidPurpose, InvalidPurposeContext, UnknownIssuer};
+    match error {
+        Error::InvalidCertificate(UnknownIssuer | BadSignature) => {
+            let issuer = leaf.issuer();
             let message =
                 format!("serves a certificate from {issuer}, and no CA in the caBundle signed it");
             let fix = format!(
                 "if it has not reloaded, restart it; if the caBundle is stale: {}",
-                inject(patient, route)
+                fix::inject_ca(webhook, route)
             );
-            Fault::new(Code::CaMismatch, message, fix).into()
+            HopFailure::new(Code::CaMismatch, message, fix).into()
         }
-        Err(Error::InvalidCertificate(
-            CertificateError::InvalidPurpose | CertificateError::InvalidPurposeContext { .. },
-        )) => Fault::new(
-            Code::Nonconforming,
-            "serves a certificate that is not for servers",
-            route.managed_fix(patient),
-        )
-        .into(),
-        // Go accepts some certificates that rustls does not, so the API server's own call decides.
-        Err(error) => {
-            Check::NotChecked(format!("cannot be verified here: {}", explain::tls_error(&error)))
+        Error::InvalidCertificate(InvalidPurpose | InvalidPurposeContext { .. }) => {
+            let message = "serves a certificate that is not for servers";
+            let fix = fix::apply_service_certificate(webhook, route);
+            HopFailure::new(Code::Nonconforming, message, fix).into()
         }
+        // Go accepts some certificates that rustls does not, so the live call decides.
+        _ => HopOutcome::NotChecked(format!(
+            "cannot be verified here: {}",
+            explain::tls_error(error)
+        )),
     }
 }
 
-fn dates(certificate: &Certificate, subject: &str, now: Timestamp) -> Option<Fault> {
+/// Returns an error for a certificate that is not valid at `now`, and a warning for one whose
+/// renewal is overdue.
+fn date_failure(certificate: &Certificate, role: Role, now: Timestamp) -> Option<HopFailure> {
     let validity = certificate.validity();
     let fix =
         "renew it, and restart the Pods that do not reload; a ServiceCertificate does both in time";
-    if !validity.contains(now) {
-        let (start, end) = (validity.not_before, validity.not_after);
-        return Some(Fault::new(
-            Code::Expired,
-            format!("{subject} is valid only from {start:.0} to {end:.0}"),
-            fix,
-        ));
-    }
-    let problem = certificate.expiry_problem("", validity.overdue_window(), now)?;
-    Some(
-        Fault::new(Code::Expiring, format!("{subject} {}", problem.message), fix)
-            .warning()
-            .seen_as("none yet; then x509: certificate has expired or is not yet valid"),
-    )
+    Some(match validity.fault(validity.overdue_window(), now)? {
+        // Go reports both with one error, so they share a code.
+        DateFault::Expired(_) | DateFault::NotYetValid(_) => {
+            let (start, end) = (validity.not_before, validity.not_after);
+            let message =
+                format!("{} is valid only from {start:.0} to {end:.0}", role.subject(None));
+            HopFailure::new(Code::Expired, message, fix)
+        }
+        expiring @ DateFault::Expiring(_) => {
+            let message = expiring.problem("", &role.subject(Some(certificate)), now).message;
+            let error = "none yet; then x509: certificate has expired or is not yet valid";
+            HopFailure::new(Code::Expiring, message, fix).warning().with_api_server_error(error)
+        }
+    })
 }
 
-/// A command that copies the CA from the Secret that the Pods mount.
-fn inject(patient: &Patient, route: &Route) -> String {
-    let read = match route.mounted_secret() {
-        Some(secret) => format!(
-            r"kubectl -n {} get secret {} -o 'jsonpath={{.data.ca\.crt}}'",
-            secret.namespace,
-            text::shell_word(&secret.name)
-        ),
-        None => r"base64 <ca.crt | tr -d '\n'".to_owned(),
-    };
-    let patch = patient.patch(&format!("{}/caBundle", patient.site.pointer()), r#""'"$CA"'""#);
-    format!(r#"CA=$({read}) && test -n "$CA" && {patch}"#)
+impl Role {
+    /// The start of a message, which identifies `certificate` if one is given.
+    fn subject(self, certificate: Option<&Certificate>) -> String {
+        let which = certificate.map(|it| format!(" ({it})")).unwrap_or_default();
+        match self {
+            Self::BundleCa => format!("trusts a CA{which} that"),
+            Self::Leaf => format!("serves a certificate{which} that"),
+            Self::IssuerOfLeaf => format!("serves a certificate whose CA{which}"),
+        }
+    }
 }

@@ -1,73 +1,61 @@
-//! Whether a webhook with `failurePolicy: Ignore` could have `Fail`.
+//! Whether a webhook with `failurePolicy: Ignore` could be set to `Fail`.
 
-use certshift_core::{Code, Severity};
-use serde::Serialize;
+use certshift_core::{Code, Problem, Severity};
 
-use crate::report::{Diagnosis, Fault, State};
-use crate::webhook::Patient;
+use super::outcome::HopFailure;
+use crate::report::{DoctorProblem, FailurePolicyAdvice, Hop, HopName, HopState, Safety};
+use crate::webhook::Webhook;
 
-#[derive(Debug, Serialize)]
-pub struct Verdict {
-    pub fail_is: Safety,
-    pub reason: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Safety {
-    Safe,
-    NotSafe,
-    Unknown,
-}
-
-pub(crate) fn of(
-    patient: &Patient,
-    diagnosis: &Diagnosis,
-    deadlock: Option<&Fault>,
-    endpoints: usize,
-) -> Verdict {
-    let verdict = |fail_is, reason| Verdict { fail_is, reason };
-    let mut problems = diagnosis.findings.iter().map(|finding| &finding.problem);
-    if let Some(problem) =
-        problems.clone().find(|it| it.severity == Severity::Error || it.code == Code::Expiring)
-    {
-        return verdict(Safety::NotSafe, format!("it {}", problem.message));
+/// `deadlock` is the self-deadlock that `Fail` would cause, if any.
+pub(super) fn advise(
+    webhook: &Webhook,
+    hops: &[Hop],
+    problems: &[DoctorProblem],
+    deadlock: Option<&HopFailure>,
+    backend_count: usize,
+) -> FailurePolicyAdvice {
+    let advice = |fail_is, reason| FailurePolicyAdvice { fail_is, reason };
+    if let Some(found) = problems.iter().find(|found| breaks_calls(&found.problem)) {
+        return advice(Safety::NotSafe, format!("it {}", found.problem.message));
     }
-    if let Some(Fault { message, fix, .. }) = deadlock {
-        if patient.has_conditions() {
-            return verdict(
-                Safety::Unknown,
-                format!(
-                    "unless its matchConditions, which were not evaluated, say otherwise, it {message}"
-                ),
+    if let Some(HopFailure { message, fix, .. }) = deadlock {
+        if webhook.has_match_conditions() {
+            let reason = format!(
+                "unless its matchConditions, which were not evaluated, say otherwise, it {message}"
             );
+            return advice(Safety::Unknown, reason);
         }
-        return verdict(Safety::NotSafe, format!("it {message}. First: {fix}"));
+        return advice(Safety::NotSafe, format!("it {message}. First: {fix}"));
     }
-    if let Some(problem) = problems.next() {
-        return verdict(Safety::Unknown, format!("it {}", problem.message));
+    if let Some(warning) = problems.first() {
+        return advice(Safety::Unknown, format!("it {}", warning.problem.message));
     }
-    // A real call reaches one endpoint, so each of several needs its own proof.
-    let has_passed = |hop: &&str| diagnosis.states_of(hop).all(|state| state == State::Passed);
-    let needed: &[&str] = match endpoints {
-        _ if !has_passed(&"real-call") => &["real-call"],
-        1 if has_passed(&"endpoints") => &[],
-        _ => &["endpoints", "connection", "tls"],
+    if let Some(hop) = missing_proof(hops, backend_count) {
+        return advice(Safety::Unknown, format!("{} was not checked: {}", hop.name, hop.detail));
+    }
+    let reason = match backend_count {
+        1 => "a real call passed; but with one replica, requests fail whenever it restarts".into(),
+        count => format!("a real call passed, and all {count} endpoints are reached and trusted"),
     };
-    let unchecked =
-        diagnosis.hops.iter().find(|hop| needed.contains(&hop.hop) && hop.state != State::Passed);
-    match unchecked {
-        Some(hop) => {
-            verdict(Safety::Unknown, format!("{} was not checked: {}", hop.hop, hop.detail))
-        }
-        None if endpoints == 1 => verdict(
-            Safety::Safe,
-            "a real call passed; but with one replica, requests fail whenever it restarts"
-                .to_owned(),
-        ),
-        None => verdict(
-            Safety::Safe,
-            format!("a real call passed, and all {endpoints} endpoints are reached and trusted"),
-        ),
+    advice(Safety::Safe, reason)
+}
+
+/// Whether the problem makes calls fail, now or soon.
+fn breaks_calls(problem: &Problem) -> bool {
+    problem.severity == Severity::Error || problem.code == Code::Expiring
+}
+
+/// The first hop that must pass for `Fail` to be safe, and has not.
+fn missing_proof(hops: &[Hop], backend_count: usize) -> Option<&Hop> {
+    let first_not_passed = |names: &[HopName]| {
+        hops.iter().find(|hop| names.contains(&hop.name) && hop.state != HopState::Passed)
+    };
+    if let Some(live_call) = first_not_passed(&[HopName::LiveCall]) {
+        return Some(live_call);
     }
+    // A live call reaches one backend. That is proof enough only if there is no other.
+    if backend_count == 1 && first_not_passed(&[HopName::Endpoints]).is_none() {
+        return None;
+    }
+    first_not_passed(&[HopName::Endpoints, HopName::Connection, HopName::Tls])
 }

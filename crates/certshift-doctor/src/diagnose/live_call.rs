@@ -1,159 +1,142 @@
-//! A real call, made by the API server: a dry run, a read that needs conversion, or discovery.
-
-use std::time::Duration;
+//! The `real-call` hop: whether the API server's own call to the webhook succeeded.
 
 use certshift_core::Code;
-use serde_json::{Value, json};
 
+use super::counters::failing_open;
+use super::outcome::{HopFailure, HopOutcome};
 use crate::catalogue;
-use crate::observe::metrics::Counts;
-use crate::observe::sample_finder::Sample;
-use crate::report::{Check, Fault};
-use crate::webhook::Patient;
-use certshift_kube::legacy::api::{Cluster, Kind, escape, message_of};
-use certshift_kube::legacy::objects::text_at;
+use crate::observe::{
+    CallCounts, ConvertingList, DryRun, LiveCall, Operation, RequestError, WebhookCounts,
+};
+use crate::webhook::Webhook;
 
-/// What the API server answered, before its counters have had their say.
-pub(crate) enum Trial {
-    Decided(Check),
-    /// The request was not refused on this webhook's account, which does not show that it was called.
-    Open(String),
-}
+/// The report quotes this much of an error that the webhook caused.
+const MAX_ERROR_CHARS: usize = 1000;
+/// The report quotes this much of a refusal that does not concern the webhook.
+const MAX_UNRELATED_ERROR_CHARS: usize = 200;
 
-pub(crate) async fn run(cluster: &Cluster, patient: &Patient, sample: Option<&Sample>) -> Trial {
-    let cluster = cluster.with_timeout(patient.timeout() + Duration::from_secs(1));
-    Trial::Decided(match (patient.kind(), sample) {
-        (Kind::ApiService, _) => discovery(&cluster, patient).await,
-        (Kind::Definition, _) => conversion(&cluster, patient).await,
-        (_, Some(sample)) => return dry_run(&cluster, patient, sample).await,
-        (_, None) => Check::NotChecked(
-            "no object was found that it would be asked about; try --dry-run-file".to_owned(),
+pub(super) fn check(
+    webhook: &Webhook,
+    live_call: &LiveCall,
+    counts: Option<&WebhookCounts>,
+) -> HopOutcome {
+    match live_call {
+        LiveCall::NoSample => HopOutcome::not_checked(
+            "no object was found that it would be asked about; try --dry-run-file",
         ),
-    })
-}
-
-impl Trial {
-    /// `meanwhile` are the calls that the API server counted while the trial ran.
-    pub(crate) fn conclude(self, meanwhile: Option<Counts>) -> Check {
-        match (self, meanwhile) {
-            (Self::Decided(check), _) => check,
-            (Self::Open(what), Some(Counts { failed_open: 1.., .. })) => {
-                failing_open(&format!("failed during {what}, which went through unchecked")).into()
-            }
-            (Self::Open(what), Some(Counts { calls: 1.., failed_closed: 0, .. })) => {
-                Check::Passed(format!("the API server called it during {what}"))
-            }
-            (Self::Open(what), Some(_)) => Check::NotChecked(format!(
-                "it was not seen to answer during {what}; try --dry-run-file"
-            )),
-            (Self::Open(what), None) => Check::NotChecked(format!(
-                "without the counters, nothing shows that it was called during {what}"
-            )),
+        LiveCall::DryRun(dry_run) => check_dry_run(webhook, dry_run, counts),
+        LiveCall::Discovery(result) => check_discovery(webhook, result),
+        LiveCall::NothingToConvert => {
+            HopOutcome::not_checked("only the stored version is served, so nothing is converted")
         }
+        LiveCall::ConvertingList(list) => check_conversion(list),
     }
 }
 
-pub(crate) fn failing_open(message: &str) -> Fault {
-    let fix = "see why in the API server's log: kubectl -n kube-system logs -l component=kube-apiserver --tail=-1 | grep 'failing open'";
-    Fault::new(Code::FailingOpen, message, fix).seen_as("none: failurePolicy: Ignore hides it")
-}
-
-async fn dry_run(cluster: &Cluster, patient: &Patient, sample: &Sample) -> Trial {
-    let sent = if sample.exists {
-        // What was listed is sent back unchanged; what the user gave is merged in.
-        let is_listed = sample.object.pointer("/metadata/uid").is_some();
-        let patch = if is_listed { json!({}) } else { sample.object.clone() };
-        let request = http::Request::patch(format!("{}?dryRun=All", sample.path()));
-        cluster.send(request, Some(("application/merge-patch+json", &patch))).await
-    } else {
-        let request = http::Request::post(format!("{}?dryRun=All", sample.collection()));
-        cluster.send(request, Some(("application/json", &sample.object))).await
+fn check_dry_run(
+    webhook: &Webhook,
+    dry_run: &DryRun,
+    counts: Option<&WebhookCounts>,
+) -> HopOutcome {
+    let DryRun { resource, namespace, operation, result } = dry_run;
+    let request = match namespace.as_str() {
+        "" => format!("a dry run of a {}", resource.kind),
+        namespace => format!("a dry run of a {} in {namespace}", resource.kind),
     };
-    let place = Some(text_at(&sample.object, "/metadata/namespace")).filter(|it| !it.is_empty());
-    let what = format!(
-        "a dry run of a {}{}",
-        sample.resource.kind,
-        place.map(|it| format!(" in {it}")).unwrap_or_default()
-    );
-    let (status, message) = match sent {
-        Ok((200..=299, _)) => return Trial::Open(what),
-        Ok((status, answer)) => (status, message_of(&answer)),
-        Err(cause) => {
-            return Trial::Decided(Check::NotChecked(format!("{what} ended early: {cause}")));
+    let (status, message) = match result {
+        Ok(()) => return check_by_counts(&request, counts),
+        Err(RequestError::Refused { status, message }) => (*status, message),
+        Err(RequestError::NoResponse(error)) => {
+            return HopOutcome::NotChecked(format!("{request} ended early: {error}"));
         }
     };
-    let name = patient.name();
-    Trial::Decided(if patient.has_namesake && !message.contains(&patient.calls()) {
-        return Trial::Open(what);
+    let name = webhook.name();
+    if webhook.has_duplicate_name && !message.contains(&webhook.url()) {
+        // The error may be about the other webhook of this name.
+        check_by_counts(&request, counts)
     } else if message.contains(&format!("admission webhook {name:?} denied the request")) {
-        Check::Passed(format!("it answered {what}, with a refusal"))
+        HopOutcome::Passed(format!("it answered {request}, with a refusal"))
     } else if message.contains(&format!("failed calling webhook {name:?}")) {
-        failure(&format!("fails {what}"), &message).into()
+        call_failure(&format!("fails {request}"), message).into()
     } else if status == 403 && message.contains(" cannot ") {
-        let verb = if sample.exists { "patch" } else { "create" };
-        Check::NotChecked(format!(
-            "not allowed: grant {verb} on {} for {what}",
-            sample.resource.name
-        ))
+        let verb = match operation {
+            Operation::Create => "create",
+            Operation::Update => "patch",
+        };
+        let plural = &resource.plural;
+        HopOutcome::NotChecked(format!("not allowed: grant {verb} on {plural} for {request}"))
     } else {
-        return Trial::Open(format!(
-            "{what}, which something else then refused: {}",
-            message.chars().take(200).collect::<String>()
+        let refusal: String = message.chars().take(MAX_UNRELATED_ERROR_CHARS).collect();
+        check_by_counts(&format!("{request}, which something else then refused: {refusal}"), counts)
+    }
+}
+
+/// A request that the webhook did not stop may never have reached it, or the call may have failed
+/// open. Only the API server's counts tell. `request` describes the dry run.
+fn check_by_counts(request: &str, counts: Option<&WebhookCounts>) -> HopOutcome {
+    let Some(WebhookCounts::Counted { during_run: Some(during_run), .. }) = counts else {
+        return HopOutcome::NotChecked(format!(
+            "without the counters, nothing shows that it was called during {request}"
         ));
-    })
-}
-
-async fn discovery(cluster: &Cluster, patient: &Patient) -> Check {
-    let path = patient.path();
-    match cluster.send(http::Request::get(&path), None).await {
-        Ok((200, _)) => Check::Passed(format!("the API server relays {path}")),
-        Ok((status @ (401 | 403), _)) => {
-            Check::NotChecked(format!("{path} is answered with {status}"))
-        }
-        Ok((_, answer)) => failure(&format!("fails at {path}"), &message_of(&answer)).into(),
-        Err(cause) => {
-            Fault::new(Code::Timeout, format!("fails at {path}: {cause}"), "see the hops before it")
-                .into()
-        }
-    }
-}
-
-async fn conversion(cluster: &Cluster, patient: &Patient) -> Check {
-    let mut versions = patient.own.get("versions").and_then(Value::as_array).into_iter().flatten();
-    let is = |version: &Value, field| version.get(field) == Some(&true.into());
-    let Some(version) =
-        versions.find(|it| is(it, "served") && !is(it, "storage")).map(|it| text_at(it, "/name"))
-    else {
-        return Check::NotChecked(
-            "only the stored version is served, so nothing is converted".to_owned(),
-        );
     };
-    let [group, plural] = ["/group", "/names/plural"].map(|at| escape(text_at(&patient.own, at)));
-    let request = http::Request::get(format!("/apis/{group}/{}/{plural}?limit=1", escape(version)));
-    match cluster.send(request, None).await {
-        Ok((200, list))
-            if serde_json::from_slice(&list)
-                .is_ok_and(|list: Value| list.pointer("/items/0").is_some()) =>
-        {
-            Check::Passed(format!("the API server lists {plural} as {version}"))
+    match during_run {
+        CallCounts { failed_open: 1.., .. } => {
+            failing_open(format!("failed during {request}, which went through unchecked")).into()
         }
-        Ok((200, _)) => Check::NotChecked(format!("there are no {plural} to convert")),
-        Ok((403, _)) => Check::NotChecked(format!("not allowed: grant list on {plural}.{group}")),
-        Ok((_, answer)) => match message_of(&answer) {
-            message if message.contains("conversion webhook") => {
-                failure(&format!("fails a list of {plural} as {version}"), &message).into()
-            }
-            message => Check::NotChecked(format!("a list of {plural} ended in: {message}")),
-        },
-        Err(cause) => Check::NotChecked(format!("a list of {plural} ended early: {cause}")),
+        CallCounts { calls: 1.., failed_closed: 0, .. } => {
+            HopOutcome::Passed(format!("the API server called it during {request}"))
+        }
+        _ => HopOutcome::NotChecked(format!(
+            "it was not seen to answer during {request}; try --dry-run-file"
+        )),
     }
 }
 
-fn failure(message: &str, error: &str) -> Fault {
-    let error: String = error.chars().take(1000).collect();
-    let cause = catalogue::explain(&error).first().copied();
-    let (code, fix) = cause
-        .map_or((Code::BadResponse, "read the webhook's log"), |cause| (cause.code, cause.fix));
-    let why = cause.map(|cause| format!(": {}", cause.cause)).unwrap_or_default();
-    Fault::new(code, format!("{message}{why}"), fix).seen_as(error)
+fn check_discovery(webhook: &Webhook, result: &Result<(), RequestError>) -> HopOutcome {
+    let path = webhook.path();
+    match result {
+        Ok(()) => HopOutcome::Passed(format!("the API server relays {path}")),
+        Err(RequestError::Refused { status: status @ (401 | 403), .. }) => {
+            HopOutcome::NotChecked(format!("{path} is answered with {status}"))
+        }
+        Err(RequestError::Refused { message, .. }) => {
+            call_failure(&format!("fails at {path}"), message).into()
+        }
+        Err(RequestError::NoResponse(error)) => {
+            let message = format!("fails at {path}: {error}");
+            HopFailure::new(Code::Timeout, message, "see the hops before it").into()
+        }
+    }
+}
+
+fn check_conversion(list: &ConvertingList) -> HopOutcome {
+    let ConvertingList { group, plural, version, has_items } = list;
+    match has_items {
+        Ok(true) => HopOutcome::Passed(format!("the API server lists {plural} as {version}")),
+        Ok(false) => HopOutcome::NotChecked(format!("there are no {plural} to convert")),
+        Err(RequestError::Refused { status: 403, .. }) => {
+            HopOutcome::NotChecked(format!("not allowed: grant list on {plural}.{group}"))
+        }
+        Err(RequestError::Refused { message, .. }) if message.contains("conversion webhook") => {
+            call_failure(&format!("fails a list of {plural} as {version}"), message).into()
+        }
+        Err(RequestError::Refused { message, .. }) => {
+            HopOutcome::NotChecked(format!("a list of {plural} ended in: {message}"))
+        }
+        Err(RequestError::NoResponse(error)) => {
+            HopOutcome::NotChecked(format!("a list of {plural} ended early: {error}"))
+        }
+    }
+}
+
+/// Adds the likeliest cause of the API server's `error` to `message`, from the catalogue.
+fn call_failure(message: &str, error: &str) -> HopFailure {
+    let error: String = error.chars().take(MAX_ERROR_CHARS).collect();
+    let failure = match catalogue::explain(&error).first() {
+        Some(known) => {
+            HopFailure::new(known.code, format!("{message}: {}", known.cause), known.fix)
+        }
+        None => HopFailure::new(Code::BadResponse, message, "read the webhook's log"),
+    };
+    failure.with_api_server_error(error)
 }

@@ -1,88 +1,204 @@
-//! Whether a sidecar stands between the API server and a Pod. It is told from the objects alone.
+//! Whether a mesh's sidecar would turn the API server away from a Pod, judged from objects alone.
 
 use certshift_core::Code;
-use serde_json::Value;
+use certshift_kube::objects::{ObjectMetaExt, PodDigest, ServiceExt, selector_of};
+use k8s_openapi::api::core::v1::Service;
+use kube::core::SelectorExt;
 
-use crate::report::Fault;
-use certshift_kube::legacy::api::{ApiError, Cluster, Filter, Kind, decode};
-use certshift_kube::legacy::objects::{Pod, Selector, Service, text_at};
+use super::outcome::HopFailure;
+use crate::observe::{Mesh, MtlsMode, PeerAuthentications, PodNetwork, ReadError, Sidecar};
 
-/// Where Istio looks for the policy of the whole mesh, unless it was told otherwise.
-const ROOT_NAMESPACE: &str = "istio-system";
-const SKIPPED: &str = "config.linkerd.io/skip-inbound-ports";
-const EXCLUDED: &str = "traffic.sidecar.istio.io/excludeInboundPorts";
+const LINKERD_POLICY: &str = "config.linkerd.io/default-inbound-policy";
+/// Istio expects cleartext HTTP on a port that declares one of these protocols.
+const PLAIN_HTTP_PROTOCOLS: [&str; 5] = ["http", "http2", "grpc", "grpc-web", "kubernetes.io/h2c"];
 
-/// `port` is the Service's, and `target` the Pod's.
-pub(crate) async fn check(
-    cluster: &Cluster,
+/// Returns an error if the answer depends on policies that could not be read.
+pub(super) fn check(
+    network: &PodNetwork,
+    pod_port: u16,
     service: &Service,
-    port: u16,
-    pod: &Pod,
-    target: u16,
-) -> Result<Option<Fault>, ApiError> {
-    let intercepts = |sidecar: &str, exemption: &str| {
-        let mut exempt =
-            pod.annotations.get(exemption).into_iter().flat_map(|ports| ports.split(','));
-        pod.containers.iter().any(|name| name == sidecar)
-            && !exempt.any(|it| it.trim() == target.to_string())
-    };
-    let outsider = |what: &str, exemption: &str| {
-        let fix = format!("annotate the Pod template with {exemption}: \"{target}\"");
-        Fault::new(
-            Code::MeshIntercepts,
-            format!("has {what}, and the API server is not in the mesh"),
-            fix,
-        )
-    };
-    if intercepts("linkerd-proxy", SKIPPED) {
-        let policy = pod.annotations.get("config.linkerd.io/default-inbound-policy");
-        let closed =
-            policy.filter(|policy| *policy == "deny" || policy.ends_with("-authenticated"));
-        Ok(closed.map(|policy| {
-            outsider(&format!("a Linkerd sidecar whose policy is {policy}"), SKIPPED)
-        }))
-    } else if !intercepts("istio-proxy", EXCLUDED) {
-        Ok(None)
-    } else {
-        match (is_strict(cluster, pod, target).await, declared_as_http(service, port)) {
-            (Ok(true), _) => Ok(Some(outsider("an Istio sidecar that wants mutual TLS", EXCLUDED))),
-            (Err(error), None) => Err(error),
-            (_, fault) => Ok(fault),
+    service_port: u16,
+) -> Result<Option<HopFailure>, ReadError> {
+    let pod = &network.pod;
+    match &network.sidecar {
+        None => Ok(None),
+        Some(Sidecar::Linkerd) => Ok(closed_linkerd_policy(pod).map(|policy| {
+            let sidecar = format!("a Linkerd sidecar whose policy is {policy}");
+            refuses_outsiders(Mesh::Linkerd, &sidecar, pod_port)
+        })),
+        Some(Sidecar::Istio(Ok(policies))) if requires_mutual_tls(policies, pod, pod_port) => {
+            let sidecar = "an Istio sidecar that wants mutual TLS";
+            Ok(Some(refuses_outsiders(Mesh::Istio, sidecar, pod_port)))
+        }
+        Some(Sidecar::Istio(policies)) => {
+            match (plain_http_port(service, service_port), policies) {
+                (None, Err(error)) => Err(error.clone()),
+                (failure, _) => Ok(failure),
+            }
         }
     }
 }
 
-fn declared_as_http(service: &Service, port: u16) -> Option<Fault> {
-    let (namespace, name) = (&service.metadata.namespace, &service.metadata.name);
-    let (index, declared) =
-        service.spec.ports.iter().enumerate().find(|(_, each)| each.port == port)?;
-    let protocol = if declared.app_protocol.is_empty() {
-        declared.name.split('-').next()?
-    } else {
-        &declared.app_protocol
-    };
-    ["http", "http2", "grpc", "grpc-web", "kubernetes.io/h2c"].contains(&protocol.to_lowercase().as_str()).then(|| {
-        let message = format!("has an Istio sidecar that takes the port for plain {protocol}, as the Service declares it, and so closes TLS connections");
-        let fix = format!(r#"kubectl -n {namespace} patch service {name} --type json -p '[{{"op":"add","path":"/spec/ports/{index}/appProtocol","value":"https"}}]'"#);
-        Fault::new(Code::MeshIntercepts, message, fix)
-    })
+/// The Pod's inbound policy, if it refuses clients from outside the mesh.
+fn closed_linkerd_policy(pod: &PodDigest) -> Option<&String> {
+    let policy = pod.annotations.get(LINKERD_POLICY);
+    policy.filter(|policy| *policy == "deny" || policy.ends_with("-authenticated"))
 }
 
-/// The narrowest policy that sets a mode decides: the port's, the workload's, the namespace's, the mesh's.
-async fn is_strict(cluster: &Cluster, pod: &Pod, port: u16) -> Result<bool, ApiError> {
-    let list = async |namespace| {
-        cluster.list::<Value>(Kind::PeerAuthentication, &Filter::within(Some(namespace))).await
+/// The narrowest policy that sets a mode decides. That is the port's, then the workload's, then the
+/// namespace's, and last the mesh's.
+fn requires_mutual_tls(policies: &PeerAuthentications, pod: &PodDigest, port: u16) -> bool {
+    let in_namespace = policies.in_pod_namespace.iter().map(|policy| &policy.spec);
+    let in_root = policies.in_root_namespace.iter().map(|policy| &policy.spec);
+    let for_workload = in_namespace.clone().filter(|spec| {
+        let selector = selector_of(spec.selector.as_ref());
+        !selector.selects_all() && selector.matches(&pod.labels)
+    });
+    let for_all_pods =
+        in_namespace.chain(in_root).filter(|it| selector_of(it.selector.as_ref()).selects_all());
+
+    let port = port.to_string();
+    let port_level = for_workload.clone().filter_map(|spec| spec.port_level_mtls.get(&port));
+    let pod_level = for_workload.chain(for_all_pods).map(|spec| &spec.mtls);
+    let mut modes = port_level.chain(pod_level).map(|mtls| mtls.mode);
+    modes.find(|mode| *mode != MtlsMode::Unset) == Some(MtlsMode::Strict)
+}
+
+fn refuses_outsiders(mesh: Mesh, sidecar: &str, pod_port: u16) -> HopFailure {
+    let message = format!("has {sidecar}, and the API server is not in the mesh");
+    let annotation = mesh.excluded_ports_annotation();
+    let fix = format!("annotate the Pod template with {annotation}: \"{pod_port}\"");
+    HopFailure::new(Code::MeshIntercepts, message, fix)
+}
+
+/// Returns a failure if the Service declares `number` as plain HTTP. Istio takes the protocol from
+/// `appProtocol`, or else from the start of the port's name.
+fn plain_http_port(service: &Service, number: u16) -> Option<HopFailure> {
+    let mut ports = service.ports().iter().enumerate();
+    let (index, port) = ports.find(|(_, port)| port.port == i32::from(number))?;
+    let protocol = match port.app_protocol.as_deref() {
+        None | Some("") => port.name.as_deref()?.split('-').next()?,
+        Some(protocol) => protocol,
     };
-    let (own, root) = (list(&pod.object.namespace).await?, list(ROOT_NAMESPACE).await?);
-    let selector = |policy: &Value| {
-        policy.pointer("/spec/selector").cloned().and_then(decode::<Selector>).unwrap_or_default()
-    };
-    let of_workload =
-        own.iter().filter(|it| !selector(it).is_empty() && selector(it).selects(&pod.labels));
-    let general = own.iter().chain(&root).filter(|it| selector(it).is_empty());
-    let of_port =
-        of_workload.clone().map(|it| text_at(it, &format!("/spec/portLevelMtls/{port}/mode")));
-    let mut modes =
-        of_port.chain(of_workload.chain(general).map(|it| text_at(it, "/spec/mtls/mode")));
-    Ok(modes.find(|mode| !["", "UNSET"].contains(mode)) == Some("STRICT"))
+    if !PLAIN_HTTP_PROTOCOLS.contains(&protocol.to_lowercase().as_str()) {
+        return None;
+    }
+    let message = format!(
+        "has an Istio sidecar that takes the port for plain {protocol}, as the Service declares it, and so closes TLS connections"
+    );
+    let (namespace, name) = (service.metadata.namespace(), service.metadata.name());
+    let fix = format!(
+        r#"kubectl -n {namespace} patch service {name} --type json -p '[{{"op":"add","path":"/spec/ports/{index}/appProtocol","value":"https"}}]'"#
+    );
+    Some(HopFailure::new(Code::MeshIntercepts, message, fix))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn pod(annotations: Value) -> PodDigest {
+        let metadata = json!({ "labels": { "app": "hook" }, "annotations": annotations });
+        from_value(json!({ "metadata": metadata })).unwrap()
+    }
+
+    fn policies(in_pod_namespace: &[&Value], in_root_namespace: &[&Value]) -> PeerAuthentications {
+        let parse = |specs: &[&Value]| {
+            specs.iter().map(|spec| from_value(json!({ "spec": spec })).unwrap()).collect()
+        };
+        PeerAuthentications {
+            in_pod_namespace: parse(in_pod_namespace),
+            in_root_namespace: parse(in_root_namespace),
+        }
+    }
+
+    /// Returns the failure's message, the read error, or "nothing".
+    fn describe(pod: PodDigest, sidecar: Option<Sidecar>, mut port: Value) -> String {
+        port["port"] = json!(443);
+        let service = from_value(json!({ "spec": { "ports": [port] } })).unwrap();
+        let network = PodNetwork { pod, sidecar, network_policies: Ok(Vec::new()) };
+        match check(&network, 9443, &service, 443) {
+            Ok(failure) => failure.map_or("nothing".to_owned(), |failure| failure.message),
+            Err(error) => error.reason,
+        }
+    }
+
+    #[test]
+    fn the_narrowest_peer_authentication_with_a_mode_decides() {
+        let all = |mode: &str| json!({ "mtls": { "mode": mode } });
+        let app = |app: &str, mode: &str| {
+            let selector = json!({ "matchLabels": { "app": app } });
+            json!({ "selector": selector, "mtls": { "mode": mode } })
+        };
+        let port = |mut spec: Value, port: &str, mode: &str| {
+            spec["portLevelMtls"] = json!({ port: { "mode": mode } });
+            spec
+        };
+        let (strict, permissive) = (all("STRICT"), all("PERMISSIVE"));
+        let strict_hook = app("hook", "STRICT");
+        let is_strict = |own: &[&Value], root: &[&Value]| {
+            requires_mutual_tls(&policies(own, root), &pod(json!({})), 9443)
+        };
+        let cases = [
+            ("no policy", is_strict(&[], &[]), false),
+            ("the mesh's", is_strict(&[], &[&strict]), true),
+            ("the namespace's over the mesh's", is_strict(&[&permissive], &[&strict]), false),
+            ("DISABLE", is_strict(&[&all("DISABLE")], &[&strict]), false),
+            ("UNSET inherits", is_strict(&[&all("UNSET")], &[&strict]), true),
+            ("an empty mode inherits", is_strict(&[&all("")], &[&strict]), true),
+            ("a malformed one inherits", is_strict(&[&json!({ "mtls": 1 })], &[&strict]), true),
+            ("the workload's first", is_strict(&[&permissive, &strict_hook], &[]), true),
+            ("another workload's", is_strict(&[&app("other", "STRICT")], &[]), false),
+            ("a selector in the root namespace", is_strict(&[], &[&strict_hook]), false),
+            ("the port's", is_strict(&[&port(strict_hook.clone(), "9443", "DISABLE")], &[]), false),
+            ("another port's", is_strict(&[&port(strict_hook, "443", "DISABLE")], &[]), true),
+            (
+                "a port's with no selector",
+                is_strict(&[&port(strict, "9443", "DISABLE")], &[]),
+                true,
+            ),
+        ];
+        for (case, found, expected) in cases {
+            assert_eq!(found, expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn istio_blocks_by_mutual_tls_or_by_the_declared_protocol() {
+        let permissive = || Some(Sidecar::Istio(Ok(policies(&[], &[]))));
+        let strict = policies(&[&json!({ "mtls": { "mode": "STRICT" } })], &[]);
+        let unreadable = || Some(Sidecar::Istio(Err(ReadError { reason: "unreadable".into() })));
+        let cases = [
+            (None, json!({ "name": "http" }), "nothing"),
+            (permissive(), json!({}), "nothing"),
+            (permissive(), json!({ "name": "https-webhook" }), "nothing"),
+            (permissive(), json!({ "name": "http-webhook" }), "plain http,"),
+            (permissive(), json!({ "name": "http", "appProtocol": "https" }), "nothing"),
+            (permissive(), json!({ "name": "tls", "appProtocol": "GRPC" }), "plain GRPC,"),
+            (Some(Sidecar::Istio(Ok(strict))), json!({ "name": "http" }), "mutual TLS"),
+            (unreadable(), json!({ "name": "http" }), "plain http,"),
+            (unreadable(), json!({ "name": "https" }), "unreadable"),
+        ];
+        for (sidecar, port, expected) in cases {
+            let found = describe(pod(json!({})), sidecar, port.clone());
+            assert!(found.contains(expected), "{port}: {found}");
+        }
+    }
+
+    #[test]
+    fn linkerd_blocks_unless_its_policy_admits_unauthenticated_clients() {
+        let cases = [
+            (json!({}), "nothing"),
+            (json!({ LINKERD_POLICY: "all-unauthenticated" }), "nothing"),
+            (json!({ LINKERD_POLICY: "all-authenticated" }), "policy is all-authenticated"),
+            (json!({ LINKERD_POLICY: "cluster-authenticated" }), "policy is cluster-authenticated"),
+            (json!({ LINKERD_POLICY: "deny" }), "policy is deny"),
+        ];
+        for (annotations, expected) in cases {
+            let found = describe(pod(annotations.clone()), Some(Sidecar::Linkerd), json!({}));
+            assert!(found.contains(expected), "{annotations}: {found}");
+        }
+    }
 }

@@ -1,336 +1,203 @@
-//! Finds an object that an admission webhook would be asked about.
+//! Finds an object that an admission webhook's rules and selectors match.
 
 use std::path::Path;
+use std::time::Duration;
 
 use certshift_core::{Code, Problem};
-use serde_json::{Value, json};
+use certshift_kube::client::RawBody;
+use certshift_kube::objects::{ObjectMetaExt, StringMap};
+use certshift_kube::{ApiClient, Kind, ListFilter};
+use http::StatusCode;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResourceList, LabelSelector, ObjectMeta};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
 
-use crate::webhook::{Patient, Rule};
-use certshift_kube::legacy::api::{Cluster, escape};
-use certshift_kube::legacy::objects::{Header, Strings, text_at};
+use super::manifest::{self, ManifestObject};
+use super::resource_type::{Operation, ResourceType, discovery_path};
+use super::sample::Sample;
+use super::well_known;
+use crate::webhook::{AdmissionSpec, Webhook};
 
-const NAME: &str = "certshift-doctor";
-const LARGEST_FILE: u64 = 3 * 1024 * 1024;
-/// Of a webhook's resources, so many are tried.
-const MOST_RESOURCES: usize = 8;
+/// At most this many of a webhook's resource types are searched for an object.
+const MAX_RESOURCE_TYPES: usize = 8;
+/// A sample is optional, so a slow aggregated API must not hold up the report.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Default)]
-pub(crate) struct Resource {
-    pub(crate) group: String,
-    pub(crate) version: String,
-    pub(crate) name: String,
-    pub(crate) kind: String,
-    is_namespaced: bool,
+pub(crate) struct SampleFinder<'a> {
+    client: &'a ApiClient,
+    /// This is empty if the namespaces cannot be listed.
+    namespaces: Vec<ObjectMeta>,
+    /// The objects of `--dry-run-file`.
+    user_samples: Vec<Sample>,
 }
 
-#[derive(Clone)]
-pub(crate) struct Sample {
-    pub(crate) resource: Resource,
-    pub(crate) object: Value,
-    /// It is to be updated, not created.
-    pub(crate) exists: bool,
-    /// It is valid, and not merely of the right kind.
-    pub(crate) is_lifelike: bool,
+/// A list of objects of any kind.
+#[derive(Deserialize)]
+struct UntypedList {
+    items: Vec<Value>,
 }
 
-pub(crate) struct Samples<'a> {
-    cluster: &'a Cluster,
-    /// `None` if they cannot be listed.
-    namespaces: Option<Vec<Header>>,
-    own: Vec<Sample>,
-}
-
-impl<'a> Samples<'a> {
-    /// `file` holds objects of the user's own.
+impl<'a> SampleFinder<'a> {
     pub(crate) async fn new(
-        cluster: &'a Cluster,
-        namespaces: Option<Vec<Header>>,
-        file: Option<&Path>,
+        client: &'a ApiClient,
+        dry_run_file: Option<&Path>,
     ) -> Result<Self, Problem> {
-        let mut samples = Self { cluster, namespaces, own: Vec::new() };
-        let Some(file) = file else { return Ok(samples) };
-        for mut object in read_file(file)? {
-            let (api_version, kind) = (text_at(&object, "/apiVersion"), text_at(&object, "/kind"));
-            let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-            let resource =
-                samples.discover(group, version).await.into_iter().find(|it| it.kind == kind);
-            let Some(resource) =
-                resource.filter(|_| !text_at(&object, "/metadata/name").is_empty())
-            else {
-                let message = format!(
-                    "has an object that has no name, or is of a kind ({api_version} {kind}) that the cluster does not serve"
-                );
-                return Err(Problem::new(
-                    Code::InvalidConfig,
-                    file.display(),
-                    message,
-                    "give a manifest that kubectl apply would take",
-                ));
-            };
-            if let Some(metadata) = object
-                .get_mut("metadata")
-                .and_then(Value::as_object_mut)
-                .filter(|_| resource.is_namespaced)
-            {
-                metadata.entry("namespace").or_insert(cluster.namespace().into());
+        let namespaces =
+            client.list_metadata(Kind::Namespace, &ListFilter::default()).await.unwrap_or_default();
+        let mut finder = Self { client, namespaces, user_samples: Vec::new() };
+        if let Some(file) = dry_run_file {
+            for object in manifest::read(file)? {
+                let sample = finder.user_sample(file, object).await?;
+                finder.user_samples.push(sample);
             }
-            let mut sample = Sample { resource, object, exists: false, is_lifelike: true };
-            sample.exists = samples.fetch(&sample.path()).await.is_some();
-            samples.own.push(sample);
         }
-        Ok(samples)
+        Ok(finder)
     }
 
-    pub(crate) fn labels_of(&self, namespace: &str) -> Option<&Strings> {
-        self.namespaces
-            .iter()
-            .flatten()
-            .find(|it| it.metadata.name == namespace)
-            .map(|it| &it.metadata.labels)
-    }
-
-    /// The user's own if one fits, then one that is known to be valid, then one that exists, then a bare one.
-    pub(crate) async fn find(&self, patient: &Patient) -> Option<Sample> {
-        let rules = patient.rules();
-        let fits = |sample: &Sample| {
-            rules.iter().any(|rule| sample.fits(rule)) && self.is_selected(patient, &sample.object)
-        };
-        if let Some(own) = self.own.iter().find(|own| fits(own)) {
+    /// Prefers the user's own object, then a made-up valid one, then one that exists in the cluster,
+    /// and last an empty one. Only an admission webhook needs a sample.
+    pub(super) async fn find(&self, webhook: &Webhook) -> Option<Sample> {
+        let admission = webhook.admission()?;
+        if let Some(own) = self.user_samples.iter().find(|own| self.matches(admission, own)) {
             return Some(own.clone());
         }
-        let made = |resource: &Resource, fields: Value| {
-            let is_lifelike = !fields.is_null();
-            let candidates = self.places(patient).into_iter().map(|namespace| Sample {
-                object: resource.object(
-                    namespace,
-                    &patient.selector("objectSelector").example(),
-                    fields.clone(),
-                ),
-                resource: resource.clone(),
-                exists: false,
-                is_lifelike,
-            });
-            candidates.into_iter().find(&fits)
+        let namespaces = self.candidate_namespaces(webhook);
+        let labels = labels_matching(admission.object_selector.as_ref());
+        let in_matching_namespace = |made_up: Sample| {
+            let place = |namespace: &&str| made_up.clone().with_metadata(namespace, labels.clone());
+            namespaces.iter().map(place).find(|sample| self.matches(admission, sample))
         };
-        if let Some(known) =
-            well_known().into_iter().find_map(|(resource, fields)| made(&resource, fields))
-        {
-            return Some(known);
+        if let Some(valid) = well_known::samples().into_iter().find_map(in_matching_namespace) {
+            return Some(valid);
         }
+        let resources = self.resource_types(admission).await;
+        if let Some(existing) = self.existing_object(admission, &resources).await {
+            return Some(existing);
+        }
+        resources.into_iter().map(Sample::empty).find_map(in_matching_namespace)
+    }
+
+    /// For a namespace that was not listed, this is the one label that every namespace has.
+    pub(super) fn namespace_labels(&self, name: &str) -> StringMap {
+        match self.namespaces.iter().find(|namespace| namespace.name() == name) {
+            Some(namespace) => namespace.labels().clone(),
+            None => [("kubernetes.io/metadata.name".to_owned(), name.to_owned())].into(),
+        }
+    }
+
+    async fn user_sample(&self, file: &Path, object: ManifestObject) -> Result<Sample, Problem> {
+        let ManifestObject { api_version, kind, content } = object;
+        let unusable = || {
+            let message = format!(
+                "has an object that has no name, or is of a kind ({api_version} {kind}) that the cluster does not serve"
+            );
+            let fix = "give a manifest that kubectl apply would take";
+            Problem::new(Code::InvalidConfig, file.display(), message, fix)
+        };
+        let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
+        let served = self.discover(group, version).await;
+        let resource = served.into_iter().find(|it| it.kind == kind).ok_or_else(unusable)?;
+        let mut sample =
+            Sample { resource, object: content, operation: Operation::Create, is_realistic: true };
+        if sample.name().is_empty() {
+            return Err(unusable());
+        }
+        sample.set_default_namespace(self.client.default_namespace());
+        if self.get::<IgnoredAny>(&sample.path()).await.is_some() {
+            sample.operation = Operation::Update;
+        }
+        Ok(sample)
+    }
+
+    /// Whether the API server would send `sample` to the webhook, leaving `matchConditions` aside.
+    fn matches(&self, admission: &AdmissionSpec, sample: &Sample) -> bool {
+        let labels = sample.labels();
+        let is_namespace_selected = || match sample.namespace() {
+            _ if sample.resource.kind == "Namespace" => admission.selects_namespace(&labels),
+            // The namespaceSelector does not apply to other cluster-scoped objects.
+            "" => true,
+            namespace => admission.selects_namespace(&self.namespace_labels(namespace)),
+        };
+        admission.rules.iter().any(|rule| sample.resource.matches(rule, sample.operation))
+            && admission.selects_object(&labels)
+            && is_namespace_selected()
+    }
+
+    /// The namespaces to try for a made-up object: the user's own first, and the Service's last.
+    fn candidate_namespaces<'b>(&'b self, webhook: &'b Webhook) -> Vec<&'b str> {
+        let active = self.namespaces.iter().filter(|it| it.deletion_timestamp.is_none());
+        let of_service = webhook.target.service().map(|(service, _)| service.namespace.as_str());
+        let own = [self.client.default_namespace()];
+        own.into_iter().chain(active.map(ObjectMetaExt::name)).chain(of_service).collect()
+    }
+
+    /// The served resource types that the webhook's rules name. A wildcard group is not searched.
+    async fn resource_types(&self, admission: &AdmissionSpec) -> Vec<ResourceType> {
         let mut resources = Vec::new();
-        for rule in &rules {
-            let version =
-                rule.api_versions.iter().find(|it| *it != "*").map_or("v1", String::as_str);
-            for group in rule
-                .api_groups
-                .iter()
-                .filter(|it| *it != "*")
-                .take(MOST_RESOURCES.saturating_sub(resources.len()))
-            {
-                let served = self.discover(group, version).await.into_iter();
-                resources
-                    .extend(served.filter(|it| rule.covers(group, &it.name, it.is_namespaced)));
+        for rule in &admission.rules {
+            let mut versions = rule.api_versions.iter().flatten();
+            let version = versions.find(|version| *version != "*").map_or("v1", String::as_str);
+            let groups = rule.api_groups.iter().flatten().filter(|group| *group != "*");
+            for group in groups.take(MAX_RESOURCE_TYPES.saturating_sub(resources.len())) {
+                let served = self.discover(group, version).await;
+                resources.extend(served.into_iter().filter(|it| it.is_covered_by(rule)));
             }
         }
-        resources.truncate(MOST_RESOURCES);
-        // No Secret is ever read.
-        for resource in resources.iter().filter(|it| it.name != "secrets") {
-            let list =
-                self.fetch(&format!("{}?limit=20", resource.path(""))).await.unwrap_or_default();
-            for mut object in
-                list.get("items").and_then(Value::as_array).cloned().unwrap_or_default()
-            {
-                resource.stamp(&mut object);
-                let sample =
-                    Sample { resource: resource.clone(), object, exists: true, is_lifelike: true };
-                if fits(&sample) {
-                    return Some(sample);
-                }
+        resources.truncate(MAX_RESOURCE_TYPES);
+        resources
+    }
+
+    async fn existing_object(
+        &self,
+        admission: &AdmissionSpec,
+        resources: &[ResourceType],
+    ) -> Option<Sample> {
+        // The search never lists Secrets.
+        for resource in resources.iter().filter(|resource| resource.plural != "secrets") {
+            let path = format!("{}?limit=20", resource.collection_path(""));
+            let Some(UntypedList { items }) = self.get(&path).await else { continue };
+            let mut samples = items.into_iter().map(|item| Sample::listed(resource.clone(), item));
+            if let Some(sample) = samples.find(|sample| self.matches(admission, sample)) {
+                return Some(sample);
             }
         }
-        resources.iter().find_map(|resource| made(resource, Value::Null))
+        None
     }
 
-    /// The namespaces to try, the user's own first.
-    fn places<'b>(&'b self, patient: &'b Patient) -> Vec<&'b str> {
-        let listed =
-            self.namespaces.iter().flatten().filter(|it| it.metadata.deletion_timestamp.is_none());
-        let own = [self.cluster.namespace()]
-            .into_iter()
-            .chain(listed.map(|it| it.metadata.name.as_str()));
-        own.chain(patient.site.service().map(|(service, _)| service.namespace.as_str())).collect()
-    }
-
-    fn is_selected(&self, patient: &Patient, object: &Value) -> bool {
-        let Header { metadata } =
-            certshift_kube::legacy::api::decode(json!({ "metadata": object.get("metadata") }))
-                .unwrap_or_default();
-        let by_name =
-            Strings::from([("kubernetes.io/metadata.name".to_owned(), metadata.namespace.clone())]);
-        let around = match text_at(object, "/kind") {
-            "Namespace" => Some(&metadata.labels),
-            _ if metadata.namespace.is_empty() => None,
-            _ => Some(self.labels_of(&metadata.namespace).unwrap_or(&by_name)),
-        };
-        patient.selector("objectSelector").selects(&metadata.labels)
-            && around.is_none_or(|labels| patient.selector("namespaceSelector").selects(labels))
-    }
-
-    async fn discover(&self, group: &str, version: &str) -> Vec<Resource> {
-        let base = Resource {
+    /// The resource types of a group's version, without subresources.
+    async fn discover(&self, group: &str, version: &str) -> Vec<ResourceType> {
+        let list: APIResourceList =
+            self.get(&discovery_path(group, version)).await.unwrap_or_default();
+        let resources = list.resources.into_iter().filter(|it| !it.name.contains('/'));
+        let resource_types = resources.map(|resource| ResourceType {
             group: group.to_owned(),
             version: version.to_owned(),
-            ..Resource::default()
-        };
-        let list = self.fetch(&base.root()).await.unwrap_or_default();
-        let served =
-            list.get("resources").and_then(Value::as_array).into_iter().flatten().map(|each| {
-                Resource {
-                    name: text_at(each, "/name").to_owned(),
-                    kind: text_at(each, "/kind").to_owned(),
-                    is_namespaced: each.get("namespaced") == Some(&true.into()),
-                    ..base.clone()
-                }
-            });
-        served.filter(|resource| !resource.name.contains('/')).collect()
+            plural: resource.name,
+            kind: resource.kind,
+            is_namespaced: resource.namespaced,
+        });
+        resource_types.collect()
     }
 
-    async fn fetch(&self, path: &str) -> Option<Value> {
-        let hasty = self.cluster.with_timeout(std::time::Duration::from_secs(2));
-        let (status, body) = hasty.send(http::Request::get(path), None).await.ok()?;
-        serde_json::from_slice(&body).ok().filter(|_| status == 200)
+    /// Returns `None` on any failure.
+    async fn get<T: DeserializeOwned>(&self, path: &str) -> Option<T> {
+        let (client, request) =
+            (self.client.with_timeout(LOOKUP_TIMEOUT), http::Request::get(path));
+        let response = client.send(request, RawBody::Empty, ApiClient::MAX_TRUSTED_BYTES).await;
+        let response = response.ok().filter(|response| response.status == StatusCode::OK)?;
+        serde_json::from_slice(&response.body).ok()
     }
 }
 
-impl Sample {
-    /// For a webhook that nothing was found for.
-    pub(crate) fn any() -> Self {
-        let resource = core("configmaps", "ConfigMap");
-        Self {
-            object: resource.object("default", &Strings::new(), Value::Null),
-            resource,
-            exists: false,
-            is_lifelike: false,
-        }
-    }
-
-    pub(crate) fn collection(&self) -> String {
-        self.resource.path(text_at(&self.object, "/metadata/namespace"))
-    }
-
-    pub(crate) fn path(&self) -> String {
-        format!(
-            "{}/{}",
-            self.collection(),
-            certshift_kube::legacy::api::segment(text_at(&self.object, "/metadata/name"))
-        )
-    }
-
-    fn fits(&self, rule: &Rule) -> bool {
-        let Resource { group, name, is_namespaced, .. } = &self.resource;
-        rule.has(if self.exists { "UPDATE" } else { "CREATE" })
-            && rule.covers(group, name, *is_namespaced)
-    }
-}
-
-impl Resource {
-    fn root(&self) -> String {
-        match self.group.as_str() {
-            "" => format!("/api/{}", escape(&self.version)),
-            group => format!("/apis/{}/{}", escape(group), escape(&self.version)),
-        }
-    }
-
-    fn path(&self, namespace: &str) -> String {
-        let place = if namespace.is_empty() || !self.is_namespaced {
-            String::new()
-        } else {
-            format!("/namespaces/{}", certshift_kube::legacy::api::segment(namespace))
-        };
-        format!("{}{place}/{}", self.root(), escape(&self.name))
-    }
-
-    fn object(&self, namespace: &str, labels: &Strings, fields: Value) -> Value {
-        let mut object = json!({ "metadata": { "name": NAME, "namespace": self.is_namespaced.then_some(namespace), "labels": labels } });
-        if let (Some(object), Value::Object(fields)) = (object.as_object_mut(), fields) {
-            object.extend(fields);
-        }
-        self.stamp(&mut object);
-        object
-    }
-
-    /// The items of a list do not say what they are.
-    fn stamp(&self, object: &mut Value) {
-        let api_version = format!("{}/{}", self.group, self.version);
-        if let Some(fields) = object.as_object_mut() {
-            fields.insert("apiVersion".into(), api_version.trim_start_matches('/').into());
-            fields.insert("kind".into(), self.kind.as_str().into());
-        }
-    }
-}
-
-fn core(name: &str, kind: &str) -> Resource {
-    Resource {
-        group: String::new(),
-        version: "v1".into(),
-        name: name.into(),
-        kind: kind.into(),
-        is_namespaced: true,
-    }
-}
-
-/// Objects that pass validation, and the `restricted` Pod Security level.
-fn well_known() -> [(Resource, Value); 5] {
-    let context = json!({
-        "runAsNonRoot": true,
-        "allowPrivilegeEscalation": false,
-        "capabilities": { "drop": ["ALL"] },
-        "seccompProfile": { "type": "RuntimeDefault" },
+/// Returns the labels that `selector` requires.
+fn labels_matching(selector: Option<&LabelSelector>) -> StringMap {
+    let Some(selector) = selector else { return StringMap::new() };
+    let expressions = selector.match_expressions.iter().flatten();
+    let required = expressions.filter(|it| ["In", "Exists"].contains(&it.operator.as_str()));
+    let labels = required.map(|expression| {
+        let first_value = expression.values.iter().flatten().next();
+        (expression.key.clone(), first_value.cloned().unwrap_or_default())
     });
-    let pod = json!({ "containers": [{ "name": "app", "image": "registry.k8s.io/pause:3.10", "securityContext": context }] });
-    let labels = json!({ "app": NAME });
-    let deployment = json!({ "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels }, "spec": pod } });
-    [
-        (core("configmaps", "ConfigMap"), json!({})),
-        (core("pods", "Pod"), json!({ "spec": pod })),
-        (
-            Resource { group: "apps".into(), ..core("deployments", "Deployment") },
-            json!({ "spec": deployment }),
-        ),
-        (core("services", "Service"), json!({ "spec": { "ports": [{ "port": 443 }] } })),
-        (core("serviceaccounts", "ServiceAccount"), json!({})),
-    ]
-}
-
-fn read_file(path: &Path) -> Result<Vec<Value>, Problem> {
-    use std::io::Read;
-    let refuse = |why: String| {
-        Problem::new(
-            Code::InvalidConfig,
-            path.display(),
-            why,
-            "give a YAML or JSON manifest of up to 3 MiB",
-        )
-    };
-    let mut text = String::new();
-    let read = std::fs::File::open(path)
-        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_string(&mut text));
-    if read.map_err(|error| refuse(format!("cannot be read: {error}")))? as u64 > LARGEST_FILE {
-        return Err(refuse("is too large".to_owned()));
-    }
-    // The parser goes on to quote the lines around an error, which may be a Secret's.
-    let first_line = |error: serde_saphyr::Error| {
-        error.to_string().lines().next().unwrap_or_default().to_owned()
-    };
-    let documents: Vec<Value> = serde_saphyr::from_multiple(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| refuse(format!("is not YAML: {}", first_line(error))))?;
-    let objects = documents.into_iter().filter(|it| !it.is_null()).flat_map(|document| {
-        match document.get("items") {
-            Some(Value::Array(items)) => items.clone(),
-            _ => vec![document],
-        }
-    });
-    Some(objects.collect::<Vec<_>>())
-        .filter(|all| !all.is_empty())
-        .ok_or_else(|| refuse("holds no object".to_owned()))
+    labels.chain(selector.match_labels.clone().unwrap_or_default()).collect()
 }

@@ -1,0 +1,73 @@
+//! The outcome of one hop, before it is written into the report.
+
+use std::fmt::Display;
+
+use certshift_core::{Code, Severity};
+
+use crate::catalogue::KnownError;
+
+#[derive(Clone, Debug)]
+pub(super) enum HopOutcome {
+    Passed(String),
+    Failed(HopFailure),
+    NotChecked(String),
+}
+
+/// A problem that does not have its source yet.
+#[derive(Clone, Debug)]
+pub(super) struct HopFailure {
+    pub(super) code: Code,
+    /// Completes a sentence whose subject is the webhook or, in a backend's hop, that backend.
+    pub(super) message: String,
+    pub(super) fix: String,
+    /// The error that users get from the API server.
+    pub(super) api_server_error: Option<String>,
+    pub(super) severity: Severity,
+}
+
+impl HopOutcome {
+    pub(super) fn passed(detail: impl Display) -> Self {
+        Self::Passed(detail.to_string())
+    }
+
+    pub(super) fn not_checked(reason: impl Display) -> Self {
+        Self::NotChecked(reason.to_string())
+    }
+
+    /// The outcome of a hop that cannot be checked until the previous one passes.
+    pub(super) fn not_reached() -> Self {
+        Self::not_checked("the hop before it has not passed")
+    }
+
+    pub(super) fn has_passed(&self) -> bool {
+        matches!(self, Self::Passed(_))
+    }
+}
+
+impl HopFailure {
+    /// The API server's error defaults to the catalogue's text for `code`.
+    pub(super) fn new(code: Code, message: impl Display, fix: impl Display) -> Self {
+        Self {
+            code,
+            message: message.to_string(),
+            fix: fix.to_string(),
+            api_server_error: KnownError::with_code(code).map(|known| known.text.to_owned()),
+            severity: Severity::Error,
+        }
+    }
+
+    pub(super) fn with_api_server_error(self, error: impl Display) -> Self {
+        Self { api_server_error: Some(error.to_string()), ..self }
+    }
+
+    /// Marks a failure that does not break calls, or not yet.
+    pub(super) fn warning(self) -> Self {
+        Self { severity: Severity::Warning, ..self }
+    }
+}
+
+impl From<HopFailure> for HopOutcome {
+    fn from(failure: HopFailure) -> Self {
+        Self::Failed(failure)
+    }
+}

@@ -1,0 +1,102 @@
+//! The `service` and `endpoints` hops: whether the webhook's Service leads to ready backends.
+
+use certshift_core::Code;
+use certshift_core::text::{count, shell_word};
+use certshift_kube::objects::{ObjectMetaExt, ServiceExt};
+use certshift_kube::{Kind, ObjectRef};
+use k8s_openapi::api::core::v1::Service;
+
+use super::fix;
+use super::outcome::{HopFailure, HopOutcome};
+use crate::observe::{MAX_BACKENDS, Resolution, Route};
+use crate::webhook::Webhook;
+
+const CALLED_BY_URL: &str = "it is called by URL";
+
+pub(super) fn check_service(webhook: &Webhook, route: &Route) -> HopOutcome {
+    let Some((service, port)) = webhook.target.service() else {
+        return HopOutcome::not_checked(CALLED_BY_URL);
+    };
+    match &route.resolution {
+        Resolution::Url => HopOutcome::not_checked(CALLED_BY_URL),
+        Resolution::ServiceUnreadable(error) => HopOutcome::not_checked(error),
+        Resolution::ServiceMissing => service_missing(webhook, service).into(),
+        Resolution::ExternalName(host) => HopOutcome::Passed(format!("leads to {host}")),
+        Resolution::PortMissing => port_missing(webhook, route, service, port).into(),
+        Resolution::TargetPortMissing => target_port_missing(service, port).into(),
+        Resolution::EndpointsUnreadable(_) | Resolution::Endpoints { .. } => {
+            HopOutcome::Passed(format!("{service} has port {port}"))
+        }
+    }
+}
+
+pub(super) fn check_endpoints(route: &Route) -> HopOutcome {
+    match (&route.resolution, &route.service) {
+        (Resolution::Url, _) => HopOutcome::not_checked(CALLED_BY_URL),
+        (Resolution::ExternalName(_), _) => {
+            HopOutcome::not_checked("the Service is an ExternalName")
+        }
+        (Resolution::EndpointsUnreadable(error), _) => HopOutcome::not_checked(error),
+        (Resolution::Endpoints { ready }, Some(service)) => match ready {
+            0 => no_endpoints(route, service).into(),
+            1..=MAX_BACKENDS => HopOutcome::Passed(format!("{ready} ready")),
+            _ => HopOutcome::NotChecked(format!(
+                "{ready} are ready, of which the first {MAX_BACKENDS} are tried"
+            )),
+        },
+        _ => HopOutcome::not_reached(),
+    }
+}
+
+fn service_missing(webhook: &Webhook, service: &ObjectRef) -> HopFailure {
+    let fix = match webhook.kind() {
+        // Deleting a CRD would delete all of its objects.
+        Kind::CustomResourceDefinition => {
+            "create it, or correct the CRD's clientConfig.service".to_owned()
+        }
+        kind => format!(
+            "create it or, if it was uninstalled: kubectl delete {} {}",
+            kind.name().to_lowercase(),
+            shell_word(&webhook.target.object.name)
+        ),
+    };
+    HopFailure::new(Code::ServiceMissing, format!("calls {service}, which does not exist"), fix)
+        .with_api_server_error(format!("service {:?} not found", service.name))
+}
+
+fn port_missing(webhook: &Webhook, route: &Route, service: &ObjectRef, port: u16) -> HopFailure {
+    let ports = route.service.iter().flat_map(ServiceExt::ports);
+    let offered: Vec<_> = ports.map(|offered| offered.port.to_string()).collect();
+    let message = format!("calls port {port}, and {service} has {}", offered.join(", "));
+    let suggested = offered.first().map_or("PORT", String::as_str);
+    let fix = fix::patch_client_config(webhook, "service/port", suggested);
+    let error = format!("no service port {port} found for service {:?}", service.name);
+    HopFailure::new(Code::PortMismatch, message, fix).with_api_server_error(error)
+}
+
+fn target_port_missing(service: &ObjectRef, port: u16) -> HopFailure {
+    let ObjectRef { namespace, name, .. } = service;
+    let message =
+        format!("calls port {port} of {service}, whose targetPort no Pod has a port named for");
+    let fix =
+        format!("give its number as the targetPort: kubectl -n {namespace} edit service {name}");
+    HopFailure::new(Code::PortMismatch, message, fix)
+        .with_api_server_error(no_endpoints_error(name))
+}
+
+fn no_endpoints(route: &Route, service: &Service) -> HopFailure {
+    let pods = match route.pods_error {
+        Some(_) => "Pods that you may not list".to_owned(),
+        None => count(route.pods.len(), "Pod"),
+    };
+    let message = format!("has no ready endpoint; its Service selects {pods}");
+    let namespace = service.metadata.namespace();
+    let selector = service.selector().unwrap_or_default().to_string();
+    let fix = format!("see why: kubectl -n {namespace} describe pods -l {}", shell_word(&selector));
+    HopFailure::new(Code::NoEndpoints, message, fix)
+        .with_api_server_error(no_endpoints_error(service.metadata.name()))
+}
+
+fn no_endpoints_error(service_name: &str) -> String {
+    format!("no endpoints available for service {service_name:?}")
+}

@@ -1,0 +1,71 @@
+//! Gathers everything that is read and tried for one webhook.
+
+use certshift_kube::ApiClient;
+use certshift_kube::objects::StringMap;
+use futures_util::future::{OptionFuture, join_all};
+
+use super::call_outcome::CallOutcome;
+use super::live_call::LiveCall;
+use super::pod_network::PodNetwork;
+use super::pod_proxy;
+use super::port_forward::{PortForwardCall, PortForwardResult};
+use super::review::Review;
+use super::route::{Backend, Route};
+use super::sample_finder::SampleFinder;
+use crate::options::DialMode;
+use crate::webhook::Webhook;
+
+pub(crate) struct Observation {
+    pub(crate) route: Route,
+    /// The labels of the Service's namespace. This is `None` for a webhook that is called by URL.
+    pub(crate) service_namespace_labels: Option<StringMap>,
+    /// The body of the test calls. An APIService gets none, and is asked for its resources instead.
+    pub(crate) review: Option<Review>,
+    pub(crate) backends: Vec<BackendObservation>,
+    pub(crate) live_call: LiveCall,
+}
+
+/// The two test calls to one backend, and the objects that could block traffic to it.
+pub(crate) struct BackendObservation {
+    pub(crate) backend: Backend,
+    /// With `--direct`, a TCP connection from this machine replaces the port-forward.
+    pub(crate) via_port_forward: PortForwardResult,
+    pub(crate) via_pod_proxy: CallOutcome,
+    /// This is `None` unless the backend is one of the Pods that were listed for the Service.
+    pub(crate) network: Option<PodNetwork>,
+}
+
+impl Observation {
+    /// All calls are made at once, so a webhook that hangs costs only one timeout.
+    pub(crate) async fn gather(
+        client: &ApiClient,
+        samples: &SampleFinder<'_>,
+        webhook: &Webhook,
+        dial_mode: DialMode,
+    ) -> Self {
+        let (route, sample) = tokio::join!(Route::find(client, webhook), samples.find(webhook));
+        let review = Review::new(webhook, sample.as_ref());
+
+        let observe_backend = async |backend: &Backend| {
+            let review = review.as_ref();
+            let port_forward = PortForwardCall { client, webhook, backend, review, dial_mode };
+            let read_network = |pod| PodNetwork::read(client, pod, backend.address.port);
+            let (via_port_forward, via_pod_proxy, network) = tokio::join!(
+                port_forward.call(),
+                pod_proxy::call(client, webhook, backend, review),
+                OptionFuture::from(route.pod_of(backend).map(read_network)),
+            );
+            let backend = backend.clone();
+            BackendObservation { backend, via_port_forward, via_pod_proxy, network }
+        };
+        let (backends, live_call) = tokio::join!(
+            join_all(route.backends.iter().map(observe_backend)),
+            LiveCall::trigger(client, webhook, sample.as_ref()),
+        );
+
+        let service = webhook.target.service();
+        let service_namespace_labels =
+            service.map(|(service, _)| samples.namespace_labels(&service.namespace));
+        Self { route, service_namespace_labels, review, backends, live_call }
+    }
+}
