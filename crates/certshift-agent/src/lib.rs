@@ -1,13 +1,13 @@
 //! `certshift node agent`: renews a control-plane node when it is due, and when it is its turn.
 
-mod bulletin;
+mod admin;
 mod connect;
+mod lock;
+mod maintenance_window;
 mod peers;
-mod round;
-mod turn;
-mod vitals;
-mod window;
-mod work;
+mod plan;
+mod publisher;
+mod reconciler;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,11 +18,11 @@ use certshift_runtime::Endpoint;
 use certshift_runtime::Shutdown;
 use certshift_runtime::admin::AdminServer;
 
-pub use self::bulletin::{NodeReport, list};
-use self::round::Agent;
-pub use self::turn::{resume, take_turn};
-use self::vitals::Vitals;
-use self::window::Window;
+use self::admin::Vitals;
+pub use self::lock::{resume, take_turn};
+use self::maintenance_window::Window;
+pub use self::publisher::{NodeReport, list};
+use self::reconciler::Agent;
 use certshift_kube::legacy::api::Access;
 
 const API_SERVER: &str = "kube-apiserver";

@@ -11,10 +11,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 use zeroize::Zeroizing;
 
-use crate::backup::Backups;
-use crate::inventory::Inventory;
-use crate::layout::{KUBERNETES, Keeper, Slot};
-use crate::live::{self, RECOVERED_SUFFIX};
+use crate::observe::backup::Backups;
+use crate::observe::inventory::Inventory;
+use crate::observe::layout::{KUBERNETES, Keeper, Slot};
+use crate::plan::restarts::RECOVERED_SUFFIX;
 use crate::{Node, Root, check};
 
 /// How to go about a change.
@@ -146,8 +146,13 @@ pub(crate) async fn carry_out(
 
     let after = Inventory::read(node)?;
     match (node.is_live, conduct.dry_run) {
-        (true, true) => live::foresee(root, &after, &writes, window, conduct, &mut outcome).await,
-        (true, false) => live::settle(root, &after, window, conduct, &mut outcome).await,
+        (true, true) => {
+            check::live::foresee(root, &after, &writes, window, conduct, &mut outcome).await
+        }
+        (true, false) => {
+            crate::apply::restart_and_verify::settle(root, &after, window, conduct, &mut outcome)
+                .await
+        }
         (false, _) if writes.is_empty() => {}
         (false, _) => say(
             "no process was touched: once the node runs, `certshift node renew` there restarts what needs it",
@@ -158,7 +163,7 @@ pub(crate) async fn carry_out(
         conduct.dry_run
             && outcome.changed.iter().any(|changed| changed.certificate.source == problem.source)
     };
-    let left: Vec<_> = check::of_files(node, &after, None)
+    let left: Vec<_> = check::files::of_files(node, &after, None)
         .problems
         .into_iter()
         .filter(|problem| !is_replaced(problem))

@@ -5,25 +5,20 @@
 //!
 //! This crate is internal and may change in any release. Programs depend on `certshift`.
 
-mod authority;
-mod backup;
+mod apply;
 mod change;
 mod check;
-mod credential;
-mod inventory;
-mod layout;
-mod live;
-mod manifest;
-mod renew;
+mod observe;
+mod plan;
 mod rollback;
 mod root;
 
 use std::path::PathBuf;
 
-pub use crate::backup::Backup;
 pub use crate::change::{Changed, Conduct, Outcome};
-pub use crate::check::{Listed, Report, check};
-pub use crate::renew::{Due, renew};
+pub use crate::check::files::{Listed, Report, check};
+pub use crate::observe::backup::Backup;
+pub use crate::plan::renewal::{Due, renew};
 pub use crate::rollback::{backups, rollback};
 pub use crate::root::Root;
 
@@ -39,6 +34,6 @@ pub struct Node {
 
 impl Node {
     pub fn administrators_kubeconfig(&self) -> PathBuf {
-        self.root.real(&std::path::Path::new(layout::KUBERNETES).join("admin.conf"))
+        self.root.real(&std::path::Path::new(observe::layout::KUBERNETES).join("admin.conf"))
     }
 }

@@ -3,9 +3,9 @@
 use certshift_core::{Code, Problem};
 
 use crate::Node;
-use crate::backup::{Backup, Backups, Restorable};
 use crate::change::{self, Change, Conduct, Outcome, Write};
-use crate::inventory::Inventory;
+use crate::observe::backup::{Backup, Backups, Restorable};
+use crate::observe::inventory::Inventory;
 
 /// Oldest first.
 pub fn backups(node: &Node) -> Vec<Backup> {

@@ -7,9 +7,9 @@ use certshift_runtime::durable::FileAttributes;
 use jiff::Timestamp;
 
 use crate::change::{self, Change, Conduct, Outcome, Write};
-use crate::credential::Credential;
-use crate::inventory::{Inventory, Item, REPLACE_THE_CA};
-use crate::layout::Keeper;
+use crate::observe::credential::Credential;
+use crate::observe::inventory::{Inventory, Item, REPLACE_THE_CA};
+use crate::observe::layout::Keeper;
 use crate::{Node, Root};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,23 +8,23 @@ use certshift_runtime::probe::{probe, stale};
 use jiff::Timestamp;
 
 use super::http::{self, Tls};
-use crate::inventory::{Inventory, Item};
-use crate::layout::{API_SERVER, ETCD};
-use crate::manifest::Container;
+use crate::observe::inventory::{Inventory, Item};
+use crate::observe::layout::{API_SERVER, ETCD};
+use crate::observe::manifest::Container;
 
 const PROBE_TIME_LIMIT: Duration = Duration::from_secs(3);
 /// The name by which the API server calls itself, and so the way to see that certificate.
 const LOOPBACK_NAME: &str = "apiserver-loopback-client";
 
 /// A port that should serve one of the node's certificates.
-pub(super) struct Listener<'a> {
-    pub(super) component: &'static str,
-    pub(super) endpoint: Endpoint,
-    pub(super) item: &'a Item,
+pub(crate) struct Listener<'a> {
+    pub(crate) component: &'static str,
+    pub(crate) endpoint: Endpoint,
+    pub(crate) item: &'a Item,
 }
 
 impl Listener<'_> {
-    pub(super) async fn prove(&self) -> Result<(), Problem> {
+    pub(crate) async fn prove(&self) -> Result<(), Problem> {
         let named = |problem: Problem| Problem {
             source: format!("{} at {}", self.component, self.endpoint),
             ..problem
@@ -40,10 +40,10 @@ impl Listener<'_> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Wire<'a>(pub(super) &'a Inventory);
+pub(crate) struct Wire<'a>(pub(crate) &'a Inventory);
 
 impl<'a> Wire<'a> {
-    pub(super) fn api(self) -> Option<Listener<'a>> {
+    pub(crate) fn api(self) -> Option<Listener<'a>> {
         let container = self.0.layout.container(API_SERVER)?;
         let port = container.flag("secure-port").and_then(|port| port.parse().ok()).unwrap_or(6443);
         Some(Listener {
@@ -54,7 +54,7 @@ impl<'a> Wire<'a> {
     }
 
     /// Its client port and its peer port.
-    pub(super) fn etcd(self) -> Vec<Listener<'a>> {
+    pub(crate) fn etcd(self) -> Vec<Listener<'a>> {
         let listener = |(flag, name)| {
             let item = self.0.item(name).or_else(|| self.0.item("etcd-server"))?;
             Some(Listener { component: ETCD, endpoint: self.etcd_url(flag)?, item })
@@ -65,7 +65,7 @@ impl<'a> Wire<'a> {
             .collect()
     }
 
-    pub(super) fn kubelet(self) -> Option<Listener<'a>> {
+    pub(crate) fn kubelet(self) -> Option<Listener<'a>> {
         let config = &self.0.layout.kubelet;
         Some(Listener {
             component: "kubelet",
@@ -74,7 +74,7 @@ impl<'a> Wire<'a> {
         })
     }
 
-    pub(super) async fn loopback_certificate(self) -> Option<(Endpoint, Certificate)> {
+    pub(crate) async fn loopback_certificate(self) -> Option<(Endpoint, Certificate)> {
         let endpoint = self.api()?.endpoint;
         let leaf = probe(&endpoint, Some(LOOPBACK_NAME), PROBE_TIME_LIMIT).await.ok()?.leaf;
         leaf.alt_names()
@@ -83,7 +83,7 @@ impl<'a> Wire<'a> {
             .then_some((endpoint, leaf))
     }
 
-    pub(super) async fn kubelet_is_healthy(self) -> Result<(), String> {
+    pub(crate) async fn kubelet_is_healthy(self) -> Result<(), String> {
         let config = &self.0.layout.kubelet;
         match config.healthz_port.unwrap_or(10248) {
             0 => Ok(()),
@@ -96,7 +96,7 @@ impl<'a> Wire<'a> {
     }
 
     /// Calls this node's API server as `caller`.
-    pub(super) async fn ask_api(
+    pub(crate) async fn ask_api(
         self,
         caller: &Item,
         path: &str,
@@ -108,7 +108,7 @@ impl<'a> Wire<'a> {
         http::get(&api, Some(Tls { caller, authority, server_name: "kubernetes" }), path).await
     }
 
-    pub(super) async fn api_is_ready(self) -> Result<(), String> {
+    pub(crate) async fn api_is_ready(self) -> Result<(), String> {
         let callers = ["admin.conf", "scheduler.conf", "controller-manager.conf"]
             .into_iter()
             .filter_map(|name| self.0.item(name));
@@ -121,7 +121,7 @@ impl<'a> Wire<'a> {
     }
 
     /// When its leader last renewed the Lease, as `caller` reads it.
-    pub(super) async fn lease_renewed(
+    pub(crate) async fn lease_renewed(
         self,
         container: &Container,
         caller: &Item,
@@ -138,7 +138,7 @@ impl<'a> Wire<'a> {
     }
 
     /// etcd calls itself healthy only with a quorum. This also proves the API server's way in.
-    pub(super) async fn etcd_has_quorum(self) -> Result<(), String> {
+    pub(crate) async fn etcd_has_quorum(self) -> Result<(), String> {
         let caller = ["apiserver-etcd-client", "etcd-healthcheck-client"]
             .into_iter()
             .find_map(|name| self.0.item(name));
@@ -152,7 +152,7 @@ impl<'a> Wire<'a> {
 
     /// The members that this one cannot talk to, each with the reason; `None` unless so many that
     /// they keep it from a quorum. The manifest lists only those that joined earlier, so etcd is asked.
-    pub(super) async fn absent_peers(self) -> Option<Vec<String>> {
+    pub(crate) async fn absent_peers(self) -> Option<Vec<String>> {
         let members =
             self.ask_etcd("listen-peer-urls", self.0.item("etcd-peer"), "/members").await.ok()?;
         let voters: Vec<_> = members

@@ -7,16 +7,16 @@ use certshift_runtime::Endpoint;
 use certshift_runtime::listing::Origin;
 use jiff::Timestamp;
 
-use super::owed::{self, holders, kubelet_credentials, outdated_in_kubelet};
-use super::process::Process;
-use super::wire::Wire;
 use crate::Root;
 use crate::change::{Conduct, Outcome, Write};
-use crate::check::{Report, ending};
-use crate::inventory::{Inventory, Item, default_window};
-use crate::layout::API_SERVER;
+use crate::check::files::{Report, ending};
+use crate::observe::components::Wire;
+use crate::observe::inventory::{Inventory, Item, default_window};
+use crate::observe::layout::API_SERVER;
+use crate::observe::process::Process;
+use crate::plan::restarts::{self as owed, holders, kubelet_credentials, outdated_in_kubelet};
 
-pub(super) const ALLOW_API_RESTART: &str =
+pub(crate) const ALLOW_API_RESTART: &str =
     "certshift node renew --allow-api-restart; this API server is down while it restarts";
 
 /// Adds what is served and held to a check of the files.
@@ -111,7 +111,7 @@ pub(crate) async fn foresee(
 }
 
 /// It is made at each start and is never on disk, so only a restart renews it.
-pub(super) fn loopback_ending(
+pub(crate) fn loopback_ending(
     endpoint: &Endpoint,
     certificate: &Certificate,
     window: Option<Duration>,
@@ -126,7 +126,7 @@ pub(super) fn loopback_ending(
     )
 }
 
-pub(super) fn not_running(name: &str) -> Problem {
+pub(crate) fn not_running(name: &str) -> Problem {
     Problem::new(
         Code::NotRunning,
         name,
@@ -135,7 +135,7 @@ pub(super) fn not_running(name: &str) -> Problem {
     )
 }
 
-pub(super) fn kubelet_down(why: &str) -> Problem {
+pub(crate) fn kubelet_down(why: &str) -> Problem {
     let fix = "start it (systemctl restart kubelet), then run certshift node renew";
     Problem::new(
         Code::KubeletDown,

@@ -7,7 +7,7 @@ use certshift_runtime::kubeconfig::{DataOrPath, Kubeconfig};
 use serde::Deserialize;
 
 use crate::Root;
-use crate::manifest::{self, Container};
+use crate::observe::manifest::{self, Container};
 
 pub(crate) const API_SERVER: &str = "kube-apiserver";
 pub(crate) const ETCD: &str = "etcd";

@@ -16,8 +16,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use crate::authority::Authority;
-use crate::inventory::Item;
+use crate::observe::authority::Authority;
+use crate::observe::inventory::Item;
 
 const TIME_LIMIT: Duration = Duration::from_secs(3);
 const MAX_BODY_BYTES: usize = 1024 * 1024;
@@ -26,14 +26,14 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 /// Who calls, and how the server is verified.
 #[derive(Clone, Copy)]
-pub(super) struct Tls<'a> {
-    pub(super) caller: &'a Item,
-    pub(super) authority: &'a Authority,
-    pub(super) server_name: &'a str,
+pub(crate) struct Tls<'a> {
+    pub(crate) caller: &'a Item,
+    pub(crate) authority: &'a Authority,
+    pub(crate) server_name: &'a str,
 }
 
 /// The body of a 200, as JSON if it is that. The error is a clause that says what went wrong.
-pub(super) async fn get(
+pub(crate) async fn get(
     endpoint: &Endpoint,
     tls: Option<Tls<'_>>,
     path: &str,

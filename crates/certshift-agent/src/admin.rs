@@ -45,7 +45,7 @@ impl Vitals {
         (state.problems, state.last_renewal) = (problems, last_renewal);
         let Some(report) = report else { return };
         state.earliest_expiry =
-            super::bulletin::earliest(report).map(|listed| listed.entry.expires);
+            super::publisher::earliest(report).map(|listed| listed.entry.expires);
         state.certificates.clear();
         // A CA file may hold several, and the report has the earliest first.
         for listed in &report.certificates {

@@ -8,10 +8,10 @@ use certshift_core::{Code, Problem, Severity, text};
 use certshift_node::{Node, Outcome, Report};
 use jiff::Timestamp;
 
-use super::bulletin::Publisher;
-use super::turn::Turn;
-use super::vitals::Vitals;
-use super::work::{self, Work};
+use super::admin::Vitals;
+use super::lock::Turn;
+use super::plan::{self as work, Work};
+use super::publisher::Publisher;
 use super::{Settings, peers};
 use certshift_kube::legacy::api::{Cluster, Sighting};
 

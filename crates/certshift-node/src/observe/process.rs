@@ -9,11 +9,11 @@ use certshift_files::Mount;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
 
 use crate::Root;
-use crate::manifest::Container;
+use crate::observe::manifest::Container;
 
 #[derive(Debug)]
-pub(super) struct Process {
-    pub(super) pid: i32,
+pub(crate) struct Process {
+    pub(crate) pid: i32,
     /// With the id, this tells it from any later process.
     start_ticks: u64,
     mounts: Vec<Mount>,
@@ -21,7 +21,7 @@ pub(super) struct Process {
 
 impl Process {
     /// The first process of a static pod's container.
-    pub(super) fn of(root: &Root, container: &Container) -> Option<Self> {
+    pub(crate) fn of(root: &Root, container: &Container) -> Option<Self> {
         let is_its_own = |process: &Self| {
             let has_mounts = container.mounts.iter().all(|wanted| {
                 process.mounts.iter().any(|mount| {
@@ -39,7 +39,7 @@ impl Process {
     }
 
     /// Not one of a cluster that runs in containers here, which has a PID namespace of its own.
-    pub(super) fn kubelet() -> Option<Self> {
+    pub(crate) fn kubelet() -> Option<Self> {
         let is_kubelet = |status: &str| {
             let field =
                 |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
@@ -52,7 +52,7 @@ impl Process {
     }
 
     /// Whether `file` was written after this process started.
-    pub(super) fn predates(&self, file: &fs::Metadata) -> bool {
+    pub(crate) fn predates(&self, file: &fs::Metadata) -> bool {
         let uptime = fs::read_to_string("/proc/uptime")
             .ok()
             .and_then(|text| text.split(' ').next()?.parse().ok());
@@ -68,20 +68,20 @@ impl Process {
     }
 
     /// Whether the file that it has at `inside` has since been replaced on the node.
-    pub(super) fn has_replaced_file_at(&self, inside: &Path) -> bool {
+    pub(crate) fn has_replaced_file_at(&self, inside: &Path) -> bool {
         self.mounts.iter().any(|mount| mount.point == inside && mount.root.ends_with("//deleted"))
     }
 
-    pub(super) fn is_running(&self) -> bool {
+    pub(crate) fn is_running(&self) -> bool {
         start_ticks(self.pid) == Some(self.start_ticks)
     }
 
-    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         (self.pid, self.start_ticks) == (other.pid, other.start_ticks)
     }
 
     /// Never reaches another process that has taken over the id.
-    pub(super) fn signal(&self, signal: Signal) -> io::Result<()> {
+    pub(crate) fn signal(&self, signal: Signal) -> io::Result<()> {
         let pid = Pid::from_raw(self.pid).ok_or(io::ErrorKind::InvalidInput)?;
         match pidfd_open(pid, PidfdFlags::empty()) {
             _ if !self.is_running() => Ok(()),

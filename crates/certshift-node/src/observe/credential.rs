@@ -8,7 +8,7 @@ use certshift_runtime::kubeconfig::{DataOrPath, Kubeconfig};
 use zeroize::Zeroizing;
 
 use crate::Root;
-use crate::layout::{Form, Slot};
+use crate::observe::layout::{Form, Slot};
 
 pub(crate) struct Credential {
     pub(crate) identity: Identity,

@@ -6,16 +6,16 @@ use certshift_core::{Code, Problem, Severity, duration};
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep};
 
-use super::inspect::{ALLOW_API_RESTART, kubelet_down, loopback_ending, not_running};
-use super::owed::{self, Holder, holders, outdated_in_kubelet};
-use super::preflight::{usable, would_start};
-use super::process::Process;
-use super::wire::{Listener, Wire};
 use crate::Root;
 use crate::change::{Conduct, Outcome};
-use crate::inventory::{Inventory, Item};
-use crate::layout::{API_SERVER, CONTROLLER_MANAGER, ETCD, Form, SCHEDULER};
-use crate::manifest::Container;
+use crate::check::live::{ALLOW_API_RESTART, kubelet_down, loopback_ending, not_running};
+use crate::observe::components::{Listener, Wire};
+use crate::observe::inventory::{Inventory, Item};
+use crate::observe::layout::{API_SERVER, CONTROLLER_MANAGER, ETCD, Form, SCHEDULER};
+use crate::observe::manifest::Container;
+use crate::observe::process::Process;
+use crate::plan::preflight::{usable, would_start};
+use crate::plan::restarts::{self as owed, Holder, holders, outdated_in_kubelet};
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 /// systemd starts a failing kubelet again every 10 s.

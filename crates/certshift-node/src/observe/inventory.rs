@@ -7,10 +7,10 @@ use certshift_core::text::shell_word;
 use certshift_core::{Certificate, Code, Problem, Signature, Validity, chain_from, duration};
 use jiff::Timestamp;
 
-use crate::authority::Authority;
-use crate::backup::Backups;
-use crate::credential::Credential;
-use crate::layout::{Form, Keeper, Layout, Slot};
+use crate::observe::authority::Authority;
+use crate::observe::backup::Backups;
+use crate::observe::credential::Credential;
+use crate::observe::layout::{Form, Keeper, Layout, Slot};
 use crate::{Node, Root};
 
 const RENEW_BEFORE: Duration = duration::days(90);

@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
+use super::lock;
 use super::peers::NodeObject;
-use super::turn;
 use certshift_kube::legacy::api::{Cluster, Filter, Kind, ObjectRef};
 use certshift_kube::legacy::node_status::{ANNOTATION, Bulletin, CONTROL_PLANE};
 use certshift_kube::legacy::whole_second;
@@ -156,7 +156,7 @@ pub async fn list(cluster: &Cluster) -> Result<(Vec<NodeReport>, Vec<Problem>), 
             nodes => nodes?,
         };
     let mut problems: Vec<_> =
-        turn::standing(cluster, "").await.ok().and_then(|it| it.halt).into_iter().collect();
+        lock::standing(cluster, "").await.ok().and_then(|it| it.halt).into_iter().collect();
     let report = |NodeObject { metadata, status }| {
         let (bulletin, source) = (Bulletin::on(&metadata), Kind::Node.named("", &metadata.name));
         if let Some(Bulletin { checked, .. }) = bulletin

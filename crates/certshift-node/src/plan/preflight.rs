@@ -4,8 +4,8 @@ use certshift_core::{Code, Problem};
 use jiff::Timestamp;
 
 use crate::Root;
-use crate::inventory::{Inventory, Item};
-use crate::manifest::Container;
+use crate::observe::inventory::{Inventory, Item};
+use crate::observe::manifest::Container;
 
 const SIGNER: &str = "cluster-signing-cert-file";
 const PEM_FLAGS: [&str; 16] = [
@@ -27,7 +27,7 @@ const PEM_FLAGS: [&str; 16] = [
     "proxy-client-cert-file",
 ];
 
-pub(super) fn would_start(
+pub(crate) fn would_start(
     root: &Root,
     inventory: &Inventory,
     container: &Container,
@@ -68,6 +68,6 @@ pub(super) fn would_start(
 }
 
 /// Nothing is restarted onto credentials that would not work.
-pub(super) fn usable(item: &Item) -> Result<(), Problem> {
+pub(crate) fn usable(item: &Item) -> Result<(), Problem> {
     item.credential.identity.check_dates(&item.source, Timestamp::now())
 }

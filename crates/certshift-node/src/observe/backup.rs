@@ -12,9 +12,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use crate::credential::Credential;
-use crate::inventory::Inventory;
-use crate::layout::{Keeper, Slot};
+use crate::observe::credential::Credential;
+use crate::observe::inventory::Inventory;
+use crate::observe::layout::{Keeper, Slot};
 use crate::{Node, Root};
 
 const FOLDER: &str = "/var/lib/certshift/backups";

@@ -4,7 +4,7 @@ use certshift_core::issue::Issued;
 use certshift_core::{Certificate, Code, PrivateKey, Problem};
 
 use crate::Root;
-use crate::layout::AuthorityFiles;
+use crate::observe::layout::AuthorityFiles;
 
 pub(crate) struct Authority {
     pub(crate) name: &'static str,

@@ -2,23 +2,23 @@
 
 use certshift_core::{Code, Problem};
 
-use super::process::Process;
 use crate::Root;
-use crate::inventory::{Inventory, Item};
-use crate::layout::{API_SERVER, CONTROLLER_MANAGER, ETCD, Keeper, SCHEDULER};
-use crate::manifest::Container;
+use crate::observe::inventory::{Inventory, Item};
+use crate::observe::layout::{API_SERVER, CONTROLLER_MANAGER, ETCD, Keeper, SCHEDULER};
+use crate::observe::manifest::Container;
+use crate::observe::process::Process;
 
 /// Marks a kubelet certificate that the kubelet did not write itself, and so has not loaded.
 pub(crate) const RECOVERED_SUFFIX: &str = "-certshift.pem";
 
 /// A static pod's container that reads a kubeconfig once, at its start.
-pub(super) struct Holder<'a> {
-    pub(super) container: &'a Container,
-    pub(super) kubeconfigs: Vec<&'a Item>,
+pub(crate) struct Holder<'a> {
+    pub(crate) container: &'a Container,
+    pub(crate) kubeconfigs: Vec<&'a Item>,
 }
 
 /// In the order to restart them.
-pub(super) fn holders<'a>(root: &Root, inventory: &'a Inventory) -> Vec<Holder<'a>> {
+pub(crate) fn holders<'a>(root: &Root, inventory: &'a Inventory) -> Vec<Holder<'a>> {
     let containers = inventory.layout.containers.iter().filter(|container| {
         container.always_restarts && ![API_SERVER, ETCD].contains(&container.name.as_str())
     });
@@ -41,7 +41,7 @@ pub(super) fn holders<'a>(root: &Root, inventory: &'a Inventory) -> Vec<Holder<'
 
 impl<'a> Holder<'a> {
     /// The kubeconfig that `process` has an older edition of, if any.
-    pub(super) fn outdated(&self, root: &Root, process: &Process) -> Option<&'a Item> {
+    pub(crate) fn outdated(&self, root: &Root, process: &Process) -> Option<&'a Item> {
         self.kubeconfigs.iter().copied().find(|item| {
             let is_replaced = self
                 .container
@@ -54,7 +54,7 @@ impl<'a> Holder<'a> {
 }
 
 /// The kubelet's credentials, if `kubelet` has an older edition of them.
-pub(super) fn outdated_in_kubelet<'a>(
+pub(crate) fn outdated_in_kubelet<'a>(
     root: &Root,
     inventory: &'a Inventory,
     kubelet: &Process,
@@ -68,11 +68,11 @@ pub(super) fn outdated_in_kubelet<'a>(
 }
 
 /// It prefers the certificate that it rotates to one in its kubeconfig.
-pub(super) fn kubelet_credentials(inventory: &Inventory) -> Option<&Item> {
+pub(crate) fn kubelet_credentials(inventory: &Inventory) -> Option<&Item> {
     inventory.item("kubelet-client").or_else(|| inventory.item("kubelet.conf"))
 }
 
-pub(super) fn stale(root: &Root, name: &str, process: &Process, item: &Item) -> Problem {
+pub(crate) fn stale(root: &Root, name: &str, process: &Process, item: &Item) -> Problem {
     let message = format!(
         "(process {}) started before {} changed, and still holds the old one",
         process.pid, item.source
@@ -82,6 +82,6 @@ pub(super) fn stale(root: &Root, name: &str, process: &Process, item: &Item) -> 
         Code::Stale,
         name,
         message,
-        format!("{}{live} restarts it", crate::check::renew_command(root)),
+        format!("{}{live} restarts it", crate::check::files::renew_command(root)),
     )
 }

@@ -1,0 +1,3 @@
+//! Changes the node.
+
+pub(crate) mod restart_and_verify;
