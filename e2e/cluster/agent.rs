@@ -1,4 +1,4 @@
-//! The agent's decisions, on file trees: whose turn it is, and what it tells. No process is touched.
+//! When the agent renews and what it reports, tested on file trees so that no process is touched.
 
 use std::process::Command;
 
@@ -12,16 +12,17 @@ use crate::space::{Space, items, object};
 const LEASE: &str =
     "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/certshift-node-renewal";
 
-struct Node<'a> {
+/// A Node with its API server's Pod, and the file tree that its agent works on.
+struct ControlPlaneNode<'a> {
     space: &'a Space<'a>,
     name: &'static str,
     files: Tree,
-    first: String,
+    original_certificate: String,
     admin: String,
 }
 
-impl<'a> Node<'a> {
-    /// A healthy control-plane node whose certificates end in so many days.
+impl<'a> ControlPlaneNode<'a> {
+    /// Creates a healthy node whose certificates expire in `days`.
     fn new(space: &'a Space<'a>, name: &'static str, days: i64) -> Self {
         let labels = json!({ "node-role.kubernetes.io/control-plane": "" });
         space.api.apply(&object("v1 Node", name, json!({ "metadata": { "labels": labels } })));
@@ -34,15 +35,15 @@ impl<'a> Node<'a> {
         let node = Self {
             space,
             name,
-            first: files.dir.read(&format!("{PKI}/apiserver.crt")),
+            original_certificate: files.dir.read(&format!("{PKI}/apiserver.crt")),
             files,
             admin: net::free_address(),
         };
-        node.set_health("True");
+        node.set_api_server_ready("True");
         node
     }
 
-    fn set_health(&self, ready: &str) {
+    fn set_api_server_ready(&self, ready: &str) {
         let status = json!({ "status": { "conditions": [{ "type": "Ready", "status": ready }] } });
         self.space.api.patch(
             &format!(
@@ -60,12 +61,12 @@ impl<'a> Node<'a> {
         ))
     }
 
-    fn agent(&self, flags: &str) -> Process {
+    fn start_agent(&self, flags: &str) -> Process {
         Process::start(&mut self.command(flags))
     }
 
     fn is_renewed(&self) -> bool {
-        self.files.dir.read(&format!("{PKI}/apiserver.crt")) != self.first
+        self.files.dir.read(&format!("{PKI}/apiserver.crt")) != self.original_certificate
     }
 
     #[track_caller]
@@ -86,11 +87,11 @@ impl<'a> Node<'a> {
 }
 
 #[test]
-fn a_node_waits_for_its_window_its_peers_its_turn_and_a_resume_unless_its_expiry_is_near() {
+fn a_node_waits_for_its_window_its_peers_the_lease_and_a_resume_unless_its_expiry_is_near() {
     let server = ApiServer::start();
     let (space, events) = (Space::on(&server, "kube-system"), Space::on(&server, "default"));
     let [one, two, three, urgent] = [("one", 60), ("two", 60), ("three", 60), ("urgent", 20)]
-        .map(|(name, days)| Node::new(&space, name, days));
+        .map(|(name, days)| ControlPlaneNode::new(&space, name, days));
     assert!(
         output(&mut one.command("--renew-before 1y --lifetime 1y"))
             .expect(2)
@@ -98,7 +99,7 @@ fn a_node_waits_for_its_window_its_peers_its_turn_and_a_resume_unless_its_expiry
             .contains("longer than --renew-before")
     );
 
-    let agent = one.agent("--report-only");
+    let agent = one.start_agent("--report-only");
     assert_eq!(one.wait_for_condition("True")["reason"], "Expiring");
     events.wait_for_event("one", "Expiring");
     assert_eq!(space.run("status -o json").expect(1).codes(), ["expiring"]);
@@ -106,37 +107,38 @@ fn a_node_waits_for_its_window_its_peers_its_turn_and_a_resume_unless_its_expiry
 
     let in_three_days =
         output(Command::new("date").args(["-u", "-d", "3 days", "+%a"]).env("LC_ALL", "C")).stdout;
-    let closed = format!("--window {}@02:00-04:00", in_three_days.trim());
-    let agent = one.agent(&closed);
+    let closed_window = format!("--window {}@02:00-04:00", in_three_days.trim());
+    let agent = one.start_agent(&closed_window);
     agent.wait_for("the maintenance window is closed");
     one.wait_for_condition("False");
     drop(agent);
 
-    two.set_health("False");
-    let agent = one.agent("");
+    two.set_api_server_ready("False");
+    let agent = one.start_agent("");
     agent.wait_for("node/two has kube-apiserver-two down");
     space.apply(
         "coordination.k8s.io/v1 Lease",
         "certshift-node-renewal",
         json!({ "spec": { "holderIdentity": "three", "leaseDurationSeconds": 3600 } }),
     );
-    two.set_health("True");
+    two.set_api_server_ready("True");
     agent.wait_for("three has its turn");
     assert!(!one.is_renewed());
 
-    // An agent that comes back to its own turn takes it up at once. This one fails: no backup can be made.
+    // An agent that finds the Lease in its own name renews at once. This one fails, because a file
+    // is in the way of its backup folder.
     three.files.dir.write("var/lib/certshift", "in the way");
-    let _failing = three.agent("");
+    let _failing = three.start_agent("");
     agent.wait_for("node/three failed its renewal");
     assert_eq!(net::metric(&one.admin, "certshift_node_halted", ""), Some(1));
     assert!(space.run("status -o json").expect(1).codes().contains(&"halted".to_owned()));
 
-    two.set_health("False");
-    let _hurried = urgent.agent(&closed);
+    two.set_api_server_ready("False");
+    let _urgent_agent = urgent.start_agent(&closed_window);
     wait::until("the urgent one renews all the same", || urgent.is_renewed());
     assert!(!one.is_renewed() && !three.is_renewed());
 
-    two.set_health("True");
+    two.set_api_server_ready("True");
     std::fs::remove_file(three.files.dir.join("var/lib/certshift")).unwrap();
     assert!(space.run("node resume").expect(0).stdout.contains("after the failure on node/three"));
     events.wait_for_event("one", "CertificatesRenewed");
@@ -158,10 +160,10 @@ fn a_node_waits_for_its_window_its_peers_its_turn_and_a_resume_unless_its_expiry
         .is_some()
     );
 
-    // With no API, only what is about to expire is renewed.
-    let expired = Node::new(&space, "expired", -1);
+    // Without the API, only a node whose certificates expire imminently renews.
+    let expired = ControlPlaneNode::new(&space, "expired", -1);
     server.halt();
-    let (waiting, alone) = (two.agent(""), expired.agent(""));
+    let (waiting, alone) = (two.start_agent(""), expired.start_agent(""));
     alone.wait_for("going ahead alone");
     waiting.wait_for("cannot be used");
     wait::until("it has renewed", || expired.is_renewed());

@@ -1,23 +1,26 @@
-//! The agent's part of the admin endpoint.
+//! What the agent shows at the admin endpoint: its status, problems and metrics.
 
 use std::sync::Mutex;
 
 use certshift_core::Problem;
-use certshift_node::{Outcome, Report};
+use certshift_files::lock;
+use certshift_node::{CertificateName, ChangeReport, CheckReport, RenewedBy};
 use certshift_runtime::Metrics;
 use certshift_runtime::admin::AdminSource;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use certshift_files::lock;
+use crate::local::first_to_expire;
 
+/// Written by the reconciler, and read by the admin endpoint.
 #[derive(Default)]
-pub(crate) struct Vitals(Mutex<State>);
+pub(crate) struct AgentStatus(Mutex<Snapshot>);
 
+/// The `node` field of `/status`.
 #[derive(Default, Serialize)]
-struct State {
-    certificates: Vec<Expiry>,
+struct Snapshot {
+    certificates: Vec<CertificateExpiry>,
     earliest_expiry: Option<Timestamp>,
     last_renewal: Option<Timestamp>,
     halted: bool,
@@ -28,48 +31,49 @@ struct State {
 }
 
 #[derive(Serialize)]
-struct Expiry {
-    name: &'static str,
-    renewed_by: &'static str,
+struct CertificateExpiry {
+    name: CertificateName,
+    renewed_by: RenewedBy,
     expires: Timestamp,
 }
 
-impl Vitals {
-    pub(crate) fn show(
+impl AgentStatus {
+    /// Without a `check`, the certificates stay as they were last seen.
+    pub(crate) fn update(
         &self,
-        report: Option<&Report>,
+        check: Option<&CheckReport>,
         problems: Vec<Problem>,
         last_renewal: Option<Timestamp>,
     ) {
-        let mut state = lock(&self.0);
-        (state.problems, state.last_renewal) = (problems, last_renewal);
-        let Some(report) = report else { return };
-        state.earliest_expiry =
-            super::publisher::earliest(report).map(|listed| listed.entry.expires);
-        state.certificates.clear();
-        // A CA file may hold several, and the report has the earliest first.
-        for listed in &report.certificates {
-            if state.certificates.iter().all(|known| known.name != listed.name) {
-                state.certificates.push(Expiry {
-                    name: listed.name,
-                    renewed_by: listed.renewed_by,
-                    expires: listed.entry.expires,
+        let mut snapshot = lock(&self.0);
+        snapshot.problems = problems;
+        snapshot.last_renewal = last_renewal;
+        let Some(check) = check else { return };
+        snapshot.earliest_expiry = first_to_expire(check).map(|row| row.listing.expires);
+        snapshot.certificates.clear();
+        // A CA file may hold several certificates. Keep the first, which is the first to expire.
+        for row in &check.certificates {
+            if snapshot.certificates.iter().all(|known| known.name != row.name) {
+                snapshot.certificates.push(CertificateExpiry {
+                    name: row.name,
+                    renewed_by: row.renewed_by,
+                    expires: row.listing.expires,
                 });
             }
         }
     }
 
-    pub(crate) fn count(&self, outcome: &Outcome) {
-        let mut state = lock(&self.0);
-        if outcome.has_failed() { state.failed_renewals += 1 } else { state.renewals += 1 }
+    pub(crate) fn count_renewal(&self, report: &ChangeReport) {
+        let mut snapshot = lock(&self.0);
+        if report.has_failed() { snapshot.failed_renewals += 1 } else { snapshot.renewals += 1 }
     }
 
-    pub(crate) fn note_halt(&self, is_halted: bool) {
+    pub(crate) fn set_halted(&self, is_halted: bool) {
         lock(&self.0).halted = is_halted;
     }
 }
 
-impl AdminSource for Vitals {
+impl AdminSource for AgentStatus {
     fn problems(&self) -> Vec<Problem> {
         lock(&self.0).problems.clone()
     }
@@ -79,41 +83,28 @@ impl AdminSource for Vitals {
     }
 
     fn metrics(&self, metrics: &mut Metrics) {
-        let state = lock(&self.0);
-        for Expiry { name, renewed_by, expires } in &state.certificates {
-            let (metric, help) = (
+        let snapshot = lock(&self.0);
+        for CertificateExpiry { name, renewed_by, expires } in &snapshot.certificates {
+            metrics.time(
                 "certshift_node_certificate_expiry_timestamp_seconds",
                 "When each certificate and CA of the node expires",
+                &[("name", name), ("renewed_by", renewed_by)],
+                *expires,
             );
-            metrics.time(metric, help, &[("name", name), ("renewed_by", renewed_by)], *expires);
         }
-        for (metric, help, time) in [
-            (
-                "certshift_node_earliest_expiry_timestamp_seconds",
-                "The first expiry, the kubelet's own aside",
-                state.earliest_expiry,
-            ),
-            (
-                "certshift_node_last_renewal_timestamp_seconds",
-                "When the node was last renewed",
-                state.last_renewal,
-            ),
-        ] {
-            time.into_iter().for_each(|time| metrics.time(metric, help, &[], time));
+        if let Some(time) = snapshot.earliest_expiry {
+            let help = "The first expiry, the kubelet's own aside";
+            metrics.time("certshift_node_earliest_expiry_timestamp_seconds", help, &[], time);
         }
-        metrics.gauge(
-            "certshift_node_halted",
-            "1 while a failed renewal stops all nodes",
-            &[],
-            state.halted,
-        );
-        for (result, count) in [("ok", state.renewals), ("failed", state.failed_renewals)] {
-            metrics.counter(
-                "certshift_node_renewals",
-                "Renewals since the start",
-                &[("result", &result)],
-                count,
-            );
+        if let Some(time) = snapshot.last_renewal {
+            let help = "When the node was last renewed";
+            metrics.time("certshift_node_last_renewal_timestamp_seconds", help, &[], time);
+        }
+        let help = "1 while a failed renewal stops all nodes";
+        metrics.gauge("certshift_node_halted", help, &[], snapshot.halted);
+        for (result, count) in [("ok", snapshot.renewals), ("failed", snapshot.failed_renewals)] {
+            let help = "Renewals since the start";
+            metrics.counter("certshift_node_renewals", help, &[("result", &result)], count);
         }
     }
 }

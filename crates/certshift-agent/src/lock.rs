@@ -1,184 +1,139 @@
-//! One node at a time, by a Lease. A failure is noted on it, and stops the rest.
+//! The Lease that lets one node renew at a time. An annotation on it halts all agents.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use certshift_core::record::{self, Record};
-use certshift_core::{Code, Problem, duration};
-use certshift_node::Node;
+use certshift_core::{Code, Problem};
+use certshift_kube::annotations::HALTED;
+use certshift_kube::lease::{LeaseHolder, LeaseLock, ObservedLease, holder_of, unique_identity};
+use certshift_kube::objects::ObjectMetaExt;
+use certshift_kube::patch::MergePatch;
+use certshift_kube::{ApiClient, ApiError, Kind, ObjectRef};
+use k8s_openapi::api::coordination::v1::Lease;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
-use certshift_kube::legacy::api::{
-    Access, ApiError, Cluster, Holder, Kind, Lease, ObjectRef, Sighting,
-};
-use certshift_kube::legacy::objects::text_at;
-
-const HALTED: &str = "certshift.dev/halted";
-const SHORTEST: Duration = Duration::from_secs(60);
+const MIN_LEASE_DURATION: Duration = Duration::from_secs(60);
 /// Long enough for an agent's Pod to be replaced, even if an image has to be pulled.
-const LONGEST: Duration = Duration::from_secs(15 * 60);
+const MAX_LEASE_DURATION: Duration = Duration::from_secs(15 * 60);
+const REACQUIRE_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_HALT_REASON_CHARS: usize = 1000;
 
-pub(crate) struct Turn {
-    cluster: Cluster,
-    lease: Lease,
-    name: String,
+pub(crate) struct RenewalLock {
+    client: ApiClient,
+    lease: LeaseLock,
+    identity: String,
 }
 
-pub(crate) struct Standing {
-    pub(crate) is_own: bool,
+impl RenewalLock {
+    /// The holder is the node's name, so that an agent's successor takes over its lock. A holder
+    /// that dies must leave the other nodes half of `lead_time`.
+    pub(crate) fn for_agent(
+        client: &ApiClient,
+        node_name: &str,
+        lead_time: Duration,
+        observed: &ObservedLease,
+    ) -> Self {
+        let duration = (lead_time / 2).clamp(MIN_LEASE_DURATION, MAX_LEASE_DURATION);
+        let identity = node_name.to_owned();
+        let lease = LeaseLock::new(client, lease_object(), identity.clone(), duration);
+        Self { client: client.clone(), lease: lease.with_observed(observed), identity }
+    }
+
+    /// A lock for a command that a person runs.
+    pub(crate) fn for_manual_run(client: &ApiClient) -> Result<Self, Problem> {
+        let identity = format!("{} (by hand)", unique_identity()?);
+        let lease = LeaseLock::new(client, lease_object(), identity.clone(), MIN_LEASE_DURATION);
+        Ok(Self { client: client.clone(), lease, identity })
+    }
+
+    /// Returns `None` if this process now holds the lock, and otherwise the holder's name.
+    pub(crate) async fn acquire_or_name_holder(&mut self) -> Result<Option<String>, ApiError> {
+        Ok(match self.lease.try_acquire().await? {
+            LeaseHolder::Us => None,
+            LeaseHolder::Other(name) => Some(name),
+            LeaseHolder::Unknown => Some("another node".to_owned()),
+        })
+    }
+
+    /// Keeps renewing the Lease while `work` runs. The work is finished even if the Lease is lost
+    /// or out of reach, as it is during a restart of the API server.
+    pub(crate) async fn hold_during<T>(&mut self, work: impl Future<Output = T>) -> T {
+        tokio::pin!(work);
+        loop {
+            let renew_then_reacquire = async {
+                self.lease.renew_until_lost().await;
+                tokio::time::sleep(REACQUIRE_INTERVAL).await;
+                self.lease.try_acquire().await
+            };
+            tokio::select! { result = &mut work => return result, _ = renew_then_reacquire => {} }
+        }
+    }
+
+    /// Records `failure` on the Lease, which halts all agents.
+    pub(crate) async fn halt(&self, failure: &Problem) -> Result<(), ApiError> {
+        let halt = Halt {
+            node: self.identity.clone(),
+            reason: failure.summary().chars().take(MAX_HALT_REASON_CHARS).collect(),
+        };
+        let patch = MergePatch::default().annotation(HALTED, Some(&record::encode_line(&halt)));
+        self.client.merge_patch(&lease_object(), patch).await
+    }
+
+    pub(crate) async fn release(&self) {
+        self.lease.release().await;
+    }
+}
+
+/// What the Lease says at one moment.
+pub(crate) struct LockState {
+    holder: Option<String>,
+    /// The failed renewal that halts all agents, if there is one.
     pub(crate) halt: Option<Problem>,
 }
 
+impl LockState {
+    pub(crate) async fn read(client: &ApiClient) -> Result<Self, ApiError> {
+        let lease: Lease = client.get(&lease_object()).await?.unwrap_or_default();
+        // An annotation that cannot be read halts the agents all the same.
+        let halt = lease
+            .metadata
+            .annotation(HALTED)
+            .map(|text| record::decode_line::<Halt>(text).unwrap_or_default().into_problem());
+        Ok(Self { holder: holder_of(&lease).map(str::to_owned), halt })
+    }
+
+    pub(crate) fn is_held_by(&self, identity: &str) -> bool {
+        self.holder.as_deref() == Some(identity)
+    }
+}
+
+pub(crate) async fn clear_halt(client: &ApiClient) -> Result<(), ApiError> {
+    client.merge_patch(&lease_object(), MergePatch::default().annotation(HALTED, None)).await
+}
+
+/// The value of the annotation that halts all agents.
 #[derive(Default, Serialize, Deserialize)]
 struct Halt {
     node: String,
     reason: String,
 }
 
+impl Halt {
+    fn into_problem(self) -> Problem {
+        let Self { node, reason } = self;
+        Problem::new(
+            Code::Halted,
+            Kind::Node.named("", &node),
+            format!("failed its renewal, so no node renews until its expiry is near: {reason}"),
+            "mend that node, then run: certshift node resume",
+        )
+    }
+}
+
 impl Record for Halt {
     const VERSION: u32 = 1;
 }
 
-fn object() -> ObjectRef {
+fn lease_object() -> ObjectRef {
     Kind::Lease.named("kube-system", "certshift-node-renewal")
-}
-
-impl Turn {
-    /// A holder that dies must leave the others half of `lead_time`.
-    pub(crate) fn new(
-        cluster: &Cluster,
-        name: String,
-        lead_time: Duration,
-        sighting: &Sighting,
-    ) -> Self {
-        let lease =
-            Lease::new(cluster, object(), name.clone(), (lead_time / 2).clamp(SHORTEST, LONGEST))
-                .remembering(sighting);
-        Self { cluster: cluster.clone(), lease, name }
-    }
-
-    pub(crate) async fn standing(&self) -> Result<Standing, ApiError> {
-        standing(&self.cluster, &self.name).await
-    }
-
-    /// Returns who has it instead.
-    pub(crate) async fn try_take(&mut self) -> Result<Option<String>, ApiError> {
-        Ok(match self.lease.try_hold().await? {
-            Holder::Us => None,
-            Holder::Other(name) if name.is_empty() => Some("another node".to_owned()),
-            Holder::Other(name) => Some(name),
-        })
-    }
-
-    /// Work that has begun is finished even if the Lease is out of reach, as in an API restart.
-    pub(crate) async fn keep_during<T>(&mut self, work: impl Future<Output = T>) -> T {
-        tokio::pin!(work);
-        loop {
-            tokio::select! { result = &mut work => return result, () = self.lease.keep() => {} }
-            let again = async {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-                self.lease.try_hold().await
-            };
-            tokio::select! { result = &mut work => return result, _ = again => {} }
-        }
-    }
-
-    pub(crate) async fn halt(&self, failure: &Problem) -> Result<(), ApiError> {
-        let halt = Halt {
-            node: self.name.clone(),
-            reason: failure.summary().chars().take(1000).collect(),
-        };
-        annotate(&self.cluster, record::encode_line(&halt).into()).await
-    }
-
-    pub(crate) async fn end(&self) {
-        self.lease.release().await;
-    }
-}
-
-pub(crate) async fn standing(cluster: &Cluster, own: &str) -> Result<Standing, ApiError> {
-    let lease: Value = cluster.get(&object()).await?.unwrap_or_default();
-    // One that cannot be read halts all the same.
-    let halt = lease
-        .pointer("/metadata/annotations")
-        .and_then(|all| all.get(HALTED)?.as_str())
-        .map(|text| {
-            let Halt { node, reason } = record::decode_line(text).unwrap_or_default();
-            let message =
-                format!("failed its renewal, so no node renews until its expiry is near: {reason}");
-            Problem::new(
-                Code::Halted,
-                Kind::Node.named("", &node),
-                message,
-                "mend that node, then run: certshift node resume",
-            )
-        });
-    let holder = text_at(&lease, "/spec/holderIdentity");
-    Ok(Standing { is_own: holder == own, halt })
-}
-
-async fn annotate(cluster: &Cluster, halt: Value) -> Result<(), ApiError> {
-    cluster
-        .merge(&object(), &json!({ "metadata": { "annotations": { HALTED: halt } } }))
-        .await
-        .map(drop)
-}
-
-/// Lets the agents go on after a failure. Returns that failure, if there was one.
-pub async fn resume(access: &Access, node: &Node) -> Result<Option<Problem>, Problem> {
-    let cluster = crate::connect::connect(access, node).await?;
-    let halt = standing(&cluster, "").await?.halt;
-    if halt.is_some() {
-        annotate(&cluster, Value::Null).await?;
-    }
-    Ok(halt)
-}
-
-/// For a change that a person makes: does `work` under the Lease if the API answers, and else without.
-pub async fn take_turn<T>(
-    node: &Node,
-    patience: Duration,
-    say: &dyn Fn(&str),
-    work: impl Future<Output = Result<T, Problem>>,
-) -> Result<T, Problem> {
-    let Ok(cluster) = crate::connect::connect_as_admin(node).await else { return work.await };
-    let mut turn = Turn::new(
-        &cluster,
-        format!("{} (by hand)", certshift_kube::legacy::identity()?),
-        Duration::ZERO,
-        &Sighting::default(),
-    );
-    let (began, mut told) = (Instant::now(), String::new());
-    loop {
-        let attempt = tokio::time::timeout(Duration::from_secs(5), turn.try_take()).await;
-        let holder = match attempt {
-            Ok(Ok(Some(holder))) => holder,
-            Ok(Ok(None)) => break,
-            // The holder may be restarting its API server.
-            _ if !told.is_empty() => told.clone(),
-            _ => {
-                say(
-                    "note: the API gives no Lease, so nothing keeps another node from renewing at the same time",
-                );
-                return work.await;
-            }
-        };
-        if began.elapsed() > patience {
-            let message =
-                format!("has had its turn to renew for over {}", duration::format(patience));
-            return Err(Problem::new(
-                Code::AlreadyRunning,
-                holder,
-                message,
-                "see what it is waiting for, and try again",
-            ));
-        }
-        if std::mem::replace(&mut told, holder) != told {
-            say(&format!("waiting, because {told} has its turn"));
-        }
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
-    let result = turn.keep_during(work).await;
-    turn.end().await;
-    result
 }

@@ -1,66 +1,69 @@
-//! The maintenance window.
+//! The weekly times in which a renewal may start, as `--window` gives them.
 
 use jiff::Timestamp;
 
-const DAYS: [&str; 7] =
+const DAY_NAMES: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
-const DAY: i64 = 24 * 60;
-/// The agent looks every half minute, and a shorter window could not hold a renewal anyway.
-const SHORTEST: i64 = 5;
+const MINUTES_PER_DAY: i64 = 24 * 60;
+const MINUTES_PER_WEEK: i64 = 7 * MINUTES_PER_DAY;
+/// The agent checks every half minute, and a shorter window could not hold a renewal anyway.
+const MIN_LENGTH_MINUTES: i64 = 5;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Window {
-    /// In minutes from Monday midnight, UTC.
+pub(crate) struct MaintenanceWindow {
+    /// Each time that the window opens, in minutes since Monday 00:00 UTC.
     starts: Vec<i64>,
-    minutes: i64,
+    length_minutes: i64,
 }
 
-impl Window {
+impl MaintenanceWindow {
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        let form = "write it like Sat,Sun@02:00-04:00, Mon-Fri@22:00-01:00 or 02:00-04:00";
-        let window = Self::read(&text.to_lowercase()).ok_or(form)?;
-        if window.minutes < SHORTEST {
-            Err(format!("it must last at least {SHORTEST}m"))
-        } else {
-            Ok(window)
+        let usage = "write it like Sat,Sun@02:00-04:00, Mon-Fri@22:00-01:00 or 02:00-04:00";
+        let window = Self::parse_lowercase(&text.to_lowercase()).ok_or(usage)?;
+        if window.length_minutes < MIN_LENGTH_MINUTES {
+            return Err(format!("it must last at least {MIN_LENGTH_MINUTES}m"));
         }
+        Ok(window)
     }
 
     pub(crate) fn contains(&self, time: Timestamp) -> bool {
-        // 1970 began on a Thursday.
-        let minute = time.as_second().div_euclid(60) + 3 * DAY;
-        self.starts.iter().any(|start| (minute - start).rem_euclid(7 * DAY) < self.minutes)
+        // 1970 began on a Thursday, three days after a Monday.
+        let minute = time.as_second().div_euclid(60) + 3 * MINUTES_PER_DAY;
+        let minutes_since = |start: i64| (minute - start).rem_euclid(MINUTES_PER_WEEK);
+        self.starts.iter().any(|start| minutes_since(*start) < self.length_minutes)
     }
 
-    fn read(text: &str) -> Option<Self> {
+    fn parse_lowercase(text: &str) -> Option<Self> {
         let (days, times) = text.split_once('@').unwrap_or(("mon-sun", text));
         let (from, to) = times.split_once('-')?;
-        let (from, to) = (minute_of(from).filter(|minute| *minute < DAY)?, minute_of(to)?);
+        let from = parse_time_of_day(from).filter(|minute| *minute < MINUTES_PER_DAY)?;
+        let to = parse_time_of_day(to)?;
         let mut starts = Vec::new();
         for range in days.split(',') {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let (first, last) = (day_of(first)?, day_of(last)?);
-            starts.extend(
-                (0..=(last - first).rem_euclid(7)).map(|later| (first + later) * DAY + from),
-            );
+            let (first, last) = (parse_day(first)?, parse_day(last)?);
+            // A range such as `sat-mon` runs on into the next week.
+            let days = first..=first + (last - first).rem_euclid(7);
+            starts.extend(days.map(|day| day * MINUTES_PER_DAY + from));
         }
-        Some(Self { starts, minutes: if to < from { to + DAY - from } else { to - from } })
+        let length_minutes = if to < from { to + MINUTES_PER_DAY - from } else { to - from };
+        Some(Self { starts, length_minutes })
     }
 }
 
-fn day_of(name: &str) -> Option<i64> {
-    let name = name.trim();
-    (0..)
-        .zip(DAYS)
-        .find(|(_, day)| name.len() >= 3 && day.starts_with(name))
-        .map(|(index, _)| index)
+/// Takes at least the first three letters of a day's name, and returns 0 for Monday.
+fn parse_day(text: &str) -> Option<i64> {
+    let text = text.trim();
+    let index = DAY_NAMES.iter().position(|name| text.len() >= 3 && name.starts_with(text))?;
+    index.try_into().ok()
 }
 
-fn minute_of(time: &str) -> Option<i64> {
-    let (hours, minutes) = time.trim().split_once(':')?;
-    let (hours, minutes) =
-        (i64::from(hours.parse::<u8>().ok()?), i64::from(minutes.parse::<u8>().ok()?));
-    Some(hours * 60 + minutes).filter(|total| minutes < 60 && *total <= DAY)
+/// Takes `HH:MM` up to `24:00`, and returns the minutes since midnight.
+fn parse_time_of_day(text: &str) -> Option<i64> {
+    let (hours, minutes) = text.trim().split_once(':')?;
+    let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?);
+    let total = i64::from(hours) * 60 + i64::from(minutes);
+    (minutes < 60 && total <= MINUTES_PER_DAY).then_some(total)
 }
 
 #[cfg(test)]
@@ -81,7 +84,7 @@ mod tests {
         ] {
             let time = format!("2026-01-{time}:00Z").parse().unwrap();
             assert_eq!(
-                Window::parse(window).unwrap().contains(time),
+                MaintenanceWindow::parse(window).unwrap().contains(time),
                 expected,
                 "{window} at {time}"
             );
@@ -96,7 +99,7 @@ mod tests {
             "24:00-01:00",
             "@02:00-04:00",
         ] {
-            assert!(Window::parse(bad).is_err(), "{bad}");
+            assert!(MaintenanceWindow::parse(bad).is_err(), "{bad}");
         }
     }
 }

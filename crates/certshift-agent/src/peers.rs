@@ -1,61 +1,59 @@
-//! The health of the other control-plane nodes, as the API has it.
+//! The health of the other control-plane nodes, as the API reports it.
 
 use certshift_core::{Code, Problem};
-use certshift_kube::legacy::node_status::CONTROL_PLANE;
-use serde::Deserialize;
+use certshift_kube::node_status::CONTROL_PLANE_LABEL;
+use certshift_kube::objects::{ObjectMetaExt, PodDigest};
+use certshift_kube::{ApiClient, ApiError, Kind, ListFilter};
+use certshift_node::Component;
+use k8s_openapi::api::core::v1::Node;
 
-use certshift_kube::legacy::api::{ApiError, Cluster, Filter, Kind};
-use certshift_kube::legacy::objects::{Condition, Meta, Pod, is_true};
+use crate::condition;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct NodeObject {
-    pub(crate) metadata: Meta,
-    pub(crate) status: NodeStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct NodeStatus {
-    pub(crate) conditions: Vec<Condition>,
-}
-
-pub(crate) struct Peers {
+#[derive(Default)]
+pub(crate) struct PeerHealth {
+    /// The number of peers that are healthy.
     pub(crate) healthy: usize,
-    /// Of the first that is not.
+    /// The problem of the first peer that is not healthy.
     pub(crate) problem: Option<Problem>,
 }
 
-pub(crate) async fn survey(cluster: &Cluster, own: &str) -> Result<Peers, ApiError> {
-    let nodes: Vec<NodeObject> =
-        cluster.list(Kind::Node, &Filter::default().labels(CONTROL_PLANE)).await?;
-    let pods: Vec<Pod> = cluster
-        .list(Kind::Pod, &Filter::within(Some("kube-system")).labels("tier=control-plane"))
-        .await?;
-    let mut peers = Peers { healthy: 0, problem: None };
-    for NodeObject { metadata: Meta { name, .. }, status } in
-        nodes.iter().filter(|node| node.metadata.name != own)
-    {
-        let mut there = pods.iter().filter(|pod| pod.node == *name);
-        let fault = if !is_true(&status.conditions, "Ready") {
-            "is not ready".to_owned()
-        } else if let Some(pod) = there.clone().find(|pod| !pod.is_ready) {
-            format!("has {} down", pod.object.name)
-        } else if !there
-            .any(|pod| pod.labels.get("component").is_some_and(|it| it == super::API_SERVER))
-        {
-            "shows no API server".to_owned()
-        } else {
-            peers.healthy += 1;
-            continue;
-        };
-        let (message, fix) = (
-            format!("{fault}, so {own} does not renew until its expiry is near"),
-            "mend that node, or delete its Node if it is gone for good",
-        );
-        peers.problem.get_or_insert(
-            Problem::new(Code::WaitingForPeers, Kind::Node.named("", name), message, fix).warning(),
-        );
+impl PeerHealth {
+    pub(crate) async fn read(client: &ApiClient, own_name: &str) -> Result<Self, ApiError> {
+        let control_plane = ListFilter::default().labels(CONTROL_PLANE_LABEL);
+        let static_pods = ListFilter::within(Some("kube-system")).labels("tier=control-plane");
+        let nodes: Vec<Node> = client.list(Kind::Node, &control_plane).await?;
+        let pods: Vec<PodDigest> = client.list(Kind::Pod, &static_pods).await?;
+
+        let mut health = Self::default();
+        for peer in nodes.iter().filter(|node| node.metadata.name() != own_name) {
+            let Some(fault) = fault_of(peer, &pods) else {
+                health.healthy += 1;
+                continue;
+            };
+            let problem = Problem::new(
+                Code::WaitingForPeers,
+                Kind::Node.object(&peer.metadata),
+                format!("{fault}, so {own_name} does not renew until its expiry is near"),
+                "mend that node, or delete its Node if it is gone for good",
+            );
+            health.problem.get_or_insert(problem.warning());
+        }
+        Ok(health)
     }
-    Ok(peers)
+}
+
+/// Returns what is wrong with `node`, as the rest of a sentence about it. `pods` are the
+/// control-plane Pods of all nodes.
+fn fault_of(node: &Node, pods: &[PodDigest]) -> Option<String> {
+    if !condition::find(node, "Ready").is_some_and(condition::is_true) {
+        return Some("is not ready".to_owned());
+    }
+    let own_pods = || pods.iter().filter(|pod| pod.node == node.metadata.name());
+    if let Some(pod) = own_pods().find(|pod| !pod.is_ready) {
+        return Some(format!("has {} down", pod.object.name));
+    }
+    let is_api_server = |pod: &PodDigest| {
+        pod.labels.get("component").is_some_and(|name| name == Component::ApiServer.as_str())
+    };
+    (!own_pods().any(is_api_server)).then(|| "shows no API server".to_owned())
 }

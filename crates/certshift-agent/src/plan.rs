@@ -1,103 +1,74 @@
-//! What there is to do on this node, and doing it. No API is involved.
+//! What a renewal would do on this node now, and how urgent it is.
 
 use std::time::Duration;
 
-use certshift_core::{Code, Problem, duration, text};
-use certshift_node::{Conduct, Due, Listed, Node, Outcome, Report};
+use certshift_core::{Problem, duration};
+use certshift_node::{CertificateRow, ChangeReport, CheckReport, Component, RenewedBy};
 use jiff::Timestamp;
 
-use super::{API_SERVER, Settings};
+use crate::local::renewable;
 
-/// What a renewal would do now.
-pub(crate) struct Work {
-    pub(crate) preview: Outcome,
-    /// Until the first expiry that it would avert.
-    left: Duration,
+/// A dry run's result. The real renewal does not follow it, but decides again for itself.
+pub(crate) struct RenewalPlan {
+    dry_run: ChangeReport,
+    /// The time until the first expiry that the renewal would avert.
+    time_left: Duration,
     lead_time: Duration,
 }
 
-impl Work {
-    pub(crate) async fn foresee(settings: &Settings, node: &Node) -> Result<Self, Problem> {
-        let preview = renew(settings, node, true, true).await?;
-        let report = certshift_node::check(node, None).await?;
-        let is_due = |listed: &&Listed| match listed.renewed_by {
-            "restart" => preview.restarted.iter().any(|name| name == API_SERVER),
-            _ => preview.changed.iter().any(|changed| changed.name == listed.name),
+impl RenewalPlan {
+    pub(crate) fn new(
+        dry_run: ChangeReport,
+        check: &CheckReport,
+        lead_time: Duration,
+        now: Timestamp,
+    ) -> Self {
+        let is_due = |row: &&CertificateRow| match row.renewed_by {
+            RenewedBy::Restart => dry_run.restarted.contains(&Component::ApiServer),
+            _ => dry_run.changed.iter().any(|changed| changed.name == row.name),
         };
-        let (now, lead_time) = (Timestamp::now(), settings.lead_time());
-        let first =
-            report.certificates.iter().filter(is_due).map(|listed| listed.entry.expires).min();
-        // What a process still holds cannot be read. It had the lead time left when it was replaced.
-        let replaced =
-            renewable(&report).map(|it| it.entry.certificate.validity().not_before).max();
-        let held_until = replaced.map(|time| duration::after(time, lead_time));
-        Ok(Self {
-            left: duration::between(now, first.or(held_until).unwrap_or(now)),
-            preview,
-            lead_time,
-        })
+        let first_expiry =
+            check.certificates.iter().filter(is_due).map(|row| row.listing.expires).min();
+        // We cannot read the certificate in a process's memory. Assume that it expires one lead
+        // time after the newest one on disk was issued.
+        let last_issued =
+            renewable(check).map(|row| row.listing.certificate.validity().not_before).max();
+        let assumed_expiry = last_issued.map(|issued| duration::after(issued, lead_time));
+        let deadline = first_expiry.or(assumed_expiry).unwrap_or(now);
+        Self { dry_run, time_left: duration::between(now, deadline), lead_time }
     }
 
-    pub(crate) fn is_none(&self) -> bool {
-        self.preview.changed.is_empty() && self.preview.restarted.is_empty()
+    /// The problems that the dry run found.
+    pub(crate) fn problems(&self) -> &[Problem] {
+        &self.dry_run.problems
     }
 
-    /// It is the rest of a renewal that was cut off, or that someone else made.
-    pub(crate) fn is_half_done(&self) -> bool {
-        self.preview.changed.is_empty() && self.preview.restarted.iter().any(|it| it != API_SERVER)
+    pub(crate) fn is_empty(&self) -> bool {
+        !self.changes_files() && self.dry_run.restarted.is_empty()
     }
 
-    pub(crate) fn is_only_an_api_restart(&self) -> bool {
-        self.preview.changed.is_empty() && self.preview.restarted == [API_SERVER]
+    pub(crate) fn changes_files(&self) -> bool {
+        !self.dry_run.changed.is_empty()
     }
 
-    /// It waits for nothing but its turn.
+    /// Whether the files are current, but a process other than the API server still holds older
+    /// ones. That is what an interrupted renewal leaves behind, or one made by another tool.
+    pub(crate) fn only_restarts_pending(&self) -> bool {
+        let mut restarts = self.dry_run.restarted.iter();
+        !self.changes_files() && restarts.any(|component| *component != Component::ApiServer)
+    }
+
+    pub(crate) fn only_api_restart_pending(&self) -> bool {
+        !self.changes_files() && self.dry_run.restarted == [Component::ApiServer]
+    }
+
+    /// Whether an expiry is so near that the renewal waits only for the lock.
     pub(crate) fn is_urgent(&self) -> bool {
-        !self.is_none() && self.left < self.lead_time / 3
+        !self.is_empty() && self.time_left < self.lead_time / 3
     }
 
-    /// It does not even wait for an API.
-    pub(crate) fn is_last_chance(&self) -> bool {
-        !self.is_none() && self.left < self.lead_time / 10
+    /// Whether an expiry is so near that the renewal does not even wait for the API to answer.
+    pub(crate) fn expires_imminently(&self) -> bool {
+        !self.is_empty() && self.time_left < self.lead_time / 10
     }
-}
-
-pub(crate) async fn renew(
-    settings: &Settings,
-    node: &Node,
-    dry_run: bool,
-    allow_api_restart: bool,
-) -> Result<Outcome, Problem> {
-    let say = |line: &str| {
-        if !dry_run {
-            tracing::info!("{}", text::printable(line));
-        }
-    };
-    let conduct = Conduct { dry_run, allow_api_restart, timeout: settings.timeout, say: &say };
-    let due = settings.renew_before.map_or(Due::ByDefault, Due::FilesWithin);
-    certshift_node::renew(node, due, settings.lifetime, conduct).await
-}
-
-/// `--renew-before` is the warning time of what the agent renews, and only if it `is_late` with that.
-/// All else keeps its own.
-pub(crate) async fn check(
-    settings: &Settings,
-    node: &Node,
-    is_late: bool,
-) -> Result<Report, Problem> {
-    let mut report = certshift_node::check(node, None).await?;
-    let ours: Vec<_> = renewable(&report).map(|listed| listed.entry.origin.to_string()).collect();
-    let is_ours =
-        |problem: &Problem| problem.code == Code::Expiring && ours.contains(&problem.source);
-    report.problems.retain(|problem| !is_ours(problem));
-    if is_late {
-        let files = Node { is_live: false, ..node.clone() };
-        let timely = certshift_node::check(&files, settings.renew_before).await?;
-        report.problems.extend(timely.problems.into_iter().filter(is_ours));
-    }
-    Ok(report)
-}
-
-fn renewable(report: &Report) -> impl Iterator<Item = &Listed> {
-    report.certificates.iter().filter(|listed| listed.renewed_by == "certshift")
 }

@@ -1,202 +1,198 @@
-//! What an agent says on its Node: an annotation for programs, a condition and Events for people.
+//! Reports on the agent's Node: an annotation for programs, and a condition and Events for people.
 
 use std::time::Duration;
 
-use certshift_core::record;
-use certshift_core::{Code, Problem, Severity, duration};
-use certshift_node::{Listed, Report};
+use certshift_core::{Code, Fingerprint, Problem, ReportOnce, Severity, duration, record};
+use certshift_kube::annotations::CERTIFICATES;
+use certshift_kube::events::{EventTarget, reason_for};
+use certshift_kube::node_status::NodeCertificateStatus;
+use certshift_kube::patch::MergePatch;
+use certshift_kube::{ApiClient, Kind, ObjectRef};
+use certshift_node::{CertificateName, CheckReport};
 use jiff::Timestamp;
-use serde::Serialize;
-use serde_json::json;
+use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeStatus};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::lock;
-use super::peers::NodeObject;
-use certshift_kube::legacy::api::{Cluster, Filter, Kind, ObjectRef};
-use certshift_kube::legacy::node_status::{ANNOTATION, Bulletin, CONTROL_PLANE};
-use certshift_kube::legacy::whole_second;
+use crate::condition::{self, CERTIFICATES_EXPIRING};
+use crate::local::first_to_expire;
 
-const CONDITION: &str = "CertificatesExpiring";
-/// An unchanged bulletin is written again after this long, to show that the agent lives.
-const HEARTBEAT: Duration = Duration::from_secs(30 * 60);
+/// An unchanged status is written again after this long, to show that the agent is alive.
+pub(crate) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30 * 60);
 
-pub(crate) struct Publisher {
+pub(crate) struct NodeStatusPublisher {
     node: ObjectRef,
     last_renewal: Option<Timestamp>,
 }
 
-impl Publisher {
-    pub(crate) fn new(name: &str) -> Self {
-        Self { node: Kind::Node.named("", name), last_renewal: None }
+impl NodeStatusPublisher {
+    pub(crate) fn new(node_name: &str) -> Self {
+        Self { node: Kind::Node.named("", node_name), last_renewal: None }
     }
 
-    pub(crate) fn note_renewal(&mut self) {
-        self.last_renewal = Some(whole_second());
+    pub(crate) fn record_renewal(&mut self) {
+        self.last_renewal = Some(duration::whole_second(Timestamp::now()));
     }
 
     pub(crate) fn last_renewal(&self) -> Option<Timestamp> {
         self.last_renewal
     }
 
-    /// `news` are those of `problems` that have had no Event.
+    /// Emits an Event for each problem that has not been `reported`. If there is a `check`, it also
+    /// updates the annotation and the condition.
     pub(crate) async fn publish(
         &mut self,
-        cluster: &Cluster,
-        report: Option<&Report>,
+        client: &ApiClient,
+        check: Option<&CheckReport>,
         problems: &[Problem],
-        news: &[Problem],
+        reported: &ReportOnce,
     ) -> Result<(), Problem> {
-        let unknown = || {
-            Problem::new(
-                Code::NotFound,
-                &self.node,
-                "does not exist, so nothing is reported on it",
-                "set --node-name",
-            )
+        let Some(node) = client.get::<Node>(&self.node).await? else {
+            let message = "does not exist, so nothing is reported on it";
+            return Err(Problem::new(Code::NotFound, &self.node, message, "set --node-name"));
         };
-        let NodeObject { metadata, status } = cluster.get(&self.node).await?.ok_or_else(unknown)?;
-        for problem in news {
-            cluster.warn(&self.node, &metadata.uid, problem).await;
+        let events = EventTarget::new(Kind::Node, &node.metadata);
+        for problem in problems.iter().filter(|problem| reported.is_new(problem)) {
+            events.emit_problem(client, problem).await;
         }
-        let Some((report, first)) = report.and_then(|report| Some((report, earliest(report)?)))
-        else {
-            return Ok(());
-        };
-        let old = Bulletin::on(&metadata);
-        let is_settled = !problems.iter().any(is_owed_restart);
-        let served = report
-            .certificates
-            .iter()
-            .find(|listed| listed.name == "apiserver")
-            .filter(|_| is_settled);
-        let known = old.as_ref().and_then(|old| old.apiserver);
-        let apiserver = served.map(|listed| listed.entry.certificate.fingerprint()).or(known);
-        let reported = old.as_ref().and_then(|old| old.last_renewal);
-        // Someone else renewed it, or an agent that ended before it could say so.
-        if known.is_some() && known != apiserver && self.last_renewal <= reported {
-            self.note_renewal();
-        }
-        self.last_renewal = self.last_renewal.max(reported);
-        let authorities =
-            report.certificates.iter().filter(|listed| listed.entry.certificate.is_ca());
-        let bulletin = Bulletin {
-            checked: whole_second(),
-            earliest: first.name.to_owned(),
-            earliest_expiry: first.entry.expires,
-            ca_expiry: authorities.map(|listed| listed.entry.expires).min(),
-            apiserver,
-            last_renewal: self.last_renewal,
-        };
 
-        let outlook = format!(
-            "{} is the first to expire, at {:.0}",
-            bulletin.earliest, bulletin.earliest_expiry
-        );
-        let alarming = problems.iter().find(|problem| {
-            is_owed_restart(problem)
-                || matches!(problem.code, Code::Expired | Code::Expiring | Code::ExternalCa)
-        });
-        let (state, reason, message) = match alarming {
-            Some(problem) => (
-                "True",
-                certshift_kube::legacy::reason_of(problem.code),
-                format!("{outlook}. For {}: {}", problem.source, problem.fix),
-            ),
-            None => ("False", "NothingDue".to_owned(), outlook.clone()),
-        };
-        let shown = status.conditions.iter().find(|condition| condition.kind == CONDITION);
-        let is_unchanged = shown.is_some_and(|it| it.status == state && it.message == message)
-            && old.is_some_and(|old| {
-                duration::between(old.checked, bulletin.checked) < HEARTBEAT
-                    && Bulletin { checked: bulletin.checked, ..old } == bulletin
-            });
-        if is_unchanged {
+        let old_status = NodeCertificateStatus::of(&node.metadata);
+        let status = check.and_then(|check| self.next_status(check, problems, old_status.as_ref()));
+        let Some(status) = status else { return Ok(()) };
+        let old_condition = condition::find(&node, CERTIFICATES_EXPIRING);
+        let condition = next_condition(&status, problems, old_condition);
+        let condition_is_current = old_condition
+            .is_some_and(|old| old.status == condition.status && old.message == condition.message);
+        if condition_is_current && old_status.as_ref().is_some_and(|old| is_current(old, &status)) {
             return Ok(());
         }
-        let mut condition = json!({ "type": CONDITION, "status": state, "reason": reason, "message": message, "lastHeartbeatTime": bulletin.checked });
-        if let Some(fields) =
-            condition.as_object_mut().filter(|_| shown.is_none_or(|it| it.status != state))
-        {
-            fields.insert("lastTransitionTime".into(), json!(bulletin.checked));
-        }
-        let patch = json!({ "metadata": { "annotations": { ANNOTATION: record::encode_line(&bulletin) } }, "status": { "conditions": [condition] } });
-        cluster.patch_status(&self.node, "application/strategic-merge-patch+json", &patch).await?;
-        if self.last_renewal != reported {
-            cluster.tell(&self.node, &metadata.uid, "CertificatesRenewed", &outlook).await;
+
+        client.strategic_patch_status(&self.node, status_patch(&status, condition)).await?;
+        if status.last_renewal != old_status.and_then(|old| old.last_renewal) {
+            events.emit(client, "CertificatesRenewed", &describe_first_expiry(&status)).await;
         }
         Ok(())
     }
+
+    /// Returns the status to publish, and brings the time of the last renewal up to date. Returns
+    /// `None` if the node has no certificate but the kubelet's.
+    fn next_status(
+        &mut self,
+        check: &CheckReport,
+        problems: &[Problem],
+        old: Option<&NodeCertificateStatus>,
+    ) -> Option<NodeCertificateStatus> {
+        let first = first_to_expire(check)?;
+        let old_apiserver = old.and_then(|old| old.apiserver);
+        let apiserver = if problems.iter().any(is_pending_restart) {
+            old_apiserver
+        } else {
+            apiserver_fingerprint(check).or(old_apiserver)
+        };
+        // A new certificate that this agent did not write was renewed by someone else, or by an
+        // agent that was stopped before it could report.
+        let old_renewal = old.and_then(|old| old.last_renewal);
+        let has_new_certificate = old_apiserver.is_some() && apiserver != old_apiserver;
+        if has_new_certificate && self.last_renewal <= old_renewal {
+            self.record_renewal();
+        }
+        self.last_renewal = self.last_renewal.max(old_renewal);
+
+        let cas = check.certificates.iter().filter(|row| row.listing.certificate.is_ca());
+        Some(NodeCertificateStatus {
+            checked: duration::whole_second(Timestamp::now()),
+            earliest: first.name.to_string(),
+            earliest_expiry: first.listing.expires,
+            ca_expiry: cas.map(|row| row.listing.expires).min(),
+            apiserver,
+            last_renewal: self.last_renewal,
+        })
+    }
 }
 
-/// An outdated copy of admin.conf is stale too, but only a warning.
-fn is_owed_restart(problem: &Problem) -> bool {
+fn apiserver_fingerprint(check: &CheckReport) -> Option<Fingerprint> {
+    let row = check.certificates.iter().find(|row| row.name == CertificateName::ApiServer)?;
+    Some(row.listing.certificate.fingerprint())
+}
+
+/// The transition time is left out unless the condition's status changes, so that the patch keeps
+/// the old one.
+fn next_condition(
+    status: &NodeCertificateStatus,
+    problems: &[Problem],
+    old: Option<&NodeCondition>,
+) -> NodeCondition {
+    let expiry_problem = problems.iter().find(|problem| {
+        is_pending_restart(problem)
+            || matches!(problem.code, Code::Expired | Code::Expiring | Code::ExternalCa)
+    });
+    let condition_status = if expiry_problem.is_some() { "True" } else { "False" };
+    let reason = expiry_problem.map_or("NothingDue".to_owned(), |problem| reason_for(problem.code));
+    let mut message = describe_first_expiry(status);
+    if let Some(problem) = expiry_problem {
+        message += &format!(". For {}: {}", problem.source, problem.fix);
+    }
+    let is_transition = old.is_none_or(|old| old.status != condition_status);
+    NodeCondition {
+        type_: CERTIFICATES_EXPIRING.to_owned(),
+        status: condition_status.to_owned(),
+        reason: Some(reason),
+        message: Some(message),
+        last_heartbeat_time: Some(Time(status.checked)),
+        last_transition_time: is_transition.then_some(Time(status.checked)),
+    }
+}
+
+/// Whether `old` says the same as `new`, and is too recent to need a heartbeat.
+fn is_current(old: &NodeCertificateStatus, new: &NodeCertificateStatus) -> bool {
+    duration::between(old.checked, new.checked) < HEARTBEAT_INTERVAL
+        && NodeCertificateStatus { checked: new.checked, ..old.clone() } == *new
+}
+
+fn status_patch(status: &NodeCertificateStatus, condition: NodeCondition) -> MergePatch {
+    MergePatch::default()
+        .annotation(CERTIFICATES, Some(&record::encode_line(status)))
+        .status(&NodeStatus { conditions: Some(vec![condition]), ..NodeStatus::default() })
+}
+
+fn describe_first_expiry(status: &NodeCertificateStatus) -> String {
+    format!("{} is the first to expire, at {:.0}", status.earliest, status.earliest_expiry)
+}
+
+/// An outdated copy of admin.conf is stale too, but it is only a warning.
+fn is_pending_restart(problem: &Problem) -> bool {
     problem.code == Code::Stale && problem.severity == Severity::Error
 }
 
-/// The kubelet looks after its own.
-pub(crate) fn earliest(report: &Report) -> Option<&Listed> {
-    report.certificates.iter().find(|listed| listed.renewed_by != "kubelet")
-}
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
 
-/// A control-plane node. All but its name is missing while no agent has reported.
-#[derive(Debug, Serialize)]
-pub struct NodeReport {
-    pub name: String,
-    pub earliest: Option<String>,
-    pub earliest_expiry: Option<Timestamp>,
-    pub ca_expiry: Option<Timestamp>,
-    pub last_renewal: Option<Timestamp>,
-    pub checked: Option<Timestamp>,
-}
+    use super::*;
 
-/// None, for someone who may not list Nodes.
-pub async fn list(cluster: &Cluster) -> Result<(Vec<NodeReport>, Vec<Problem>), Problem> {
-    let nodes: Vec<NodeObject> =
-        match cluster.list(Kind::Node, &Filter::default().labels(CONTROL_PLANE)).await {
-            Err(error) if error.is_forbidden() => Vec::new(),
-            nodes => nodes?,
+    #[test]
+    fn the_patch_names_only_our_annotation_and_condition_and_keeps_an_unchanged_transition_time() {
+        let status = NodeCertificateStatus {
+            checked: "2026-01-01T00:00:00Z".parse().unwrap(),
+            earliest: "apiserver".to_owned(),
+            earliest_expiry: "2027-01-01T00:00:00Z".parse().unwrap(),
+            ca_expiry: None,
+            apiserver: None,
+            last_renewal: None,
         };
-    let mut problems: Vec<_> =
-        lock::standing(cluster, "").await.ok().and_then(|it| it.halt).into_iter().collect();
-    let report = |NodeObject { metadata, status }| {
-        let (bulletin, source) = (Bulletin::on(&metadata), Kind::Node.named("", &metadata.name));
-        if let Some(Bulletin { checked, .. }) = bulletin
-            .as_ref()
-            .filter(|it| duration::between(it.checked, Timestamp::now()) > HEARTBEAT * 4)
-        {
-            problems.push(
-                Problem::new(
-                    Code::NotRunning,
-                    &source,
-                    format!("has had no report from its agent since {checked}"),
-                    "check that certshift node agent runs there",
-                )
-                .warning(),
-            );
-        }
-        if let Some(condition) =
-            status.conditions.iter().find(|it| it.kind == CONDITION && it.status == "True")
-        {
-            let code = Code::ALL
-                .iter()
-                .copied()
-                .find(|code| certshift_kube::legacy::reason_of(*code) == condition.reason)
-                .unwrap_or(Code::Expiring);
-            problems.push(Problem::new(
-                code,
-                &source,
-                format!("says: {}", condition.message),
-                "run certshift node check there",
-            ));
-        }
-        NodeReport {
-            name: metadata.name,
-            earliest_expiry: bulletin.as_ref().map(|it| it.earliest_expiry),
-            ca_expiry: bulletin.as_ref().and_then(|it| it.ca_expiry),
-            last_renewal: bulletin.as_ref().and_then(|it| it.last_renewal),
-            checked: bulletin.as_ref().map(|it| it.checked),
-            earliest: bulletin.map(|it| it.earliest),
-        }
-    };
-    let reports = nodes.into_iter().map(report).collect();
-    Ok((reports, problems))
+        let first = next_condition(&status, &[], None);
+        assert_eq!(first.last_transition_time, Some(Time(status.checked)));
+
+        let patch = status_patch(&status, next_condition(&status, &[], Some(&first)));
+        let expected = json!({
+            "metadata": { "annotations": { CERTIFICATES: record::encode_line(&status) } },
+            "status": { "conditions": [{
+                "type": "CertificatesExpiring",
+                "status": "False",
+                "reason": "NothingDue",
+                "message": "apiserver is the first to expire, at 2027-01-01T00:00:00Z",
+                "lastHeartbeatTime": "2026-01-01T00:00:00Z",
+            }] },
+        });
+        assert_eq!(serde_json::to_value(patch).unwrap(), expected);
+    }
 }

@@ -1,39 +1,34 @@
-//! A kubeadm control-plane node: what it holds, renewing it in place, and restarting what must be.
+//! Checks, renews and rolls back the certificates of one kubeadm node, with no Kubernetes client.
 //!
-//! There is no journal. Each renewal keeps the key and so is one rename, and a restart is owed for
-//! as long as a process holds another file than the one on disk. So any run finishes a killed one.
+//! `observe` reads the node, `plan` decides what to change, and `apply` changes it. The commands
+//! [`check()`], [`renew()`] and [`rollback()`] are built on those three.
+//!
+//! There is no journal. A renewal keeps the key, so each file changes by one rename, and a restart
+//! is pending for as long as a process holds an older file than the one on disk. Any run therefore
+//! finishes the work of one that was killed.
 //!
 //! This crate is internal and may change in any release. Programs depend on `certshift`.
 
 mod apply;
 mod change;
 mod check;
+mod names;
+mod node;
 mod observe;
 mod plan;
+mod problems;
+mod renew;
 mod rollback;
 mod root;
 
-use std::path::PathBuf;
-
-pub use crate::change::{Changed, Conduct, Outcome};
-pub use crate::check::files::{Listed, Report, check};
+pub use crate::apply::options::ApplyOptions;
+pub use crate::apply::report::ChangeReport;
+pub use crate::check::check;
+pub use crate::check::report::{CertificateRow, CheckReport, RenewedBy};
+pub use crate::names::{CertificateName, Component};
+pub use crate::node::KubeadmNode;
 pub use crate::observe::backup::Backup;
-pub use crate::plan::renewal::{Due, renew};
-pub use crate::rollback::{backups, rollback};
-pub use crate::root::Root;
-
-/// The node to work on.
-#[derive(Clone, Debug)]
-pub struct Node {
-    pub root: Root,
-    /// Whether its processes and sockets are this machine's, and may be touched.
-    pub is_live: bool,
-    /// In place of `/var/lib/certshift/backups` below the root.
-    pub backup_dir: Option<PathBuf>,
-}
-
-impl Node {
-    pub fn administrators_kubeconfig(&self) -> PathBuf {
-        self.root.real(&std::path::Path::new(observe::layout::KUBERNETES).join("admin.conf"))
-    }
-}
+pub use crate::plan::renewal::{RenewalPolicy, RenewalScope};
+pub use crate::renew::renew;
+pub use crate::rollback::{list_backups, rollback};
+pub use crate::root::NodeRoot;

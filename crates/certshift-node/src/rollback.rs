@@ -1,70 +1,72 @@
-//! `node rollback`: putting a backup's files back.
+//! `node rollback`: restores the certificates of a backup.
 
 use certshift_core::{Code, Problem};
+use jiff::Timestamp;
 
-use crate::Node;
-use crate::change::{self, Change, Conduct, Outcome, Write};
-use crate::observe::backup::{Backup, Backups, Restorable};
+use crate::apply::lock::lock_node;
+use crate::apply::options::ApplyOptions;
+use crate::apply::report::ChangeReport;
+use crate::change;
+use crate::node::KubeadmNode;
+use crate::observe::backup::{Backup, BackupDir};
+use crate::observe::certificate_file::CertificateFile;
 use crate::observe::inventory::Inventory;
+use crate::plan::restore;
 
-/// Oldest first.
-pub fn backups(node: &Node) -> Vec<Backup> {
-    Backups::of(node).list()
+/// Returns the node's backups, oldest first.
+pub fn list_backups(node: &KubeadmNode) -> Vec<Backup> {
+    BackupDir::of(node).list()
 }
 
-/// Restores the backup `id`, or else the one from before the last renewal; all of it, or `only` the
-/// named certificates. If one of those is unfit, nothing is restored.
+/// Restores the backup `id`, or else the one from before the last renewal. If `only` names
+/// certificates, it restores just those. If any of them cannot be restored, none is.
 pub async fn rollback(
-    node: &Node,
+    node: &KubeadmNode,
     id: Option<&str>,
     only: &[String],
-    conduct: Conduct<'_>,
-) -> Result<Outcome, Problem> {
-    let _lock = change::lock(node, conduct)?;
-    let (root, inventory, backups) = (&node.root, Inventory::read(node)?, Backups::of(node));
-    let slots = &inventory.layout.slots;
-    if let Some(unknown) = only.iter().find(|name| slots.iter().all(|slot| slot.name != *name)) {
-        let names: Vec<_> = slots.iter().map(|slot| slot.name).collect();
+    options: ApplyOptions<'_>,
+) -> Result<ChangeReport, Problem> {
+    let _lock = lock_node(node, options)?;
+    let inventory = Inventory::read(&node.root)?;
+    let files = select_files(&inventory.layout.files, only)?;
+    let backup = select_backup(&BackupDir::of(node), id)?;
+    let change = restore::plan(&node.root, &inventory, &backup, &files, Timestamp::now());
+    if !change.problems.is_empty() {
+        options.report_progress("nothing was restored");
+        return Ok(ChangeReport::new(options, change.problems));
+    }
+    change::run(node, &inventory, change, options).await
+}
+
+fn select_files<'a>(
+    files: &'a [CertificateFile],
+    only: &[String],
+) -> Result<Vec<&'a CertificateFile>, Problem> {
+    let known: Vec<_> = files.iter().map(|file| file.name.as_str()).collect();
+    if let Some(unknown) = only.iter().find(|name| !known.contains(&name.as_str())) {
         return Err(Problem::new(
             Code::InvalidConfig,
             unknown,
             "is no certificate of this node",
-            format!("choose from {}", names.join(", ")),
+            format!("choose from {}", known.join(", ")),
         ));
     }
-    // Not simply the newest, or repeating a killed rollback would undo it.
-    let latest = || backups.list().into_iter().rfind(|backup| backup.index.before == "renew");
-    let none = || {
+    let is_named = |file: &CertificateFile| only.iter().any(|name| name == file.name.as_str());
+    Ok(files.iter().filter(|file| only.is_empty() || is_named(file)).collect())
+}
+
+fn select_backup(backups: &BackupDir, id: Option<&str>) -> Result<Backup, Problem> {
+    if let Some(id) = id {
+        return backups.open(id);
+    }
+    // A rollback takes a backup too. With the newest backup as the default, repeating a rollback
+    // that was killed would undo it.
+    backups.list().into_iter().rfind(Backup::precedes_renewal).ok_or_else(|| {
         Problem::new(
             Code::Unreadable,
             backups.path().display(),
             "holds no backup",
             "there is nothing to roll back to",
         )
-    };
-    let backup = id.map_or_else(|| latest().ok_or_else(none), |id| backups.open(id))?;
-
-    let (mut writes, mut problems) = (Vec::new(), Vec::new());
-    let chosen =
-        slots.iter().filter(|slot| only.is_empty() || only.iter().any(|name| name == slot.name));
-    for slot in chosen.filter(|slot| backup.has_changed(root, &inventory, slot)) {
-        match backup.restorable(root, &inventory, slot) {
-            Ok(copy) => writes.extend(copy.map(|Restorable { credential, access }| Write {
-                slot: slot.clone(),
-                leaf: credential.leaf().clone(),
-                file: credential.file,
-                bytes: credential.bytes,
-                access,
-                reason: format!("from {}", backup.id),
-            })),
-            Err(problem) => problems.push(problem),
-        }
-    }
-    if !problems.is_empty() {
-        (conduct.say)("nothing was restored");
-        return Ok(Outcome { dry_run: conduct.dry_run, problems, ..Outcome::default() });
-    }
-    let change =
-        Change { command: "rollback", writes, problems, source: Some(backup.id), window: None };
-    change::carry_out(node, &inventory, change, conduct).await
+    })
 }

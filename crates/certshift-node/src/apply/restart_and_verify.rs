@@ -1,349 +1,237 @@
-//! Bringing the running node in step with its files, one process at a time, and proving it.
+//! Brings the running components in step with the files, one at a time: the kubelet, etcd, the API
+//! server, and then each container that uses a kubeconfig.
 
+use std::fs::File;
 use std::time::{Duration, SystemTime};
 
-use certshift_core::{Code, Problem, Severity, duration};
-use rustix::process::Signal;
-use tokio::time::{Instant, sleep};
+use certshift_core::{Code, Problem, Severity};
+use jiff::Timestamp;
 
-use crate::Root;
-use crate::change::{Conduct, Outcome};
-use crate::check::live::{ALLOW_API_RESTART, kubelet_down, loopback_ending, not_running};
-use crate::observe::components::{Listener, Wire};
-use crate::observe::inventory::{Inventory, Item};
-use crate::observe::layout::{API_SERVER, CONTROLLER_MANAGER, ETCD, Form, SCHEDULER};
-use crate::observe::manifest::Container;
+use super::live_run::LiveRun;
+use super::options::ApplyOptions;
+use super::report::ChangeReport;
+use super::restart::{restart_container, stop_process};
+use super::verify::{verify_kubeconfig_user, verify_listener};
+use crate::names::Component;
+use crate::observe::certificate_file::FileFormat;
+use crate::observe::etcd::Quorum;
+use crate::observe::inventory::{Inventory, StoredCertificate};
+use crate::observe::listener::Listener;
 use crate::observe::process::Process;
-use crate::plan::preflight::{usable, would_start};
-use crate::plan::restarts::{self as owed, Holder, holders, outdated_in_kubelet};
+use crate::plan::expiry::loopback_expiry_problem;
+use crate::plan::preflight::check_valid;
+use crate::plan::restarts::{
+    KubeconfigUser, kubeconfig_users, pending_kubelet_restart, stale_process,
+};
+use crate::problems::{ALLOW_API_RESTART, container_problem, kubelet_down, not_running};
+use crate::root::NodeRoot;
 
-const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 /// systemd starts a failing kubelet again every 10 s.
-const KUBELET_TIME: Duration = Duration::from_secs(45);
-/// The API server and etcd reload within a second.
-const RELOAD_TIME: Duration = Duration::from_secs(5);
-/// As long as the kubelet gives a pod before it kills it.
-const GRACE: Duration = Duration::from_secs(30);
-/// A program that refuses its files has ended by then.
-const STAYS_UP: Duration = Duration::from_secs(2);
+const KUBELET_START_TIMEOUT: Duration = Duration::from_secs(45);
+/// A program that rejects its files has exited by this time.
+const MIN_UPTIME_AFTER_RESTART: Duration = Duration::from_secs(2);
 
-pub(crate) async fn settle(
-    root: &Root,
+/// What the earlier steps mean for the containers that use a kubeconfig.
+#[derive(Clone, Copy)]
+struct Preconditions {
+    api_is_up: bool,
+    may_restart: bool,
+}
+
+/// Makes the pending restarts and verifies each component. Failures become problems in `report`.
+pub(crate) async fn restart_and_verify(
+    root: &NodeRoot,
     inventory: &Inventory,
-    window: Option<Duration>,
-    conduct: Conduct<'_>,
-    outcome: &mut Outcome,
+    loopback_renew_before: Option<Duration>,
+    options: ApplyOptions<'_>,
+    report: &mut ChangeReport,
 ) {
-    let mut run =
-        Settling { root, inventory, wire: Wire(inventory), conduct, outcome, has_kubelet: true };
-    let kubelet = run.kubelet().await;
-    run.has_kubelet = run.note(kubelet);
+    let run = &mut LiveRun { root, inventory, options, report, kubelet_is_up: true };
+    let kubelet = update_kubelet(run).await;
+    run.kubelet_is_up = kubelet.is_ok();
+    run.record_failure(kubelet);
 
-    // Each needs the one before it, so past a failure nothing more is waited for.
-    let etcd = run.etcd().await;
-    let awaits_peers = etcd.as_ref().is_err_and(|problem| problem.code == Code::WaitingForPeers);
-    let api_is_up = run.note(etcd) && {
-        let api = run.api_server(window).await;
-        run.note(api)
+    // The API server needs etcd, so there is no point in waiting for it if etcd is down.
+    let etcd = verify_etcd(run).await;
+    let etcd_awaits_peers =
+        etcd.as_ref().is_err_and(|problem| problem.code == Code::WaitingForPeers);
+    let api = match etcd {
+        Ok(()) => update_api_server(run, loopback_renew_before).await,
+        Err(problem) => Err(problem),
     };
-    // A restart that cannot be verified is made only where no second run is to be asked for.
-    let mut may_restart = run.has_kubelet && (api_is_up || awaits_peers);
-    for holder in holders(root, inventory) {
-        let restarts = run.outcome.restarted.len();
-        let result = run.holder(&holder, may_restart, api_is_up).await;
-        // Whatever kept this one from coming back would most likely keep the next one too.
-        may_restart &= run.note(result) || run.outcome.restarted.len() == restarts;
+    let api_is_up = api.is_ok();
+    run.record_failure(api);
+
+    // Restart only if the API is up to verify it, or if etcd awaits its peers: then the user is
+    // told that this node needs no second run.
+    let mut may_restart = run.kubelet_is_up && (api_is_up || etcd_awaits_peers);
+    for user in kubeconfig_users(root, inventory) {
+        let earlier_restarts = run.report.restarted.len();
+        let preconditions = Preconditions { api_is_up, may_restart };
+        let result = update_kubeconfig_user(run, &user, preconditions).await;
+        let was_stopped = run.report.restarted.len() > earlier_restarts;
+        // Whatever kept this container from coming back would most likely stop the next one too.
+        if was_stopped && result.is_err() {
+            may_restart = false;
+        }
+        run.record_failure(result);
     }
 }
 
-struct Settling<'a> {
-    root: &'a Root,
-    inventory: &'a Inventory,
-    wire: Wire<'a>,
-    conduct: Conduct<'a>,
-    outcome: &'a mut Outcome,
-    has_kubelet: bool,
+/// Restarts the kubelet if that is pending, and waits until it is healthy.
+async fn update_kubelet(run: &mut LiveRun<'_>) -> Result<(), Problem> {
+    if let Some(kubelet) = Process::of_kubelet()
+        && let Some(changed) = pending_kubelet_restart(run.root, run.inventory, &kubelet)
+    {
+        check_valid(changed, Timestamp::now())?;
+        // The service manager starts the kubelet again, and its containers keep running meanwhile.
+        stop_process(run, &Component::Kubelet, &kubelet).await?;
+    }
+    let is_healthy = async || {
+        Process::of_kubelet().ok_or("it is not running")?;
+        run.components().check_kubelet_health().await
+    };
+    let health = run.wait_for("the kubelet", KUBELET_START_TIMEOUT, is_healthy).await;
+    health.map_err(|cause| kubelet_down(&cause))
 }
 
-impl Settling<'_> {
-    async fn kubelet(&mut self) -> Result<(), Problem> {
-        if let Some(kubelet) = Process::kubelet()
-            && let Some(item) = outdated_in_kubelet(self.root, self.inventory, &kubelet)
-        {
-            // Its service manager starts it again, and its containers run on meanwhile.
-            usable(item)?;
-            self.stop("kubelet", &kubelet).await?;
-        }
-        let is_up = async || {
-            Process::kubelet()
-                .map(drop)
-                .ok_or("it is not running".to_owned())
-                .and(self.wire.kubelet_is_healthy().await)
-        };
-        self.wait("the kubelet", KUBELET_TIME, is_up).await.map_err(|why| kubelet_down(&why))
+/// Fails if etcd has no quorum. A port that serves an old certificate is only recorded as a
+/// problem, since the API server can still work.
+async fn verify_etcd(run: &mut LiveRun<'_>) -> Result<(), Problem> {
+    let etcd = run.components().etcd();
+    let listeners = etcd.listeners();
+    if listeners.is_empty() {
+        return Ok(());
     }
-
-    async fn etcd(&mut self) -> Result<(), Problem> {
-        let listeners = self.wire.etcd();
-        if listeners.is_empty() {
-            return Ok(());
-        }
-        // Without a quorum, a starting etcd answers on its peer port alone.
-        let quorum = self.wait("etcd's quorum", self.patience(), async || {
-            match self.wire.absent_peers().await {
-                Some(absent) if self.wire.etcd_has_quorum().await.is_err() => Ok(Some(absent)),
-                _ => self.wire.etcd_has_quorum().await.map(|()| None),
-            }
-        });
-        let absent = quorum.await.map_err(|why| {
-            Problem::new(
-                Code::Unreachable,
-                ETCD,
-                format!("is not healthy: {why}"),
-                not_running(ETCD).fix,
-            )
-        })?;
-        if let Some(absent) = absent {
-            let message = format!(
-                "has no quorum yet. This node has done its part, and waits for {}",
-                absent.join(", ")
-            );
+    match run.wait_for("etcd's quorum", run.startup_timeout(), async || etcd.quorum().await).await {
+        Ok(Quorum::Reached) => {}
+        Ok(Quorum::WaitingFor(peers)) => {
+            let peers = peers.join(", ");
             return Err(Problem::new(
                 Code::WaitingForPeers,
-                ETCD,
-                message,
+                Component::Etcd,
+                format!("has no quorum yet. This node has done its part, and waits for {peers}"),
                 "run certshift node renew on those nodes",
             ));
         }
-        for listener in &listeners {
-            let fix = "stop etcd's process while the other members are healthy; the kubelet starts it again";
-            let proof = self.prove(listener).await.map_err(|problem| {
-                if problem.code == Code::Stale { problem.with_fix(fix) } else { problem }
-            });
-            self.note(proof);
+        Err(cause) => {
+            let message = format!("is not healthy: {cause}");
+            return Err(container_problem(Code::Unreachable, &Component::Etcd, &message));
         }
-        Ok(())
     }
-
-    async fn api_server(&mut self, window: Option<Duration>) -> Result<(), Problem> {
-        let (Some(api), Some(container)) =
-            (self.wire.api(), self.inventory.layout.container(API_SERVER))
-        else {
-            return Ok(());
-        };
-        let is_listening = async || {
-            api.prove()
-                .await
-                .or_else(|problem| if problem.code == Code::Stale { Ok(()) } else { Err(problem) })
-        };
-        self.wait("the API server", self.patience(), is_listening).await?;
-        let mut reason = self.prove(&api).await.err();
-        if reason.is_some() && touch_key(self.root, api.item) {
-            reason = self.prove(&api).await.err();
-        }
-        let loopback = self
-            .wire
-            .loopback_certificate()
-            .await
-            .and_then(|(endpoint, leaf)| loopback_ending(&endpoint, &leaf, window));
-
-        match (reason.or(loopback), Process::of(self.root, container)) {
-            (Some(reason), Some(process)) if self.conduct.allow_api_restart && self.has_kubelet => {
-                (self.conduct.say)(&reason.summary());
-                self.restart(container, &process).await?;
-                self.wait("the API server", self.conduct.timeout, async || api.prove().await)
-                    .await?;
-                self.verified(format!(
-                    "{API_SERVER} at {} serves {} after its restart",
-                    api.endpoint, api.item.source
-                ));
-            }
-            (Some(reason), _) => self
-                .outcome
-                .problems
-                .push(Problem { severity: Severity::Error, ..reason }.with_fix(ALLOW_API_RESTART)),
-            (None, _) => {}
-        }
-        let ready = self
-            .wait("the API server to be ready", self.patience(), async || {
-                self.wire.api_is_ready().await
-            })
-            .await;
-        ready.map_err(|why| {
-            Problem::new(
-                Code::Unreachable,
-                API_SERVER,
-                format!("is not ready: {why}"),
-                not_running(API_SERVER).fix,
-            )
-        })
+    let restart_by_hand =
+        "stop etcd's process while the other members are healthy; the kubelet starts it again";
+    for listener in &listeners {
+        let result = verify_listener(run, listener).await.map_err(|problem| match problem.code {
+            Code::Stale => problem.with_fix(restart_by_hand),
+            _ => problem,
+        });
+        run.record_failure(result);
     }
+    Ok(())
+}
 
-    async fn holder(
-        &mut self,
-        holder: &Holder<'_>,
-        may_restart: bool,
-        api_is_up: bool,
-    ) -> Result<(), Problem> {
-        let (root, container, name) = (self.root, holder.container, holder.container.name.as_str());
-        let is_running = async || Process::of(root, container).ok_or_else(|| not_running(name));
-        let mut process = match self
-            .wait(name, if api_is_up { self.patience() } else { Duration::ZERO }, is_running)
-            .await
+/// Verifies the API server, and restarts it if that is both needed and allowed. Fails if it is not
+/// ready in the end. A restart that is not allowed is only recorded as a problem.
+async fn update_api_server(
+    run: &mut LiveRun<'_>,
+    loopback_renew_before: Option<Duration>,
+) -> Result<(), Problem> {
+    let components = run.components();
+    let container = run.inventory.layout.container(&Component::ApiServer);
+    let (Some(listener), Some(container)) = (components.api_server_listener(), container) else {
+        return Ok(());
+    };
+    let is_listening = async || match listener.verify().await {
+        Err(problem) if problem.code != Code::Stale => Err(problem),
+        _ => Ok(()),
+    };
+    run.wait_for("the API server", run.startup_timeout(), is_listening).await?;
+
+    if let Some(reason) = reason_to_restart_api(run, &listener, loopback_renew_before).await {
+        if run.options.allow_api_restart
+            && run.kubelet_is_up
+            && let Some(process) = Process::of_container(run.root, container)
         {
-            // With no API it keeps failing, and it starts on the new file when there is one.
-            Err(_) if !api_is_up => return Ok(()),
-            process => process?,
-        };
-        let is_owed = holder.outdated(root, &process);
-        if let Some(item) = is_owed {
-            holder.kubeconfigs.iter().try_for_each(|item| usable(item))?;
-            if !may_restart {
-                return Err(owed::stale(root, name, &process, item));
-            }
-            process = self.restart(container, &process).await?;
-        }
-        let (true, Some(kubeconfig)) = (api_is_up, holder.kubeconfigs.first()) else {
-            return Ok(());
-        };
-        usable(kubeconfig)?;
-
-        // Its `/healthz` says ok even with expired credentials, so that is not asked.
-        let elects = [SCHEDULER, CONTROLLER_MANAGER].contains(&name)
-            && container.flag("leader-elect") != Some("false");
-        let (mut since, mut first_renewal) = (Instant::now(), None);
-        let works = async || {
-            if !Process::of(root, container).is_some_and(|now| {
-                holder.outdated(root, &now).is_none() && now.is_same_as(&process)
-            }) {
-                (since, first_renewal) = (Instant::now(), None);
-                process = Process::of(root, container).ok_or("it has ended")?;
-                return Err("it keeps ending, or does not have the new file".to_owned());
-            }
-            if is_owed.is_some() && since.elapsed() < STAYS_UP {
-                return Err("it has only just started".to_owned());
-            }
-            if !elects {
-                return self.wire.ask_api(kubeconfig, "/api").await.map(drop);
-            }
-            let renewed = self.wire.lease_renewed(container, kubeconfig).await?;
-            (*first_renewal.get_or_insert_with(|| renewed.clone()) != renewed)
-                .then_some(())
-                .ok_or_else(|| "nobody renews its Lease".to_owned())
-        };
-        let failed = |why| {
-            Problem::new(
-                Code::ActionFailed,
-                name,
-                format!("does not work: {why}"),
-                not_running(name).fix,
-            )
-        };
-        self.wait(&format!("{name} to work"), self.conduct.timeout, works).await.map_err(failed)?;
-        let leads = if elects { ", and its Lease is being renewed" } else { "" };
-        self.verified(format!(
-            "{name} runs on {}, which the API accepts{leads}",
-            kubeconfig.source
-        ));
-        Ok(())
-    }
-
-    async fn restart(
-        &mut self,
-        container: &Container,
-        process: &Process,
-    ) -> Result<Process, Problem> {
-        let name = &container.name;
-        would_start(self.root, self.inventory, container)?;
-        // Asked again each time, since nothing else would bring it back.
-        self.wire.kubelet_is_healthy().await.map_err(|why| kubelet_down(&why))?;
-        self.stop(name, process).await?;
-        let successor = async || Process::of(self.root, container).ok_or_else(|| not_running(name));
-        self.wait(&format!("the kubelet to start {name}"), self.conduct.timeout, successor).await
-    }
-
-    async fn stop(&mut self, name: &str, process: &Process) -> Result<(), Problem> {
-        (self.conduct.say)(&format!("restarting {name} (process {})", process.pid));
-        let failed = |why: String| {
-            Problem::new(
-                Code::ActionFailed,
-                name,
-                format!("could not be stopped: {why}"),
-                "run this as root, on the node itself",
-            )
-        };
-        for signal in [Signal::TERM, Signal::KILL] {
-            process.signal(signal).map_err(|error| failed(error.to_string()))?;
-            if until(GRACE, async || if process.is_running() { Err(()) } else { Ok(()) })
-                .await
-                .is_ok()
-            {
-                self.outcome.restarted.push(name.to_owned());
-                return Ok(());
-            }
-        }
-        Err(failed(format!("it outlived SIGKILL by {}", duration::format(GRACE))))
-    }
-
-    async fn prove(&mut self, listener: &Listener<'_>) -> Result<(), Problem> {
-        until(RELOAD_TIME, async || listener.prove().await).await?;
-        self.verified(format!(
-            "{} at {} serves {}",
-            listener.component, listener.endpoint, listener.item.source
-        ));
-        Ok(())
-    }
-
-    /// Says what it is waiting for, if that takes more than a moment.
-    async fn wait<T, E>(
-        &self,
-        what: &str,
-        limit: Duration,
-        mut attempt: impl AsyncFnMut() -> Result<T, E>,
-    ) -> Result<T, E> {
-        const MOMENT: Duration = Duration::from_secs(3);
-        let limit = limit.min(self.conduct.timeout);
-        match until(limit.min(MOMENT), &mut attempt).await {
-            Err(_) if limit > MOMENT => {
-                (self.conduct.say)(&format!("waiting for {what}"));
-                until(limit - MOMENT, attempt).await
-            }
-            result => result,
+            run.options.report_progress(&reason.summary());
+            restart_container(run, container, &process).await?;
+            let serves_new_file = async || listener.verify().await;
+            run.wait_for("the API server", run.options.timeout, serves_new_file).await?;
+            let Listener { component, endpoint, expected } = &listener;
+            run.record_verified(format!(
+                "{component} at {endpoint} serves {} after its restart",
+                expected.source
+            ));
+        } else {
+            let problem = Problem { severity: Severity::Error, ..reason };
+            run.report.problems.push(problem.with_fix(ALLOW_API_RESTART));
         }
     }
 
-    /// Without the kubelet, what is down stays down.
-    fn patience(&self) -> Duration {
-        if self.has_kubelet { self.conduct.timeout } else { RELOAD_TIME }
-    }
-
-    fn verified(&mut self, what: String) {
-        (self.conduct.say)(&format!("verified: {what}"));
-        self.outcome.verified.push(what);
-    }
-
-    fn note(&mut self, result: Result<(), Problem>) -> bool {
-        result.map_err(|problem| self.outcome.problems.push(problem)).is_ok()
-    }
+    let is_ready = async || components.check_api_server_ready().await;
+    let ready = run.wait_for("the API server to be ready", run.startup_timeout(), is_ready).await;
+    ready.map_err(|cause| {
+        let message = format!("is not ready: {cause}");
+        container_problem(Code::Unreachable, &Component::ApiServer, &message)
+    })
 }
 
-async fn until<T, E>(
-    limit: Duration,
-    mut attempt: impl AsyncFnMut() -> Result<T, E>,
-) -> Result<T, E> {
-    let start = Instant::now();
-    loop {
-        match attempt().await {
-            Err(_) if start.elapsed() < limit => sleep(BETWEEN_LOOKS).await,
-            result => return result,
-        }
+/// The API server needs a restart if it does not reload its serving certificate, even when
+/// prompted, or if its loopback certificate is due.
+async fn reason_to_restart_api(
+    run: &mut LiveRun<'_>,
+    listener: &Listener<'_>,
+    loopback_renew_before: Option<Duration>,
+) -> Option<Problem> {
+    let mut reloaded = verify_listener(run, listener).await;
+    if reloaded.is_err() && touch_key(run.root, listener.expected) {
+        reloaded = verify_listener(run, listener).await;
     }
+    if let Err(problem) = reloaded {
+        return Some(problem);
+    }
+    let loopback = run.components().loopback_certificate().await?;
+    loopback_expiry_problem(&loopback, loopback_renew_before, Timestamp::now())
 }
 
-/// A hard link to the old certificate blinds the API server's watch, but it still watches the key.
-fn touch_key(root: &Root, item: &Item) -> bool {
-    let Form::Pair { key } = &item.slot.form else { return false };
-    std::fs::File::open(root.real(key))
-        .and_then(|file| file.set_modified(SystemTime::now()))
-        .is_ok()
+/// Prompts the API server to reload, and returns whether the key could be touched. If the old
+/// certificate has a hard link, the server's file watch misses its replacement, but the server
+/// still watches the key.
+fn touch_key(root: &NodeRoot, stored: &StoredCertificate) -> bool {
+    let FileFormat::KeyPair { key } = &stored.file.format else { return false };
+    File::open(root.resolve(key)).and_then(|file| file.set_modified(SystemTime::now())).is_ok()
+}
+
+/// Restarts the container if that is pending, and verifies it if the API is up.
+async fn update_kubeconfig_user(
+    run: &mut LiveRun<'_>,
+    user: &KubeconfigUser<'_>,
+    Preconditions { api_is_up, may_restart }: Preconditions,
+) -> Result<(), Problem> {
+    let (root, container, component) = (run.root, user.container, &user.container.component);
+    let timeout = if api_is_up { run.startup_timeout() } else { Duration::ZERO };
+    let find_process =
+        async || Process::of_container(root, container).ok_or_else(|| not_running(component));
+    let mut process = match run.wait_for(component.as_str(), timeout, find_process).await {
+        Ok(process) => process,
+        // Without the API the container keeps failing. It reads the new file at its next start.
+        Err(_) if !api_is_up => return Ok(()),
+        Err(problem) => return Err(problem),
+    };
+
+    let mut min_uptime = Duration::ZERO;
+    if let Some(changed) = user.pending_restart(root, &process) {
+        for kubeconfig in &user.kubeconfigs {
+            check_valid(kubeconfig, Timestamp::now())?;
+        }
+        if !may_restart {
+            return Err(stale_process(root, component, &process, changed));
+        }
+        process = restart_container(run, container, &process).await?;
+        min_uptime = MIN_UPTIME_AFTER_RESTART;
+    }
+    if api_is_up {
+        verify_kubeconfig_user(run, user, process, min_uptime).await?;
+    }
+    Ok(())
 }

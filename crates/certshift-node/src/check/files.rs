@@ -1,236 +1,165 @@
-//! `node check`: what the node holds, what ends when, and what runs on something older.
+//! The checks that need only the node's files.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use certshift_core::text::shell_word;
 use certshift_core::{Certificate, Code, Problem, duration};
-use certshift_runtime::listing::ListedCertificate;
 use certshift_runtime::listing::Origin;
 use jiff::Timestamp;
-use serde::Serialize;
 
-use super::live;
+use super::report::{CertificateRow, CheckReport, RenewedBy};
+use crate::names::CertificateName;
+use crate::node::KubeadmNode;
+use crate::observe::authority::Authority;
+use crate::observe::certificate_file::CertificateFile;
 use crate::observe::credential::Credential;
-use crate::observe::inventory::{
-    Inventory, Item, NEW_KUBELET_CLIENT, NEW_KUBELET_SERVING, REPLACE_THE_CA,
+use crate::observe::inventory::{Inventory, StoredCertificate};
+use crate::plan::expiry::{default_renew_before, expiry_problem};
+use crate::plan::repair_hint::with_repair_hint;
+use crate::plan::signer::signer_for;
+use crate::problems::{
+    BOOTSTRAP_THE_KUBELET, REGENERATE_KUBELET_SERVER, REPLACE_THE_CA, renew_command,
 };
-use crate::observe::layout::{Form, Keeper, Slot};
-use crate::{Node, Root};
+use crate::root::NodeRoot;
 
-/// Replacing a CA takes planning, so its end is announced this far ahead.
-const CA_WARNING: Duration = duration::days(365);
+/// Replacing a CA takes planning, so its expiry is announced this far ahead.
+const CA_WARN_BEFORE: Duration = duration::days(365);
 
-#[derive(Debug, Serialize)]
-pub struct Report {
-    /// Soonest to expire first.
-    pub certificates: Vec<Listed>,
-    pub problems: Vec<Problem>,
-    /// Whether processes and sockets were looked at too.
-    pub live: bool,
-    #[serde(skip)]
-    pub now: Timestamp,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Listed {
-    pub name: &'static str,
-    /// `certshift`, `kubelet`, `restart` or `external`.
-    pub renewed_by: &'static str,
-    #[serde(flatten)]
-    pub entry: ListedCertificate,
-}
-
-pub async fn check(node: &Node, warn: Option<Duration>) -> Result<Report, Problem> {
-    let inventory = Inventory::read(node)?;
-    let mut report = of_files(node, &inventory, warn);
-    if node.is_live {
-        live::inspect(&node.root, &inventory, warn, &mut report).await;
+pub(crate) fn check_files(
+    node: &KubeadmNode,
+    inventory: &Inventory,
+    warn_before: Option<Duration>,
+) -> CheckReport {
+    let (root, now) = (&node.root, Timestamp::now());
+    let mut problems = inventory.problems.clone();
+    for unreadable in &inventory.unreadable {
+        problems.push(with_repair_hint(node, inventory, unreadable, now));
     }
-    report.certificates.sort_by_key(|listed| (listed.entry.expires, listed.name));
-    report.problems.sort_by_key(|problem| (problem.severity, problem.code));
-    Ok(report)
-}
-
-pub(crate) fn of_files(node: &Node, inventory: &Inventory, warn: Option<Duration>) -> Report {
-    let now = Timestamp::now();
-    let mut report = Report {
-        certificates: Vec::new(),
-        problems: inventory.problems.clone(),
-        live: node.is_live,
-        now,
-    };
+    let mut report = CheckReport { certificates: Vec::new(), problems, live: node.is_live, now };
     for authority in &inventory.authorities {
-        for ca in &authority.certificates {
-            let window = ca_window(ca, warn);
-            let has_successor = authority.certificates.iter().any(|other| {
-                other.subject() == ca.subject()
-                    && other.validity().not_after > ca.validity().not_after
-            });
-            let problem = ending(&authority.source, ca, window, REPLACE_THE_CA, now)
-                .filter(|_| !has_successor);
-            report.list(
-                authority.name,
-                "external",
-                Origin::File(authority.source.clone().into()),
-                ca,
-                None,
-                problem,
-            );
-        }
+        add_authority(authority, warn_before, &mut report);
     }
-    for item in &inventory.items {
-        let signer = inventory.signer_for(item, now);
-        let (renewed_by, fix) = match (item.slot.keeper, &signer) {
-            (Keeper::KubeletServing, _) => ("kubelet", NEW_KUBELET_SERVING.to_owned()),
-            (Keeper::Kubelet, Err(_)) => ("kubelet", NEW_KUBELET_CLIENT.to_owned()),
-            (Keeper::Kubelet, Ok(_)) => ("kubelet", renew_command(&node.root)),
-            (Keeper::Administrator, Ok(_)) => ("certshift", renew_command(&node.root)),
-            (Keeper::Administrator, Err(problem)) => ("external", problem.fix.clone()),
-        };
-        let problem = ending(
-            &item.source,
-            item.credential.leaf(),
-            warn.unwrap_or_else(|| item.window()),
-            &fix,
-            now,
-        );
-        // By default nothing verifies the kubelet's serving certificate.
-        let problem = problem.map(|problem| {
-            if item.slot.keeper == Keeper::KubeletServing { problem.warning() } else { problem }
-        });
-        report.list(
-            item.slot.name,
-            renewed_by,
-            Origin::File(item.source.clone().into()),
-            item.credential.leaf(),
-            inventory.issuers_end(item),
-            problem,
-        );
+    for stored in &inventory.certificates {
+        add_certificate(root, inventory, stored, warn_before, &mut report);
     }
-    report.problems.extend(
-        inventory
-            .items
-            .iter()
-            .filter_map(|item| outdated_ca(&node.root, inventory, item, warn, now)),
-    );
-    report.problems.extend(outdated_copies(&node.root, inventory));
+    for stored in &inventory.certificates {
+        report.problems.extend(outdated_embedded_ca(root, inventory, stored, warn_before, now));
+    }
+    for home in home_folders(root) {
+        report.problems.extend(outdated_admin_copy(root, inventory, &home));
+    }
     report
 }
 
-impl Report {
-    pub(crate) fn list(
-        &mut self,
-        name: &'static str,
-        renewed_by: &'static str,
-        origin: Origin,
-        certificate: &Certificate,
-        issuers_end: Option<Timestamp>,
-        problem: Option<Problem>,
-    ) {
-        let expires = issuers_end.unwrap_or(Timestamp::MAX).min(certificate.validity().not_after);
-        let status = problem
-            .as_ref()
-            .map(|problem| problem.code)
-            .or((expires <= self.now).then_some(Code::Expired));
-        self.certificates.push(Listed {
-            name,
-            renewed_by,
-            entry: ListedCertificate {
-                origin: Arc::new(origin),
-                certificate: certificate.clone(),
-                expires,
-                status,
-            },
+fn add_authority(authority: &Authority, warn_before: Option<Duration>, report: &mut CheckReport) {
+    for ca in &authority.certificates {
+        let has_successor = authority.certificates.iter().any(|other| {
+            other.subject() == ca.subject() && other.validity().not_after > ca.validity().not_after
         });
-        self.problems.extend(problem);
+        let warn_before = ca_warn_before(ca, warn_before);
+        let problem =
+            expiry_problem(&authority.source, ca, warn_before, REPLACE_THE_CA, report.now)
+                .filter(|_| !has_successor);
+        let origin = Origin::File(authority.source.clone().into());
+        report.add(CertificateRow::new(authority.name, RenewedBy::External, origin, ca), problem);
     }
 }
 
-/// The problem of a certificate that is out of date, or within `window` of its end.
-pub(crate) fn ending(
-    source: &str,
-    certificate: &Certificate,
-    window: Duration,
-    fix: &str,
-    now: Timestamp,
-) -> Option<Problem> {
-    let problem = certificate.expiry_problem(source, window, now)?;
-    Some(if problem.code == Code::NotYetValid { problem } else { problem.with_fix(fix) })
-}
-
-pub(crate) fn renew_command(root: &Root) -> String {
-    format!("certshift node renew{}", root.flag("--root"))
-}
-
-fn ca_window(ca: &Certificate, warn: Option<Duration>) -> Duration {
-    warn.unwrap_or(CA_WARNING.min(ca.validity().lifetime() / 3))
-}
-
-/// A kubeconfig keeps the edition of the CA that it was made with, also after that CA is extended.
-fn outdated_ca(
-    root: &Root,
+fn add_certificate(
+    root: &NodeRoot,
     inventory: &Inventory,
-    item: &Item,
-    warn: Option<Duration>,
+    stored: &StoredCertificate,
+    warn_before: Option<Duration>,
+    report: &mut CheckReport,
+) {
+    use CertificateName::{KubeletClient, KubeletServer};
+    let (renewed_by, fix) = match (stored.name(), signer_for(inventory, stored, report.now)) {
+        (KubeletServer, _) => (RenewedBy::Kubelet, REGENERATE_KUBELET_SERVER.to_owned()),
+        (KubeletClient, Err(_)) => (RenewedBy::Kubelet, BOOTSTRAP_THE_KUBELET.to_owned()),
+        (KubeletClient, Ok(_)) => (RenewedBy::Kubelet, renew_command(root)),
+        (_, Ok(_)) => (RenewedBy::Certshift, renew_command(root)),
+        (_, Err(problem)) => (RenewedBy::External, problem.fix),
+    };
+    let warn_before = warn_before.unwrap_or_else(|| default_renew_before(stored));
+    let mut problem = expiry_problem(&stored.source, stored.leaf(), warn_before, &fix, report.now);
+    // By default nothing verifies the kubelet's serving certificate.
+    if stored.name() == KubeletServer {
+        problem = problem.map(Problem::warning);
+    }
+
+    let origin = Origin::File(stored.source.clone().into());
+    let mut row = CertificateRow::new(stored.name(), renewed_by, origin, stored.leaf());
+    if let Some(issuers_expiry) = inventory.issuers_expiry(stored) {
+        row.listing.expires = row.listing.expires.min(issuers_expiry);
+    }
+    report.add(row, problem);
+}
+
+fn ca_warn_before(ca: &Certificate, chosen: Option<Duration>) -> Duration {
+    chosen.unwrap_or(CA_WARN_BEFORE.min(ca.validity().lifetime() / 3))
+}
+
+/// A kubeconfig keeps the CA certificate that it was made with, even after that CA is reissued
+/// with a later expiry.
+fn outdated_embedded_ca(
+    root: &NodeRoot,
+    inventory: &Inventory,
+    stored: &StoredCertificate,
+    warn_before: Option<Duration>,
     now: Timestamp,
 ) -> Option<Problem> {
-    let (authority, current) = inventory.issuer_of(item.credential.leaf())?;
-    let editions = item.credential.trusted.iter().filter(|ca| ca.subject() == current.subject());
-    let own = editions
+    let issuer = inventory.issuer_of(stored.leaf())?;
+    let current = issuer.certificate;
+    let embedded = stored
+        .credential
+        .embedded_cas
+        .iter()
+        .filter(|ca| ca.subject() == current.subject())
         .max_by_key(|ca| ca.validity().not_after)
-        .filter(|own| own.validity().not_after < current.validity().not_after)?;
+        .filter(|ca| ca.validity().not_after < current.validity().not_after)?;
+    let source = format!("the CA inside {}", root.display(&stored.file.path));
     let fix = format!(
         "set its certificate-authority-data to the output of: base64 -w0 {}",
-        shell_word(&authority.source)
+        shell_word(&issuer.authority.source)
     );
-    ending(
-        &format!("the CA inside {}", root.show(&item.slot.path)),
-        own,
-        ca_window(own, warn),
-        &fix,
-        now,
-    )
+    expiry_problem(&source, embedded, ca_warn_before(embedded, warn_before), &fix, now)
 }
 
-/// People copy admin.conf to their homes, and no renewal reaches those copies.
-fn outdated_copies(root: &Root, inventory: &Inventory) -> Vec<Problem> {
-    let own_home = std::env::var_os("HOME").map(PathBuf::from).filter(|_| root.is_this_machines());
-    let mut homes: Vec<_> =
-        root.list(Path::new("/home")).into_iter().chain(["/root".into()]).chain(own_home).collect();
+fn home_folders(root: &NodeRoot) -> Vec<PathBuf> {
+    let mut homes = root.list(Path::new("/home"));
+    homes.push("/root".into());
+    if root.is_system_root() {
+        homes.extend(std::env::var_os("HOME").map(PathBuf::from));
+    }
     homes.sort();
     homes.dedup();
-    let outdated = |home: PathBuf| {
-        let slot = Slot {
-            name: "copy",
-            path: home.join(".kube/config"),
-            form: Form::Kubeconfig,
-            keeper: Keeper::Administrator,
-        };
-        let copy = Credential::read(root, &slot).ok()?;
-        let is_its_original = |original: &&Item| {
-            let (old, new) = (copy.leaf(), original.credential.leaf());
-            let has_same_ca = inventory.issuer_of(old).map(|(_, ca)| ca)
-                == inventory.issuer_of(new).map(|(_, ca)| ca);
-            old.subject() == new.subject()
-                && has_same_ca
-                && old != new
-                && old.validity().not_before <= new.validity().not_before
-        };
-        let original = ["admin.conf", "super-admin.conf"]
-            .into_iter()
-            .filter_map(|name| inventory.item(name))
-            .find(is_its_original)?;
-        let (path, end) = (root.show(&slot.path), copy.leaf().validity().not_after);
-        let message =
-            format!("is an outdated copy of {}, good only until {end}", original.slot.name);
-        let fix = format!(
-            "if it has no other cluster in it: cp {} {}",
-            shell_word(&original.source),
-            shell_word(&path)
-        );
-        Some(Problem::new(Code::Stale, path, message, fix).warning())
-    };
-    homes.into_iter().filter_map(outdated).collect()
+    homes
+}
+
+/// People copy admin.conf to their home folders, and no renewal reaches those copies.
+fn outdated_admin_copy(root: &NodeRoot, inventory: &Inventory, home: &Path) -> Option<Problem> {
+    let file = CertificateFile::kubeconfig(CertificateName::AdminConf, home.join(".kube/config"));
+    let copy = Credential::read(root, &file).ok()?;
+    let original = [CertificateName::AdminConf, CertificateName::SuperAdminConf]
+        .into_iter()
+        .filter_map(|name| inventory.certificate(name))
+        .find(|original| is_predecessor(inventory, copy.leaf(), original.leaf()))?;
+    let (path, expires) = (root.display(&file.path), copy.leaf().validity().not_after);
+    let message = format!("is an outdated copy of {}, good only until {expires}", original.name());
+    let fix = format!(
+        "if it has no other cluster in it: cp {} {}",
+        shell_word(&original.source),
+        shell_word(&path)
+    );
+    Some(Problem::new(Code::Stale, path, message, fix).warning())
+}
+
+/// Whether `old` is an earlier certificate for the same subject as `new`, from the same CA.
+fn is_predecessor(inventory: &Inventory, old: &Certificate, new: &Certificate) -> bool {
+    let ca_of = |leaf| inventory.issuer_of(leaf).map(|issuer| issuer.certificate);
+    old != new
+        && old.subject() == new.subject()
+        && ca_of(old) == ca_of(new)
+        && old.validity().not_before <= new.validity().not_before
 }

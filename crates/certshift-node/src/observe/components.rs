@@ -1,209 +1,143 @@
-//! Asking this node's components directly, never through a load balancer.
+//! Asks this node's API server and kubelet directly, never through a load balancer.
+//!
+//! An error of type `String` is a clause that says what went wrong, for use in a problem's message.
 
-use std::time::Duration;
-
-use certshift_core::{Certificate, Problem};
+use certshift_core::Certificate;
 use certshift_runtime::Endpoint;
-use certshift_runtime::probe::{probe, stale};
+use certshift_runtime::probe::probe;
 use jiff::Timestamp;
+use serde::Deserialize;
 
-use super::http::{self, Tls};
-use crate::observe::inventory::{Inventory, Item};
-use crate::observe::layout::{API_SERVER, ETCD};
-use crate::observe::manifest::Container;
+use super::etcd::LocalEtcd;
+use super::http::{self, MutualTls};
+use super::inventory::{Inventory, StoredCertificate};
+use super::listener::{Listener, PROBE_TIMEOUT, local_endpoint};
+use super::manifest::Container;
+use crate::names::{CertificateName, Component};
 
-const PROBE_TIME_LIMIT: Duration = Duration::from_secs(3);
-/// The name by which the API server calls itself, and so the way to see that certificate.
-const LOOPBACK_NAME: &str = "apiserver-loopback-client";
+const DEFAULT_API_SERVER_PORT: u16 = 6443;
+const DEFAULT_KUBELET_PORT: u16 = 10250;
+const DEFAULT_KUBELET_HEALTHZ_PORT: u16 = 10248;
+/// The server name by which the API server calls itself. Asking for it shows the loopback certificate.
+const LOOPBACK_SERVER_NAME: &str = "apiserver-loopback-client";
 
-/// A port that should serve one of the node's certificates.
-pub(crate) struct Listener<'a> {
-    pub(crate) component: &'static str,
-    pub(crate) endpoint: Endpoint,
-    pub(crate) item: &'a Item,
-}
-
-impl Listener<'_> {
-    pub(crate) async fn prove(&self) -> Result<(), Problem> {
-        let named = |problem: Problem| Problem {
-            source: format!("{} at {}", self.component, self.endpoint),
-            ..problem
-        };
-        let served = probe(&self.endpoint, None, PROBE_TIME_LIMIT).await.map_err(named)?.leaf;
-        let stored = self.item.credential.leaf();
-        if served == *stored {
-            Ok(())
-        } else {
-            Err(named(stale(&self.endpoint, &served, &self.item.source, stored)))
-        }
-    }
-}
-
+/// A client of the node's components, which takes addresses and credentials from an inventory.
 #[derive(Clone, Copy)]
-pub(crate) struct Wire<'a>(pub(crate) &'a Inventory);
+pub(crate) struct LocalComponents<'a> {
+    inventory: &'a Inventory,
+}
 
-impl<'a> Wire<'a> {
-    pub(crate) fn api(self) -> Option<Listener<'a>> {
-        let container = self.0.layout.container(API_SERVER)?;
-        let port = container.flag("secure-port").and_then(|port| port.parse().ok()).unwrap_or(6443);
+/// The certificate with which the API server serves its own calls. It exists only in memory.
+pub(crate) struct LoopbackCertificate {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) certificate: Certificate,
+}
+
+impl<'a> LocalComponents<'a> {
+    pub(crate) fn new(inventory: &'a Inventory) -> Self {
+        Self { inventory }
+    }
+
+    pub(crate) fn etcd(self) -> LocalEtcd<'a> {
+        LocalEtcd::new(self.inventory)
+    }
+
+    /// Returns the listeners of the API server, etcd and the kubelet.
+    pub(crate) fn listeners(self) -> impl Iterator<Item = Listener<'a>> {
+        let api_server = self.api_server_listener().into_iter();
+        api_server.chain(self.etcd().listeners()).chain(self.kubelet_listener())
+    }
+
+    pub(crate) fn api_server_listener(self) -> Option<Listener<'a>> {
+        let container = self.inventory.layout.container(&Component::ApiServer)?;
+        let port = container.flag("secure-port").and_then(|port| port.parse().ok());
+        let port = port.unwrap_or(DEFAULT_API_SERVER_PORT);
         Some(Listener {
-            component: API_SERVER,
-            endpoint: local(container.flag("bind-address"), port),
-            item: self.0.item("apiserver")?,
+            component: Component::ApiServer,
+            endpoint: local_endpoint(container.flag("bind-address"), port),
+            expected: self.inventory.certificate(CertificateName::ApiServer)?,
         })
     }
 
-    /// Its client port and its peer port.
-    pub(crate) fn etcd(self) -> Vec<Listener<'a>> {
-        let listener = |(flag, name)| {
-            let item = self.0.item(name).or_else(|| self.0.item("etcd-server"))?;
-            Some(Listener { component: ETCD, endpoint: self.etcd_url(flag)?, item })
-        };
-        [("listen-client-urls", "etcd-server"), ("listen-peer-urls", "etcd-peer")]
-            .into_iter()
-            .filter_map(listener)
-            .collect()
-    }
-
-    pub(crate) fn kubelet(self) -> Option<Listener<'a>> {
-        let config = &self.0.layout.kubelet;
+    fn kubelet_listener(self) -> Option<Listener<'a>> {
+        let config = &self.inventory.layout.kubelet;
+        let port = config.port.unwrap_or(DEFAULT_KUBELET_PORT);
         Some(Listener {
-            component: "kubelet",
-            endpoint: local(config.address.as_deref(), config.port.unwrap_or(10250)),
-            item: self.0.item("kubelet-server")?,
+            component: Component::Kubelet,
+            endpoint: local_endpoint(config.address.as_deref(), port),
+            expected: self.inventory.certificate(CertificateName::KubeletServer)?,
         })
     }
 
-    pub(crate) async fn loopback_certificate(self) -> Option<(Endpoint, Certificate)> {
-        let endpoint = self.api()?.endpoint;
-        let leaf = probe(&endpoint, Some(LOOPBACK_NAME), PROBE_TIME_LIMIT).await.ok()?.leaf;
-        leaf.alt_names()
-            .iter()
-            .any(|name| name.to_string() == LOOPBACK_NAME)
-            .then_some((endpoint, leaf))
+    pub(crate) async fn loopback_certificate(self) -> Option<LoopbackCertificate> {
+        let endpoint = self.api_server_listener()?.endpoint;
+        let served = probe(&endpoint, Some(LOOPBACK_SERVER_NAME), PROBE_TIMEOUT).await.ok()?;
+        let is_loopback =
+            served.leaf.alt_names().iter().any(|name| name.to_string() == LOOPBACK_SERVER_NAME);
+        is_loopback.then_some(LoopbackCertificate { endpoint, certificate: served.leaf })
     }
 
-    pub(crate) async fn kubelet_is_healthy(self) -> Result<(), String> {
-        let config = &self.0.layout.kubelet;
-        match config.healthz_port.unwrap_or(10248) {
-            0 => Ok(()),
-            port => {
-                http::get(&local(config.healthz_bind_address.as_deref(), port), None, "/healthz")
-                    .await
-                    .map(drop)
-            }
+    pub(crate) async fn check_kubelet_health(self) -> Result<(), String> {
+        let config = &self.inventory.layout.kubelet;
+        let port = config.healthz_port.unwrap_or(DEFAULT_KUBELET_HEALTHZ_PORT);
+        // Port 0 turns the kubelet's health endpoint off.
+        if port == 0 {
+            return Ok(());
         }
+        let endpoint = local_endpoint(config.healthz_bind_address.as_deref(), port);
+        http::get(&endpoint, None, "/healthz").await.map(drop)
     }
 
-    /// Calls this node's API server as `caller`.
-    pub(crate) async fn ask_api(
-        self,
-        caller: &Item,
-        path: &str,
-    ) -> Result<serde_json::Value, String> {
-        let (api, (authority, _)) = self
-            .api()
-            .and_then(|api| Some((api.endpoint, self.0.issuer_of(api.item.credential.leaf())?)))
-            .ok_or("it is not known here")?;
-        http::get(&api, Some(Tls { caller, authority, server_name: "kubernetes" }), path).await
-    }
-
-    pub(crate) async fn api_is_ready(self) -> Result<(), String> {
-        let callers = ["admin.conf", "scheduler.conf", "controller-manager.conf"]
+    pub(crate) async fn check_api_server_ready(self) -> Result<(), String> {
+        use CertificateName::{AdminConf, ControllerManagerConf, SchedulerConf};
+        let client = [AdminConf, SchedulerConf, ControllerManagerConf]
             .into_iter()
-            .filter_map(|name| self.0.item(name));
-        let caller = callers
-            .into_iter()
-            .find(|item| item.credential.leaf().validity().contains(Timestamp::now()));
-        self.ask_api(caller.ok_or("there is no valid kubeconfig to ask with")?, "/readyz")
-            .await
-            .map(drop)
+            .filter_map(|name| self.inventory.certificate(name))
+            .find(|stored| stored.leaf().validity().contains(Timestamp::now()))
+            .ok_or("there is no valid kubeconfig to ask with")?;
+        self.get_from_api_server(client, "/readyz").await.map(drop)
     }
 
-    /// When its leader last renewed the Lease, as `caller` reads it.
-    pub(crate) async fn lease_renewed(
+    /// Succeeds if the API server accepts the `client` certificate.
+    pub(crate) async fn check_api_access(self, client: &StoredCertificate) -> Result<(), String> {
+        self.get_from_api_server(client, "/api").await.map(drop)
+    }
+
+    /// Returns the `renewTime` of the Lease by which `container` elects its leader, as `client`
+    /// reads it.
+    pub(crate) async fn lease_renew_time(
         self,
         container: &Container,
-        caller: &Item,
-    ) -> Result<String, String> {
+        client: &StoredCertificate,
+    ) -> Result<Option<String>, String> {
         let namespace = container.flag("leader-elect-resource-namespace").unwrap_or("kube-system");
-        let name = container.flag("leader-elect-resource-name").unwrap_or(&container.name);
-        let lease = self
-            .ask_api(
-                caller,
-                &format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}"),
-            )
-            .await?;
-        Ok(lease.pointer("/spec/renewTime").map(ToString::to_string).unwrap_or_default())
+        let name =
+            container.flag("leader-elect-resource-name").unwrap_or(container.component.as_str());
+        let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}");
+        let body = self.get_from_api_server(client, &path).await?;
+        Ok(serde_json::from_slice::<Lease>(&body).ok().and_then(|lease| lease.spec.renew_time))
     }
 
-    /// etcd calls itself healthy only with a quorum. This also proves the API server's way in.
-    pub(crate) async fn etcd_has_quorum(self) -> Result<(), String> {
-        let caller = ["apiserver-etcd-client", "etcd-healthcheck-client"]
-            .into_iter()
-            .find_map(|name| self.0.item(name));
-        let health = self.ask_etcd("listen-client-urls", caller, "/health").await?;
-        if health.get("health").is_some_and(|health| health == "true") {
-            Ok(())
-        } else {
-            Err("it is not healthy".to_owned())
-        }
-    }
-
-    /// The members that this one cannot talk to, each with the reason; `None` unless so many that
-    /// they keep it from a quorum. The manifest lists only those that joined earlier, so etcd is asked.
-    pub(crate) async fn absent_peers(self) -> Option<Vec<String>> {
-        let members =
-            self.ask_etcd("listen-peer-urls", self.0.item("etcd-peer"), "/members").await.ok()?;
-        let voters: Vec<_> = members
-            .as_array()?
-            .iter()
-            .filter(|member| member.get("isLearner").is_none_or(|learner| learner != true))
-            .collect();
-        let mut absent = Vec::new();
-        for member in &voters {
-            let endpoint = Endpoint::of_url(member.pointer("/peerURLs/0")?.as_str()?)?;
-            let why = match probe(&endpoint, None, PROBE_TIME_LIMIT).await {
-                Ok(served) if served.leaf.validity().contains(Timestamp::now()) => continue,
-                Ok(_) => "its certificate has expired",
-                Err(_) => "it does not answer",
-            };
-            absent.push(format!(
-                "{} at {endpoint} ({why})",
-                member.get("name").and_then(|name| name.as_str()).unwrap_or("a member")
-            ));
-        }
-        (2 * (voters.len() - absent.len()) <= voters.len()).then_some(absent)
-    }
-
-    async fn ask_etcd(
+    async fn get_from_api_server(
         self,
-        flag: &str,
-        caller: Option<&Item>,
+        client: &StoredCertificate,
         path: &str,
-    ) -> Result<serde_json::Value, String> {
-        let parts = (self.etcd_url(flag), caller, self.0.authority("etcd-ca"));
-        let (Some(endpoint), Some(caller), Some(authority)) = parts else {
-            return Err("its certificates are not all here".to_owned());
-        };
-        http::get(&endpoint, Some(Tls { caller, authority, server_name: &endpoint.host }), path)
-            .await
-    }
-
-    fn etcd_url(self, flag: &str) -> Option<Endpoint> {
-        let url =
-            self.0.layout.container(ETCD)?.flag(flag)?.split(',').find_map(Endpoint::of_url)?;
-        Some(local(Some(&url.host), url.port))
+    ) -> Result<Vec<u8>, String> {
+        let unknown = "it is not known here";
+        let listener = self.api_server_listener().ok_or(unknown)?;
+        let issuer = self.inventory.issuer_of(listener.expected.leaf()).ok_or(unknown)?;
+        let tls = MutualTls { client, server_ca: issuer.authority, server_name: "kubernetes" };
+        http::get(&listener.endpoint, Some(tls), path).await
     }
 }
 
-/// Where a component that binds `address` is reached from this node.
-fn local(address: Option<&str>, port: u16) -> Endpoint {
-    Endpoint {
-        host: address
-            .filter(|address| !matches!(*address, "" | "0.0.0.0" | "::"))
-            .unwrap_or("127.0.0.1")
-            .to_owned(),
-        port,
-    }
+#[derive(Deserialize)]
+struct Lease {
+    spec: LeaseSpec,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct LeaseSpec {
+    renew_time: Option<String>,
 }

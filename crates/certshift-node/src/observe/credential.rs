@@ -1,132 +1,167 @@
-//! A certificate with its key, as one of the node's files holds it.
+//! Reads a leaf certificate with its key, from a pair of files or from a kubeconfig.
 
 use std::path::{Path, PathBuf};
 
 use certshift_core::read::{Contents, replace_certificate};
 use certshift_core::{Certificate, Code, Identity, Problem, text};
+use certshift_files::ReadError;
 use certshift_runtime::kubeconfig::{DataOrPath, Kubeconfig};
 use zeroize::Zeroizing;
 
-use crate::Root;
-use crate::observe::layout::{Form, Slot};
+use super::certificate_file::{CertificateFile, FileFormat};
+use crate::root::NodeRoot;
 
+/// A leaf certificate with its key, and the bytes of the file that holds the certificate.
 pub(crate) struct Credential {
     pub(crate) identity: Identity,
-    /// The file that a renewal replaces: the slot's own, or the one that its kubeconfig points to.
-    pub(crate) file: PathBuf,
+    /// The file that a renewal replaces. For a kubeconfig that points to a certificate file, it is
+    /// that file.
+    pub(crate) path: PathBuf,
     pub(crate) bytes: Zeroizing<Vec<u8>>,
     /// The CAs that a kubeconfig embeds, which no renewal changes.
-    pub(crate) trusted: Vec<Certificate>,
-    /// The base64 that holds the certificate, if the file is a kubeconfig.
-    embedded: Option<Zeroizing<String>>,
+    pub(crate) embedded_cas: Vec<Certificate>,
+    /// The base64 text that holds the certificate, if a kubeconfig embeds it.
+    embedded_data: Option<Zeroizing<String>>,
 }
 
 impl Credential {
-    pub(crate) fn read(root: &Root, slot: &Slot) -> Result<Self, Problem> {
-        Self::parse(root, slot, None)
+    pub(crate) fn read(root: &NodeRoot, file: &CertificateFile) -> Result<Self, ReadError> {
+        CredentialReader { root, replaced: None }.read(file)
     }
 
-    /// What the slot would hold if its `file` had `bytes`.
+    /// Returns what [`Self::read`] would return if the file at `path` held `bytes`.
     pub(crate) fn read_as_if(
-        root: &Root,
-        slot: &Slot,
-        file: &Path,
+        root: &NodeRoot,
+        file: &CertificateFile,
+        path: &Path,
         bytes: &[u8],
     ) -> Result<Self, Problem> {
-        Self::parse(root, slot, Some((file, bytes)))
+        let reader = CredentialReader { root, replaced: Some((path, bytes)) };
+        reader.read(file).map_err(|error| error.problem)
     }
 
     pub(crate) fn leaf(&self) -> &Certificate {
         self.identity.leaf()
     }
 
-    /// Whether a program that reads it keeps it until it restarts.
+    /// Whether a kubeconfig embeds the certificate. Programs keep such a one until they restart.
     pub(crate) fn is_embedded(&self) -> bool {
-        self.embedded.is_some()
+        self.embedded_data.is_some()
     }
 
-    /// The file with `renewed` in place of the leaf, and every other byte as it is.
-    pub(crate) fn with_leaf(
+    /// Returns the file with `new_leaf` in place of the leaf, and every other byte unchanged.
+    pub(crate) fn bytes_with_leaf(
         &self,
-        root: &Root,
-        renewed: &Certificate,
+        root: &NodeRoot,
+        new_leaf: &Certificate,
     ) -> Result<Zeroizing<Vec<u8>>, Problem> {
-        let source = root.show(&self.file);
-        let rewritten = match &self.embedded {
-            None => replace_certificate(&self.bytes, self.leaf(), renewed),
+        let source = root.display(&self.path);
+        let rewritten = match &self.embedded_data {
+            None => replace_certificate(&self.bytes, self.leaf(), new_leaf),
             Some(data) => {
-                replace_certificate(&DataOrPath::decode(data, &source)?, self.leaf(), renewed)
+                replace_certificate(&DataOrPath::decode(data, &source)?, self.leaf(), new_leaf)
                     .and_then(|pem| DataOrPath::replace_in(&self.bytes, data, &pem))
             }
         };
-        let fix = "save it as UTF-8, with the certificate as PEM or as base64 on one line";
         rewritten.ok_or_else(|| {
             Problem::new(
                 Code::Unreadable,
                 source,
                 "holds its certificate in a form that cannot be edited in place",
-                fix,
+                "save it as UTF-8, with the certificate as PEM or as base64 on one line",
             )
         })
     }
+}
 
-    fn parse(root: &Root, slot: &Slot, instead: Option<(&Path, &[u8])>) -> Result<Self, Problem> {
-        let read = |path: &Path| {
-            instead
-                .filter(|(file, _)| *file == path)
-                .map_or_else(|| root.read(path), |(_, bytes)| Ok(bytes.to_vec().into()))
-        };
-        let contents = |path: &Path| Contents::parse(root.show(path), &read(path)?, None);
-        let in_file = |file: &Path, keys: &Contents| {
-            let bytes = read(file)?;
-            let identity =
-                Identity::assemble(&Contents::parse(root.show(file), &bytes, None)?, keys)?;
-            Ok(Self { identity, file: file.to_owned(), bytes, trusted: Vec::new(), embedded: None })
-        };
-        if let Form::Pair { key } = &slot.form {
-            // The certificate's own fault is the one to name first.
-            contents(&slot.path)?;
-            return in_file(&slot.path, &contents(key)?);
-        }
+struct CredentialReader<'a> {
+    root: &'a NodeRoot,
+    /// A path, and the bytes to use in place of that file's.
+    replaced: Option<(&'a Path, &'a [u8])>,
+}
 
-        let (source, bytes) = (root.show(&slot.path), read(&slot.path)?);
-        let kubeconfig = Kubeconfig::parse(&source, &text::decode(&bytes))?;
-        let user = kubeconfig
-            .current_user()
-            .and_then(|user| user.certificate.as_ref().zip(user.key.as_ref()));
-        let (certificate, key) = user.ok_or_else(|| {
-            Problem::new(
-                Code::Unreadable,
-                &source,
-                "has no client certificate and key",
-                "restore it",
-            )
-        })?;
-        let embedded =
-            |data: &str| Contents::parse(&source, &DataOrPath::decode(data, &source)?, None);
-        let beside = |path: &Path| slot.path.with_file_name("").join(path);
-        let keys = match key {
-            DataOrPath::Embedded(data) => embedded(data)?,
-            DataOrPath::File(path) => contents(&beside(path))?,
-        };
-        let trusted =
-            kubeconfig.clusters.iter().filter_map(|cluster| match cluster.authority.as_ref()? {
-                DataOrPath::Embedded(data) => Some(embedded(data).ok()?.certificates),
-                DataOrPath::File(_) => None,
-            });
-        let trusted = trusted.flatten().collect();
-        match certificate {
-            DataOrPath::File(path) => Ok(Self { trusted, ..in_file(&beside(path), &keys)? }),
-            DataOrPath::Embedded(data) => {
-                let identity = Identity::assemble(&embedded(data)?, &keys)?;
-                Ok(Self {
-                    identity,
-                    file: slot.path.clone(),
-                    bytes,
-                    trusted,
-                    embedded: Some(data.clone()),
-                })
+impl CredentialReader<'_> {
+    fn read(&self, file: &CertificateFile) -> Result<Credential, ReadError> {
+        match &file.format {
+            FileFormat::KeyPair { key } => {
+                // If both files are broken, the certificate's problem is the one to report.
+                self.contents(&file.path)?;
+                self.read_certificate_file(&file.path, &self.contents(key)?)
             }
+            FileFormat::Kubeconfig => self.read_kubeconfig(&file.path),
         }
     }
+
+    fn read_certificate_file(&self, path: &Path, keys: &Contents) -> Result<Credential, ReadError> {
+        let bytes = self.bytes(path)?;
+        let certificates = Contents::parse(self.root.display(path), &bytes, None)?;
+        Ok(Credential {
+            identity: Identity::assemble(&certificates, keys)?,
+            path: path.to_owned(),
+            bytes,
+            embedded_cas: Vec::new(),
+            embedded_data: None,
+        })
+    }
+
+    fn read_kubeconfig(&self, path: &Path) -> Result<Credential, ReadError> {
+        let (source, bytes) = (self.root.display(path), self.bytes(path)?);
+        let kubeconfig = Kubeconfig::parse(&source, &text::decode(&bytes))?;
+        let user = kubeconfig.current_user();
+        let Some((certificate, key)) =
+            user.and_then(|user| user.certificate.as_ref().zip(user.key.as_ref()))
+        else {
+            let message = "has no client certificate and key";
+            return Err(Problem::new(Code::Unreadable, source, message, "restore it").into());
+        };
+        let folder = path.with_file_name("");
+        let keys = match key {
+            DataOrPath::Embedded(data) => decode(data, &source)?,
+            DataOrPath::File(key_path) => self.contents(&folder.join(key_path))?,
+        };
+        let embedded_cas = embedded_cas(&kubeconfig, &source);
+        match certificate {
+            DataOrPath::File(certificate_path) => {
+                let credential =
+                    self.read_certificate_file(&folder.join(certificate_path), &keys)?;
+                Ok(Credential { embedded_cas, ..credential })
+            }
+            DataOrPath::Embedded(data) => Ok(Credential {
+                identity: Identity::assemble(&decode(data, &source)?, &keys)?,
+                path: path.to_owned(),
+                bytes,
+                embedded_cas,
+                embedded_data: Some(data.clone()),
+            }),
+        }
+    }
+
+    fn contents(&self, path: &Path) -> Result<Contents, ReadError> {
+        Ok(Contents::parse(self.root.display(path), &self.bytes(path)?, None)?)
+    }
+
+    fn bytes(&self, path: &Path) -> Result<Zeroizing<Vec<u8>>, ReadError> {
+        match self.replaced {
+            Some((replaced, bytes)) if replaced == path => Ok(bytes.to_vec().into()),
+            _ => self.root.try_read(path),
+        }
+    }
+}
+
+/// Returns the CAs of all the kubeconfig's clusters, leaving out any that does not parse.
+fn embedded_cas(kubeconfig: &Kubeconfig, source: &str) -> Vec<Certificate> {
+    let mut cas = Vec::new();
+    for cluster in &kubeconfig.clusters {
+        if let Some(DataOrPath::Embedded(data)) = &cluster.authority
+            && let Ok(contents) = decode(data, source)
+        {
+            cas.extend(contents.certificates);
+        }
+    }
+    cas
+}
+
+/// Parses the base64 `data` that the kubeconfig `source` embeds.
+fn decode(data: &str, source: &str) -> Result<Contents, Problem> {
+    Contents::parse(source, &DataOrPath::decode(data, source)?, None)
 }

@@ -1,146 +1,138 @@
-//! The static pods: their flags, and which of the node's files they mount.
+//! Reads the static Pod manifests: each container's flags, and which of the node's files it mounts.
 
 use std::path::{Path, PathBuf};
 
-use certshift_core::text::{self, shell_word};
+use certshift_core::text::shell_word;
 use certshift_core::{Code, Problem};
 use serde::Deserialize;
 
-use crate::Root;
+use super::yaml;
+use crate::names::Component;
+use crate::root::NodeRoot;
 
-/// One container of a static pod.
-#[derive(Clone, Debug)]
+/// What a manifests folder holds.
+pub(super) struct StaticPods {
+    pub(super) containers: Vec<Container>,
+    /// The manifests that do not parse, and the files that should not be in the folder.
+    pub(super) problems: Vec<Problem>,
+}
+
+/// One container of a static Pod.
+#[derive(Debug)]
 pub(crate) struct Container {
     pub(crate) namespace: String,
     pub(crate) pod: String,
-    pub(crate) name: String,
+    /// The container's name.
+    pub(crate) component: Component,
     /// The command and its arguments, split at spaces too, in case a shell wraps them.
-    words: Vec<String>,
-    environment: Vec<String>,
-    pub(crate) mounts: Vec<Mount>,
-    /// Whether the kubelet starts it again however it ends.
+    arguments: Vec<String>,
+    environment_values: Vec<String>,
+    pub(crate) mounts: Vec<HostMount>,
+    /// Whether the kubelet starts the container again, however it exits.
     pub(crate) always_restarts: bool,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Mount {
-    pub(crate) inside: PathBuf,
-    pub(crate) host: PathBuf,
+/// A `hostPath` volume, as one container mounts it.
+#[derive(Debug)]
+pub(crate) struct HostMount {
+    pub(crate) container_path: PathBuf,
+    pub(crate) host_path: PathBuf,
 }
 
 impl Container {
-    /// The last value of `--name`, which is the one that counts.
+    /// Returns the last value of `--name`, which is the one that counts.
     pub(crate) fn flag(&self, name: &str) -> Option<&str> {
-        let values = self.words.iter().enumerate().filter_map(|(index, word)| {
-            match word.strip_prefix("--")?.strip_prefix(name)? {
-                "" => self
-                    .words
-                    .get(index + 1)
-                    .map(String::as_str)
-                    .filter(|next| !next.starts_with('-')),
-                rest => rest.strip_prefix('='),
-            }
-        });
-        values
-            .map(|value| value.trim_matches(['"', '\'']))
-            .next_back()
-            .filter(|value| !value.is_empty())
+        let last = self.arguments.iter().enumerate().rev().find_map(|(index, argument)| {
+            flag_value(name, argument, self.arguments.get(index + 1))
+        })?;
+        Some(last.trim_matches(['"', '\''])).filter(|value| !value.is_empty())
     }
 
-    /// Where the node keeps the file that `--name` gives.
-    pub(crate) fn file(&self, name: &str) -> Option<PathBuf> {
-        let inside = Path::new(self.flag(name)?);
-        let mount = self
+    /// Returns where the node keeps the file that `--flag` names.
+    pub(crate) fn host_path(&self, flag: &str) -> Option<PathBuf> {
+        let path = Path::new(self.flag(flag)?);
+        let innermost_mount = self
             .mounts
             .iter()
-            .filter(|mount| inside.starts_with(&mount.inside))
-            .max_by_key(|mount| mount.inside.as_os_str().len());
-        Some(mount.map_or_else(
-            || inside.to_owned(),
-            |mount| {
-                mount
-                    .host
-                    .iter()
-                    .chain(inside.strip_prefix(&mount.inside).unwrap_or(inside))
-                    .collect()
-            },
-        ))
+            .filter(|mount| path.starts_with(&mount.container_path))
+            .max_by_key(|mount| mount.container_path.as_os_str().len());
+        let Some(mount) = innermost_mount else { return Some(path.to_owned()) };
+        let below_mount = path.strip_prefix(&mount.container_path).unwrap_or(path);
+        // `join` would add a trailing slash for a file that is mounted by itself.
+        Some(mount.host_path.iter().chain(below_mount).collect())
     }
 
-    /// The mount through which it uses the node's `file`: that very file, or a folder that holds
-    /// it if the container also names it.
-    pub(crate) fn mount_of(&self, root: &Root, file: &Path) -> Option<&Mount> {
-        let name = file.file_name()?.to_string_lossy();
-        let is_named = self
-            .words
-            .iter()
-            .chain(&self.environment)
-            .any(|word| word.ends_with(&format!("/{name}")));
-        let file = root.real(file);
+    /// Returns the mount through which the container uses the node's `file`. That is a mount of the
+    /// file itself, or of a folder above it if an argument or a variable also names the file.
+    pub(crate) fn mount_of(&self, root: &NodeRoot, file: &Path) -> Option<&HostMount> {
+        let suffix = format!("/{}", file.file_name()?.to_string_lossy());
+        let mut values = self.arguments.iter().chain(&self.environment_values);
+        let is_named = values.any(|value| value.ends_with(&suffix));
+        let file = root.resolve(file);
         self.mounts.iter().find(|mount| {
-            let mounted = root.real(&mount.host);
+            let mounted = root.resolve(&mount.host_path);
             file == mounted || (is_named && file.starts_with(mounted))
         })
     }
 }
 
-/// The containers that the kubelet runs from `folder`, and what should not be there.
-pub(crate) fn read_all(root: &Root, folder: &Path) -> (Vec<Container>, Vec<Problem>) {
-    let is_read = |path: &PathBuf| {
-        !path.file_name().unwrap_or_default().to_string_lossy().starts_with('.')
-            && root.real(path).is_file()
+pub(super) fn find<'a>(
+    containers: &'a [Container],
+    component: &Component,
+) -> Option<&'a Container> {
+    containers.iter().find(|container| container.component == *component)
+}
+
+/// Reads every file that the kubelet reads in `folder`.
+pub(super) fn read_all(root: &NodeRoot, folder: &Path) -> StaticPods {
+    let is_read_by_kubelet = |path: &PathBuf| {
+        let is_hidden = path.file_name().unwrap_or_default().to_string_lossy().starts_with('.');
+        !is_hidden && root.resolve(path).is_file()
     };
-    let mut pods: Vec<_> = root
+    let mut manifests: Vec<(Result<Pod, Problem>, PathBuf)> = root
         .list(folder)
         .into_iter()
-        .filter(is_read)
-        .map(|path| (read(root, &path), path))
+        .filter(is_read_by_kubelet)
+        .map(|path| (yaml::read(root, &path, "a pod's manifest"), path))
         .collect();
-    // Of two files for one pod, the one with the pod's own name is taken for the real one.
-    pods.sort_by_key(|(pod, path)| {
-        (
-            !has_manifest_extension(path),
-            pod.as_ref().is_ok_and(|pod| path.file_stem() != Some(pod.metadata.name.as_ref())),
-        )
+    // Of two files for one Pod, the first counts as the real one. Prefer a manifest's extension,
+    // and then the Pod's own name.
+    manifests.sort_by_key(|(pod, path)| {
+        let has_other_name =
+            pod.as_ref().is_ok_and(|pod| path.file_stem() != Some(pod.metadata.name.as_ref()));
+        (!has_manifest_extension(path), has_other_name)
     });
 
-    let (mut containers, mut problems) = (Vec::<Container>::new(), Vec::new());
-    for (pod, path) in pods {
-        let shown = root.show(&path);
-        let stray = |message: &str| {
-            let outside = root.show(folder.parent().unwrap_or(folder));
-            Problem::new(
-                Code::StrayManifest,
-                &shown,
-                message,
-                format!("move it out: mv {} {}/", shell_word(&shown), shell_word(&outside)),
-            )
-            .warning()
-        };
+    let (mut containers, mut problems) = (Vec::new(), Vec::new());
+    for (pod, path) in manifests {
+        let stray = |message: &str| stray_manifest(root, folder, &path, message);
         match pod {
-            Ok(pod)
-                if containers.iter().any(|known| {
-                    (&known.namespace, &known.pod) == (&pod.metadata.namespace, &pod.metadata.name)
-                }) =>
-            {
+            Ok(pod) if containers.iter().any(|known| pod.owns(known)) => {
                 problems.push(stray(&format!(
                     "defines the pod {} a second time, and the kubelet may run either",
                     pod.metadata.name
                 )));
             }
             Ok(pod) => {
-                problems.extend(
-                    (!has_manifest_extension(&path))
-                        .then(|| stray("is run by the kubelet, whatever its name")),
-                );
-                containers.extend(pod.containers());
+                if !has_manifest_extension(&path) {
+                    problems.push(stray("is run by the kubelet, whatever its name"));
+                }
+                containers.extend(pod.into_containers());
             }
-            // It may be a pod that is owed a restart, so this is no mere warning.
+            // The file may define a Pod that needs a restart, so this is an error.
             Err(problem) if has_manifest_extension(&path) => problems.push(problem),
             Err(_) => problems.push(stray("is no pod, but the kubelet reads every file here")),
         }
     }
-    (containers, problems)
+    StaticPods { containers, problems }
+}
+
+/// Returns the value if `argument` is `--name=VALUE`, or is `--name` with the value as `next`.
+fn flag_value<'a>(name: &str, argument: &'a str, next: Option<&'a String>) -> Option<&'a str> {
+    match argument.strip_prefix("--")?.strip_prefix(name)? {
+        "" => next.map(String::as_str).filter(|next| !next.starts_with('-')),
+        rest => rest.strip_prefix('='),
+    }
 }
 
 fn has_manifest_extension(path: &Path) -> bool {
@@ -148,52 +140,19 @@ fn has_manifest_extension(path: &Path) -> bool {
         .is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension == *known))
 }
 
-fn read(root: &Root, path: &Path) -> Result<Pod, Problem> {
-    parse_yaml(&root.show(path), &root.read(path)?, "a pod's manifest")
+fn stray_manifest(root: &NodeRoot, folder: &Path, path: &Path, message: &str) -> Problem {
+    let (source, outside) = (root.display(path), root.display(folder.parent().unwrap_or(folder)));
+    let fix = format!("move it out: mv {} {}/", shell_word(&source), shell_word(&outside));
+    Problem::new(Code::StrayManifest, source, message, fix).warning()
 }
 
-/// Reads as the kubelet does: the first document alone, in which the last of two like keys wins.
-pub(crate) fn parse_yaml<T: serde::de::DeserializeOwned>(
-    source: &str,
-    bytes: &[u8],
-    what: &str,
-) -> Result<T, Problem> {
-    let text = text::decode(bytes);
-    let lines = text.split_inclusive('\n');
-    let preamble = lines
-        .clone()
-        .take_while(|line| {
-            line.trim().is_empty() || line.starts_with(['#', '%']) || line.starts_with("---")
-        })
-        .count();
-    let first: String = lines
-        .enumerate()
-        .take_while(|(index, line)| *index < preamble || !line.starts_with("---"))
-        .map(|(_, line)| line)
-        .collect();
-
-    // The parser's own message may quote a line, and the line may be a secret.
-    let wrong = |place: String| {
-        Problem::new(
-            Code::Unreadable,
-            source,
-            format!("does not parse as {what}{place}"),
-            "correct it, or restore it",
-        )
-    };
-    let options =
-        serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
-    let value: serde_json::Value =
-        serde_saphyr::from_str_with_options(&first, options).map_err(|error| {
-            wrong(error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default())
-        })?;
-    serde_json::from_value(value).map_err(|_| wrong(String::new()))
-}
-
+/// The fields of a Pod that certshift needs. These structs stand in for k8s-openapi's, because
+/// manifests are edited by hand, so a fault in any other field must not matter, and because this
+/// crate has no Kubernetes client.
 #[derive(Deserialize)]
 struct Pod {
     metadata: Metadata,
-    spec: Spec,
+    spec: PodSpec,
 }
 
 #[derive(Deserialize)]
@@ -209,7 +168,7 @@ fn default_namespace() -> String {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Spec {
+struct PodSpec {
     restart_policy: Option<String>,
     containers: Vec<ContainerSpec>,
     volumes: Option<Vec<Volume>>,
@@ -221,12 +180,12 @@ struct ContainerSpec {
     name: String,
     command: Option<Vec<String>>,
     args: Option<Vec<String>>,
-    env: Option<Vec<Variable>>,
+    env: Option<Vec<EnvVar>>,
     volume_mounts: Option<Vec<VolumeMount>>,
 }
 
 #[derive(Deserialize)]
-struct Variable {
+struct EnvVar {
     value: Option<String>,
 }
 
@@ -251,40 +210,39 @@ struct HostPath {
 }
 
 impl Pod {
-    fn containers(self) -> impl Iterator<Item = Container> {
+    fn owns(&self, container: &Container) -> bool {
+        container.namespace == self.metadata.namespace && container.pod == self.metadata.name
+    }
+
+    fn into_containers(self) -> impl Iterator<Item = Container> {
         let (metadata, volumes) = (self.metadata, self.spec.volumes.unwrap_or_default());
         let always_restarts = self.spec.restart_policy.is_none_or(|policy| policy == "Always");
         self.spec.containers.into_iter().map(move |container| {
-            let mounts = container.volume_mounts.into_iter().flatten().filter_map(|mount| {
-                let volume = &volumes
-                    .iter()
-                    .find(|volume| volume.name == mount.name)?
-                    .host_path
-                    .as_ref()?
-                    .path;
-                Some(Mount {
-                    inside: mount.mount_path,
-                    host: volume.iter().chain(&mount.sub_path.unwrap_or_default()).collect(),
-                })
-            });
-            let arguments = container.command.iter().chain(&container.args).flatten();
+            let command_line = container.command.iter().chain(&container.args).flatten();
+            let variables = container.env.into_iter().flatten();
+            let mounts = container.volume_mounts.into_iter().flatten();
             Container {
                 namespace: metadata.namespace.clone(),
                 pod: metadata.name.clone(),
-                name: container.name,
-                words: arguments
+                component: Component::of_container(container.name),
+                arguments: command_line
                     .flat_map(|argument| argument.split_whitespace())
                     .map(str::to_owned)
                     .collect(),
-                environment: container
-                    .env
-                    .into_iter()
-                    .flatten()
-                    .filter_map(|variable| variable.value)
-                    .collect(),
-                mounts: mounts.collect(),
+                environment_values: variables.filter_map(|variable| variable.value).collect(),
+                mounts: mounts.filter_map(|mount| mount.into_host_mount(&volumes)).collect(),
                 always_restarts,
             }
         })
+    }
+}
+
+impl VolumeMount {
+    /// Returns `None` unless the volume is a `hostPath`.
+    fn into_host_mount(self, volumes: &[Volume]) -> Option<HostMount> {
+        let volume = volumes.iter().find(|volume| volume.name == self.name)?;
+        let sub_path = self.sub_path.unwrap_or_default();
+        let host_path = volume.host_path.as_ref()?.path.iter().chain(&sub_path).collect();
+        Some(HostMount { container_path: self.mount_path, host_path })
     }
 }

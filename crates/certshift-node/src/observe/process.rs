@@ -1,75 +1,52 @@
-//! Finding the node's processes in `/proc`, which needs no API and no container runtime.
+//! Finds the node's processes in `/proc`, which needs no API and no container runtime.
 
 use std::fs;
-use std::io;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use certshift_files::Mount;
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
 
-use crate::Root;
-use crate::observe::manifest::Container;
+use super::manifest::Container;
+use crate::root::NodeRoot;
 
 #[derive(Debug)]
 pub(crate) struct Process {
     pub(crate) pid: i32,
-    /// With the id, this tells it from any later process.
+    /// The start time in clock ticks since boot. It tells this process from a later one with its id.
     start_ticks: u64,
     mounts: Vec<Mount>,
 }
 
 impl Process {
-    /// The first process of a static pod's container.
-    pub(crate) fn of(root: &Root, container: &Container) -> Option<Self> {
-        let is_its_own = |process: &Self| {
-            let has_mounts = container.mounts.iter().all(|wanted| {
-                process.mounts.iter().any(|mount| {
-                    mount.point.ends_with(wanted.inside.file_name().unwrap_or_default())
-                })
-            });
-            has_mounts
-                && process
-                    .mounts
-                    .iter()
-                    .filter_map(|mount| pod_uid(mount, &container.name))
-                    .any(|uid| is_this_nodes(root, container, uid))
-        };
-        all(|_| true).filter(is_its_own).min_by_key(|process| (process.start_ticks, process.pid))
+    /// Returns the first process of a static Pod's container.
+    pub(crate) fn of_container(root: &NodeRoot, container: &Container) -> Option<Self> {
+        all_pids()
+            .filter_map(Self::read)
+            .filter(|process| process.runs_in(root, container))
+            .min_by_key(|process| (process.start_ticks, process.pid))
     }
 
-    /// Not one of a cluster that runs in containers here, which has a PID namespace of its own.
-    pub(crate) fn kubelet() -> Option<Self> {
-        let is_kubelet = |status: &str| {
-            let field =
-                |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
-            field("Name:").trim() == "kubelet" && field("NSpid:").split_whitespace().count() <= 1
-        };
-        all(|folder| {
-            fs::read_to_string(folder.join("status")).is_ok_and(|status| is_kubelet(&status))
-        })
-        .min_by_key(|process| process.start_ticks)
+    pub(crate) fn of_kubelet() -> Option<Self> {
+        all_pids()
+            .filter(|pid| is_kubelet(*pid))
+            .filter_map(Self::read)
+            .min_by_key(|process| process.start_ticks)
     }
 
     /// Whether `file` was written after this process started.
     pub(crate) fn predates(&self, file: &fs::Metadata) -> bool {
-        let uptime = fs::read_to_string("/proc/uptime")
-            .ok()
-            .and_then(|text| text.split(' ').next()?.parse().ok());
-        let started = self.start_ticks as f64 / rustix::param::clock_ticks_per_second() as f64;
-        let age = uptime
-            .and_then(|uptime: f64| Duration::try_from_secs_f64(uptime - started).ok())
-            .unwrap_or_default();
+        let process_age = self.age().unwrap_or_default();
         // A time in the future says nothing, and would call for a restart for ever.
-        file.modified()
-            .ok()
-            .and_then(|written| SystemTime::now().duration_since(written).ok())
-            .is_some_and(|file_age| file_age < age)
+        let file_age =
+            file.modified().ok().and_then(|written| SystemTime::now().duration_since(written).ok());
+        file_age.is_some_and(|file_age| file_age < process_age)
     }
 
-    /// Whether the file that it has at `inside` has since been replaced on the node.
-    pub(crate) fn has_replaced_file_at(&self, inside: &Path) -> bool {
-        self.mounts.iter().any(|mount| mount.point == inside && mount.root.ends_with("//deleted"))
+    /// Whether the file that is mounted at `container_path` has since been replaced on the node.
+    pub(crate) fn has_replaced_file_at(&self, container_path: &Path) -> bool {
+        self.mounts
+            .iter()
+            .any(|mount| mount.point == container_path && mount.root.ends_with("//deleted"))
     }
 
     pub(crate) fn is_running(&self) -> bool {
@@ -77,60 +54,72 @@ impl Process {
     }
 
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
-        (self.pid, self.start_ticks) == (other.pid, other.start_ticks)
+        self.pid == other.pid && self.start_ticks == other.start_ticks
     }
 
-    /// Never reaches another process that has taken over the id.
-    pub(crate) fn signal(&self, signal: Signal) -> io::Result<()> {
-        let pid = Pid::from_raw(self.pid).ok_or(io::ErrorKind::InvalidInput)?;
-        match pidfd_open(pid, PidfdFlags::empty()) {
-            _ if !self.is_running() => Ok(()),
-            Ok(handle) => Ok(pidfd_send_signal(handle, signal)?),
-            // Linux before 5.3.
-            Err(_) => Ok(kill_process(pid, signal)?),
-        }
-    }
-}
-
-fn all(is_wanted: impl Fn(&Path) -> bool) -> impl Iterator<Item = Process> {
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
-        let pid = entry.file_name().to_str()?.parse().ok().filter(|_| is_wanted(&entry.path()))?;
+    fn read(pid: i32) -> Option<Self> {
         let start_ticks = start_ticks(pid)?;
-        // Unlike its root folder, this can be read without the right to trace it.
-        Some(Process {
-            pid,
-            start_ticks,
-            mounts: Mount::parse_all(&fs::read(entry.path().join("mountinfo")).ok()?),
-        })
-    })
+        // Unlike a process's root folder, its mounts can be read without the right to trace it.
+        let mounts = Mount::parse_all(&fs::read(format!("/proc/{pid}/mountinfo")).ok()?);
+        Some(Self { pid, start_ticks, mounts })
+    }
+
+    fn runs_in(&self, root: &NodeRoot, container: &Container) -> bool {
+        let has_all_mounts = container.mounts.iter().all(|expected| {
+            let name = expected.container_path.file_name().unwrap_or_default();
+            self.mounts.iter().any(|mount| mount.point.ends_with(name))
+        });
+        let mut pod_uids = self.mounts.iter().filter_map(|mount| static_pod_uid(mount, container));
+        has_all_mounts && pod_uids.any(|uid| is_pod_of(root, container, uid))
+    }
+
+    fn age(&self) -> Option<Duration> {
+        let uptime = fs::read_to_string("/proc/uptime").ok()?;
+        let uptime_seconds: f64 = uptime.split(' ').next()?.parse().ok()?;
+        let start_seconds =
+            self.start_ticks as f64 / rustix::param::clock_ticks_per_second() as f64;
+        Duration::try_from_secs_f64(uptime_seconds - start_seconds).ok()
+    }
 }
 
-/// `None` once it has ended.
+fn all_pids() -> impl Iterator<Item = i32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// Leaves out the kubelet of a cluster that runs in containers here, which has its own PID namespace.
+fn is_kubelet(pid: i32) -> bool {
+    let Ok(status) = fs::read_to_string(format!("/proc/{pid}/status")) else { return false };
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
+    field("Name:").trim() == "kubelet" && field("NSpid:").split_whitespace().count() <= 1
+}
+
+/// Returns field 22 of `/proc/PID/stat`, or `None` once the process has exited.
 fn start_ticks(pid: i32) -> Option<u64> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
-    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-    fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
-    fields.nth(18)?.parse().ok()
+    // Field 2 is the program's name in parentheses, and may hold any character.
+    let (_, after_name) = stat.rsplit_once(')')?;
+    let mut fields = after_name.split_whitespace();
+    let is_dead = matches!(fields.next()?, "Z" | "X");
+    if is_dead { None } else { fields.nth(18)?.parse().ok() }
 }
 
-/// The kubelet gives each container a termination log, from `…/UID/containers/NAME/…`. Only a static
-/// pod's UID is a bare hash.
-fn pod_uid<'a>(mount: &'a Mount, container: &str) -> Option<&'a str> {
-    let (pod, _) = mount.root.split_once(&format!("/containers/{container}/"))?;
-    pod.rsplit('/')
-        .next()
-        .filter(|uid| uid.len() == 32 && uid.bytes().all(|byte| byte.is_ascii_hexdigit()))
+/// The kubelet mounts a termination log from `…/UID/containers/NAME/…` into each container. Only a
+/// static Pod's UID is a bare hash.
+fn static_pod_uid<'a>(mount: &'a Mount, container: &Container) -> Option<&'a str> {
+    let (pod_dir, _) = mount.root.split_once(&format!("/containers/{}/", container.component))?;
+    let uid = pod_dir.rsplit('/').next()?;
+    (uid.len() == 32 && uid.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(uid)
 }
 
-/// The kubelet names a pod's log folder `NAMESPACE_POD-NODE_UID`.
-fn is_this_nodes(root: &Root, container: &Container, uid: &str) -> bool {
-    let names = root
-        .list(Path::new("/var/log/pods"))
-        .into_iter()
-        .filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()));
-    match names.into_iter().find(|name| name.ends_with(uid)) {
+/// Whether `uid` is that of the container's Pod on this node. The kubelet names a Pod's log folder
+/// `NAMESPACE_POD-NODE_UID`. Without such a folder, it is enough that this kubelet knows the UID.
+fn is_pod_of(root: &NodeRoot, container: &Container, uid: &str) -> bool {
+    let log_dirs = root.list(Path::new("/var/log/pods"));
+    let mut names = log_dirs.iter().filter_map(|path| path.file_name()?.to_str());
+    match names.find(|name| name.ends_with(uid)) {
         Some(name) => name.starts_with(&format!("{}_{}-", container.namespace, container.pod)),
-        None => root.has(Path::new("/var/lib/kubelet/pods").join(uid)),
+        None => root.exists(Path::new("/var/lib/kubelet/pods").join(uid)),
     }
 }

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use certshift_agent as agent;
 use certshift_core::text::printable;
 use certshift_core::{Code, Problem, duration};
+use certshift_kube::ApiClient;
 use certshift_kube::legacy::Cluster;
 use certshift_kube::service_certificate::{ConditionStatus, ConditionType, VerifiedReason};
 use certshift_operator::certificates::{self, ServiceCertificateReport};
@@ -53,8 +54,11 @@ async fn overview(
             ));
         }
     }
-    let (nodes, mut problems) =
-        if name.is_none() { agent::list(cluster).await? } else { Default::default() };
+    let (nodes, mut problems) = if name.is_none() {
+        agent::list_nodes(&ApiClient::from(cluster)).await?
+    } else {
+        Default::default()
+    };
     problems.extend(service_certificates.iter().flat_map(|it| it.status.problems.clone()));
     Ok(Overview { service_certificates, nodes, problems })
 }

@@ -1,0 +1,40 @@
+//! Starts the agent, and runs it until it is told to stop.
+
+use std::sync::Arc;
+
+use certshift_core::{Problem, duration};
+use certshift_node::KubeadmNode;
+use certshift_runtime::admin::AdminServer;
+use certshift_runtime::{Endpoint, Shutdown};
+
+use crate::admin::AgentStatus;
+use crate::flags::AgentFlags;
+use crate::reconciler::Reconciler;
+
+pub async fn run(
+    flags: &AgentFlags,
+    node: &KubeadmNode,
+    admin: Option<&Endpoint>,
+) -> Result<(), Problem> {
+    flags.validate()?;
+    let shutdown = Shutdown::on_signals()?;
+    let admin = AdminServer::bind(admin).await?;
+    // Exit at once if this is no kubeadm node.
+    certshift_node::check(node, None).await?;
+    let status = Arc::new(AgentStatus::default());
+    admin.serve(vec![status.clone()]);
+
+    let node_name = flags.node_name();
+    tracing::info!("looking after {node_name}, every {}", duration::format(flags.interval()));
+    let mut reconciler = Reconciler::new(flags, node, &node_name, &status);
+    let reconcile_forever = async {
+        loop {
+            let requeue_after = reconciler.reconcile().await;
+            tokio::time::sleep(requeue_after).await;
+        }
+    };
+    // Stopping in the middle of a renewal is safe. The Lease is not released, so no other node
+    // begins before the next agent on this node has finished the work.
+    tokio::select! { () = reconcile_forever => {}, () = shutdown.requested() => {} }
+    Ok(())
+}

@@ -1,0 +1,91 @@
+//! Runs `node renew` and `node check` on this node with the agent's flags. Nothing here needs a
+//! Kubernetes client.
+
+use certshift_core::{Code, Problem, text};
+use certshift_node::{
+    ApplyOptions, CertificateRow, ChangeReport, CheckReport, KubeadmNode, RenewalPolicy,
+    RenewalScope, RenewedBy,
+};
+
+use crate::flags::AgentFlags;
+
+/// Whether a renewal may restart the API server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ApiRestart {
+    Allowed,
+    Forbidden,
+}
+
+/// Whether the agent can be trusted to renew what is due in time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Schedule {
+    /// At most it waits for its window or for the lock, which is no cause for alarm.
+    OnTrack,
+    /// It is blocked, an expiry is near, or it only reports.
+    AtRisk,
+}
+
+/// Returns all that a renewal would do now, including a restart of the API server.
+pub(crate) async fn dry_run(
+    flags: &AgentFlags,
+    node: &KubeadmNode,
+) -> Result<ChangeReport, Problem> {
+    let options = ApplyOptions {
+        dry_run: true,
+        allow_api_restart: true,
+        timeout: flags.timeout,
+        on_progress: &|_| {},
+    };
+    certshift_node::renew(node, policy(flags), options).await
+}
+
+pub(crate) async fn renew(
+    flags: &AgentFlags,
+    node: &KubeadmNode,
+    api_restart: ApiRestart,
+) -> Result<ChangeReport, Problem> {
+    let options = ApplyOptions {
+        dry_run: false,
+        allow_api_restart: api_restart == ApiRestart::Allowed,
+        timeout: flags.timeout,
+        on_progress: &|line| tracing::info!("{}", text::printable(line)),
+    };
+    certshift_node::renew(node, policy(flags), options).await
+}
+
+/// Checks the node. The certificates that the agent renews count as expiring only if its schedule
+/// is at risk, and then from `--renew-before` on. All others keep their own warning times.
+pub(crate) async fn check(
+    flags: &AgentFlags,
+    node: &KubeadmNode,
+    schedule: Schedule,
+) -> Result<CheckReport, Problem> {
+    let mut report = certshift_node::check(node, None).await?;
+    let renewable_sources: Vec<_> =
+        renewable(&report).map(|row| row.listing.origin.to_string()).collect();
+    let is_renewable_expiring = |problem: &Problem| {
+        problem.code == Code::Expiring && renewable_sources.contains(&problem.source)
+    };
+    report.problems.retain(|problem| !is_renewable_expiring(problem));
+    if schedule == Schedule::AtRisk {
+        let files_only = KubeadmNode { is_live: false, ..node.clone() };
+        let by_lead_time = certshift_node::check(&files_only, flags.renew_before).await?;
+        report.problems.extend(by_lead_time.problems.into_iter().filter(is_renewable_expiring));
+    }
+    Ok(report)
+}
+
+/// Returns the certificates that the agent renews.
+pub(crate) fn renewable(report: &CheckReport) -> impl Iterator<Item = &CertificateRow> {
+    report.certificates.iter().filter(|row| row.renewed_by == RenewedBy::Certshift)
+}
+
+/// Returns the certificate or CA that expires first, leaving out those that the kubelet renews.
+pub(crate) fn first_to_expire(report: &CheckReport) -> Option<&CertificateRow> {
+    report.certificates.iter().find(|row| row.renewed_by != RenewedBy::Kubelet)
+}
+
+fn policy(flags: &AgentFlags) -> RenewalPolicy {
+    let scope = flags.renew_before.map_or(RenewalScope::Default, RenewalScope::FilesExpiringWithin);
+    RenewalPolicy { scope, lifetime: flags.lifetime }
+}

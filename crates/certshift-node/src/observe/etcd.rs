@@ -1,0 +1,132 @@
+//! Asks this node's etcd member about its quorum and its peers.
+
+use certshift_runtime::Endpoint;
+use certshift_runtime::probe::probe;
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::http::{self, MutualTls};
+use super::inventory::{Inventory, StoredCertificate};
+use super::listener::{Listener, PROBE_TIMEOUT, local_endpoint};
+use crate::names::{CertificateName, Component};
+
+const CLIENT_URLS_FLAG: &str = "listen-client-urls";
+const PEER_URLS_FLAG: &str = "listen-peer-urls";
+
+/// A client of the node's etcd member, which takes addresses and credentials from an inventory.
+#[derive(Clone, Copy)]
+pub(crate) struct LocalEtcd<'a> {
+    inventory: &'a Inventory,
+}
+
+pub(crate) enum Quorum {
+    Reached,
+    /// Too many members are unreachable. Each string names one of them, with the reason.
+    WaitingFor(Vec<String>),
+}
+
+impl<'a> LocalEtcd<'a> {
+    pub(super) fn new(inventory: &'a Inventory) -> Self {
+        Self { inventory }
+    }
+
+    /// Returns the client port and the peer port, or nothing if the node runs no etcd.
+    pub(crate) fn listeners(self) -> Vec<Listener<'a>> {
+        let server = self.inventory.certificate(CertificateName::EtcdServer);
+        let peer = self.inventory.certificate(CertificateName::EtcdPeer).or(server);
+        [(CLIENT_URLS_FLAG, server), (PEER_URLS_FLAG, peer)]
+            .into_iter()
+            .filter_map(|(flag, expected)| {
+                let endpoint = self.endpoint(flag)?;
+                Some(Listener { component: Component::Etcd, endpoint, expected: expected? })
+            })
+            .collect()
+    }
+
+    /// Fails, with a clause that says why, if etcd is unhealthy and its peers do not explain that.
+    pub(crate) async fn quorum(self) -> Result<Quorum, String> {
+        // Without a quorum, a starting etcd answers only on its peer port.
+        if let Some(peers) = self.peers_blocking_quorum().await
+            && self.check_health().await.is_err()
+        {
+            return Ok(Quorum::WaitingFor(peers));
+        }
+        self.check_health().await.map(|()| Quorum::Reached)
+    }
+
+    /// etcd reports itself healthy only with a quorum. Asking with the API server's certificate
+    /// also proves that etcd accepts that certificate.
+    async fn check_health(self) -> Result<(), String> {
+        let client = [CertificateName::ApiServerEtcdClient, CertificateName::EtcdHealthcheckClient]
+            .into_iter()
+            .find_map(|name| self.inventory.certificate(name));
+        let body = self.get(CLIENT_URLS_FLAG, client, "/health").await?;
+        match serde_json::from_slice(&body) {
+            Ok(Health { health }) if health == "true" => Ok(()),
+            _ => Err("it is not healthy".to_owned()),
+        }
+    }
+
+    /// Returns the unreachable members, if they are so many that there can be no quorum. The member
+    /// list comes from etcd, because the manifest lists only the members that joined earlier.
+    async fn peers_blocking_quorum(self) -> Option<Vec<String>> {
+        let client = self.inventory.certificate(CertificateName::EtcdPeer);
+        let body = self.get(PEER_URLS_FLAG, client, "/members").await.ok()?;
+        let mut voters: Vec<Member> = serde_json::from_slice(&body).ok()?;
+        voters.retain(|member| member.is_learner != Some(true));
+
+        let mut unreachable = Vec::new();
+        for member in &voters {
+            let endpoint = Endpoint::of_url(member.peer_urls.as_ref()?.first()?)?;
+            let reason = match probe(&endpoint, None, PROBE_TIMEOUT).await {
+                Ok(served) if served.leaf.validity().contains(Timestamp::now()) => continue,
+                Ok(_) => "its certificate has expired",
+                Err(_) => "it does not answer",
+            };
+            let name = member.name.as_deref().unwrap_or("a member");
+            unreachable.push(format!("{name} at {endpoint} ({reason})"));
+        }
+        let reachable = voters.len() - unreachable.len();
+        let has_majority = 2 * reachable > voters.len();
+        (!has_majority).then_some(unreachable)
+    }
+
+    async fn get(
+        self,
+        urls_flag: &str,
+        client: Option<&StoredCertificate>,
+        path: &str,
+    ) -> Result<Vec<u8>, String> {
+        let incomplete = "its certificates are not all here";
+        let endpoint = self.endpoint(urls_flag).ok_or(incomplete)?;
+        let tls = MutualTls {
+            client: client.ok_or(incomplete)?,
+            server_ca: self.inventory.authority(CertificateName::EtcdCa).ok_or(incomplete)?,
+            server_name: &endpoint.host,
+        };
+        http::get(&endpoint, Some(tls), path).await
+    }
+
+    /// Returns the first `https` address in one of etcd's lists of URLs.
+    fn endpoint(self, urls_flag: &str) -> Option<Endpoint> {
+        let urls = self.inventory.layout.container(&Component::Etcd)?.flag(urls_flag)?;
+        let bound = urls.split(',').find_map(Endpoint::of_url)?;
+        Some(local_endpoint(Some(&bound.host), bound.port))
+    }
+}
+
+/// The reply to `/health`.
+#[derive(Deserialize)]
+struct Health {
+    health: String,
+}
+
+/// One item of the reply to `/members`.
+#[derive(Deserialize)]
+struct Member {
+    name: Option<String>,
+    #[serde(rename = "peerURLs")]
+    peer_urls: Option<Vec<String>>,
+    #[serde(rename = "isLearner")]
+    is_learner: Option<bool>,
+}

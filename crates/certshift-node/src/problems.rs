@@ -1,0 +1,35 @@
+//! The problems and fixes that several modules report.
+
+use certshift_core::{Code, Problem};
+
+use crate::names::Component;
+use crate::root::NodeRoot;
+
+pub(crate) const REPLACE_THE_CA: &str = "replace the CA, which certshift node does not do: see https://kubernetes.io/docs/tasks/tls/manual-rotation-of-ca-certificates/";
+pub(crate) const BOOTSTRAP_THE_KUBELET: &str = "bootstrap the kubelet again with credentials from a control-plane node: see \"An expired cluster\" in the manual";
+pub(crate) const REGENERATE_KUBELET_SERVER: &str = "move it and its key away and restart the kubelet, which makes new ones; with serverTLSBootstrap, approve its request";
+pub(crate) const ALLOW_API_RESTART: &str =
+    "certshift node renew --allow-api-restart; this API server is down while it restarts";
+
+pub(crate) fn renew_command(root: &NodeRoot) -> String {
+    format!("certshift node renew{}", root.as_argument("--root"))
+}
+
+/// A problem with a static Pod's container, whose fix is to find out why the container fails.
+pub(crate) fn container_problem(code: Code, component: &Component, message: &str) -> Problem {
+    let fix = format!("see why: crictl ps -a --name {component}, and journalctl -u kubelet");
+    Problem::new(code, component, message, fix)
+}
+
+pub(crate) fn not_running(component: &Component) -> Problem {
+    container_problem(Code::NotRunning, component, "is not running")
+}
+
+pub(crate) fn kubelet_down(cause: &str) -> Problem {
+    Problem::new(
+        Code::KubeletDown,
+        Component::Kubelet,
+        format!("is down, so it would bring back nothing that stopped: {cause}"),
+        "start it (systemctl restart kubelet), then run certshift node renew",
+    )
+}
