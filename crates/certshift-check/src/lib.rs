@@ -21,12 +21,9 @@ mod progress;
 mod report;
 mod walk;
 
-use certshift_runtime::listing::Origin;
-
 pub use self::check::check;
 pub use self::exporter::export;
 pub use self::inventory::Inventory;
-use self::inventory::{CertificateGroup, KeyStatus};
 pub use self::metrics::add_metrics;
 pub use self::options::CheckOptions;
 pub use self::progress::ScanProgress;

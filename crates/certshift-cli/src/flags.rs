@@ -1,7 +1,8 @@
 //! The flags that several commands share.
 
 use certshift_core::Problem;
-use certshift_kube::legacy::{Access, Cluster, namespace_name};
+use certshift_kube::names::namespace_name;
+use certshift_kube::{ApiClient, KubeconfigFlags};
 use certshift_runtime::Endpoint;
 
 use crate::logging::LogFormat;
@@ -25,7 +26,7 @@ pub(crate) struct DaemonFlags {
 #[derive(clap::Args)]
 pub(crate) struct ClusterFlags {
     #[command(flatten)]
-    access: Access,
+    kubeconfig: KubeconfigFlags,
 
     /// Namespace to use [default: that of the kubeconfig's context]
     #[arg(short, long, value_name = "NAMESPACE", value_parser = namespace_name, help_heading = CLUSTER_HEADING)]
@@ -37,9 +38,10 @@ impl ClusterFlags {
     pub(crate) const IDS: [&str; 3] = ["kubeconfig", "context", "namespace"];
 
     /// Returns the client and the namespace that is meant.
-    pub(crate) async fn connect(&self) -> Result<(Cluster, String), Problem> {
-        let cluster = self.access.connect().await?;
-        let namespace = self.namespace.clone().unwrap_or_else(|| cluster.namespace().to_owned());
-        Ok((cluster, namespace))
+    pub(crate) async fn connect(&self) -> Result<(ApiClient, String), Problem> {
+        let client = self.kubeconfig.connect().await?;
+        let namespace =
+            self.namespace.clone().unwrap_or_else(|| client.default_namespace().to_owned());
+        Ok((client, namespace))
     }
 }

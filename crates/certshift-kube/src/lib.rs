@@ -8,7 +8,6 @@ pub mod client;
 pub mod events;
 mod kind;
 pub mod lease;
-pub mod legacy;
 pub mod names;
 pub mod node_status;
 pub mod objects;

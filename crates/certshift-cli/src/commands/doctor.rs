@@ -9,7 +9,6 @@ use certshift_doctor::{
     self as doctor, Diagnosis, DialMode, DoctorOptions, DoctorProblem, DoctorReport,
     FailurePolicyAdvice, HopState, KnownError, Safety,
 };
-use certshift_kube::ApiClient;
 use serde::Serialize;
 
 use crate::exit::Exit;
@@ -76,14 +75,14 @@ fn explain(error: &str, output: ReportFormat) -> Result<Exit, Problem> {
 }
 
 async fn diagnose(args: &Args) -> Result<Exit, Problem> {
-    let (cluster, _) = args.cluster.connect().await?;
+    let (client, _) = args.cluster.connect().await?;
     let options = DoctorOptions {
         name: args.name.clone(),
         namespace: args.cluster.namespace.clone(),
         dial_mode: if args.direct { DialMode::Direct } else { DialMode::PortForward },
         dry_run_file: args.dry_run_file.clone(),
     };
-    let report = doctor::run(&ApiClient::from(&cluster), &options).await?;
+    let report = doctor::run(&client, &options).await?;
     args.output.print(&report, |terminal| print_report(terminal, &report))?;
     Ok(Exit::after_report(&report.problems))
 }

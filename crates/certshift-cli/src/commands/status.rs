@@ -53,12 +53,8 @@ async fn show_in_cluster(args: &Args) -> Result<Exit, Problem> {
     let (client, namespace) = args.cluster.connect().await?;
     match kind {
         Some(kind) => {
-            users::show(
-                &(&client).into(),
-                &kind.named(&namespace, name.unwrap_or_default()),
-                args.output,
-            )
-            .await
+            users::show(&client, &kind.named(&namespace, name.unwrap_or_default()), args.output)
+                .await
         }
         None => {
             let namespace = (!args.all_namespaces).then_some(namespace.as_str());

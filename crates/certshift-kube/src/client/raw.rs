@@ -96,7 +96,7 @@ impl ApiClient {
 
 impl RawResponse {
     /// The message of a `Status` object, or else the body as text.
-    pub fn message(&self) -> String {
+    fn message(&self) -> String {
         let message =
             serde_json::from_slice::<Status>(&self.body).ok().and_then(|status| status.message);
         message.unwrap_or_else(|| String::from_utf8_lossy(&self.body).trim().to_owned())

@@ -9,7 +9,6 @@ use crate::output::print_line;
 
 pub(super) async fn rotate(args: &Args) -> Result<(), Problem> {
     let (client, namespace) = args.cluster.connect().await?;
-    let client = certshift_kube::ApiClient::from(&client);
     if args.needs_confirmation() {
         prompt::confirm_compromised()?;
     }

@@ -6,7 +6,6 @@ use certshift_agent as agent;
 use certshift_core::text::printable;
 use certshift_core::{Code, Problem, duration};
 use certshift_kube::ApiClient;
-use certshift_kube::legacy::Cluster;
 use certshift_kube::service_certificate::{ConditionStatus, ConditionType, VerifiedReason};
 use certshift_operator::certificates::{self, ServiceCertificateReport};
 use jiff::Timestamp;
@@ -26,22 +25,22 @@ struct Overview {
 
 /// With no `namespace` it shows all of them, and with no `name` it shows the nodes too.
 pub(super) async fn show(
-    cluster: &Cluster,
+    client: &ApiClient,
     namespace: Option<&str>,
     name: Option<&str>,
     output: ReportFormat,
 ) -> Result<Exit, Problem> {
-    let overview = overview(cluster, namespace, name).await?;
+    let overview = overview(client, namespace, name).await?;
     output.print(&overview, |terminal| print_overview(terminal, &overview, namespace))?;
     Ok(Exit::after_report(&overview.problems))
 }
 
 async fn overview(
-    cluster: &Cluster,
+    client: &ApiClient,
     namespace: Option<&str>,
     name: Option<&str>,
 ) -> Result<Overview, Problem> {
-    let mut service_certificates = certificates::list(&cluster.into(), namespace).await?;
+    let mut service_certificates = certificates::list(client, namespace).await?;
     if let Some(name) = name {
         service_certificates.retain(|report| report.name == name);
         if service_certificates.is_empty() {
@@ -54,11 +53,8 @@ async fn overview(
             ));
         }
     }
-    let (nodes, mut problems) = if name.is_none() {
-        agent::list_nodes(&ApiClient::from(cluster)).await?
-    } else {
-        Default::default()
-    };
+    let (nodes, mut problems) =
+        if name.is_none() { agent::list_nodes(client).await? } else { Default::default() };
     problems.extend(service_certificates.iter().flat_map(|it| it.status.problems.clone()));
     Ok(Overview { service_certificates, nodes, problems })
 }
