@@ -6,6 +6,7 @@
     clippy::string_slice
 )]
 
+mod architecture;
 mod check_files;
 mod check_output;
 mod check_wire;
