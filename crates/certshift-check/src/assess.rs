@@ -146,7 +146,7 @@ impl<'a> CertificateChecks<'a> {
         let has_chain_elsewhere = group.certificates.len() == 1
             && !group.is_from_endpoint()
             && self.found_with_others.contains(&leaf.fingerprint());
-        if leaf.is_ca() || chain.reaches_anchor || has_chain_elsewhere {
+        if !is_end_entity(group, leaf) || chain.reaches_anchor || has_chain_elsewhere {
             return None;
         }
 
@@ -196,6 +196,13 @@ impl<'a> CertificateChecks<'a> {
 fn first_to_expire<'a>(certificate: &'a Certificate, chain: &Chain<'a>) -> &'a Certificate {
     let whole_chain = std::iter::once(certificate).chain(chain.issuers.iter().copied());
     whole_chain.min_by_key(|each| each.validity().not_after).unwrap_or(certificate)
+}
+
+/// Whether a peer would verify `certificate` as a leaf. An endpoint's first certificate is one even
+/// if it is marked as a CA, which `openssl req -x509` does by default.
+fn is_end_entity(group: &CertificateGroup, certificate: &Certificate) -> bool {
+    let is_served = group.is_from_endpoint() && group.certificates.first() == Some(certificate);
+    is_served || !certificate.is_ca()
 }
 
 /// Whether `certificate` serves as a root, and not as a self-signed identity.

@@ -28,6 +28,19 @@ fn an_endpoint_is_read_though_expired_untrusted_or_asking_for_a_client_certifica
 }
 
 #[test]
+fn an_endpoint_must_reach_the_given_ca_even_if_its_certificate_is_marked_as_a_ca() {
+    let (dir, root) = (Dir::new(), Ca::new("root"));
+    dir.write("root.crt", root.pem());
+    let cases: [(&Ca, &[&str]); 3] =
+        [(&Ca::new("root"), &["chain-incomplete"]), (&root.intermediate("web"), &[]), (&root, &[])];
+    for (served, expected) in cases {
+        let address = net::tls_server(&served.own);
+        assert_eq!(codes(&dir, &format!("{address} --ca root.crt")), expected);
+        assert_eq!(codes(&dir, &address), [""; 0]);
+    }
+}
+
+#[test]
 fn what_shows_no_certificate_is_unreachable_with_its_cause() {
     let silent = net::server(|stream| drop(std::io::copy(&mut &stream, &mut std::io::sink())));
     let plain = net::server(|stream| {
