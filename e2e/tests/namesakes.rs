@@ -1,7 +1,7 @@
 //! A certificate or a CRL that only bears the name of a CA is never signed or trusted.
 
 use testkit::node::{PKI, Tree};
-use testkit::{Ca, Dir, KeyKind, Output, Process, Spec, certshift, net, output};
+use testkit::{Ca, Dir, KeyKind, Output, Process, Spec, certshift, forms, net, output};
 
 use crate::support::shell;
 
@@ -90,7 +90,7 @@ fn check_passes_no_chain_that_only_names_the_given_ca() {
 }
 
 #[test]
-fn a_later_crl_that_only_claims_the_cas_key_lifts_no_revocation() {
+fn a_later_crl_that_only_claims_the_cas_key_lifts_no_revocation_and_hides_no_warning() {
     let (dir, ca) = (Dir::new(), Ca::new("kubernetes"));
     let leaf = ca.issue(&Spec::new("web"));
     for (name, text) in [("ca.crt", ca.pem()), ("ca.key", &ca.own.key), ("web.crt", &leaf.pem)] {
@@ -105,7 +105,8 @@ fn a_later_crl_that_only_claims_the_cas_key_lifts_no_revocation() {
         &dir,
         r#"touch index
         openssl ca -config cnf -cert ca.crt -keyfile ca.key -revoke web.crt
-        openssl ca -config cnf -cert ca.crt -keyfile ca.key -gencrl -out real.crl
+        openssl ca -config cnf -cert ca.crt -keyfile ca.key -gencrl -out real.crl \
+            -crl_lastupdate 20200101000000Z -crl_nextupdate 20200201000000Z
         id=$(openssl x509 -in ca.crt -noout -ext subjectKeyIdentifier | tail -1 | tr -d ' ')
         openssl req -x509 -newkey rsa:2048 -nodes -keyout other.key -out other.crt -subj /CN=kubernetes \
             -addext subjectKeyIdentifier=$id -addext authorityKeyIdentifier=none
@@ -125,7 +126,58 @@ fn a_later_crl_that_only_claims_the_cas_key_lifts_no_revocation() {
             ),
         ));
         proxy.wait_for("proxy on");
+        proxy.wait_for("real.crl has a CRL that was due for an update");
         let _connection = net::connect(&address).unwrap();
         proxy.wait_for("its certificate is revoked");
     }
+}
+
+#[test]
+fn only_a_later_certificate_for_the_same_key_puts_off_a_cas_expiry() {
+    let tree = Tree::with_ca(Ca::from_spec(&Ca::spec("kubernetes").days(-3600, 40), None), -1, 364);
+    openssl(
+        &tree.dir,
+        &format!(
+            "ca other 2048; openssl x509 -in {PKI}/ca.crt -key {PKI}/ca.key -days 900 -out same.crt"
+        ),
+    );
+    let (file, kubeconfig) = (format!("{PKI}/ca.crt"), "etc/kubernetes/admin.conf");
+    let original = tree.dir.read(kubeconfig);
+    let embedded = forms::base64(tree.ca.pem().to_owned() + tree.etcd_ca.pem());
+    let bundle = |later: &str| tree.ca.pem().to_owned() + &tree.dir.read(later);
+    let is_reported = |source: &str| {
+        let report = output(&mut certshift(&tree.dir, "node check --root . -o json")).json();
+        report["problems"].as_array().unwrap().iter().any(|problem| problem["source"] == source)
+    };
+    for (later, expected) in [("other.crt", true), ("same.crt", false)] {
+        tree.dir.write(&file, bundle(later));
+        assert_eq!(is_reported(&format!("./{file}")), expected, "{later} in the CA file");
+
+        tree.dir.write(&file, bundle("same.crt"));
+        tree.dir.write(kubeconfig, original.replace(&embedded, &forms::base64(bundle(later))));
+        let source = format!("the CA inside ./{kubeconfig}");
+        assert_eq!(is_reported(&source), expected, "{later} in a kubeconfig");
+    }
+}
+
+#[test]
+fn no_renewal_outlives_a_root_whose_signature_cannot_be_checked() {
+    let tree = Tree::new(-1, 364);
+    let file = format!("{PKI}/front-proxy-client");
+    openssl(
+        &tree.dir,
+        &format!(
+            "openssl req -x509 -newkey rsa:2048 -nodes -keyout root.key -out root.crt -subj /CN=root -days 200
+            openssl req -new -key {PKI}/front-proxy-ca.key -subj /CN=front-proxy-ca |
+                openssl x509 -req -CA root.crt -CAkey root.key -sha224 -days 900 -out {PKI}/front-proxy-ca.crt \\
+                    -extfile <(echo basicConstraints=critical,CA:true)
+            leaf {PKI}/front-proxy-ca {file}
+            cat root.crt >> {PKI}/front-proxy-ca.crt"
+        ),
+    );
+    renew(&tree).expect(0);
+    let expiry = |file: &str| {
+        shell(&tree.dir, &format!("openssl x509 -in {file}.crt -noout -enddate")).stdout
+    };
+    assert_eq!(expiry(&file), expiry("root"));
 }

@@ -186,6 +186,12 @@ impl Certificate {
         self.names_as_issuer(self)
     }
 
+    /// Whether both certificates have one subject and one key, as when a CA is reissued with a later
+    /// expiry. What one of them issued then verifies against the other.
+    pub fn is_same_ca(&self, other: &Self) -> bool {
+        self.subject() == other.subject() && self.spki() == other.spki()
+    }
+
     /// Whether the certificate names `issuer` and has a valid signature from that key. This is the
     /// only test on which anything may be signed or trusted.
     pub fn is_issued_by(&self, issuer: &Self) -> bool {

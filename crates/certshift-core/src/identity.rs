@@ -55,9 +55,8 @@ impl Identity {
         }
 
         // The peer verifies the chain, so a link that cannot be checked here is sent too.
-        let may_be_link = |signature| signature != Signature::Invalid;
         // The root is left out, because a peer that trusts it has it already.
-        let intermediates: Vec<_> = walk_up(leaf, all, may_be_link)
+        let intermediates: Vec<_> = unverified_chain(leaf, all)
             .into_iter()
             .skip(1)
             .filter(|issuer| !issuer.is_self_issued())
@@ -102,16 +101,9 @@ impl Identity {
     }
 }
 
-/// Returns `leaf`, followed by its direct and indirect issuers in `pool`, nearest first.
-pub fn chain_from(leaf: &Certificate, pool: &[Certificate]) -> Vec<Certificate> {
-    walk_up(leaf, pool, |signature| signature == Signature::Valid)
-}
-
-fn walk_up(
-    leaf: &Certificate,
-    pool: &[Certificate],
-    is_link: impl Fn(Signature) -> bool,
-) -> Vec<Certificate> {
+/// Returns `leaf`, followed by its direct and indirect issuers in `pool`, nearest first. A link
+/// whose signature cannot be checked is included, so the result must never lead to trust.
+pub fn unverified_chain(leaf: &Certificate, pool: &[Certificate]) -> Vec<Certificate> {
     const LONGEST: usize = 16;
     let mut chain = vec![leaf.clone()];
     let mut next = 0;
@@ -120,7 +112,7 @@ fn walk_up(
             if chain.len() < LONGEST
                 && !chain.contains(issuer)
                 && !child.is_self_issued()
-                && is_link(child.signature_from(issuer))
+                && child.signature_from(issuer) != Signature::Invalid
             {
                 chain.push(issuer.clone());
             }

@@ -30,7 +30,7 @@ mod validity;
 
 pub use certificate::{AltName, Certificate, Defect, Fingerprint, Name, Usage};
 pub use crl::Crl;
-pub use identity::{Identity, chain_from, mismatch};
+pub use identity::{Identity, mismatch, unverified_chain};
 pub use key::PrivateKey;
 pub use key_algorithm::KeyAlgorithm;
 pub use problem::{Code, Problem, Severity};

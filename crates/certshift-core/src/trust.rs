@@ -72,8 +72,8 @@ impl Trust {
         &self.crls
     }
 
-    /// The lists that no later one claims to replace. This is for reports: verification drops a
-    /// list only once it has checked the later one's signature.
+    /// The lists that no later one replaces. This is for reports only, since the key of an
+    /// intermediate CA is not at hand here, and so its lists are compared without their signatures.
     pub fn newest_crls(&self) -> impl Iterator<Item = &Crl> {
         // Two CAs may share a name, and a version 1 list has nothing else to tell them apart by.
         let share_a_root = |lists: [&Crl; 2]| {
@@ -81,9 +81,16 @@ impl Trust {
                 |root| lists.iter().all(|crl| crl.signature_from(root) != Signature::Invalid);
             self.roots.iter().any(signed)
         };
+        let replaces = move |new: &Crl, old: &Crl| match self
+            .roots
+            .iter()
+            .find(|root| old.signature_from(root) == Signature::Valid)
+        {
+            Some(issuer) => new.signature_from(issuer) == Signature::Valid,
+            None => new.names_its_key() || share_a_root([new, old]),
+        };
         self.crls.iter().filter(move |old| {
-            let mut later = self.crls.iter().filter(|new| new.supersedes(old));
-            !later.any(|new| new.names_its_key() || share_a_root([new, old]))
+            !self.crls.iter().any(|new| new.supersedes(old) && replaces(new, old))
         })
     }
 

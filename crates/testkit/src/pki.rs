@@ -168,7 +168,7 @@ impl Ca {
         Leaf::new(&params.signed_by(&key, &self.issuer).unwrap(), &key, serial, &self.intermediates)
     }
 
-    /// A higher `number` makes a later edition.
+    /// A higher `number` makes a later list.
     pub fn crl(&self, number: u64, revoked: &[&Leaf]) -> String {
         let now = OffsetDateTime::now_utc();
         let entry = |leaf: &&Leaf| RevokedCertParams {

@@ -311,13 +311,11 @@ fn a_rollback_keeps_later_edits_to_a_kubeconfig_and_never_brings_back_its_old_ke
 }
 
 #[test]
-fn an_ending_edition_of_the_ca_inside_a_kubeconfig_is_reported() {
+fn an_expired_ca_inside_a_kubeconfig_is_reported() {
     let (files, path) = (Tree::new(-1, 364), "etc/kubernetes/admin.conf");
     let embedded = forms::base64(files.ca.pem().to_owned() + files.etcd_ca.pem());
-    let old_edition = Ca::from_spec(&Ca::spec("kubernetes").days(-3650, -1), None);
-    files
-        .dir
-        .write(path, files.dir.read(path).replace(&embedded, &forms::base64(old_edition.pem())));
+    let expired = Ca::from_spec(&Ca::spec("kubernetes").days(-3650, -1), None);
+    files.dir.write(path, files.dir.read(path).replace(&embedded, &forms::base64(expired.pem())));
     let output = node(&files, "renew --all").expect(1);
     assert!(
         output.codes() == ["expired"]

@@ -54,13 +54,13 @@ pub(crate) fn check_files(
 
 fn add_authority(authority: &Authority, warn_before: Option<Duration>, report: &mut CheckReport) {
     for ca in &authority.certificates {
-        let has_successor = authority.certificates.iter().any(|other| {
-            other.subject() == ca.subject() && other.validity().not_after > ca.validity().not_after
+        let was_reissued = authority.certificates.iter().any(|other| {
+            other.is_same_ca(ca) && other.validity().not_after > ca.validity().not_after
         });
         let warn_before = ca_warn_before(ca, warn_before);
         let problem =
             expiry_problem(&authority.source, ca, warn_before, REPLACE_THE_CA, report.now)
-                .filter(|_| !has_successor);
+                .filter(|_| !was_reissued);
         let origin = Origin::File(authority.source.clone().into());
         report.add(CertificateRow::new(authority.name, RenewedBy::External, origin, ca), problem);
     }
@@ -116,7 +116,7 @@ fn outdated_embedded_ca(
         .embedded_cas
         .iter()
         .filter(|ca| ca.subject() == current.subject())
-        .max_by_key(|ca| ca.validity().not_after)
+        .max_by_key(|ca| (ca.is_same_ca(current), ca.validity().not_after))
         .filter(|ca| ca.validity().not_after < current.validity().not_after)?;
     let source = format!("the CA inside {}", root.display(&stored.file.path));
     let fix = format!(

@@ -1,6 +1,6 @@
 //! All the certificates and CAs in the node's files, as read at one moment.
 
-use certshift_core::{Certificate, Problem, chain_from};
+use certshift_core::{Certificate, Problem, unverified_chain};
 use certshift_files::ReadError;
 use jiff::Timestamp;
 
@@ -112,8 +112,9 @@ impl StoredCertificate {
 }
 
 impl Issuer<'_> {
-    /// Returns the issuing certificate and those above it in the same file.
+    /// Returns the issuing certificate and those above it in the same file. Only their dates are
+    /// used, so a CA counts even if its signature cannot be checked.
     pub(crate) fn chain(&self) -> Vec<Certificate> {
-        chain_from(self.certificate, &self.authority.certificates)
+        unverified_chain(self.certificate, &self.authority.certificates)
     }
 }
