@@ -60,7 +60,7 @@ impl ApiClient {
         Self::from_config(source, config.map_err(|error| unusable(source, &describe(&error)))?)
     }
 
-    fn from_config(source: &str, mut config: kube::Config) -> Result<Self, Problem> {
+    pub(super) fn from_config(source: &str, mut config: kube::Config) -> Result<Self, Problem> {
         // This fails only if a provider is installed already, which serves as well.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         config.connect_timeout = Some(CONNECT_TIMEOUT);

@@ -17,7 +17,10 @@ pub(super) fn confine(name: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::mpsc;
+
     use super::*;
+    use crate::{ApiClient, Kind};
 
     #[test]
     fn a_name_cannot_lead_to_another_object() {
@@ -25,5 +28,26 @@ mod tests {
         assert_eq!(url_segment("../../b/secrets/x"), ".._.._b_secrets_x");
         assert_eq!(url_segment(".."), "_");
         assert_eq!(url_segment("x?watch=1"), "x%3Fwatch%3D1");
+    }
+
+    #[tokio::test]
+    async fn a_request_stays_within_its_kind_and_namespace() {
+        let (sender, requests) = mpsc::channel();
+        let address = testkit::net::http_server(move |request| {
+            sender.send(request.split(' ').nth(1).unwrap().to_owned()).unwrap();
+            404
+        });
+        let config = kube::Config::new(format!("http://{address}").parse().unwrap());
+        let client = ApiClient::from_config("test", config).unwrap();
+        for (namespace, name, path) in [
+            ("a", "tls.v1", "/api/v1/namespaces/a/secrets/tls.v1"),
+            ("a", "../../b/secrets/x", "/api/v1/namespaces/a/secrets/.._.._b_secrets_x"),
+            ("a", "..", "/api/v1/namespaces/a/secrets/_"),
+            ("a", "x?watch=1", "/api/v1/namespaces/a/secrets/x%3Fwatch%3D1"),
+            ("b/secrets/x?", "y", "/api/v1/namespaces/b_secrets_x%3F/secrets/y"),
+        ] {
+            client.get_metadata(&Kind::Secret.named(namespace, name)).await.unwrap();
+            assert_eq!(requests.try_recv().unwrap(), path);
+        }
     }
 }
