@@ -81,6 +81,36 @@ fn problem_codes() {
 }
 
 #[test]
+fn annotations_and_labels() {
+    use certshift_kube::annotations::*;
+    let names = [
+        CERTIFICATES,
+        DELAY,
+        FINGERPRINT,
+        HALTED,
+        MANAGED_LABEL,
+        NUDGING,
+        ON_CHANGE,
+        REFRESHED_AT,
+        REFRESH_PREFIX,
+        RENEWAL_SEEN,
+        RESTARTED_AT,
+        ROTATE,
+        WRITTEN,
+    ];
+    assert_kept("annotations", names.map(str::to_owned));
+}
+
+#[test]
+fn configuration_of_run() {
+    let (dir, ca) = (Dir::new(), Ca::new("root"));
+    dir.write("run.toml", include_str!("../../../../released/run.toml"));
+    dir.write("revoked.crl", ca.crl(1, &[]));
+    dir.write("password", "secret");
+    call(&dir, "run run.toml --dry-run").expect(0);
+}
+
+#[test]
 fn crd_fields() {
     let crd: Value =
         serde_saphyr::from_str(&call(&Dir::new(), "generate crd").expect(0).stdout).unwrap();
