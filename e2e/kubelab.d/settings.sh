@@ -16,6 +16,9 @@ select_lab() {
         /dev/* | /etc/* | /proc/* | /run/* | /sys/* | /usr/local/bin/* | /var/lib/* | /var/log/*)
             die "KUBELAB_HOME cannot be $HOME_DIR, because each node mounts its own files there" ;;
     esac
+    # Anyone can create the default directory, and root runs the programs in it.
+    [[ ! -e $HOME_DIR || -O $HOME_DIR || $(stat -c %u "$HOME_DIR") == 0 ]] ||
+        die "$HOME_DIR belongs to another user; remove it, or choose another KUBELAB_HOME"
     LABS=$HOME_DIR/labs
     STATE=$LABS/$LAB
     # Cgroups and network namespaces are named host-wide. The checksum keeps `down` away from a lab

@@ -35,6 +35,14 @@ fn bad_input_is_refused_before_anything_is_created() {
 }
 
 #[test]
+fn a_home_that_belongs_to_another_user_is_refused() {
+    let home = Dir::new();
+    std::os::unix::fs::chown(home.path(), Some(65534), None).unwrap();
+    let refusal = output(Command::new(KUBELAB).arg("install").env("KUBELAB_HOME", home.path()));
+    assert!(refusal.status == 1 && refusal.stderr.contains("another user"), "{refusal:?}");
+}
+
+#[test]
 fn a_host_without_usable_cgroups_is_refused() {
     // A tmpfs in a private mount namespace stands in for the host's cgroup file system.
     let v2 = "touch /sys/fs/cgroup/cgroup.controllers";
