@@ -7,7 +7,7 @@ use certshift_node::KubeadmNode;
 use certshift_runtime::admin::AdminServer;
 use certshift_runtime::{Endpoint, Shutdown};
 
-use crate::admin::AgentStatus;
+use crate::admin_endpoint::AgentStatus;
 use crate::flags::AgentFlags;
 use crate::reconciler::Reconciler;
 

@@ -2,7 +2,7 @@
 
 use certshift_core::Problem;
 
-use crate::local::ApiRestart;
+use crate::node_commands::ApiRestartPermission;
 use crate::peers::PeerHealth;
 use crate::plan::RenewalPlan;
 
@@ -18,7 +18,7 @@ pub(crate) struct Observation {
 }
 
 pub(crate) enum Decision {
-    Renew(ApiRestart),
+    Renew(ApiRestartPermission),
     /// Only the API server needs a restart, and too few peers are healthy for that. The node's
     /// check reports what a person has to do.
     LeaveToAdministrator,
@@ -34,11 +34,11 @@ pub(crate) fn decide(
 ) -> Decision {
     let Observation { halt, peers, window_is_closed, must_finish } = observed;
     let api_restart = if peers.problem.is_none() && peers.healthy >= peers_for_api_restart {
-        ApiRestart::Allowed
+        ApiRestartPermission::Allowed
     } else {
-        ApiRestart::Forbidden
+        ApiRestartPermission::Forbidden
     };
-    if plan.only_api_restart_pending() && api_restart == ApiRestart::Forbidden {
+    if plan.only_api_restart_pending() && api_restart == ApiRestartPermission::Forbidden {
         return Decision::LeaveToAdministrator;
     }
     if plan.is_urgent() || must_finish {

@@ -7,16 +7,16 @@
 //!
 //! This crate is internal and may change in any release. Programs depend on `certshift`.
 
-mod admin;
-mod condition;
+mod admin_endpoint;
 mod connect;
 mod daemon;
 mod decision;
 mod flags;
-mod local;
 mod lock;
+mod lock_commands;
 mod maintenance_window;
-mod manual;
+mod node_commands;
+mod node_condition;
 mod node_list;
 mod peers;
 mod plan;
@@ -26,5 +26,5 @@ mod renewer;
 
 pub use crate::daemon::run;
 pub use crate::flags::AgentFlags;
-pub use crate::manual::{resume, with_renewal_lock};
+pub use crate::lock_commands::{resume, with_renewal_lock};
 pub use crate::node_list::{NodeReport, list_nodes};

@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use serde::Serialize;
 
-use crate::condition::{self, CERTIFICATES_EXPIRING};
 use crate::lock::LockState;
+use crate::node_condition::{self, CERTIFICATES_EXPIRING};
 use crate::publisher::HEARTBEAT_INTERVAL;
 
 /// An agent counts as gone once it has missed this many heartbeats.
@@ -76,8 +76,8 @@ fn silent_agent_problem(report: &NodeReport, now: Timestamp) -> Option<Problem> 
 }
 
 fn condition_problem(node: &Node) -> Option<Problem> {
-    let expiring = condition::find(node, CERTIFICATES_EXPIRING)?;
-    condition::is_true(expiring).then(|| {
+    let expiring = node_condition::find(node, CERTIFICATES_EXPIRING)?;
+    node_condition::is_true(expiring).then(|| {
         Problem::new(
             expiring.reason.as_deref().and_then(code_for).unwrap_or(Code::Expiring),
             Kind::Node.object(&node.metadata),

@@ -2,12 +2,12 @@
 
 use certshift_core::{Code, Problem};
 use certshift_kube::node_status::CONTROL_PLANE_LABEL;
-use certshift_kube::objects::{ObjectMetaExt, PodDigest};
+use certshift_kube::objects::{ObjectMetaExt, PodSummary};
 use certshift_kube::{ApiClient, ApiError, Kind, ListFilter};
 use certshift_node::Component;
 use k8s_openapi::api::core::v1::Node;
 
-use crate::condition;
+use crate::node_condition;
 
 #[derive(Default)]
 pub(crate) struct PeerHealth {
@@ -22,7 +22,7 @@ impl PeerHealth {
         let control_plane = ListFilter::default().labels(CONTROL_PLANE_LABEL);
         let static_pods = ListFilter::within(Some("kube-system")).labels("tier=control-plane");
         let nodes: Vec<Node> = client.list(Kind::Node, &control_plane).await?;
-        let pods: Vec<PodDigest> = client.list(Kind::Pod, &static_pods).await?;
+        let pods: Vec<PodSummary> = client.list(Kind::Pod, &static_pods).await?;
 
         let mut health = Self::default();
         for peer in nodes.iter().filter(|node| node.metadata.name() != own_name) {
@@ -44,15 +44,15 @@ impl PeerHealth {
 
 /// Returns what is wrong with `node`, as the rest of a sentence about it. `pods` are the
 /// control-plane Pods of all nodes.
-fn fault_of(node: &Node, pods: &[PodDigest]) -> Option<String> {
-    if !condition::find(node, "Ready").is_some_and(condition::is_true) {
+fn fault_of(node: &Node, pods: &[PodSummary]) -> Option<String> {
+    if !node_condition::find(node, "Ready").is_some_and(node_condition::is_true) {
         return Some("is not ready".to_owned());
     }
     let own_pods = || pods.iter().filter(|pod| pod.node == node.metadata.name());
     if let Some(pod) = own_pods().find(|pod| !pod.is_ready) {
         return Some(format!("has {} down", pod.object.name));
     }
-    let is_api_server = |pod: &PodDigest| {
+    let is_api_server = |pod: &PodSummary| {
         pod.labels.get("component").is_some_and(|name| name == Component::ApiServer.as_str())
     };
     (!own_pods().any(is_api_server)).then(|| "shows no API server".to_owned())

@@ -6,7 +6,7 @@ use certshift_core::{Problem, duration};
 use certshift_node::{CertificateRow, ChangeReport, CheckReport, Component, RenewedBy};
 use jiff::Timestamp;
 
-use crate::local::renewable;
+use crate::node_commands::renewable;
 
 /// A dry run's result. The real renewal does not follow it, but decides again for itself.
 pub(crate) struct RenewalPlan {

@@ -13,8 +13,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use crate::condition::{self, CERTIFICATES_EXPIRING};
-use crate::local::first_to_expire;
+use crate::node_commands::first_to_expire;
+use crate::node_condition::{self, CERTIFICATES_EXPIRING};
 
 /// An unchanged status is written again after this long, to show that the agent is alive.
 pub(crate) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30 * 60);
@@ -58,7 +58,7 @@ impl NodeStatusPublisher {
         let old_status = NodeCertificateStatus::of(&node.metadata);
         let status = check.and_then(|check| self.next_status(check, problems, old_status.as_ref()));
         let Some(status) = status else { return Ok(()) };
-        let old_condition = condition::find(&node, CERTIFICATES_EXPIRING);
+        let old_condition = node_condition::find(&node, CERTIFICATES_EXPIRING);
         let condition = next_condition(&status, problems, old_condition);
         let condition_is_current = old_condition
             .is_some_and(|old| old.status == condition.status && old.message == condition.message);

@@ -7,10 +7,10 @@ use certshift_kube::ApiClient;
 use certshift_node::{CheckReport, KubeadmNode};
 use jiff::Timestamp;
 
-use crate::admin::AgentStatus;
+use crate::admin_endpoint::AgentStatus;
 use crate::connect::connect;
 use crate::flags::AgentFlags;
-use crate::local::{self, Schedule};
+use crate::node_commands::{self, RenewalRisk};
 use crate::plan::RenewalPlan;
 use crate::publisher::NodeStatusPublisher;
 use crate::renewer::{Attempt, PEER_POLL_INTERVAL, Renewer};
@@ -64,16 +64,16 @@ impl<'a> Reconciler<'a> {
         let attempt = self.tolerate_brief_peer_outage(attempt);
 
         let plan = plan.ok();
-        let schedule = self.schedule(plan.as_ref(), &attempt);
+        let risk = self.risk(plan.as_ref(), &attempt);
         let requeue_after = self.requeue_after(&attempt);
         let problems = self.record(plan.as_ref(), attempt);
-        let check = local::check(self.flags, self.node, schedule).await;
+        let check = node_commands::check(self.flags, self.node, risk).await;
         self.report(client, check, problems).await;
         requeue_after
     }
 
     async fn plan(&self) -> Result<RenewalPlan, Problem> {
-        let dry_run = local::dry_run(self.flags, self.node).await?;
+        let dry_run = node_commands::dry_run(self.flags, self.node).await?;
         let check = certshift_node::check(self.node, None).await?;
         Ok(RenewalPlan::new(dry_run, &check, self.flags.lead_time(), Timestamp::now()))
     }
@@ -100,11 +100,11 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    fn schedule(&self, plan: Option<&RenewalPlan>, attempt: &Attempt) -> Schedule {
+    fn risk(&self, plan: Option<&RenewalPlan>, attempt: &Attempt) -> RenewalRisk {
         let is_at_risk = self.flags.report_only
             || matches!(attempt, Attempt::Blocked(_))
             || plan.is_some_and(RenewalPlan::is_urgent);
-        if is_at_risk { Schedule::AtRisk } else { Schedule::OnTrack }
+        if is_at_risk { RenewalRisk::AtRisk } else { RenewalRisk::OnTrack }
     }
 
     fn requeue_after(&self, attempt: &Attempt) -> Duration {

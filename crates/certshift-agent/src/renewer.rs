@@ -8,11 +8,11 @@ use certshift_kube::{ApiClient, ApiError};
 use certshift_node::{ChangeReport, KubeadmNode};
 use jiff::Timestamp;
 
-use crate::admin::AgentStatus;
+use crate::admin_endpoint::AgentStatus;
 use crate::decision::{Decision, Observation, decide};
 use crate::flags::AgentFlags;
-use crate::local::{self, ApiRestart};
 use crate::lock::{LockState, RenewalLock};
+use crate::node_commands::{self, ApiRestartPermission};
 use crate::peers::PeerHealth;
 use crate::plan::RenewalPlan;
 
@@ -71,7 +71,9 @@ impl<'a> Renewer<'a> {
             // The pending restarts may be the very reason that the API does not answer.
             Err(problem) if plan.only_restarts_pending() || plan.expires_imminently() => {
                 tracing::warn!("going ahead alone, because {}", problem.summary());
-                let result = local::renew(self.flags, self.node, ApiRestart::Forbidden).await;
+                let result =
+                    node_commands::renew(self.flags, self.node, ApiRestartPermission::Forbidden)
+                        .await;
                 result.map_or_else(Attempt::Blocked, Attempt::Ran)
             }
             Err(problem) => Attempt::Blocked(problem),
@@ -134,10 +136,11 @@ impl<'a> Renewer<'a> {
         &self,
         lock: &mut RenewalLock,
         plan: &RenewalPlan,
-        api_restart: ApiRestart,
+        api_restart: ApiRestartPermission,
     ) -> ChangeReport {
         tracing::info!("its turn begins");
-        let result = lock.hold_during(local::renew(self.flags, self.node, api_restart)).await;
+        let result =
+            lock.hold_during(node_commands::renew(self.flags, self.node, api_restart)).await;
         let report = result.unwrap_or_else(|problem| ChangeReport {
             problems: vec![problem],
             ..ChangeReport::default()

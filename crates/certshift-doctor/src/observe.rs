@@ -1,32 +1,34 @@
 //! All of doctor's I/O. It reads objects and makes calls, and returns what it saw as plain data.
 
+mod builtin_samples;
 mod call_outcome;
+mod endpoints;
 mod live_call;
 mod manifest;
 mod metrics;
 mod observation;
-mod pod_network;
 mod pod_proxy;
 mod port_forward;
 mod read_error;
 mod resource_type;
 mod review;
-mod route;
-mod sample;
 mod sample_finder;
+mod sample_object;
 mod status_body;
+mod traffic_policies;
 mod webhook_list;
-mod well_known;
 
 pub(crate) use call_outcome::CallOutcome;
+pub(crate) use endpoints::{Backend, EndpointLookup, MAX_BACKENDS, WebhookEndpoints};
 pub(crate) use live_call::{ConvertingList, DryRun, LiveCall, RequestError};
-pub(crate) use metrics::{CallCounts, MetricsError, MetricsWindow, WebhookCounts};
+pub(crate) use metrics::{CallCounts, CallCountsResult, MetricsBeforeAndAfter, MetricsError};
 pub(crate) use observation::{BackendObservation, Observation};
-pub(crate) use pod_network::{Mesh, MtlsMode, PeerAuthentications, PodNetwork, Sidecar};
 pub(crate) use read_error::ReadError;
 pub(crate) use resource_type::{Operation, ResourceType};
 pub(crate) use review::{REVIEW_UID, Review};
-pub(crate) use route::{Backend, MAX_BACKENDS, Resolution, Route};
-pub(crate) use sample::LAST_APPLIED;
 pub(crate) use sample_finder::SampleFinder;
+pub(crate) use sample_object::LAST_APPLIED;
+pub(crate) use traffic_policies::{
+    Mesh, MtlsMode, PeerAuthentications, PodTrafficPolicies, Sidecar,
+};
 pub(crate) use webhook_list::WebhookList;

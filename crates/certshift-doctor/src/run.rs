@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 
 use crate::diagnose::diagnose;
-use crate::observe::{MetricsWindow, Observation, SampleFinder, WebhookList};
+use crate::observe::{MetricsBeforeAndAfter, Observation, SampleFinder, WebhookList};
 use crate::options::DoctorOptions;
 use crate::report::{DoctorProblem, DoctorReport};
 use crate::webhook::Webhook;
@@ -25,7 +25,7 @@ pub async fn run(client: &ApiClient, options: &DoctorOptions) -> Result<DoctorRe
     let observe_all = stream::iter(pending).buffered(MAX_CONCURRENT_WEBHOOKS).collect::<Vec<_>>();
     // The API server counts only its calls to admission webhooks.
     let (observations, metrics) = if webhooks.iter().any(Webhook::is_admission) {
-        let (observations, metrics) = MetricsWindow::around(client, observe_all).await;
+        let (observations, metrics) = MetricsBeforeAndAfter::around(client, observe_all).await;
         (observations, Some(metrics))
     } else {
         (observe_all.await, None)

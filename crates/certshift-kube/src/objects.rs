@@ -1,4 +1,4 @@
-//! Digests of Kubernetes objects, and helpers for k8s-openapi's types.
+//! Summaries of Kubernetes objects, and helpers for k8s-openapi's types.
 
 mod data_reference;
 mod injection_target;
@@ -13,7 +13,7 @@ mod workload;
 pub use data_reference::{DataReference, ReadMode};
 pub use injection_target::{CallTarget, InjectableObject, InjectionTarget, WebhookEntry};
 pub use metadata::{ManagedFieldsExt, ObjectMetaExt, StringMap, state_metadata};
-pub use pod::PodDigest;
+pub use pod::PodSummary;
 pub use rollout::WorkloadRef;
 pub use secret::{SecretOrConfigMap, state_secret};
 pub use selector::selector_of;

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::Kind;
 
-/// A type that can be read from an object. Every serde type is one, such as k8s-openapi's. A digest
+/// A type that can be read from an object. Every serde type is one, such as k8s-openapi's. A summary
 /// that stands for several kinds implements it by hand.
 pub trait FromObject: Sized {
     /// Returns `None` if the object does not fit. The parser's error is dropped, because it may

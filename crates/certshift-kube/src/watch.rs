@@ -1,4 +1,4 @@
-//! Watches that keep only a digest of each object, and wake the tasks that depend on one.
+//! Watches that keep only a summary of each object, and wake the tasks that depend on one.
 //!
 //! kube's reflector keeps whole objects, so its memory would follow the size of the cluster's Secrets.
 
@@ -7,6 +7,6 @@ mod health;
 mod index;
 mod task;
 
-pub use cache::DigestCache;
+pub use cache::SummaryCache;
 pub use health::{WatchHealth, WatchMonitor};
 pub use index::{Subscription, WatchIndex};

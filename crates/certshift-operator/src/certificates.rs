@@ -5,7 +5,7 @@
 //! decide with `plan` and write with `apply`. `list` and `rotate` are the side that the CLI uses.
 
 mod apply;
-mod chain;
+mod certificate_list;
 mod controller;
 mod dry_run;
 mod external;
@@ -15,11 +15,11 @@ mod outcome;
 mod own_ca;
 mod plan;
 mod reconciler;
-mod revision;
 mod rotate;
 mod spec;
 mod state;
 mod volume_refresh;
+mod write_record;
 
 pub(crate) use controller::CertificateController;
 pub use list::{ServiceCertificateReport, list};

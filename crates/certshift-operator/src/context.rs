@@ -1,6 +1,6 @@
 //! What the controllers share: the client, the settings and the watch index.
 
-use certshift_kube::watch::{DigestCache, WatchIndex};
+use certshift_kube::watch::{SummaryCache, WatchIndex};
 use certshift_kube::{ApiClient, FromObject, Kind, ListFilter};
 
 use crate::settings::OperatorSettings;
@@ -9,7 +9,7 @@ use crate::settings::OperatorSettings;
 pub(crate) const LEADER_LEASE: &str = "certshift-operator";
 
 /// A cache that keeps only each object's `resourceVersion`, and so notifies of every change.
-pub(crate) type VersionCache = DigestCache<String>;
+pub(crate) type ResourceVersionCache = SummaryCache<String>;
 
 pub(crate) struct Context {
     pub(crate) client: ApiClient,
@@ -34,13 +34,13 @@ impl Context {
         &self,
         kind: Kind,
         filter: ListFilter,
-        digest: impl Fn(K) -> Option<T> + Send + Sync + 'static,
-    ) -> DigestCache<T> {
-        DigestCache::watch(&self.client, &self.index, kind, filter, digest)
+        summarize: impl Fn(K) -> Option<T> + Send + Sync + 'static,
+    ) -> SummaryCache<T> {
+        SummaryCache::watch(&self.client, &self.index, kind, filter, summarize)
     }
 
-    pub(crate) fn watch_versions(&self, kind: Kind, filter: ListFilter) -> VersionCache {
-        DigestCache::watch_metadata(&self.client, &self.index, kind, filter, |metadata| {
+    pub(crate) fn watch_versions(&self, kind: Kind, filter: ListFilter) -> ResourceVersionCache {
+        SummaryCache::watch_metadata(&self.client, &self.index, kind, filter, |metadata| {
             metadata.resource_version
         })
     }

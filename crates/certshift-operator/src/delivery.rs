@@ -4,21 +4,21 @@
 //! what a Pod will do with a new certificate.
 
 mod go_bool;
-mod injected_versions;
 mod pod_policy;
 mod policy;
 mod refresh;
 mod reloader;
 mod rollout;
 mod slots;
+mod trusted_secret_versions;
 
 pub(crate) use go_bool::parse_go_bool;
-pub(crate) use injected_versions::{InjectedVersion, InjectedVersions};
 pub(crate) use pod_policy::PodPolicyLookup;
 pub(crate) use policy::{
-    Effect, NamespaceDefaults, OnChangeMode, OnChangePolicy, PolicyAnnotations,
+    NamespaceDefaults, OnChangeMode, OnChangePolicy, PolicyAnnotations, RequiredAction,
 };
 pub(crate) use refresh::refresh_volumes;
 pub(crate) use reloader::{RELOADER_DOMAIN, ReloaderRules};
 pub(crate) use rollout::{RestartMethod, RunningRollout, last_restart};
 pub(crate) use slots::{RolloutSlot, RolloutSlots};
+pub(crate) use trusted_secret_versions::{TrustedSecretVersions, TrustedVersionWriter};

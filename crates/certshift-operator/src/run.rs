@@ -12,8 +12,8 @@ use futures_util::future::OptionFuture;
 
 use crate::certificates::CertificateController;
 use crate::cluster_api::ClusterApiController;
-use crate::context::{Context, LEADER_LEASE, VersionCache};
-use crate::delivery::InjectedVersions;
+use crate::context::{Context, LEADER_LEASE, ResourceVersionCache};
+use crate::delivery::TrustedSecretVersions;
 use crate::health::OperatorHealth;
 use crate::on_change::OnChangeController;
 use crate::settings::{Feature, OperatorSettings};
@@ -85,7 +85,7 @@ async fn run_while_leading(
 /// The controllers that are enabled.
 struct Controllers {
     /// One watch of Secrets serves both `certificates` and `on_change`.
-    secrets: Option<Arc<VersionCache>>,
+    secrets: Option<Arc<ResourceVersionCache>>,
     certificates: Option<Arc<CertificateController>>,
     on_change: Option<Arc<OnChangeController>>,
     cluster_api: Option<Arc<ClusterApiController>>,
@@ -119,12 +119,12 @@ impl Controllers {
         let filter = context.scope().fields("type!=helm.sh/release.v1");
         let secrets = (has_certificates || has_on_change)
             .then(|| Arc::new(context.watch_versions(Kind::Secret, filter)));
-        let injected = InjectedVersions::default();
+        let trusted_versions = TrustedSecretVersions::default();
         let start_on_change =
-            |secrets| Arc::new(OnChangeController::start(context, secrets, &injected));
+            |secrets| Arc::new(OnChangeController::start(context, secrets, &trusted_versions));
         Ok(Self {
             certificates: has_certificates
-                .then(|| Arc::new(CertificateController::start(context, &injected))),
+                .then(|| Arc::new(CertificateController::start(context, &trusted_versions))),
             on_change: secrets.clone().filter(|_| has_on_change).map(start_on_change),
             cluster_api: settings.cluster_api.then(|| Arc::new(ClusterApiController::new(context))),
             secrets,

@@ -66,7 +66,7 @@ pub fn plan(observed: &Observed, now: Now) -> Plan {
         .or_else(|| wait_for_clock(state, now.wall))
         .or_else(|| recover_from_older_state(observed, state, now.wall))
         .or_else(|| begin_rotation(observed, state, now.wall))
-        .or_else(|| cut_short(observed, state, now.wall))
+        .or_else(|| advance_at_deadline(observed, state, now.wall))
         .unwrap_or_else(|| converge(observed, state, now));
     plan.consumers = verdicts(observed, state);
     plan
@@ -150,7 +150,7 @@ fn begin_rotation(observed: &Observed, state: &State, now: Timestamp) -> Option<
     Some(single(Step::NewAuthority { phase: Phase::Trusting, previous }, reason))
 }
 
-fn cut_short(observed: &Observed, state: &State, now: Timestamp) -> Option<Plan> {
+fn advance_at_deadline(observed: &Observed, state: &State, now: Timestamp) -> Option<Plan> {
     if now < deadline(observed, state, now)? {
         return None;
     }

@@ -7,14 +7,14 @@ use jiff::Timestamp;
 use super::outcome::{HopFailure, HopOutcome};
 use super::reply::{self, ResponseHops};
 use super::{certificate, fix, mesh, network_policy};
-use crate::observe::{BackendObservation, CallOutcome, ReadError, Review, Route};
+use crate::observe::{BackendObservation, CallOutcome, ReadError, Review, WebhookEndpoints};
 use crate::report::HopName;
 use crate::webhook::Webhook;
 
 /// Checks each backend of one webhook.
 pub(super) struct BackendChecker<'a> {
     pub(super) webhook: &'a Webhook,
-    pub(super) route: &'a Route,
+    pub(super) endpoints: &'a WebhookEndpoints,
     pub(super) review: Option<&'a Review>,
     /// Whether the live call passed. It is not known which backend that call reached.
     pub(super) has_live_call_passed: bool,
@@ -57,7 +57,7 @@ impl BackendChecker<'_> {
                     "it wants a client certificate, which only real calls carry",
                 )
             }
-            _ if self.has_live_call_passed && self.route.backends.len() == 1 => {
+            _ if self.has_live_call_passed && self.endpoints.backends.len() == 1 => {
                 HopOutcome::passed("a real call reached it")
             }
             _ if wants_client_certificate => {
@@ -147,9 +147,9 @@ impl BackendChecker<'_> {
         observed: &BackendObservation,
     ) -> Vec<Result<HopFailure, ReadError>> {
         let (Some(network), Some(service), Some((_, service_port))) =
-            (&observed.network, &self.route.service, self.webhook.target.service())
+            (&observed.network, &self.endpoints.service, self.webhook.target.service())
         else {
-            return self.route.pods_error.iter().cloned().map(Err).collect();
+            return self.endpoints.pods_error.iter().cloned().map(Err).collect();
         };
         let pod_port = observed.backend.address.port;
         let sidecar = mesh::check(network, pod_port, service, service_port);
@@ -162,7 +162,7 @@ impl BackendChecker<'_> {
     fn check_tls(&self, observed: &BackendObservation) -> HopOutcome {
         match (&observed.via_port_forward.served, &observed.via_port_forward.outcome) {
             (Some(served), _) => {
-                certificate::check_served(self.webhook, self.route, served, self.now)
+                certificate::check_served(self.webhook, self.endpoints, served, self.now)
             }
             (None, CallOutcome::Inconclusive(reason)) => HopOutcome::not_checked(reason),
             (None, _) => HopOutcome::not_checked("it showed no certificate from here"),

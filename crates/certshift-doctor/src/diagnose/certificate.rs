@@ -9,23 +9,27 @@ use rustls::{CertificateError, Error};
 
 use super::fix;
 use super::outcome::{HopFailure, HopOutcome};
-use crate::observe::Route;
+use crate::observe::WebhookEndpoints;
 use crate::webhook::Webhook;
 
 /// The part that a certificate plays, which decides how a message about its dates begins.
 #[derive(Clone, Copy)]
-enum Role {
+enum CertificatePosition {
     BundleCa,
     Leaf,
     IssuerOfLeaf,
 }
 
-pub(super) fn check_bundle(webhook: &Webhook, route: &Route, now: Timestamp) -> HopOutcome {
+pub(super) fn check_bundle(
+    webhook: &Webhook,
+    endpoints: &WebhookEndpoints,
+    now: Timestamp,
+) -> HopOutcome {
     let authorities = webhook.target.authorities();
     let Some(last_to_expire) = authorities.iter().max_by_key(|ca| ca.validity().not_after) else {
-        return check_bundle_without_cas(webhook, route);
+        return check_bundle_without_cas(webhook, endpoints);
     };
-    match date_failure(last_to_expire, Role::BundleCa, now) {
+    match date_failure(last_to_expire, CertificatePosition::BundleCa, now) {
         Some(failure) => failure.into(),
         None => HopOutcome::Passed(format!(
             "{}, good until {:.0}",
@@ -39,7 +43,7 @@ pub(super) fn check_bundle(webhook: &Webhook, route: &Route, now: Timestamp) -> 
 /// name, and then the chain. A near expiry is reported only if nothing else is wrong.
 pub(super) fn check_served(
     webhook: &Webhook,
-    route: &Route,
+    endpoints: &WebhookEndpoints,
     served: &ServedChain,
     now: Timestamp,
 ) -> HopOutcome {
@@ -50,11 +54,11 @@ pub(super) fn check_served(
     }
     let leaf = &served.leaf;
     let is_out_of_date = |failure: &HopFailure| failure.code != Code::Expiring;
-    let leaf_dates = date_failure(leaf, Role::Leaf, now);
+    let leaf_dates = date_failure(leaf, CertificatePosition::Leaf, now);
     if let Some(failure) = leaf_dates.clone().filter(is_out_of_date) {
         return failure.into();
     }
-    if let Some(failure) = name_mismatch(webhook, route, leaf) {
+    if let Some(failure) = name_mismatch(webhook, endpoints, leaf) {
         return failure.into();
     }
     let authorities = webhook.target.authorities();
@@ -62,13 +66,13 @@ pub(super) fn check_served(
         let reason = "its name and dates fit, and there is no caBundle to verify it with";
         return HopOutcome::not_checked(reason);
     }
-    let issuer_dates =
-        issuing_ca(&authorities, served).and_then(|ca| date_failure(ca, Role::IssuerOfLeaf, now));
+    let issuer_dates = issuing_ca(&authorities, served)
+        .and_then(|ca| date_failure(ca, CertificatePosition::IssuerOfLeaf, now));
     if let Some(failure) = issuer_dates.clone().filter(is_out_of_date) {
         return failure.into();
     }
     if let Err(error) = verify_chain(authorities, served, now) {
-        return explain_chain_error(webhook, route, leaf, &error);
+        return explain_chain_error(webhook, endpoints, leaf, &error);
     }
     match leaf_dates.or(issuer_dates) {
         Some(expiring) => expiring.into(),
@@ -81,9 +85,10 @@ pub(super) fn check_served(
     }
 }
 
-fn check_bundle_without_cas(webhook: &Webhook, route: &Route) -> HopOutcome {
+fn check_bundle_without_cas(webhook: &Webhook, endpoints: &WebhookEndpoints) -> HopOutcome {
     let target = &webhook.target;
-    let failure = |code, message| HopFailure::new(code, message, fix::inject_ca(webhook, route));
+    let failure =
+        |code, message| HopFailure::new(code, message, fix::inject_ca(webhook, endpoints));
     if target.skips_verification {
         HopOutcome::not_checked("it has none, and verifies nothing")
     } else if !target.bundle_bytes().is_empty() {
@@ -95,7 +100,11 @@ fn check_bundle_without_cas(webhook: &Webhook, route: &Route) -> HopOutcome {
     }
 }
 
-fn name_mismatch(webhook: &Webhook, route: &Route, leaf: &Certificate) -> Option<HopFailure> {
+fn name_mismatch(
+    webhook: &Webhook,
+    endpoints: &WebhookEndpoints,
+    leaf: &Certificate,
+) -> Option<HopFailure> {
     let name = webhook.target.server_name();
     let server_name = ServerName::try_from(name.as_str());
     if server_name.is_ok_and(|name| Trust::verify_name(leaf.der(), &name).is_ok()) {
@@ -112,7 +121,8 @@ fn name_mismatch(webhook: &Webhook, route: &Route, leaf: &Certificate) -> Option
             format!("x509: certificate is valid for {names}, not {name}"),
         ),
     };
-    let fix = format!("issue one for {name}: {}", fix::apply_service_certificate(webhook, route));
+    let fix =
+        format!("issue one for {name}: {}", fix::apply_service_certificate(webhook, endpoints));
     Some(HopFailure::new(Code::NameMismatch, message, fix).with_api_server_error(error))
 }
 
@@ -135,7 +145,7 @@ fn verify_chain(
 
 fn explain_chain_error(
     webhook: &Webhook,
-    route: &Route,
+    endpoints: &WebhookEndpoints,
     leaf: &Certificate,
     error: &Error,
 ) -> HopOutcome {
@@ -147,13 +157,13 @@ fn explain_chain_error(
                 format!("serves a certificate from {issuer}, and no CA in the caBundle signed it");
             let fix = format!(
                 "if it has not reloaded, restart it; if the caBundle is stale: {}",
-                fix::inject_ca(webhook, route)
+                fix::inject_ca(webhook, endpoints)
             );
             HopFailure::new(Code::CaMismatch, message, fix).into()
         }
         Error::InvalidCertificate(InvalidPurpose | InvalidPurposeContext { .. }) => {
             let message = "serves a certificate that is not for servers";
-            let fix = fix::apply_service_certificate(webhook, route);
+            let fix = fix::apply_service_certificate(webhook, endpoints);
             HopFailure::new(Code::Nonconforming, message, fix).into()
         }
         // Go accepts some certificates that rustls does not, so the live call decides.
@@ -166,7 +176,11 @@ fn explain_chain_error(
 
 /// Returns an error for a certificate that is not valid at `now`, and a warning for one whose
 /// renewal is overdue.
-fn date_failure(certificate: &Certificate, role: Role, now: Timestamp) -> Option<HopFailure> {
+fn date_failure(
+    certificate: &Certificate,
+    role: CertificatePosition,
+    now: Timestamp,
+) -> Option<HopFailure> {
     let validity = certificate.validity();
     let fix =
         "renew it, and restart the Pods that do not reload; a ServiceCertificate does both in time";
@@ -186,7 +200,7 @@ fn date_failure(certificate: &Certificate, role: Role, now: Timestamp) -> Option
     })
 }
 
-impl Role {
+impl CertificatePosition {
     /// The start of a message, which identifies `certificate` if one is given.
     fn subject(self, certificate: Option<&Certificate>) -> String {
         let which = certificate.map(|it| format!(" ({it})")).unwrap_or_default();

@@ -7,13 +7,13 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::outcome::{HopFailure, HopOutcome};
 use super::{field_conflict, fix};
-use crate::observe::{Observation, Operation, ResourceType, Route};
+use crate::observe::{Observation, Operation, ResourceType, WebhookEndpoints};
 use crate::webhook::{AdmissionSpec, FailurePolicy, Webhook};
 
 /// `deadlock` is the result of [`self_deadlock`].
 pub(super) fn check(
     webhook: &Webhook,
-    route: &Route,
+    endpoints: &WebhookEndpoints,
     deadlock: Option<&HopFailure>,
     now: Timestamp,
 ) -> HopOutcome {
@@ -22,7 +22,7 @@ pub(super) fn check(
         && webhook.failure_policy() == Some(FailurePolicy::Fail)
         && !webhook.has_match_conditions()
     {
-        let is_deadlocked_now = route.backends.is_empty();
+        let is_deadlocked_now = endpoints.backends.is_empty();
         return if is_deadlocked_now { deadlock } else { deadlock.warning() }.into();
     }
     match unknown_review_versions(webhook).or_else(|| field_conflict::find(webhook, now)) {
@@ -34,10 +34,10 @@ pub(super) fn check(
 /// Returns a failure if the webhook's rules and selectors match the Pods that serve it, whatever
 /// its failure policy is.
 pub(super) fn self_deadlock(webhook: &Webhook, observation: &Observation) -> Option<HopFailure> {
-    let (admission, route) = (webhook.admission()?, &observation.route);
-    let service = route.service.as_ref()?;
+    let (admission, endpoints) = (webhook.admission()?, &observation.endpoints);
+    let service = endpoints.service.as_ref()?;
     // With no Pod to look at, the Service's selector gives the labels that one would have.
-    let pod_labels = match route.pods.first() {
+    let pod_labels = match endpoints.pods.first() {
         Some(pod) => &pod.labels,
         None => service.spec.as_ref()?.selector.as_ref()?,
     };

@@ -3,22 +3,22 @@
 use certshift_core::Code;
 
 use super::outcome::{HopFailure, HopOutcome};
-use crate::observe::{CallCounts, MetricsError, WebhookCounts};
+use crate::observe::{CallCounts, CallCountsResult, MetricsError};
 use crate::webhook::{FailurePolicy, Webhook};
 
-pub(super) fn check(webhook: &Webhook, counts: &WebhookCounts) -> HopOutcome {
+pub(super) fn check(webhook: &Webhook, counts: &CallCountsResult) -> HopOutcome {
     match counts {
-        WebhookCounts::Counted { earlier, .. } => check_earlier_calls(webhook, *earlier),
-        WebhookCounts::Ambiguous => HopOutcome::not_checked(
+        CallCountsResult::Counted { earlier, .. } => check_earlier_calls(webhook, *earlier),
+        CallCountsResult::Ambiguous => HopOutcome::not_checked(
             "another configuration has a webhook of this name, and they are counted as one",
         ),
-        WebhookCounts::Unreadable(MetricsError::Forbidden) => {
+        CallCountsResult::Unreadable(MetricsError::Forbidden) => {
             HopOutcome::not_checked("not allowed: grant get on the non-resource URL /metrics")
         }
-        WebhookCounts::Unreadable(MetricsError::UnexpectedStatus(status)) => {
+        CallCountsResult::Unreadable(MetricsError::UnexpectedStatus(status)) => {
             HopOutcome::NotChecked(format!("the API server answers {status} at /metrics"))
         }
-        WebhookCounts::Unreadable(MetricsError::NoResponse(error)) => {
+        CallCountsResult::Unreadable(MetricsError::NoResponse(error)) => {
             HopOutcome::not_checked(error)
         }
     }

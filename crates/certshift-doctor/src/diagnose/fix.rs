@@ -4,7 +4,7 @@ use certshift_core::text::shell_word;
 use certshift_kube::objects::ReadMode;
 use certshift_kube::{Kind, ObjectRef};
 
-use crate::observe::{Backend, Route};
+use crate::observe::{Backend, WebhookEndpoints};
 use crate::webhook::Webhook;
 
 /// A command that sets the field at the JSON pointer `path` in the webhook's object. `value` is JSON,
@@ -25,8 +25,8 @@ pub(super) fn patch_client_config(webhook: &Webhook, field: &str, value: &str) -
 
 /// A command that copies the CA into the caBundle, from the Secret that the Pods mount or else from
 /// a file.
-pub(super) fn inject_ca(webhook: &Webhook, route: &Route) -> String {
-    let read_ca = match mounted_secret(route) {
+pub(super) fn inject_ca(webhook: &Webhook, endpoints: &WebhookEndpoints) -> String {
+    let read_ca = match mounted_secret(endpoints) {
         Some(secret) => format!(
             r"kubectl -n {} get secret {} -o 'jsonpath={{.data.ca\.crt}}'",
             secret.namespace,
@@ -40,9 +40,9 @@ pub(super) fn inject_ca(webhook: &Webhook, route: &Route) -> String {
 }
 
 /// The advice to have certshift issue the webhook's certificate.
-pub(super) fn apply_service_certificate(webhook: &Webhook, route: &Route) -> String {
+pub(super) fn apply_service_certificate(webhook: &Webhook, endpoints: &WebhookEndpoints) -> String {
     let service = webhook.target.service().map_or("SERVICE", |(service, _)| &service.name);
-    let secret = mounted_secret(route).map_or("SECRET", |secret| &secret.name);
+    let secret = mounted_secret(endpoints).map_or("SECRET", |secret| &secret.name);
     format!(
         "apply a ServiceCertificate with spec: {{secretName: {secret}, services: [{{name: {service}}}], adopt: true}}"
     )
@@ -60,8 +60,8 @@ pub(super) fn read_logs(backend: &Backend) -> String {
 
 /// A Secret that the Pods mount as a volume. Of several, one whose name suggests a certificate is
 /// preferred.
-fn mounted_secret(route: &Route) -> Option<&ObjectRef> {
-    let references = route.pods.first()?.references.iter();
+fn mounted_secret(endpoints: &WebhookEndpoints) -> Option<&ObjectRef> {
+    let references = endpoints.pods.first()?.references.iter();
     let volumes = references.filter(|reference| reference.read_mode == ReadMode::Volume);
     let secrets = volumes.map(|volume| &volume.source).filter(|it| it.kind == Kind::Secret);
     secrets.max_by_key(|secret| secret.name.contains("cert") || secret.name.contains("tls"))

@@ -6,7 +6,7 @@ use super::backend::BackendChecker;
 use super::outcome::HopOutcome;
 use super::recorder::HopRecorder;
 use super::{certificate, configuration, counters, failure_policy, live_call, service};
-use crate::observe::{Observation, WebhookCounts};
+use crate::observe::{CallCountsResult, Observation};
 use crate::report::{Diagnosis, DoctorProblem, HopName};
 use crate::webhook::{FailurePolicy, Webhook};
 
@@ -15,25 +15,25 @@ use crate::webhook::{FailurePolicy, Webhook};
 pub(crate) fn diagnose(
     webhook: &Webhook,
     observation: &Observation,
-    counts: Option<&WebhookCounts>,
+    counts: Option<&CallCountsResult>,
     now: Timestamp,
 ) -> (Diagnosis, Vec<DoctorProblem>) {
-    let Observation { route, review, backends, .. } = observation;
+    let Observation { endpoints, review, backends, .. } = observation;
     let name = webhook.target.to_string();
     let mut recorder = HopRecorder::new(name.clone());
 
     let deadlock = configuration::self_deadlock(webhook, observation);
-    let configuration = configuration::check(webhook, route, deadlock.as_ref(), now);
+    let configuration = configuration::check(webhook, endpoints, deadlock.as_ref(), now);
     recorder.record(HopName::Configuration, configuration);
-    recorder.record(HopName::CaBundle, certificate::check_bundle(webhook, route, now));
-    recorder.record(HopName::Service, service::check_service(webhook, route));
-    recorder.record(HopName::Endpoints, service::check_endpoints(route));
+    recorder.record(HopName::CaBundle, certificate::check_bundle(webhook, endpoints, now));
+    recorder.record(HopName::Service, service::check_service(webhook, endpoints));
+    recorder.record(HopName::Endpoints, service::check_endpoints(endpoints));
 
     // The live call is reported after the backends, but it decides how their test calls are read.
     let live_call = live_call::check(webhook, &observation.live_call, counts);
     let checker = BackendChecker {
         webhook,
-        route,
+        endpoints,
         review: review.as_ref(),
         has_live_call_passed: live_call.has_passed(),
         now,

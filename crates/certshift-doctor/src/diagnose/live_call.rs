@@ -6,7 +6,7 @@ use super::counters::failing_open;
 use super::outcome::{HopFailure, HopOutcome};
 use crate::catalogue;
 use crate::observe::{
-    CallCounts, ConvertingList, DryRun, LiveCall, Operation, RequestError, WebhookCounts,
+    CallCounts, CallCountsResult, ConvertingList, DryRun, LiveCall, Operation, RequestError,
 };
 use crate::webhook::Webhook;
 
@@ -18,7 +18,7 @@ const MAX_UNRELATED_ERROR_CHARS: usize = 200;
 pub(super) fn check(
     webhook: &Webhook,
     live_call: &LiveCall,
-    counts: Option<&WebhookCounts>,
+    counts: Option<&CallCountsResult>,
 ) -> HopOutcome {
     match live_call {
         LiveCall::NoSample => HopOutcome::not_checked(
@@ -36,7 +36,7 @@ pub(super) fn check(
 fn check_dry_run(
     webhook: &Webhook,
     dry_run: &DryRun,
-    counts: Option<&WebhookCounts>,
+    counts: Option<&CallCountsResult>,
 ) -> HopOutcome {
     let DryRun { resource, namespace, operation, result } = dry_run;
     let request = match namespace.as_str() {
@@ -45,7 +45,7 @@ fn check_dry_run(
     };
     let (status, message) = match result {
         Ok(()) => return check_by_counts(&request, counts),
-        Err(RequestError::Refused { status, message }) => (*status, message),
+        Err(RequestError::Rejected { status, message }) => (*status, message),
         Err(RequestError::NoResponse(error)) => {
             return HopOutcome::NotChecked(format!("{request} ended early: {error}"));
         }
@@ -73,8 +73,8 @@ fn check_dry_run(
 
 /// A request that the webhook did not stop may never have reached it, or the call may have failed
 /// open. Only the API server's counts tell. `request` describes the dry run.
-fn check_by_counts(request: &str, counts: Option<&WebhookCounts>) -> HopOutcome {
-    let Some(WebhookCounts::Counted { during_run: Some(during_run), .. }) = counts else {
+fn check_by_counts(request: &str, counts: Option<&CallCountsResult>) -> HopOutcome {
+    let Some(CallCountsResult::Counted { during_run: Some(during_run), .. }) = counts else {
         return HopOutcome::NotChecked(format!(
             "without the counters, nothing shows that it was called during {request}"
         ));
@@ -96,10 +96,10 @@ fn check_discovery(webhook: &Webhook, result: &Result<(), RequestError>) -> HopO
     let path = webhook.path();
     match result {
         Ok(()) => HopOutcome::Passed(format!("the API server relays {path}")),
-        Err(RequestError::Refused { status: status @ (401 | 403), .. }) => {
+        Err(RequestError::Rejected { status: status @ (401 | 403), .. }) => {
             HopOutcome::NotChecked(format!("{path} is answered with {status}"))
         }
-        Err(RequestError::Refused { message, .. }) => {
+        Err(RequestError::Rejected { message, .. }) => {
             call_failure(&format!("fails at {path}"), message).into()
         }
         Err(RequestError::NoResponse(error)) => {
@@ -114,13 +114,13 @@ fn check_conversion(list: &ConvertingList) -> HopOutcome {
     match has_items {
         Ok(true) => HopOutcome::Passed(format!("the API server lists {plural} as {version}")),
         Ok(false) => HopOutcome::NotChecked(format!("there are no {plural} to convert")),
-        Err(RequestError::Refused { status: 403, .. }) => {
+        Err(RequestError::Rejected { status: 403, .. }) => {
             HopOutcome::NotChecked(format!("not allowed: grant list on {plural}.{group}"))
         }
-        Err(RequestError::Refused { message, .. }) if message.contains("conversion webhook") => {
+        Err(RequestError::Rejected { message, .. }) if message.contains("conversion webhook") => {
             call_failure(&format!("fails a list of {plural} as {version}"), message).into()
         }
-        Err(RequestError::Refused { message, .. }) => {
+        Err(RequestError::Rejected { message, .. }) => {
             HopOutcome::NotChecked(format!("a list of {plural} ended in: {message}"))
         }
         Err(RequestError::NoResponse(error)) => {

@@ -1,12 +1,12 @@
 //! Whether a mesh's sidecar would turn the API server away from a Pod, judged from objects alone.
 
 use certshift_core::Code;
-use certshift_kube::objects::{ObjectMetaExt, PodDigest, ServiceExt, selector_of};
+use certshift_kube::objects::{ObjectMetaExt, PodSummary, ServiceExt, selector_of};
 use k8s_openapi::api::core::v1::Service;
 use kube::core::SelectorExt;
 
 use super::outcome::HopFailure;
-use crate::observe::{Mesh, MtlsMode, PeerAuthentications, PodNetwork, ReadError, Sidecar};
+use crate::observe::{Mesh, MtlsMode, PeerAuthentications, PodTrafficPolicies, ReadError, Sidecar};
 
 const LINKERD_POLICY: &str = "config.linkerd.io/default-inbound-policy";
 /// Istio expects cleartext HTTP on a port that declares one of these protocols.
@@ -14,7 +14,7 @@ const PLAIN_HTTP_PROTOCOLS: [&str; 5] = ["http", "http2", "grpc", "grpc-web", "k
 
 /// Returns an error if the answer depends on policies that could not be read.
 pub(super) fn check(
-    network: &PodNetwork,
+    network: &PodTrafficPolicies,
     pod_port: u16,
     service: &Service,
     service_port: u16,
@@ -40,14 +40,14 @@ pub(super) fn check(
 }
 
 /// The Pod's inbound policy, if it refuses clients from outside the mesh.
-fn closed_linkerd_policy(pod: &PodDigest) -> Option<&String> {
+fn closed_linkerd_policy(pod: &PodSummary) -> Option<&String> {
     let policy = pod.annotations.get(LINKERD_POLICY);
     policy.filter(|policy| *policy == "deny" || policy.ends_with("-authenticated"))
 }
 
 /// The narrowest policy that sets a mode decides. That is the port's, then the workload's, then the
 /// namespace's, and last the mesh's.
-fn requires_mutual_tls(policies: &PeerAuthentications, pod: &PodDigest, port: u16) -> bool {
+fn requires_mutual_tls(policies: &PeerAuthentications, pod: &PodSummary, port: u16) -> bool {
     let in_namespace = policies.in_pod_namespace.iter().map(|policy| &policy.spec);
     let in_root = policies.in_root_namespace.iter().map(|policy| &policy.spec);
     let for_workload = in_namespace.clone().filter(|spec| {
@@ -99,7 +99,7 @@ mod tests {
 
     use super::*;
 
-    fn pod(annotations: Value) -> PodDigest {
+    fn pod(annotations: Value) -> PodSummary {
         let metadata = json!({ "labels": { "app": "hook" }, "annotations": annotations });
         from_value(json!({ "metadata": metadata })).unwrap()
     }
@@ -115,10 +115,10 @@ mod tests {
     }
 
     /// Returns the failure's message, the read error, or "nothing".
-    fn describe(pod: PodDigest, sidecar: Option<Sidecar>, mut port: Value) -> String {
+    fn describe(pod: PodSummary, sidecar: Option<Sidecar>, mut port: Value) -> String {
         port["port"] = json!(443);
         let service = from_value(json!({ "spec": { "ports": [port] } })).unwrap();
-        let network = PodNetwork { pod, sidecar, network_policies: Ok(Vec::new()) };
+        let network = PodTrafficPolicies { pod, sidecar, network_policies: Ok(Vec::new()) };
         match check(&network, 9443, &service, 443) {
             Ok(failure) => failure.map_or("nothing".to_owned(), |failure| failure.message),
             Err(error) => error.reason,

@@ -1,7 +1,7 @@
 //! Whether NetworkPolicies would keep the API server from a Pod, judged from objects alone.
 
 use certshift_core::Code;
-use certshift_kube::objects::{ObjectMetaExt, PodDigest, selector_of};
+use certshift_kube::objects::{ObjectMetaExt, PodSummary, selector_of};
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::networking::v1::{
     NetworkPolicy, NetworkPolicyIngressRule, NetworkPolicyPort, NetworkPolicySpec,
@@ -15,7 +15,7 @@ use super::outcome::HopFailure;
 /// `policies` are those of the Pod's namespace, and `port` is the Pod's.
 pub(super) fn check(
     policies: &[NetworkPolicy],
-    pod: &PodDigest,
+    pod: &PodSummary,
     port: u16,
     service: &Service,
 ) -> Option<HopFailure> {
@@ -37,7 +37,7 @@ pub(super) fn check(
 }
 
 /// Whether `policy` restricts the traffic into `pod`.
-fn isolates(policy: &NetworkPolicy, pod: &PodDigest) -> bool {
+fn isolates(policy: &NetworkPolicy, pod: &PodSummary) -> bool {
     policy.spec.as_ref().is_some_and(|spec| {
         spec.policy_types.iter().flatten().any(|direction| direction == "Ingress")
             && selector_of(spec.pod_selector.as_ref()).matches(&pod.labels)
@@ -46,14 +46,14 @@ fn isolates(policy: &NetworkPolicy, pod: &PodDigest) -> bool {
 
 /// No Pod or namespace selector can match the API server. Its source address is not known here, so
 /// any `ipBlock` may admit it.
-fn may_admit_api_server(rule: &NetworkPolicyIngressRule, pod: &PodDigest, port: u16) -> bool {
+fn may_admit_api_server(rule: &NetworkPolicyIngressRule, pod: &PodSummary, port: u16) -> bool {
     let ports = rule.ports.as_deref().unwrap_or_default();
     let peers = rule.from.as_deref().unwrap_or_default();
     (ports.is_empty() || ports.iter().any(|allowed| includes_port(allowed, pod, port)))
         && (peers.is_empty() || peers.iter().any(|peer| peer.ip_block.is_some()))
 }
 
-fn includes_port(allowed: &NetworkPolicyPort, pod: &PodDigest, port: u16) -> bool {
+fn includes_port(allowed: &NetworkPolicyPort, pod: &PodSummary, port: u16) -> bool {
     let is_tcp = matches!(allowed.protocol.as_deref(), None | Some("" | "TCP"));
     let is_in_range = |first: &IntOrString| {
         let Some(first) = pod.port(first).map(i32::from) else { return false };
@@ -90,14 +90,14 @@ mod tests {
 
     use super::*;
 
-    fn pod() -> PodDigest {
+    fn pod() -> PodSummary {
         let container = json!({ "ports": [{ "name": "tls", "containerPort": 9443 }] });
         let metadata = json!({ "namespace": "apps", "labels": { "app": "hook" } });
         from_value(json!({ "metadata": metadata, "spec": { "containers": [container] } })).unwrap()
     }
 
     /// The policies are named `p0`, `p1` and so on.
-    fn check_specs(specs: &[Value], pod: &PodDigest) -> Option<HopFailure> {
+    fn check_specs(specs: &[Value], pod: &PodSummary) -> Option<HopFailure> {
         let policy = |(index, spec)| {
             from_value(json!({ "metadata": { "name": format!("p{index}") }, "spec": spec }))
                 .unwrap()

@@ -8,37 +8,37 @@ use k8s_openapi::api::core::v1::Service;
 
 use super::fix;
 use super::outcome::{HopFailure, HopOutcome};
-use crate::observe::{MAX_BACKENDS, Resolution, Route};
+use crate::observe::{EndpointLookup, MAX_BACKENDS, WebhookEndpoints};
 use crate::webhook::Webhook;
 
 const CALLED_BY_URL: &str = "it is called by URL";
 
-pub(super) fn check_service(webhook: &Webhook, route: &Route) -> HopOutcome {
+pub(super) fn check_service(webhook: &Webhook, endpoints: &WebhookEndpoints) -> HopOutcome {
     let Some((service, port)) = webhook.target.service() else {
         return HopOutcome::not_checked(CALLED_BY_URL);
     };
-    match &route.resolution {
-        Resolution::Url => HopOutcome::not_checked(CALLED_BY_URL),
-        Resolution::ServiceUnreadable(error) => HopOutcome::not_checked(error),
-        Resolution::ServiceMissing => service_missing(webhook, service).into(),
-        Resolution::ExternalName(host) => HopOutcome::Passed(format!("leads to {host}")),
-        Resolution::PortMissing => port_missing(webhook, route, service, port).into(),
-        Resolution::TargetPortMissing => target_port_missing(service, port).into(),
-        Resolution::EndpointsUnreadable(_) | Resolution::Endpoints { .. } => {
+    match &endpoints.lookup {
+        EndpointLookup::Url => HopOutcome::not_checked(CALLED_BY_URL),
+        EndpointLookup::ServiceUnreadable(error) => HopOutcome::not_checked(error),
+        EndpointLookup::ServiceMissing => service_missing(webhook, service).into(),
+        EndpointLookup::ExternalName(host) => HopOutcome::Passed(format!("leads to {host}")),
+        EndpointLookup::PortMissing => port_missing(webhook, endpoints, service, port).into(),
+        EndpointLookup::TargetPortMissing => target_port_missing(service, port).into(),
+        EndpointLookup::EndpointsUnreadable(_) | EndpointLookup::Endpoints { .. } => {
             HopOutcome::Passed(format!("{service} has port {port}"))
         }
     }
 }
 
-pub(super) fn check_endpoints(route: &Route) -> HopOutcome {
-    match (&route.resolution, &route.service) {
-        (Resolution::Url, _) => HopOutcome::not_checked(CALLED_BY_URL),
-        (Resolution::ExternalName(_), _) => {
+pub(super) fn check_endpoints(endpoints: &WebhookEndpoints) -> HopOutcome {
+    match (&endpoints.lookup, &endpoints.service) {
+        (EndpointLookup::Url, _) => HopOutcome::not_checked(CALLED_BY_URL),
+        (EndpointLookup::ExternalName(_), _) => {
             HopOutcome::not_checked("the Service is an ExternalName")
         }
-        (Resolution::EndpointsUnreadable(error), _) => HopOutcome::not_checked(error),
-        (Resolution::Endpoints { ready }, Some(service)) => match ready {
-            0 => no_endpoints(route, service).into(),
+        (EndpointLookup::EndpointsUnreadable(error), _) => HopOutcome::not_checked(error),
+        (EndpointLookup::Endpoints { ready }, Some(service)) => match ready {
+            0 => no_endpoints(endpoints, service).into(),
             1..=MAX_BACKENDS => HopOutcome::Passed(format!("{ready} ready")),
             _ => HopOutcome::NotChecked(format!(
                 "{ready} are ready, of which the first {MAX_BACKENDS} are tried"
@@ -64,8 +64,13 @@ fn service_missing(webhook: &Webhook, service: &ObjectRef) -> HopFailure {
         .with_api_server_error(format!("service {:?} not found", service.name))
 }
 
-fn port_missing(webhook: &Webhook, route: &Route, service: &ObjectRef, port: u16) -> HopFailure {
-    let ports = route.service.iter().flat_map(ServiceExt::ports);
+fn port_missing(
+    webhook: &Webhook,
+    endpoints: &WebhookEndpoints,
+    service: &ObjectRef,
+    port: u16,
+) -> HopFailure {
+    let ports = endpoints.service.iter().flat_map(ServiceExt::ports);
     let offered: Vec<_> = ports.map(|offered| offered.port.to_string()).collect();
     let message = format!("calls port {port}, and {service} has {}", offered.join(", "));
     let suggested = offered.first().map_or("PORT", String::as_str);
@@ -84,10 +89,10 @@ fn target_port_missing(service: &ObjectRef, port: u16) -> HopFailure {
         .with_api_server_error(no_endpoints_error(name))
 }
 
-fn no_endpoints(route: &Route, service: &Service) -> HopFailure {
-    let pods = match route.pods_error {
+fn no_endpoints(endpoints: &WebhookEndpoints, service: &Service) -> HopFailure {
+    let pods = match endpoints.pods_error {
         Some(_) => "Pods that you may not list".to_owned(),
-        None => count(route.pods.len(), "Pod"),
+        None => count(endpoints.pods.len(), "Pod"),
     };
     let message = format!("has no ready endpoint; its Service selects {pods}");
     let namespace = service.metadata.namespace();

@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use super::resource_type::{Operation, ResourceType};
-use super::sample::Sample;
+use super::sample_object::SampleObject;
 use super::status_body::StatusBody;
 use crate::webhook::{ConversionSpec, Webhook, WebhookSpec};
 
@@ -49,7 +49,7 @@ pub(crate) struct ConvertingList {
 }
 
 pub(crate) enum RequestError {
-    Refused { status: u16, message: String },
+    Rejected { status: u16, message: String },
     NoResponse(TransportError),
 }
 
@@ -63,7 +63,7 @@ impl LiveCall {
     pub(super) async fn trigger(
         client: &ApiClient,
         webhook: &Webhook,
-        sample: Option<&Sample>,
+        sample: Option<&SampleObject>,
     ) -> Self {
         let client = client.with_timeout(webhook.timeout() + TIMEOUT_MARGIN);
         match (&webhook.spec, sample) {
@@ -82,11 +82,11 @@ impl LiveCall {
 impl From<RawResponse> for RequestError {
     fn from(response: RawResponse) -> Self {
         let message = StatusBody::parse(&response.body).message;
-        Self::Refused { status: response.status.as_u16(), message }
+        Self::Rejected { status: response.status.as_u16(), message }
     }
 }
 
-async fn dry_run(client: &ApiClient, sample: &Sample) -> DryRun {
+async fn dry_run(client: &ApiClient, sample: &SampleObject) -> DryRun {
     let no_change = Value::Object(Map::new());
     let (request, body) = match sample.operation {
         Operation::Create => {

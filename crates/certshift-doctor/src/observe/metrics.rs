@@ -9,13 +9,13 @@ use crate::webhook::Webhook;
 
 /// The metrics from before and after the webhooks were observed. Their difference shows the live
 /// calls.
-pub(crate) struct MetricsWindow {
+pub(crate) struct MetricsBeforeAndAfter {
     before: Result<AdmissionMetrics, MetricsError>,
     after: Result<AdmissionMetrics, MetricsError>,
 }
 
 /// What the metrics say about one admission webhook.
-pub(crate) enum WebhookCounts {
+pub(crate) enum CallCountsResult {
     /// Another webhook has the same name, and the API server counts the two as one.
     Ambiguous,
     Unreadable(MetricsError),
@@ -60,7 +60,7 @@ struct MetricLine<'a> {
     value: u64,
 }
 
-impl MetricsWindow {
+impl MetricsBeforeAndAfter {
     /// Reads the metrics before and after `work`.
     pub(crate) async fn around<T>(client: &ApiClient, work: impl Future<Output = T>) -> (T, Self) {
         let before = AdmissionMetrics::read(client).await;
@@ -70,15 +70,15 @@ impl MetricsWindow {
     }
 
     /// Returns `None` for an APIService or a conversion webhook, whose calls are not counted.
-    pub(crate) fn counts_of(&self, webhook: &Webhook) -> Option<WebhookCounts> {
+    pub(crate) fn counts_of(&self, webhook: &Webhook) -> Option<CallCountsResult> {
         webhook.is_admission().then(|| match (&self.before, &self.after) {
-            _ if webhook.has_duplicate_name => WebhookCounts::Ambiguous,
-            (Err(error), _) | (_, Err(error)) => WebhookCounts::Unreadable(error.clone()),
+            _ if webhook.has_duplicate_name => CallCountsResult::Ambiguous,
+            (Err(error), _) | (_, Err(error)) => CallCountsResult::Unreadable(error.clone()),
             (Ok(before), Ok(after)) => {
                 let earlier = before.counts_of(webhook);
                 let is_same_server = before.process_start == after.process_start;
                 let during_run = is_same_server.then(|| after.counts_of(webhook).minus(earlier));
-                WebhookCounts::Counted { earlier, during_run }
+                CallCountsResult::Counted { earlier, during_run }
             }
         })
     }

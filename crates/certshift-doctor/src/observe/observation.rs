@@ -5,18 +5,18 @@ use certshift_kube::objects::StringMap;
 use futures_util::future::{OptionFuture, join_all};
 
 use super::call_outcome::CallOutcome;
+use super::endpoints::{Backend, WebhookEndpoints};
 use super::live_call::LiveCall;
-use super::pod_network::PodNetwork;
 use super::pod_proxy;
 use super::port_forward::{PortForwardCall, PortForwardResult};
 use super::review::Review;
-use super::route::{Backend, Route};
 use super::sample_finder::SampleFinder;
+use super::traffic_policies::PodTrafficPolicies;
 use crate::options::DialMode;
 use crate::webhook::Webhook;
 
 pub(crate) struct Observation {
-    pub(crate) route: Route,
+    pub(crate) endpoints: WebhookEndpoints,
     /// The labels of the Service's namespace. This is `None` for a webhook that is called by URL.
     pub(crate) service_namespace_labels: Option<StringMap>,
     /// The body of the test calls. An APIService gets none, and is asked for its resources instead.
@@ -32,7 +32,7 @@ pub(crate) struct BackendObservation {
     pub(crate) via_port_forward: PortForwardResult,
     pub(crate) via_pod_proxy: CallOutcome,
     /// This is `None` unless the backend is one of the Pods that were listed for the Service.
-    pub(crate) network: Option<PodNetwork>,
+    pub(crate) network: Option<PodTrafficPolicies>,
 }
 
 impl Observation {
@@ -43,29 +43,30 @@ impl Observation {
         webhook: &Webhook,
         dial_mode: DialMode,
     ) -> Self {
-        let (route, sample) = tokio::join!(Route::find(client, webhook), samples.find(webhook));
+        let (endpoints, sample) =
+            tokio::join!(WebhookEndpoints::find(client, webhook), samples.find(webhook));
         let review = Review::new(webhook, sample.as_ref());
 
         let observe_backend = async |backend: &Backend| {
             let review = review.as_ref();
             let port_forward = PortForwardCall { client, webhook, backend, review, dial_mode };
-            let read_network = |pod| PodNetwork::read(client, pod, backend.address.port);
+            let read_network = |pod| PodTrafficPolicies::read(client, pod, backend.address.port);
             let (via_port_forward, via_pod_proxy, network) = tokio::join!(
                 port_forward.call(),
                 pod_proxy::call(client, webhook, backend, review),
-                OptionFuture::from(route.pod_of(backend).map(read_network)),
+                OptionFuture::from(endpoints.pod_of(backend).map(read_network)),
             );
             let backend = backend.clone();
             BackendObservation { backend, via_port_forward, via_pod_proxy, network }
         };
         let (backends, live_call) = tokio::join!(
-            join_all(route.backends.iter().map(observe_backend)),
+            join_all(endpoints.backends.iter().map(observe_backend)),
             LiveCall::trigger(client, webhook, sample.as_ref()),
         );
 
         let service = webhook.target.service();
         let service_namespace_labels =
             service.map(|(service, _)| samples.namespace_labels(&service.namespace));
-        Self { route, service_namespace_labels, review, backends, live_call }
+        Self { endpoints, service_namespace_labels, review, backends, live_call }
     }
 }

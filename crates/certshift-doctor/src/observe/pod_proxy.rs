@@ -11,8 +11,8 @@ use certshift_kube::{ApiClient, ObjectRef};
 use http::Method;
 
 use super::call_outcome::CallOutcome;
+use super::endpoints::Backend;
 use super::review::Review;
-use super::route::Backend;
 use super::status_body::StatusBody;
 use crate::catalogue;
 use crate::webhook::Webhook;

@@ -21,9 +21,9 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::call_outcome::CallOutcome;
+use super::endpoints::Backend;
 use super::read_error::ReadError;
 use super::review::Review;
-use super::route::Backend;
 use crate::options::DialMode;
 use crate::webhook::Webhook;
 

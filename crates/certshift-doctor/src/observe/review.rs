@@ -5,9 +5,9 @@ use kube::core::GroupVersionKind;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::builtin_samples;
 use super::resource_type::{Operation, ResourceType};
-use super::sample::Sample;
-use super::well_known;
+use super::sample_object::SampleObject;
 use crate::webhook::{ConversionSpec, ReviewVersion, Webhook, WebhookSpec};
 
 /// The `request.uid` of every review, which a reply must repeat.
@@ -78,11 +78,11 @@ struct ConversionRequest {
 
 impl Review {
     /// Returns `None` for an APIService, which takes no reviews.
-    pub(crate) fn new(webhook: &Webhook, sample: Option<&Sample>) -> Option<Self> {
+    pub(crate) fn new(webhook: &Webhook, sample: Option<&SampleObject>) -> Option<Self> {
         let version = webhook.review_version().unwrap_or(ReviewVersion::V1);
         match &webhook.spec {
             WebhookSpec::Admission(_) => {
-                Some(Self::admission(version, sample.unwrap_or(&well_known::fallback())))
+                Some(Self::admission(version, sample.unwrap_or(&builtin_samples::fallback())))
             }
             WebhookSpec::Conversion(crd) => Some(Self::conversion(version, crd)),
             WebhookSpec::ApiService { .. } => None,
@@ -94,7 +94,7 @@ impl Review {
         serde_json::to_value(self).unwrap_or_default()
     }
 
-    fn admission(version: ReviewVersion, sample: &Sample) -> Self {
+    fn admission(version: ReviewVersion, sample: &SampleObject) -> Self {
         Self {
             api_version: format!("admission.k8s.io/{}", version.as_str()),
             kind: "AdmissionReview",
@@ -122,7 +122,7 @@ impl Review {
 }
 
 impl AdmissionRequest {
-    fn new(sample: &Sample) -> Self {
+    fn new(sample: &SampleObject) -> Self {
         let ResourceType { group, version, plural, kind, .. } = sample.resource.clone();
         let kind = GroupVersionKind::gvk(&group, &version, &kind);
         let resource = GroupVersionResource { group, version, resource: plural };

@@ -13,10 +13,10 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
+use super::builtin_samples;
 use super::manifest::{self, ManifestObject};
 use super::resource_type::{Operation, ResourceType, discovery_path};
-use super::sample::Sample;
-use super::well_known;
+use super::sample_object::SampleObject;
 use crate::webhook::{AdmissionSpec, Webhook};
 
 /// At most this many of a webhook's resource types are searched for an object.
@@ -29,7 +29,7 @@ pub(crate) struct SampleFinder<'a> {
     /// This is empty if the namespaces cannot be listed.
     namespaces: Vec<ObjectMeta>,
     /// The objects of `--dry-run-file`.
-    user_samples: Vec<Sample>,
+    user_samples: Vec<SampleObject>,
 }
 
 /// A list of objects of any kind.
@@ -57,25 +57,26 @@ impl<'a> SampleFinder<'a> {
 
     /// Prefers the user's own object, then a made-up valid one, then one that exists in the cluster,
     /// and last an empty one. Only an admission webhook needs a sample.
-    pub(super) async fn find(&self, webhook: &Webhook) -> Option<Sample> {
+    pub(super) async fn find(&self, webhook: &Webhook) -> Option<SampleObject> {
         let admission = webhook.admission()?;
         if let Some(own) = self.user_samples.iter().find(|own| self.matches(admission, own)) {
             return Some(own.clone());
         }
         let namespaces = self.candidate_namespaces(webhook);
         let labels = labels_matching(admission.object_selector.as_ref());
-        let in_matching_namespace = |made_up: Sample| {
+        let in_matching_namespace = |made_up: SampleObject| {
             let place = |namespace: &&str| made_up.clone().with_metadata(namespace, labels.clone());
             namespaces.iter().map(place).find(|sample| self.matches(admission, sample))
         };
-        if let Some(valid) = well_known::samples().into_iter().find_map(in_matching_namespace) {
+        if let Some(valid) = builtin_samples::samples().into_iter().find_map(in_matching_namespace)
+        {
             return Some(valid);
         }
         let resources = self.resource_types(admission).await;
         if let Some(existing) = self.existing_object(admission, &resources).await {
             return Some(existing);
         }
-        resources.into_iter().map(Sample::empty).find_map(in_matching_namespace)
+        resources.into_iter().map(SampleObject::empty).find_map(in_matching_namespace)
     }
 
     /// For a namespace that was not listed, this is the one label that every namespace has.
@@ -86,7 +87,11 @@ impl<'a> SampleFinder<'a> {
         }
     }
 
-    async fn user_sample(&self, file: &Path, object: ManifestObject) -> Result<Sample, Problem> {
+    async fn user_sample(
+        &self,
+        file: &Path,
+        object: ManifestObject,
+    ) -> Result<SampleObject, Problem> {
         let ManifestObject { api_version, kind, content } = object;
         let unusable = || {
             let message = format!(
@@ -98,8 +103,12 @@ impl<'a> SampleFinder<'a> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
         let served = self.discover(group, version).await;
         let resource = served.into_iter().find(|it| it.kind == kind).ok_or_else(unusable)?;
-        let mut sample =
-            Sample { resource, object: content, operation: Operation::Create, is_realistic: true };
+        let mut sample = SampleObject {
+            resource,
+            object: content,
+            operation: Operation::Create,
+            is_realistic: true,
+        };
         if sample.name().is_empty() {
             return Err(unusable());
         }
@@ -111,7 +120,7 @@ impl<'a> SampleFinder<'a> {
     }
 
     /// Whether the API server would send `sample` to the webhook, leaving `matchConditions` aside.
-    fn matches(&self, admission: &AdmissionSpec, sample: &Sample) -> bool {
+    fn matches(&self, admission: &AdmissionSpec, sample: &SampleObject) -> bool {
         let labels = sample.labels();
         let is_namespace_selected = || match sample.namespace() {
             _ if sample.resource.kind == "Namespace" => admission.selects_namespace(&labels),
@@ -152,12 +161,13 @@ impl<'a> SampleFinder<'a> {
         &self,
         admission: &AdmissionSpec,
         resources: &[ResourceType],
-    ) -> Option<Sample> {
+    ) -> Option<SampleObject> {
         // The search never lists Secrets.
         for resource in resources.iter().filter(|resource| resource.plural != "secrets") {
             let path = format!("{}?limit=20", resource.collection_path(""));
             let Some(UntypedList { items }) = self.get(&path).await else { continue };
-            let mut samples = items.into_iter().map(|item| Sample::listed(resource.clone(), item));
+            let mut samples =
+                items.into_iter().map(|item| SampleObject::listed(resource.clone(), item));
             if let Some(sample) = samples.find(|sample| self.matches(admission, sample)) {
                 return Some(sample);
             }

@@ -16,7 +16,7 @@ const KEPT_DOMAINS: [&str; 4] = ["certshift.dev/", "istio.io/", "linkerd.io/", "
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "Pod")]
-pub struct PodDigest {
+pub struct PodSummary {
     pub object: ObjectRef,
     pub uid: String,
     pub labels: StringMap,
@@ -38,7 +38,7 @@ pub struct PodDigest {
     named_ports: Vec<(String, i32)>,
 }
 
-impl PodDigest {
+impl PodSummary {
     /// Start times are whole seconds, so a start within the same second does not count.
     pub fn started_after(&self, time: Timestamp) -> bool {
         self.started.is_some_and(|started| started.as_second() > time.as_second())
@@ -65,7 +65,7 @@ impl PodDigest {
     }
 }
 
-impl From<Pod> for PodDigest {
+impl From<Pod> for PodSummary {
     fn from(Pod { metadata, spec, status }: Pod) -> Self {
         let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
         let containers = || spec.init_containers.iter().flatten().chain(&spec.containers);

@@ -3,14 +3,14 @@
 use k8s_openapi::api::core::v1::{Service, ServicePort};
 use kube::core::{Selector, SelectorExt};
 
-use super::PodDigest;
+use super::PodSummary;
 
 pub trait ServiceExt {
     /// Returns `None` for a Service without a selector, whose endpoints someone else writes.
     fn selector(&self) -> Option<Selector>;
     fn ports(&self) -> &[ServicePort];
 
-    fn selects(&self, pod: &PodDigest) -> bool {
+    fn selects(&self, pod: &PodSummary) -> bool {
         self.selector().is_some_and(|selector| selector.matches(&pod.labels))
     }
 
@@ -22,7 +22,7 @@ pub trait ServiceExt {
     }
 
     /// The port of `pod` at which a connection to the Service's port `number` arrives.
-    fn target_port(&self, number: u16, pod: &PodDigest) -> Option<u16> {
+    fn target_port(&self, number: u16, pod: &PodSummary) -> Option<u16> {
         self.port(number)?.target_port.as_ref().map_or(Some(number), |port| pod.port(port))
     }
 }

@@ -1,4 +1,4 @@
-//! A digest of each object of one kind: the little that is needed of it.
+//! A summary of each object of one kind: the little that is needed of it.
 
 use std::sync::Arc;
 
@@ -7,28 +7,28 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
-use super::task::{DigestFn, Digests, WatchTask};
+use super::task::{Summaries, SummarizeFn, WatchTask};
 use super::{WatchHealth, WatchIndex, WatchMonitor};
 use crate::{ApiClient, FromObject, Kind, ListFilter, ObjectRef};
 
-/// Watches until it is dropped, and notifies the subscribers of each object whose digest changes.
-pub struct DigestCache<T> {
+/// Watches until it is dropped, and notifies the subscribers of each object whose summary changes.
+pub struct SummaryCache<T> {
     pub monitor: WatchMonitor,
-    digests: Arc<Digests<T>>,
+    summaries: Arc<Summaries<T>>,
     task: AbortHandle,
 }
 
-impl<T: PartialEq + Send + Sync + 'static> DigestCache<T> {
-    /// An object that does not fit `K`, or for which `digest` returns `None`, is not kept.
+impl<T: PartialEq + Send + Sync + 'static> SummaryCache<T> {
+    /// An object that does not fit `K`, or for which `summarize` returns `None`, is not kept.
     pub fn watch<K: FromObject>(
         client: &ApiClient,
         index: &WatchIndex,
         kind: Kind,
         filter: ListFilter,
-        digest: impl Fn(K) -> Option<T> + Send + Sync + 'static,
+        summarize: impl Fn(K) -> Option<T> + Send + Sync + 'static,
     ) -> Self {
-        let digest = move |object| digest(K::from_object(kind, object)?);
-        Self::start(client, index, kind, filter, DigestFn::Whole(Box::new(digest)))
+        let summarize = move |object| summarize(K::from_object(kind, object)?);
+        Self::start(client, index, kind, filter, SummarizeFn::Whole(Box::new(summarize)))
     }
 
     /// Watches like [`Self::watch`], but has the API server send only metadata.
@@ -37,13 +37,13 @@ impl<T: PartialEq + Send + Sync + 'static> DigestCache<T> {
         index: &WatchIndex,
         kind: Kind,
         filter: ListFilter,
-        digest: impl Fn(ObjectMeta) -> Option<T> + Send + Sync + 'static,
+        summarize: impl Fn(ObjectMeta) -> Option<T> + Send + Sync + 'static,
     ) -> Self {
-        Self::start(client, index, kind, filter, DigestFn::Metadata(Box::new(digest)))
+        Self::start(client, index, kind, filter, SummarizeFn::Metadata(Box::new(summarize)))
     }
 
     pub fn get(&self, object: &ObjectRef) -> Option<Arc<T>> {
-        lock(&self.digests.by_object).get(object).cloned()
+        lock(&self.summaries.by_object).get(object).cloned()
     }
 
     pub fn all(&self) -> Vec<(ObjectRef, Arc<T>)> {
@@ -51,9 +51,9 @@ impl<T: PartialEq + Send + Sync + 'static> DigestCache<T> {
     }
 
     pub fn matching(&self, is_wanted: impl Fn(&ObjectRef, &T) -> bool) -> Vec<(ObjectRef, Arc<T>)> {
-        let digests = lock(&self.digests.by_object);
-        let found = digests.iter().filter(|(object, digest)| is_wanted(object, digest));
-        found.map(|(object, digest)| (object.clone(), digest.clone())).collect()
+        let summaries = lock(&self.summaries.by_object);
+        let found = summaries.iter().filter(|(object, summary)| is_wanted(object, summary));
+        found.map(|(object, summary)| (object.clone(), summary.clone())).collect()
     }
 
     fn start(
@@ -61,24 +61,24 @@ impl<T: PartialEq + Send + Sync + 'static> DigestCache<T> {
         index: &WatchIndex,
         kind: Kind,
         filter: ListFilter,
-        digest_fn: DigestFn<T>,
+        summarize: SummarizeFn<T>,
     ) -> Self {
-        let digests = Arc::new(Digests::new(index));
+        let summaries = Arc::new(Summaries::new(index));
         let (health, receiver) = watch::channel(WatchHealth::Starting);
         let task = WatchTask {
             client: client.clone(),
             kind,
             filter,
-            digest_fn,
-            digests: digests.clone(),
+            summarize,
+            summaries: summaries.clone(),
             health,
         };
         let task = tokio::spawn(task.run()).abort_handle();
-        Self { monitor: WatchMonitor { kind, health: receiver }, digests, task }
+        Self { monitor: WatchMonitor { kind, health: receiver }, summaries, task }
     }
 }
 
-impl<T> Drop for DigestCache<T> {
+impl<T> Drop for SummaryCache<T> {
     fn drop(&mut self) {
         self.task.abort();
     }

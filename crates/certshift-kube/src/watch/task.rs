@@ -35,19 +35,19 @@ pub(super) struct WatchTask<T> {
     pub(super) client: ApiClient,
     pub(super) kind: Kind,
     pub(super) filter: ListFilter,
-    pub(super) digest_fn: DigestFn<T>,
-    pub(super) digests: Arc<Digests<T>>,
+    pub(super) summarize: SummarizeFn<T>,
+    pub(super) summaries: Arc<Summaries<T>>,
     pub(super) health: watch::Sender<WatchHealth>,
 }
 
-/// How much of each object is fetched, with the function that makes its digest.
-pub(super) enum DigestFn<T> {
+/// How much of each object is fetched, with the function that makes its summary.
+pub(super) enum SummarizeFn<T> {
     Whole(Box<dyn Fn(DynamicObject) -> Option<T> + Send + Sync>),
     Metadata(Box<dyn Fn(ObjectMeta) -> Option<T> + Send + Sync>),
 }
 
 /// What the task writes and the cache reads.
-pub(super) struct Digests<T> {
+pub(super) struct Summaries<T> {
     pub(super) by_object: Mutex<BTreeMap<ObjectRef, Arc<T>>>,
     index: WatchIndex,
 }
@@ -57,10 +57,10 @@ impl<T: PartialEq> WatchTask<T> {
         let (mut backoff, mut log) = (BACKOFF, ProblemLog::default());
         loop {
             let began = Instant::now();
-            let error = match &self.digest_fn {
-                DigestFn::Whole(digest) => self.watch_until_failure(digest).await,
-                DigestFn::Metadata(digest) => {
-                    self.watch_until_failure(|object: PartialObjectMeta| digest(object.metadata))
+            let error = match &self.summarize {
+                SummarizeFn::Whole(summarize) => self.watch_until_failure(summarize).await,
+                SummarizeFn::Metadata(summarize) => {
+                    self.watch_until_failure(|object: PartialObjectMeta| summarize(object.metadata))
                         .await
                 }
             };
@@ -68,7 +68,7 @@ impl<T: PartialEq> WatchTask<T> {
                 (backoff, log) = (BACKOFF, ProblemLog::default());
             }
             if error.is_not_found() {
-                self.digests.remove_all(self.digests.objects());
+                self.summaries.remove_all(self.summaries.objects());
                 self.health.send_replace(WatchHealth::Absent);
                 tokio::time::sleep(ABSENT_RETRY).await;
                 continue;
@@ -80,7 +80,7 @@ impl<T: PartialEq> WatchTask<T> {
         }
     }
 
-    async fn watch_until_failure<K>(&self, digest: impl Fn(K) -> Option<T>) -> ApiError
+    async fn watch_until_failure<K>(&self, summarize: impl Fn(K) -> Option<T>) -> ApiError
     where
         K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
         K: Clone + Debug + DeserializeOwned + Send + 'static,
@@ -96,17 +96,17 @@ impl<T: PartialEq> WatchTask<T> {
         let mut not_listed = BTreeSet::new();
         let error = loop {
             match events.next().await {
-                Some(Ok(Event::Init)) => not_listed = self.digests.objects(),
+                Some(Ok(Event::Init)) => not_listed = self.summaries.objects(),
                 Some(Ok(Event::InitApply(item) | Event::Apply(item))) => {
                     let object = self.kind.object(item.meta());
                     not_listed.remove(&object);
-                    self.digests.set(&object, digest(item));
+                    self.summaries.set(&object, summarize(item));
                 }
                 Some(Ok(Event::Delete(item))) => {
-                    self.digests.set(&self.kind.object(item.meta()), None)
+                    self.summaries.set(&self.kind.object(item.meta()), None)
                 }
                 Some(Ok(Event::InitDone)) => {
-                    self.digests.remove_all(std::mem::take(&mut not_listed));
+                    self.summaries.remove_all(std::mem::take(&mut not_listed));
                     self.health.send_replace(WatchHealth::Synced);
                 }
                 Some(Err(error)) => break error,
@@ -139,21 +139,21 @@ impl<T: PartialEq> WatchTask<T> {
     }
 }
 
-impl<T: PartialEq> Digests<T> {
+impl<T: PartialEq> Summaries<T> {
     pub(super) fn new(index: &WatchIndex) -> Self {
         Self { by_object: Mutex::default(), index: index.clone() }
     }
 
-    fn set(&self, object: &ObjectRef, digest: Option<T>) {
-        let mut digests = lock(&self.by_object);
-        if digests.get(object).map(Arc::as_ref) == digest.as_ref() {
+    fn set(&self, object: &ObjectRef, summary: Option<T>) {
+        let mut summaries = lock(&self.by_object);
+        if summaries.get(object).map(Arc::as_ref) == summary.as_ref() {
             return;
         }
-        match digest {
-            Some(digest) => digests.insert(object.clone(), Arc::new(digest)),
-            None => digests.remove(object),
+        match summary {
+            Some(summary) => summaries.insert(object.clone(), Arc::new(summary)),
+            None => summaries.remove(object),
         };
-        drop(digests);
+        drop(summaries);
         self.index.notify(object);
     }
 

@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 use super::observe::CertificateCaches;
 use super::reconciler::{CertificateReconciler, SharedByCertificates};
 use crate::context::Context;
-use crate::delivery::InjectedVersions;
+use crate::delivery::TrustedSecretVersions;
 use crate::reconcile::{StatusMap, run_task_per_object};
 
 pub(crate) struct CertificateController {
@@ -22,12 +22,12 @@ pub(crate) struct CertificateController {
 
 impl CertificateController {
     /// Starts the watches. Nothing is reconciled until `run`.
-    pub(crate) fn start(context: &Arc<Context>, injected_versions: &InjectedVersions) -> Self {
+    pub(crate) fn start(context: &Arc<Context>, trusted_versions: &TrustedSecretVersions) -> Self {
         let shared = SharedByCertificates {
             context: context.clone(),
             caches: Arc::new(CertificateCaches::start(context)),
             counters: Arc::default(),
-            injected_versions: injected_versions.clone(),
+            trusted_versions: trusted_versions.clone(),
             statuses: StatusMap::default(),
         };
         Self { shared }
@@ -41,7 +41,7 @@ impl CertificateController {
         let subscription = self.shared.context.index.subscription();
         subscription.subscribe(&Kind::ServiceCertificate.all_in(""));
         let resources =
-            || self.shared.caches.claims.all().into_iter().map(|(object, _)| object).collect();
+            || self.shared.caches.resources.all().into_iter().map(|(object, _)| object).collect();
         let reconcile = |object| CertificateReconciler::new(self.shared.clone(), object).run();
         run_task_per_object(subscription, resources, reconcile).await;
     }

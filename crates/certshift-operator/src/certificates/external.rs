@@ -8,24 +8,24 @@ use certshift_core::rotation::Soak;
 use jiff::Timestamp;
 
 use super::apply::{self, Injector};
-use super::chain::are_same;
+use super::certificate_list::are_same;
 use super::dry_run::DryRunLog;
 use super::observe::{Observation, PodProber};
-use super::outcome::{Progress, ReconcileOutcome};
+use super::outcome::{ReconcileOutcome, ReconcileStep};
 use super::plan::adoption;
-use super::plan::external::{AnnouncedCas, ExternalTrust};
+use super::plan::external::{CasInSecret, ExternalTrust};
 use super::plan::own_ca::BundleState;
 use super::spec::ResolvedSpec;
 use super::state::ExternalState;
 use crate::context::Context;
-use crate::delivery::{InjectedVersion, InjectedVersions};
+use crate::delivery::{TrustedSecretVersions, TrustedVersionWriter};
 use crate::reconcile::ReconcileError;
 
 pub(super) struct ExternalReconciler {
     context: Arc<Context>,
-    injected_versions: InjectedVersions,
+    trusted_versions: TrustedSecretVersions,
     /// While this is set, `on_change` holds a new version of the Secret back until it is injected.
-    injected: Option<InjectedVersion>,
+    trusted_version: Option<TrustedVersionWriter>,
     /// The zero of the monotonic clock that soaks run on.
     started: Instant,
     /// The soak is not stored, so a new leader soaks again.
@@ -34,11 +34,11 @@ pub(super) struct ExternalReconciler {
 }
 
 impl ExternalReconciler {
-    pub(super) fn new(context: Arc<Context>, injected_versions: InjectedVersions) -> Self {
+    pub(super) fn new(context: Arc<Context>, trusted_versions: TrustedSecretVersions) -> Self {
         Self {
             context,
-            injected_versions,
-            injected: None,
+            trusted_versions,
+            trusted_version: None,
             started: Instant::now(),
             soak: None,
             dry_run: DryRunLog::default(),
@@ -47,7 +47,7 @@ impl ExternalReconciler {
 
     /// Stops holding `on_change` back, once the spec is no longer external.
     pub(super) fn release_secret(&mut self) {
-        self.injected = None;
+        self.trusted_version = None;
     }
 
     pub(super) async fn reconcile(
@@ -55,11 +55,11 @@ impl ExternalReconciler {
         spec: &ResolvedSpec,
         mut observation: Observation,
         injector: &mut Injector,
-    ) -> Result<Progress, ReconcileError> {
+    ) -> Result<ReconcileStep, ReconcileError> {
         let context = &*self.context;
-        let injected =
-            self.injected.get_or_insert_with(|| self.injected_versions.track(&spec.secret));
-        let announced = AnnouncedCas::of(spec, &observation)?;
+        let trusted_version =
+            self.trusted_version.get_or_insert_with(|| self.trusted_versions.track(&spec.secret));
+        let announced = CasInSecret::of(spec, &observation)?;
         let stored = observation.state.external()?;
         let known_cas = [
             stored.as_ref().map(ExternalState::authorities).unwrap_or_default(),
@@ -76,30 +76,31 @@ impl ExternalReconciler {
             .filter(|target| !are_same(&target.authorities(), &trust.cas));
         let unwritten: Vec<_> = differing.map(ToString::to_string).collect();
         if observation.is_from_cache() && !unwritten.is_empty() {
-            return Ok(Progress::Reobserve);
+            return Ok(ReconcileStep::Reobserve);
         }
         if let Some(client) = context.writer() {
             if stored.as_ref() != Some(&trust.state) {
                 self.soak = None;
                 observation.state.write_external(client, &trust.state).await?;
-                return Ok(Progress::Reobserve);
+                return Ok(ReconcileStep::Reobserve);
             }
             let injection = injector.inject(client, &observation.targets, &trust.cas).await?;
             if injection.has_written {
-                return Ok(Progress::Reobserve);
+                return Ok(ReconcileStep::Reobserve);
             }
             if let Some(owned) = adoption::changed_owned_targets(&observation) {
                 observation.state.write_owned_targets(client, &owned).await?;
-                return Ok(Progress::Reobserve);
+                return Ok(ReconcileStep::Reobserve);
             }
             problems.extend(injection.problems);
             // Hurrying a Pod to a leaf that a caBundle does not trust would bring the outage forward.
             if injection.bundles == BundleState::Complete {
-                injected.set(
+                trusted_version.set(
                     observation.secret.as_ref().and_then(|it| it.metadata.resource_version.clone()),
                 );
                 problems.extend(
-                    apply::refresh_pods(client, spec, &observation, &trust.state.revision).await,
+                    apply::refresh_pods(client, spec, &observation, &trust.state.write_record)
+                        .await,
                 );
             }
         } else {
@@ -111,7 +112,7 @@ impl ExternalReconciler {
             context,
             spec,
             observation: &observation,
-            revision: &trust.state.revision,
+            write_record: &trust.state.write_record,
             authorities: &trust.cas,
             phase: trust.phase,
         };
@@ -133,13 +134,13 @@ impl ExternalReconciler {
             let summary = "the old CA is dropped, because no Pod needs it any more";
             tracing::info!("{}: {summary}", spec.resource.object);
             spec.resource.emit(client, "Steady", summary).await;
-            return Ok(Progress::Reobserve);
+            return Ok(ReconcileStep::Reobserve);
         }
         problems.extend(trust.issuer_problems(spec, observation.leaf(), Timestamp::now()));
-        Ok(Progress::Done(Box::new(ReconcileOutcome {
+        Ok(ReconcileStep::Done(Box::new(ReconcileOutcome {
             phase: trust.phase,
             phase_since: trust.state.since,
-            secret_written_at: trust.state.revision.at,
+            secret_written_at: trust.state.write_record.at,
             authorities: trust.cas.clone(),
             trusted: trust.cas,
             plan: retirement.plan,

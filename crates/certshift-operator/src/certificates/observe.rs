@@ -4,6 +4,6 @@ mod caches;
 mod observation;
 mod pod_evidence;
 
-pub(super) use caches::{CertificateCaches, Claim};
+pub(super) use caches::{CertificateCaches, ServiceCertificateSummary};
 pub(super) use observation::{Observation, ReadFrom};
 pub(super) use pod_evidence::PodProber;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::observe::Observation;
 
-pub(super) enum Progress {
+pub(super) enum ReconcileStep {
     /// Something was written, or a decision must be made again on what the API server itself says.
     Reobserve,
     Done(Box<ReconcileOutcome>),

@@ -11,14 +11,14 @@ use certshift_runtime::{RotationCounters, log_transition};
 use jiff::Timestamp;
 
 use super::apply::{self, Injector};
-use super::chain::root_of;
+use super::certificate_list::root_of;
 use super::dry_run::DryRunLog;
 use super::observe::{CertificateCaches, Observation, PodProber};
-use super::outcome::{Progress, ReconcileOutcome};
+use super::outcome::{ReconcileOutcome, ReconcileStep};
 use super::plan::adoption::{self, SecretOwnership};
 use super::plan::own_ca::{describe_steps, planner_input, secret_update, stored_cas};
-use super::revision::SecretRevision;
 use super::spec::ResolvedSpec;
+use super::write_record::SecretWriteRecord;
 use crate::context::Context;
 use crate::reconcile::ReconcileError;
 
@@ -34,7 +34,7 @@ pub(super) struct OwnCaReconciler {
 }
 
 /// The result of writing the caBundles and the Secret.
-enum Publication {
+enum WriteResult {
     Changed,
     /// Nothing needed a write, apart from what these problems kept from being written.
     Unchanged(Vec<Problem>),
@@ -66,7 +66,7 @@ impl OwnCaReconciler {
         spec: &ResolvedSpec,
         mut observation: Observation,
         injector: &mut Injector,
-    ) -> Result<Progress, ReconcileError> {
+    ) -> Result<ReconcileStep, ReconcileError> {
         let context = self.context.clone();
         let (mut store, mut problems) = self.check_ownership(spec, &mut observation)?;
         let known_cas = stored_cas(store.as_ref());
@@ -75,11 +75,11 @@ impl OwnCaReconciler {
             adoption::add_adopted_cas(store, adopted, Timestamp::now());
             if let Some(client) = context.writer() {
                 store_adoption(client, spec, &observation, store).await?;
-                return Ok(Progress::Reobserve);
+                return Ok(ReconcileStep::Reobserve);
             }
         }
 
-        let revision = SecretRevision::after(
+        let write_record = SecretWriteRecord::after(
             observation.annotated_revision().as_ref(),
             observation.leaf(),
             root_of(&observation.chain, &known_cas),
@@ -90,7 +90,7 @@ impl OwnCaReconciler {
             context: &context,
             spec,
             observation: &observation,
-            revision: &revision,
+            write_record: &write_record,
             authorities: &known_cas,
             phase: store.as_ref().map_or(Phase::Steady, |store| store.phase),
         };
@@ -106,7 +106,7 @@ impl OwnCaReconciler {
             Now { wall: Timestamp::now(), monotonic: self.started.elapsed() },
         );
         if observation.is_from_cache() && !plan.steps.is_empty() {
-            return Ok(Progress::Reobserve);
+            return Ok(ReconcileStep::Reobserve);
         }
         self.soak = plan.soak.clone();
 
@@ -124,22 +124,23 @@ impl OwnCaReconciler {
             }
             (Some(client), Some(transition), _) => {
                 self.store_transition(client, spec, &observation, &plan, transition).await?;
-                return Ok(Progress::Reobserve);
+                return Ok(ReconcileStep::Reobserve);
             }
             (Some(client), None, Some(store)) => {
                 match self.publish(client, spec, &observation, store, &plan, injector).await? {
-                    Publication::Changed => return Ok(Progress::Reobserve),
-                    Publication::Unchanged(failures) => problems.extend(failures),
+                    WriteResult::Changed => return Ok(ReconcileStep::Reobserve),
+                    WriteResult::Unchanged(failures) => problems.extend(failures),
                 }
-                problems.extend(apply::refresh_pods(client, spec, &observation, &revision).await);
+                problems
+                    .extend(apply::refresh_pods(client, spec, &observation, &write_record).await);
             }
             (Some(_), None, None) => {}
         }
         let store = store.ok_or(ReconcileError::Conflict)?;
-        Ok(Progress::Done(Box::new(ReconcileOutcome {
+        Ok(ReconcileStep::Done(Box::new(ReconcileOutcome {
             phase: store.phase,
             phase_since: store.since,
-            secret_written_at: revision.at,
+            secret_written_at: write_record.at,
             authorities: stored_cas(Some(&store)),
             trusted: store.bundle(),
             observation,
@@ -198,19 +199,19 @@ impl OwnCaReconciler {
         store: &CaStore,
         plan: &Plan,
         injector: &mut Injector,
-    ) -> Result<Publication, ReconcileError> {
+    ) -> Result<WriteResult, ReconcileError> {
         if let Some(owned) = adoption::changed_owned_targets(observation) {
             observation.state.write_owned_targets(client, &owned).await?;
-            return Ok(Publication::Changed);
+            return Ok(WriteResult::Changed);
         }
         let injection = injector.inject(client, &observation.targets, &store.bundle()).await?;
         let Some(update) =
             secret_update(spec, observation, store, plan, injection.bundles, Timestamp::now())?
         else {
             return Ok(if injection.has_written {
-                Publication::Changed
+                WriteResult::Changed
             } else {
-                Publication::Unchanged(injection.problems)
+                WriteResult::Unchanged(injection.problems)
             });
         };
         apply::write_secret(client, &spec.secret, observation.secret.as_ref(), &update).await?;
@@ -219,7 +220,7 @@ impl OwnCaReconciler {
             tracing::info!("{}: {}", spec.secret, leaf.summary);
             spec.resource.emit(client, "Issued", &leaf.summary).await;
         }
-        Ok(Publication::Changed)
+        Ok(WriteResult::Changed)
     }
 }
 

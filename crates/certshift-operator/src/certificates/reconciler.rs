@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use certshift_core::{Code, Problem};
 use certshift_kube::events::EventTarget;
-use certshift_kube::objects::{InjectableObject, ObjectMetaExt, PodDigest};
+use certshift_kube::objects::{InjectableObject, ObjectMetaExt, PodSummary};
 use certshift_kube::patch::JsonPatch;
 use certshift_kube::service_certificate::{ServiceCertificate, ServiceCertificateStatus};
-use certshift_kube::watch::{DigestCache, Subscription};
+use certshift_kube::watch::{Subscription, SummaryCache};
 use certshift_kube::{Kind, ObjectRef};
 use certshift_runtime::RotationCounters;
 use jiff::Timestamp;
@@ -16,14 +16,14 @@ use jiff::Timestamp;
 use super::apply::Injector;
 use super::external::ExternalReconciler;
 use super::observe::{CertificateCaches, Observation, ReadFrom};
-use super::outcome::{Progress, ReconcileOutcome};
+use super::outcome::{ReconcileOutcome, ReconcileStep};
 use super::own_ca::OwnCaReconciler;
 use super::plan::{claims, status};
 use super::spec::ResolvedSpec;
 use super::state::StateSecret;
 use crate::context::Context;
-use crate::delivery::InjectedVersions;
-use crate::reconcile::{ProblemReporter, RETRY_BACKOFF, ReconcileError, StatusEntry, StatusMap};
+use crate::delivery::TrustedSecretVersions;
+use crate::reconcile::{ProblemReporter, RETRY_BACKOFF, ReconcileError, StatusMap, StatusWriter};
 
 /// No reconcile needs this many writes in a row, unless something undoes each of them.
 const MAX_OBSERVATIONS: usize = 16;
@@ -38,7 +38,7 @@ pub(super) struct SharedByCertificates {
     pub(super) context: Arc<Context>,
     pub(super) caches: Arc<CertificateCaches>,
     pub(super) counters: Arc<RotationCounters>,
-    pub(super) injected_versions: InjectedVersions,
+    pub(super) trusted_versions: TrustedSecretVersions,
     pub(super) statuses: StatusMap<ServiceCertificateStatus>,
 }
 
@@ -46,25 +46,24 @@ pub(super) struct CertificateReconciler {
     object: ObjectRef,
     context: Arc<Context>,
     caches: Arc<CertificateCaches>,
-    pods: Arc<DigestCache<PodDigest>>,
+    pods: Arc<SummaryCache<PodSummary>>,
     subscription: Subscription,
     injector: Injector,
     own_ca: OwnCaReconciler,
     external: ExternalReconciler,
-    status: StatusEntry<ServiceCertificateStatus>,
+    status: StatusWriter<ServiceCertificateStatus>,
     reporter: ProblemReporter,
 }
 
 impl CertificateReconciler {
     pub(super) fn new(shared: SharedByCertificates, object: ObjectRef) -> Self {
-        let SharedByCertificates { context, caches, counters, injected_versions, statuses } =
-            shared;
+        let SharedByCertificates { context, caches, counters, trusted_versions, statuses } = shared;
         Self {
             pods: caches.watch_pods(&context, &object.namespace),
             subscription: context.index.subscription(),
             injector: Injector::default(),
             own_ca: OwnCaReconciler::new(context.clone(), caches.clone(), counters),
-            external: ExternalReconciler::new(context.clone(), injected_versions),
+            external: ExternalReconciler::new(context.clone(), trusted_versions),
             status: statuses.entry(&object),
             reporter: ProblemReporter::default(),
             object,
@@ -144,7 +143,7 @@ impl CertificateReconciler {
             } else {
                 self.own_ca.reconcile(&spec, observation, &mut self.injector).await?
             };
-            if let Progress::Done(mut outcome) = progress {
+            if let ReconcileStep::Done(mut outcome) = progress {
                 outcome.problems.extend(self.injector.conflicts());
                 return Ok((spec, *outcome));
             }
@@ -155,7 +154,7 @@ impl CertificateReconciler {
 
     /// Fails if the spec is invalid, or if an older resource has its Secret or one of its Services.
     async fn resolve_spec(&self, resource: &ServiceCertificate) -> Result<ResolvedSpec, Problem> {
-        let claims = &self.caches.claims;
+        let claims = &self.caches.resources;
         claims.monitor.require_synced().await?;
         claims::check(
             &self.object,

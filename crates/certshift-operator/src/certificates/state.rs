@@ -16,7 +16,7 @@ use certshift_kube::{ApiClient, ApiError, Kind, ObjectRef};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::revision::SecretRevision;
+use super::write_record::SecretWriteRecord;
 
 const CA_STORE_KEY: &str = "state.json";
 const EXTERNAL_KEY: &str = "external.json";
@@ -35,7 +35,7 @@ pub(super) struct ExternalState {
     /// The CAs in the Secret and those that a Pod may still need, as PEM, oldest first.
     pub(super) authorities: String,
     #[serde(rename = "written")]
-    pub(super) revision: SecretRevision,
+    pub(super) write_record: SecretWriteRecord,
     /// When `authorities` last changed.
     pub(super) since: Timestamp,
     /// Whether the leaf changed to a CA that no caBundle had yet.

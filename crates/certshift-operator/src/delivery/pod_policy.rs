@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use certshift_kube::objects::{ObjectMetaExt, PodDigest, StringMap, Workload};
+use certshift_kube::objects::{ObjectMetaExt, PodSummary, StringMap, Workload};
 use certshift_kube::{ApiError, Kind, ObjectRef};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
-use super::{Effect, NamespaceDefaults, OnChangePolicy, PolicyAnnotations};
+use super::{NamespaceDefaults, OnChangePolicy, PolicyAnnotations, RequiredAction};
 use crate::context::Context;
 
 /// Looks up the policies of many Pods, and reads each owner and Namespace only once.
@@ -23,10 +23,10 @@ impl<'a> PodPolicyLookup<'a> {
     /// What happens to `pod` when `source` changes. `metadata` is that of `source`, if it exists.
     pub(crate) async fn effect(
         &mut self,
-        pod: &PodDigest,
+        pod: &PodSummary,
         source: &ObjectRef,
         metadata: Option<&ObjectMeta>,
-    ) -> Result<Option<Effect>, ApiError> {
+    ) -> Result<Option<RequiredAction>, ApiError> {
         let (consumer, own) = match self.workload_of(pod).await? {
             Some((workload, metadata)) => (workload, metadata.annotations.unwrap_or_default()),
             None => (pod.object.clone(), StringMap::new()),
@@ -45,14 +45,14 @@ impl<'a> PodPolicyLookup<'a> {
             .max();
         // Nothing restarts a Pod that has no workload.
         Ok(effect.filter(|effect| {
-            *effect != Effect::Restart || Workload::KINDS.contains(&consumer.kind)
+            *effect != RequiredAction::Restart || Workload::KINDS.contains(&consumer.kind)
         }))
     }
 
     /// The controller of `pod` or, if that is a ReplicaSet with a controller, the one above it.
     async fn workload_of(
         &mut self,
-        pod: &PodDigest,
+        pod: &PodSummary,
     ) -> Result<Option<(ObjectRef, ObjectMeta)>, ApiError> {
         let namespace = &pod.object.namespace;
         match self.owner(namespace, pod.controller.as_ref()).await? {

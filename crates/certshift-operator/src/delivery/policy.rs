@@ -28,7 +28,7 @@ pub(crate) enum OnChangeMode {
 
 /// What the change of one reference leads to. The greatest of several effects covers the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Effect {
+pub(crate) enum RequiredAction {
     /// The kubelet updates the volume.
     Refresh,
     /// The value was read at the container's start, and the policy allows no restart.
@@ -103,15 +103,17 @@ impl OnChangePolicy {
         &self,
         reference: &DataReference,
         source: Option<&ObjectMeta>,
-    ) -> Option<Effect> {
+    ) -> Option<RequiredAction> {
         match (&self.mode, reference.read_mode) {
             (OnChangeMode::Restart, _) | (OnChangeMode::Auto, ReadMode::AtStart) => {
-                Some(Effect::Restart)
+                Some(RequiredAction::Restart)
             }
-            (OnChangeMode::Reload | OnChangeMode::Auto, ReadMode::Volume) => Some(Effect::Refresh),
-            (OnChangeMode::Reload, ReadMode::AtStart) => Some(Effect::CannotUpdate),
+            (OnChangeMode::Reload | OnChangeMode::Auto, ReadMode::Volume) => {
+                Some(RequiredAction::Refresh)
+            }
+            (OnChangeMode::Reload, ReadMode::AtStart) => Some(RequiredAction::CannotUpdate),
             (OnChangeMode::Reloader(rules), _) => {
-                rules.restarts_for(&reference.source, source).then_some(Effect::Restart)
+                rules.restarts_for(&reference.source, source).then_some(RequiredAction::Restart)
             }
         }
     }

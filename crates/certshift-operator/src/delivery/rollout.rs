@@ -29,7 +29,7 @@ pub(crate) enum RestartMethod {
 /// The one field of a workload's `spec` that a restart writes.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-enum RestartSpec {
+enum RestartPatch {
     Template(Box<PodTemplateSpec>),
     RestartAt(Time),
 }
@@ -47,11 +47,11 @@ impl RestartMethod {
 
     pub(crate) fn patch(self, now: Timestamp) -> MergePatch {
         let spec = match self {
-            Self::RestartAt => RestartSpec::RestartAt(Time(now)),
+            Self::RestartAt => RestartPatch::RestartAt(Time(now)),
             Self::TemplateAnnotation => {
                 let annotations = Some([(RESTARTED_AT.to_owned(), format!("{now:.3}"))].into());
                 let metadata = Some(ObjectMeta { annotations, ..ObjectMeta::default() });
-                RestartSpec::Template(Box::new(PodTemplateSpec { metadata, spec: None }))
+                RestartPatch::Template(Box::new(PodTemplateSpec { metadata, spec: None }))
             }
         };
         MergePatch::default().spec(&spec)

@@ -19,7 +19,7 @@ pub(crate) struct RolloutSlot {
 
 #[derive(Default)]
 struct SlotQueue {
-    usage: BTreeMap<String, NamespaceUsage>,
+    usage: BTreeMap<String, NamespaceSlotUsage>,
     /// How many slots have been granted so far.
     grants: u64,
     /// Each request with its namespace, oldest first.
@@ -28,7 +28,7 @@ struct SlotQueue {
 
 /// The namespace with the least usage is served next, so the order of the fields matters.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct NamespaceUsage {
+struct NamespaceSlotUsage {
     running: usize,
     last_grant: u64,
 }
@@ -81,7 +81,7 @@ impl RolloutSlots {
     fn grant(self: &Arc<Self>, queue: &mut SlotQueue, namespace: String) -> RolloutSlot {
         queue.grants += 1;
         let usage = queue.usage.entry(namespace.clone()).or_default();
-        *usage = NamespaceUsage { running: usage.running + 1, last_grant: queue.grants };
+        *usage = NamespaceSlotUsage { running: usage.running + 1, last_grant: queue.grants };
         RolloutSlot { slots: self.clone(), namespace }
     }
 }

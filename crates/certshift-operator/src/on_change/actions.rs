@@ -11,7 +11,7 @@ use super::fingerprint::ConsumerFingerprint;
 use super::observe::{Consumer, ConsumerObject, ScaledResource};
 use super::plan::{Action, Change, is_paused_in_keda, nudge_patch};
 use super::shared::SharedByConsumers;
-use crate::delivery::{Effect, OnChangePolicy, RestartMethod};
+use crate::delivery::{OnChangePolicy, RequiredAction, RestartMethod};
 use crate::reconcile::ReconcileError;
 
 /// A change that is due, with all that acting on it needs.
@@ -42,12 +42,14 @@ impl ActionRunner<'_> {
                 self.skip().await
             }
             (ConsumerObject::Keda(scaled), _) => self.nudge(scaled).await,
-            (ConsumerObject::Workload(_), Effect::Restart)
+            (ConsumerObject::Workload(_), RequiredAction::Restart)
                 if self.consumer.follows_template_owner =>
             {
                 self.skip().await
             }
-            (ConsumerObject::Workload(workload), Effect::Restart) => self.restart(workload).await,
+            (ConsumerObject::Workload(workload), RequiredAction::Restart) => {
+                self.restart(workload).await
+            }
             (ConsumerObject::Workload(workload), _) => self.refresh(workload).await,
         }
     }

@@ -2,12 +2,12 @@
 
 mod counters;
 mod fingerprint_store;
-mod nudge;
+mod keda_nudge;
 mod refresh;
 mod rollout_tracker;
 
 pub(super) use counters::ActionCounters;
 pub(super) use fingerprint_store::FingerprintStore;
-pub(super) use nudge::{nudge, undo_nudge};
+pub(super) use keda_nudge::{nudge, undo_nudge};
 pub(super) use refresh::refresh_pods;
 pub(super) use rollout_tracker::{RolloutEvent, RolloutTracker};

@@ -12,8 +12,8 @@ use serde_json::{Map, Value, json};
 use super::observe::Consumer;
 use super::reconciler::ConsumerReconciler;
 use super::shared::SharedByConsumers;
-use crate::context::{Context, VersionCache};
-use crate::delivery::InjectedVersions;
+use crate::context::{Context, ResourceVersionCache};
+use crate::delivery::TrustedSecretVersions;
 use crate::reconcile::run_task_per_object;
 
 pub(crate) struct OnChangeController {
@@ -24,10 +24,10 @@ impl OnChangeController {
     /// Starts the watches. Nothing is reconciled until `run`.
     pub(crate) fn start(
         context: &Arc<Context>,
-        secrets: Arc<VersionCache>,
-        injected_versions: &InjectedVersions,
+        secrets: Arc<ResourceVersionCache>,
+        trusted_versions: &TrustedSecretVersions,
     ) -> Self {
-        Self { shared: Arc::new(SharedByConsumers::start(context, secrets, injected_versions)) }
+        Self { shared: Arc::new(SharedByConsumers::start(context, secrets, trusted_versions)) }
     }
 
     pub(crate) fn monitors(&self) -> Vec<WatchMonitor> {

@@ -2,8 +2,8 @@
 
 mod change;
 mod debounce;
-mod nudge;
+mod keda_nudge;
 
 pub(super) use change::{Action, Change};
 pub(super) use debounce::Debouncer;
-pub(super) use nudge::{is_paused_in_keda, nudge_patch, undo_nudge_patch};
+pub(super) use keda_nudge::{is_paused_in_keda, nudge_patch, undo_nudge_patch};

@@ -19,7 +19,7 @@ use super::observe::{Consumer, ConsumerObject, Input, SubscribingReader, read_in
 use super::plan::{Change, Debouncer};
 use super::shared::SharedByConsumers;
 use crate::delivery::OnChangePolicy;
-use crate::reconcile::{ProblemReporter, RETRY_BACKOFF, ReconcileError, StatusEntry};
+use crate::reconcile::{ProblemReporter, RETRY_BACKOFF, ReconcileError, StatusWriter};
 
 /// A workload's status wakes nobody, so a stuck rollout is checked this often.
 const STUCK_ROLLOUT_INTERVAL: Duration = Duration::from_secs(30);
@@ -33,7 +33,7 @@ type RequeueAfter = Option<Duration>;
 pub(super) struct ConsumerReconciler {
     shared: Arc<SharedByConsumers>,
     /// The UID is empty until the consumer has been read.
-    target: EventTarget,
+    event_target: EventTarget,
     subscription: Subscription,
     debouncer: Debouncer<ConsumerFingerprint>,
     fingerprints: FingerprintStore,
@@ -42,7 +42,7 @@ pub(super) struct ConsumerReconciler {
     problems: Vec<Problem>,
     /// What the last action left wrong. It is reported until the next action.
     last_action_problem: Option<Problem>,
-    status: StatusEntry<Vec<Problem>>,
+    status: StatusWriter<Vec<Problem>>,
     reporter: ProblemReporter,
 }
 
@@ -60,7 +60,7 @@ impl ConsumerReconciler {
             last_action_problem: None,
             status: shared.problems.entry(&object),
             reporter: ProblemReporter::default(),
-            target: EventTarget { object, uid: String::new() },
+            event_target: EventTarget { object, uid: String::new() },
             shared,
         }
     }
@@ -94,7 +94,7 @@ impl ConsumerReconciler {
         shared.caches.require_synced().await?;
         let permit = shared.observation_permits.acquire().await;
 
-        let object = &self.target.object;
+        let object = &self.event_target.object;
         let namespace = Kind::Namespace.named("", &object.namespace);
         self.subscription.clear();
         self.subscription.subscribe(&namespace);
@@ -109,8 +109,8 @@ impl ConsumerReconciler {
             return Ok(Some(Duration::ZERO));
         }
 
-        let is_first_read = self.target.uid != consumer.metadata().uid();
-        consumer.metadata().uid().clone_into(&mut self.target.uid);
+        let is_first_read = self.event_target.uid != consumer.metadata().uid();
+        consumer.metadata().uid().clone_into(&mut self.event_target.uid);
         let defaults = shared.caches.defaults_of(&namespace);
         let Some(policy) =
             consumer.policy(&defaults, context.settings.on_change.reloader_annotations)?
@@ -209,7 +209,11 @@ impl ConsumerReconciler {
                 self.debouncer.record_action(Instant::now());
                 self.last_action_problem = problem;
                 if self.shared.context.settings.dry_run {
-                    tracing::info!("{}: would {}", self.target.object, text::printable(&summary));
+                    tracing::info!(
+                        "{}: would {}",
+                        self.event_target.object,
+                        text::printable(&summary)
+                    );
                 } else {
                     self.shared.actions.count(action);
                     self.emit_event(action.event_reason(), &summary).await;
@@ -232,14 +236,14 @@ impl ConsumerReconciler {
         let left = self.debouncer.time_left(fingerprint, change.effect, quiet, now);
         if !left.is_zero() {
             self.problems.extend(
-                self.debouncer.is_backing_off().then(|| change.flapping(&self.target.object)),
+                self.debouncer.is_backing_off().then(|| change.flapping(&self.event_target.object)),
             );
             return Some(left);
         }
         // Hurrying Pods to a leaf that a caBundle does not trust yet would bring an outage forward.
         let awaits_injection = |input: &&Input| {
             let is_pending = |source| {
-                self.shared.injected_versions.is_pending(source, input.source_version.as_deref())
+                self.shared.trusted_versions.is_pending(source, input.source_version.as_deref())
             };
             input.source.as_ref().is_some_and(is_pending)
         };
@@ -250,14 +254,16 @@ impl ConsumerReconciler {
     async fn report_problems(&mut self) {
         self.problems.extend(self.last_action_problem.clone());
         self.status.set(self.problems.clone());
-        self.reporter.report(self.shared.context.writer(), &self.target, &self.problems).await;
+        self.reporter
+            .report(self.shared.context.writer(), &self.event_target, &self.problems)
+            .await;
     }
 
     /// Returns when something changes, `requeue_after` is over, a slot is granted or a rollout ends.
     async fn wait(&mut self, requeue_after: RequeueAfter) {
         let event = tokio::select! {
             () = self.subscription.changed(requeue_after) => return,
-            event = self.rollouts.next_event(&self.shared.context.client, &self.target.object) => event,
+            event = self.rollouts.next_event(&self.shared.context.client, &self.event_target.object) => event,
         };
         match event {
             RolloutEvent::Finished(elapsed) => {
@@ -274,9 +280,9 @@ impl ConsumerReconciler {
     }
 
     async fn emit_event(&self, reason: &str, message: &str) {
-        tracing::info!("{}: {}", self.target.object, text::printable(message));
+        tracing::info!("{}: {}", self.event_target.object, text::printable(message));
         if let Some(client) = self.shared.context.writer() {
-            self.target.emit(client, reason, message).await;
+            self.event_target.emit(client, reason, message).await;
         }
     }
 }

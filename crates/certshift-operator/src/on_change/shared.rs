@@ -8,8 +8,8 @@ use tokio::sync::Semaphore;
 use super::apply::ActionCounters;
 use super::fingerprint_key::FingerprintKeyCache;
 use super::observe::{KedaDetector, OnChangeCaches};
-use crate::context::{Context, VersionCache};
-use crate::delivery::{InjectedVersions, RolloutSlots};
+use crate::context::{Context, ResourceVersionCache};
+use crate::delivery::{RolloutSlots, TrustedSecretVersions};
 use crate::reconcile::StatusMap;
 
 /// This bounds both the load on the API server and the Secret data that is in memory.
@@ -22,7 +22,7 @@ pub(super) struct SharedByConsumers {
     pub(super) keda: KedaDetector,
     pub(super) observation_permits: Semaphore,
     pub(super) slots: Arc<RolloutSlots>,
-    pub(super) injected_versions: InjectedVersions,
+    pub(super) trusted_versions: TrustedSecretVersions,
     pub(super) actions: ActionCounters,
     pub(super) problems: StatusMap<Vec<Problem>>,
 }
@@ -30,8 +30,8 @@ pub(super) struct SharedByConsumers {
 impl SharedByConsumers {
     pub(super) fn start(
         context: &Arc<Context>,
-        secrets: Arc<VersionCache>,
-        injected_versions: &InjectedVersions,
+        secrets: Arc<ResourceVersionCache>,
+        trusted_versions: &TrustedSecretVersions,
     ) -> Self {
         Self {
             context: context.clone(),
@@ -40,7 +40,7 @@ impl SharedByConsumers {
             keda: KedaDetector::new(&context.settings),
             observation_permits: Semaphore::new(MAX_CONCURRENT_OBSERVATIONS),
             slots: RolloutSlots::new(context.settings.on_change.max_rollouts),
-            injected_versions: injected_versions.clone(),
+            trusted_versions: trusted_versions.clone(),
             actions: ActionCounters::default(),
             problems: StatusMap::default(),
         }

@@ -5,7 +5,7 @@ mod inspector;
 mod report;
 
 use certshift_core::{Code, Problem};
-use certshift_kube::objects::PodDigest;
+use certshift_kube::objects::PodSummary;
 use certshift_kube::{ApiClient, ApiError, Kind, ListFilter, ObjectRef};
 use kube::core::SelectorExt;
 
@@ -28,7 +28,7 @@ pub async fn usage(client: &ApiClient, source: &ObjectRef) -> Result<UsageReport
     };
     let mut warn = |error: ApiError| Problem::from(error).warning().add_if_new(&mut problems);
     let here = ListFilter::within(Some(&source.namespace));
-    let mut pods: Vec<PodDigest> =
+    let mut pods: Vec<PodSummary> =
         client.list(Kind::Pod, &here).await.map_err(&mut warn).unwrap_or_default();
     pods.retain(|pod| !pod.has_finished);
     let (reader, keda) =

@@ -10,8 +10,8 @@ use certshift_kube::ObjectRef;
 pub(crate) struct StatusMap<T>(Arc<Mutex<BTreeMap<ObjectRef, T>>>);
 
 impl<T: Clone> StatusMap<T> {
-    pub(crate) fn entry(&self, object: &ObjectRef) -> StatusEntry<T> {
-        StatusEntry { map: self.clone(), object: object.clone() }
+    pub(crate) fn entry(&self, object: &ObjectRef) -> StatusWriter<T> {
+        StatusWriter { map: self.clone(), object: object.clone() }
     }
 
     pub(crate) fn get(&self, object: &ObjectRef) -> Option<T> {
@@ -30,18 +30,18 @@ impl<T> Default for StatusMap<T> {
 }
 
 /// The right to publish the value of one object. The value is removed when this is dropped.
-pub(crate) struct StatusEntry<T> {
+pub(crate) struct StatusWriter<T> {
     map: StatusMap<T>,
     object: ObjectRef,
 }
 
-impl<T> StatusEntry<T> {
+impl<T> StatusWriter<T> {
     pub(crate) fn set(&self, value: T) {
         lock(&self.map.0).insert(self.object.clone(), value);
     }
 }
 
-impl<T> Drop for StatusEntry<T> {
+impl<T> Drop for StatusWriter<T> {
     fn drop(&mut self) {
         lock(&self.map.0).remove(&self.object);
     }

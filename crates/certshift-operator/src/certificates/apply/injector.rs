@@ -8,7 +8,7 @@ use certshift_kube::objects::InjectionTarget;
 use certshift_kube::patch::JsonPatch;
 use certshift_kube::{ApiClient, ObjectRef};
 
-use crate::certificates::chain::{are_same, fingerprints, to_pem};
+use crate::certificates::certificate_list::{are_same, fingerprints, to_pem};
 use crate::certificates::plan::own_ca::BundleState;
 use crate::reconcile::ReconcileError;
 

@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use zeroize::Zeroizing;
 
-use crate::certificates::chain::to_pem;
+use crate::certificates::certificate_list::to_pem;
 use crate::certificates::plan::own_ca::{NewLeaf, SecretUpdate};
 
 /// Creates the Secret, or patches it if it is still as `existing` shows it.
@@ -28,13 +28,13 @@ pub(crate) async fn write_secret(
         ]);
     }
     data.extend(update.cas.as_ref().map(|cas| ("ca.crt", to_pem(cas).into())));
-    let revision = record::encode_line(&update.revision);
+    let write_record = record::encode_line(&update.write_record);
 
     let Some(existing) = existing else {
         let secret = Secret {
             metadata: ObjectMeta {
                 labels: Some([(MANAGED_LABEL.to_owned(), "true".to_owned())].into()),
-                annotations: Some([(WRITTEN.to_owned(), revision)].into()),
+                annotations: Some([(WRITTEN.to_owned(), write_record)].into()),
                 ..ObjectMeta::default()
             },
             type_: Some("kubernetes.io/tls".to_owned()),
@@ -50,7 +50,7 @@ pub(crate) async fn write_secret(
     let mut patch = MergePatch::default()
         .if_unchanged(&existing.metadata)
         .label(MANAGED_LABEL, "true")
-        .annotation(WRITTEN, Some(&revision));
+        .annotation(WRITTEN, Some(&write_record));
     for (key, pem) in &data {
         patch = patch.data(key, Some(pem.as_bytes()));
     }

@@ -5,31 +5,31 @@ use std::sync::{Arc, Mutex, Weak};
 
 use certshift_files::lock;
 use certshift_kube::annotations::{ROTATE, STATE_LABEL};
-use certshift_kube::objects::{InjectableObject, InjectionTarget, ObjectMetaExt, PodDigest};
+use certshift_kube::objects::{InjectableObject, InjectionTarget, ObjectMetaExt, PodSummary};
 use certshift_kube::service_certificate::ServiceCertificate;
-use certshift_kube::watch::{DigestCache, WatchMonitor};
+use certshift_kube::watch::{SummaryCache, WatchMonitor};
 use certshift_kube::{Kind, ListFilter, ObjectRef};
 use jiff::Timestamp;
 
-use crate::context::{Context, VersionCache};
+use crate::context::{Context, ResourceVersionCache};
 
 pub(crate) struct CertificateCaches {
-    pub(crate) claims: DigestCache<Claim>,
+    pub(crate) resources: SummaryCache<ServiceCertificateSummary>,
     /// There is one cache for each kind that holds caBundles.
-    pub(super) targets: [DigestCache<Vec<InjectionTarget>>; 4],
-    state_secrets: VersionCache,
+    pub(super) targets: [SummaryCache<Vec<InjectionTarget>>; 4],
+    state_secrets: ResourceVersionCache,
     /// Pods are watched only in the namespaces that have a `ServiceCertificate`.
-    pods: Mutex<HashMap<String, Weak<DigestCache<PodDigest>>>>,
+    pods: Mutex<HashMap<String, Weak<SummaryCache<PodSummary>>>>,
 }
 
-/// The digest of a `ServiceCertificate`: the Secret and the Services that it claims for itself.
+/// The summary of a `ServiceCertificate`: the Secret and the Services that it claims for itself.
 #[derive(PartialEq)]
-pub(crate) struct Claim {
+pub(crate) struct ServiceCertificateSummary {
     pub(crate) objects: Vec<ObjectRef>,
     pub(crate) created: Timestamp,
     /// Whether the operator has begun to work on it.
     pub(crate) has_phase: bool,
-    // The rest is here so that the digest changes, and the reconciler wakes, at each edit by a user.
+    // The rest is here so that the summary changes, and the reconciler wakes, at each edit by a user.
     uid: String,
     generation: i64,
     rotate_request: Option<String>,
@@ -45,8 +45,8 @@ impl CertificateCaches {
         Self {
             targets: InjectableObject::KINDS
                 .map(|kind| context.watch(kind, ListFilter::default(), targets_of)),
-            claims: context.watch(Kind::ServiceCertificate, context.scope(), |resource| {
-                Some(Claim::of(&resource))
+            resources: context.watch(Kind::ServiceCertificate, context.scope(), |resource| {
+                Some(ServiceCertificateSummary::of(&resource))
             }),
             state_secrets: context.watch_versions(Kind::Secret, own_secrets),
             pods: Mutex::default(),
@@ -55,7 +55,7 @@ impl CertificateCaches {
 
     pub(crate) fn monitors(&self) -> Vec<WatchMonitor> {
         let targets = self.targets.iter().map(|cache| &cache.monitor);
-        targets.chain([&self.claims.monitor, &self.state_secrets.monitor]).cloned().collect()
+        targets.chain([&self.resources.monitor, &self.state_secrets.monitor]).cloned().collect()
     }
 
     /// The watch ends when the last reconciler of that namespace drops it.
@@ -63,11 +63,11 @@ impl CertificateCaches {
         &self,
         context: &Context,
         namespace: &str,
-    ) -> Arc<DigestCache<PodDigest>> {
+    ) -> Arc<SummaryCache<PodSummary>> {
         let mut caches = lock(&self.pods);
         caches.retain(|_, cache| cache.strong_count() > 0);
         caches.get(namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let unfinished = |pod: PodDigest| (!pod.has_finished).then_some(pod);
+            let unfinished = |pod: PodSummary| (!pod.has_finished).then_some(pod);
             let cache =
                 Arc::new(context.watch(Kind::Pod, ListFilter::within(Some(namespace)), unfinished));
             caches.insert(namespace.to_owned(), Arc::downgrade(&cache));
@@ -77,12 +77,12 @@ impl CertificateCaches {
 
     /// Every caBundle in the cluster, whatever it calls.
     pub(crate) fn all_targets(&self) -> Vec<InjectionTarget> {
-        let objects = self.targets.iter().flat_map(DigestCache::all);
+        let objects = self.targets.iter().flat_map(SummaryCache::all);
         objects.flat_map(|(_, targets)| targets.to_vec()).collect()
     }
 }
 
-impl Claim {
+impl ServiceCertificateSummary {
     fn of(resource: &ServiceCertificate) -> Self {
         let metadata = &resource.metadata;
         let services = resource

@@ -6,15 +6,15 @@ use certshift_core::{Certificate, Code, Problem, record};
 use certshift_kube::Kind;
 use certshift_kube::annotations::WRITTEN;
 use certshift_kube::objects::{
-    InjectableObject, InjectionTarget, ObjectMetaExt, PodDigest, SecretOrConfigMap, ServiceExt,
+    InjectableObject, InjectionTarget, ObjectMetaExt, PodSummary, SecretOrConfigMap, ServiceExt,
 };
-use certshift_kube::watch::DigestCache;
+use certshift_kube::watch::SummaryCache;
 use k8s_openapi::api::core::v1::Service;
 
 use super::CertificateCaches;
-use crate::certificates::revision::SecretRevision;
 use crate::certificates::spec::ResolvedSpec;
 use crate::certificates::state::{OwnedTargets, StateSecret};
+use crate::certificates::write_record::SecretWriteRecord;
 use crate::context::Context;
 use crate::reconcile::ReconcileError;
 
@@ -27,7 +27,7 @@ pub(crate) struct Observation {
     /// The Services of the spec that exist.
     pub(crate) services: Vec<Service>,
     /// The Pods that use the Secret or are selected by one of the Services.
-    pub(crate) pods: Vec<Arc<PodDigest>>,
+    pub(crate) pods: Vec<Arc<PodSummary>>,
     pub(crate) secret: Option<SecretOrConfigMap>,
     /// The certificates in the Secret's `tls.crt`, leaf first.
     pub(crate) chain: Vec<Certificate>,
@@ -50,7 +50,7 @@ impl Observation {
     pub(crate) async fn read(
         context: &Context,
         caches: &CertificateCaches,
-        pods: &DigestCache<PodDigest>,
+        pods: &SummaryCache<PodSummary>,
         spec: &ResolvedSpec,
         targets_read_from: ReadFrom,
     ) -> Result<Self, ReconcileError> {
@@ -119,7 +119,7 @@ impl Observation {
     }
 
     /// What certshift last wrote to the Secret, if it ever did.
-    pub(crate) fn annotated_revision(&self) -> Option<SecretRevision> {
+    pub(crate) fn annotated_revision(&self) -> Option<SecretWriteRecord> {
         record::decode_line(self.secret.as_ref()?.metadata.annotation(WRITTEN)?)
     }
 }

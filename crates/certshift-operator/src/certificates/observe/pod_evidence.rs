@@ -8,18 +8,18 @@ use certshift_core::gate::{Phase, Seen};
 use certshift_core::rotation::Consumer;
 use certshift_core::{Certificate, Fingerprint};
 use certshift_kube::ApiError;
-use certshift_kube::objects::{InjectionTarget, ObjectMetaExt, PodDigest, ServiceExt};
+use certshift_kube::objects::{InjectionTarget, ObjectMetaExt, PodSummary, ServiceExt};
 use certshift_runtime::{Endpoint, probe};
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 
 use super::Observation;
-use crate::certificates::chain::root_of;
-use crate::certificates::revision::SecretRevision;
+use crate::certificates::certificate_list::root_of;
 use crate::certificates::spec::ResolvedSpec;
 use crate::certificates::volume_refresh::RefreshAnnotation;
+use crate::certificates::write_record::SecretWriteRecord;
 use crate::context::Context;
-use crate::delivery::{Effect, PodPolicyLookup};
+use crate::delivery::{PodPolicyLookup, RequiredAction};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_CONCURRENT_PROBES: usize = 32;
@@ -31,7 +31,7 @@ pub(crate) struct PodProber<'a> {
     pub(crate) context: &'a Context,
     pub(crate) spec: &'a ResolvedSpec,
     pub(crate) observation: &'a Observation,
-    pub(crate) revision: &'a SecretRevision,
+    pub(crate) write_record: &'a SecretWriteRecord,
     /// The CAs that a served leaf may be from.
     pub(crate) authorities: &'a [Certificate],
     /// In `Steady`, any leaf but the Secret's is stale. In a rotation, only its CA counts.
@@ -41,7 +41,7 @@ pub(crate) struct PodProber<'a> {
 impl PodProber<'_> {
     /// Probes every running Pod, and returns those that are consumers of the certificate.
     pub(crate) async fn consumers(&self) -> Result<Vec<Consumer>, ApiError> {
-        let pods: Vec<&PodDigest> =
+        let pods: Vec<&PodSummary> =
             self.observation.pods.iter().map(AsRef::as_ref).filter(|pod| pod.is_running).collect();
         let probes: Vec<_> = pods.iter().map(|pod| self.probe(pod)).collect();
         let served: Vec<_> = stream::iter(probes).buffered(MAX_CONCURRENT_PROBES).collect().await;
@@ -56,7 +56,7 @@ impl PodProber<'_> {
     async fn consumer(
         &self,
         policies: &mut PodPolicyLookup<'_>,
-        pod: &PodDigest,
+        pod: &PodSummary,
         served: ServedIssuer,
     ) -> Result<Option<Consumer>, ApiError> {
         let uses_secret = pod.references_to(&self.spec.secret).next().is_some();
@@ -67,8 +67,8 @@ impl PodProber<'_> {
         }
         // A handshake shows neither what a Pod trusts nor what it presents as a client.
         let must_infer = uses_secret && (self.spec.is_for_clients() || has_no_port);
-        let SecretRevision { at, issuer, issuer_since, authorities, authorities_since, .. } =
-            self.revision;
+        let SecretWriteRecord { at, issuer, issuer_since, authorities, authorities_since, .. } =
+            self.write_record;
         let leaf_since = if self.phase == Phase::Steady { *at } else { *issuer_since };
         let is_still_starting = uses_secret && !pod.is_ready && pod.started_after(leaf_since);
         let issuer = match served {
@@ -91,7 +91,7 @@ impl PodProber<'_> {
     async fn infer<T>(
         &self,
         policies: &mut PodPolicyLookup<'_>,
-        pod: &PodDigest,
+        pod: &PodSummary,
         since: Timestamp,
         content: T,
     ) -> Result<Seen<T>, ApiError> {
@@ -102,24 +102,25 @@ impl PodProber<'_> {
             |why: &str| Seen::Unknown(format!("started before the Secret was written, and {why}"));
         let secret = self.observation.secret.as_ref().map(|secret| &secret.metadata);
         Ok(match policies.effect(pod, &self.spec.secret, secret).await? {
-            Some(Effect::Refresh)
-                if RefreshAnnotation::new(&self.spec.secret, self.revision).is_needed_on(pod) =>
+            Some(RequiredAction::Refresh)
+                if RefreshAnnotation::new(&self.spec.secret, self.write_record)
+                    .is_needed_on(pod) =>
             {
                 Seen::Failed("has not been given the new files yet".into())
             }
-            Some(Effect::Refresh) => Seen::Is(content),
-            Some(Effect::Restart) => Seen::Failed("has not been restarted yet".into()),
-            Some(Effect::CannotUpdate) => unknown("its env or subPath cannot update"),
-            Some(Effect::Nudge) | None => unknown("nothing says that it reloads"),
+            Some(RequiredAction::Refresh) => Seen::Is(content),
+            Some(RequiredAction::Restart) => Seen::Failed("has not been restarted yet".into()),
+            Some(RequiredAction::CannotUpdate) => unknown("its env or subPath cannot update"),
+            Some(RequiredAction::Nudge) | None => unknown("nothing says that it reloads"),
         })
     }
 
     /// Returns the worst that any port of `pod` shows.
-    async fn probe(&self, pod: &PodDigest) -> ServedIssuer {
+    async fn probe(&self, pod: &PodSummary) -> ServedIssuer {
         let Some(address) = pod.address else { return Seen::Unused };
         let badness = |seen: &ServedIssuer| match seen {
             Seen::Unused => 0,
-            Seen::Is(issuer) if *issuer == self.revision.issuer => 1,
+            Seen::Is(issuer) if *issuer == self.write_record.issuer => 1,
             Seen::Unknown(_) => 2,
             Seen::Is(_) => 3,
             Seen::Failed(_) => 4,
@@ -138,7 +139,7 @@ impl PodProber<'_> {
 
     fn issuer_of(&self, chain: &[Certificate]) -> ServedIssuer {
         let is_outdated = |leaf: &&Certificate| {
-            self.phase == Phase::Steady && Some(leaf.fingerprint()) != self.revision.leaf
+            self.phase == Phase::Steady && Some(leaf.fingerprint()) != self.write_record.leaf
         };
         if let Some(leaf) = chain.first().filter(is_outdated) {
             let end = leaf.validity().not_after;
@@ -149,12 +150,12 @@ impl PodProber<'_> {
         // The expected CA is tried first, since a CA that was renewed with the same key verifies the
         // same leaves as its predecessor.
         let expected =
-            self.authorities.iter().filter(|ca| Some(ca.fingerprint()) == self.revision.issuer);
+            self.authorities.iter().filter(|ca| Some(ca.fingerprint()) == self.write_record.issuer);
         Seen::Is(root_of(chain, expected.chain(self.authorities)))
     }
 
     /// Each port of `pod` that a Service leads to, with the name by which it is called.
-    fn ports_to_probe(&self, pod: &PodDigest) -> BTreeMap<u16, String> {
+    fn ports_to_probe(&self, pod: &PodSummary) -> BTreeMap<u16, String> {
         let mut ports = BTreeMap::new();
         for service in self.observation.services.iter().filter(|service| service.selects(pod)) {
             let name = service.metadata.name();

@@ -8,7 +8,7 @@ use certshift_kube::objects::{InjectionTarget, ObjectMetaExt};
 use jiff::Timestamp;
 use rustls::pki_types::ServerName;
 
-use crate::certificates::chain::{distinct, root_of};
+use crate::certificates::certificate_list::{distinct, root_of};
 use crate::certificates::observe::Observation;
 use crate::certificates::spec::ResolvedSpec;
 use crate::certificates::state::OwnedTargets;
@@ -35,8 +35,10 @@ pub(crate) fn secret_ownership(
     };
     let writer = secret.metadata.other_manager("tls.crt").unwrap_or("someone else");
     match observation.annotated_revision() {
-        Some(revision)
-            if observation.leaf().is_some_and(|leaf| Some(leaf.fingerprint()) != revision.leaf) =>
+        Some(write_record)
+            if observation
+                .leaf()
+                .is_some_and(|leaf| Some(leaf.fingerprint()) != write_record.leaf) =>
         {
             let message =
                 format!("was given another certificate by {writer}, so certshift has stopped");

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use certshift_core::{Code, Problem};
 use certshift_kube::ObjectRef;
 
-use crate::certificates::observe::Claim;
+use crate::certificates::observe::ServiceCertificateSummary;
 
 /// Fails if `own` loses to another of `claims`. A resource that has lost holds nothing, and so
 /// blocks nobody else.
 pub(crate) fn check(
     own: &ObjectRef,
-    mut claims: Vec<(ObjectRef, Arc<Claim>)>,
+    mut claims: Vec<(ObjectRef, Arc<ServiceCertificateSummary>)>,
 ) -> Result<(), Problem> {
     // Creation times are whole seconds. Within one second, a resource that is in use comes first.
     claims.sort_by_cached_key(|(resource, claim)| {

@@ -10,14 +10,14 @@ use certshift_core::{Certificate, Code, Problem, duration};
 use jiff::Timestamp;
 
 use super::adoption;
-use crate::certificates::chain::{distinct, root_of, to_pem};
+use crate::certificates::certificate_list::{distinct, root_of, to_pem};
 use crate::certificates::observe::Observation;
-use crate::certificates::revision::SecretRevision;
 use crate::certificates::spec::ResolvedSpec;
 use crate::certificates::state::ExternalState;
+use crate::certificates::write_record::SecretWriteRecord;
 
 /// The CAs that the external issuer has put in the Secret.
-pub(crate) struct AnnouncedCas {
+pub(crate) struct CasInSecret {
     pub(crate) all: Vec<Certificate>,
     /// The one that the leaf is from.
     issuer: Certificate,
@@ -29,7 +29,7 @@ pub(crate) struct ExternalTrust {
     pub(crate) phase: Phase,
     pub(crate) cas: Vec<Certificate>,
     pub(crate) state: ExternalState,
-    announced: AnnouncedCas,
+    announced: CasInSecret,
 }
 
 /// Whether the old CAs may leave the caBundles.
@@ -39,7 +39,7 @@ pub(crate) struct Retirement {
     pub(crate) plan: Plan,
 }
 
-impl AnnouncedCas {
+impl CasInSecret {
     /// They come from `ca.crt` or, if that is empty, from the roots in `tls.crt`.
     pub(crate) fn of(spec: &ResolvedSpec, observation: &Observation) -> Result<Self, Problem> {
         let Observation { chain, secret_cas, .. } = observation;
@@ -73,7 +73,7 @@ impl ExternalTrust {
     pub(crate) fn of(
         spec: &ResolvedSpec,
         observation: &Observation,
-        announced: AnnouncedCas,
+        announced: CasInSecret,
         stored: Option<&ExternalState>,
         now: Timestamp,
     ) -> Self {
@@ -94,12 +94,12 @@ impl ExternalTrust {
         let unchanged = stored.filter(|_| remembered.as_ref() == Some(&cas));
         let is_unannounced = remembered.is_some_and(|known| !known.contains(&announced.issuer))
             && !observation.targets.is_empty();
-        let (old_revision, issuer) =
-            (stored.map(|it| &it.revision), announced.issuer.fingerprint());
+        let (old_record, issuer) =
+            (stored.map(|it| &it.write_record), announced.issuer.fingerprint());
         let state = ExternalState {
             authorities: to_pem(&cas),
-            revision: SecretRevision::after(
-                old_revision,
+            write_record: SecretWriteRecord::after(
+                old_record,
                 observation.leaf(),
                 Some(issuer),
                 &announced.all,
@@ -163,7 +163,7 @@ impl ExternalTrust {
     pub(crate) fn state_without_old_cas(&self, now: Timestamp) -> ExternalState {
         ExternalState {
             authorities: to_pem(&self.announced.all),
-            revision: self.state.revision.clone(),
+            write_record: self.state.write_record.clone(),
             since: duration::whole_second(now),
             was_unannounced: false,
         }

@@ -9,17 +9,17 @@ use certshift_kube::annotations::MANAGED_LABEL;
 use certshift_kube::objects::{InjectionTarget, ObjectMetaExt};
 use jiff::Timestamp;
 
-use crate::certificates::chain::{are_same, root_of};
+use crate::certificates::certificate_list::{are_same, root_of};
 use crate::certificates::observe::Observation;
-use crate::certificates::revision::SecretRevision;
 use crate::certificates::spec::ResolvedSpec;
+use crate::certificates::write_record::SecretWriteRecord;
 
-/// One write to the certificate's Secret. The leaf, its key, `ca.crt` and the revision change together.
+/// One write to the certificate's Secret. The leaf, its key, `ca.crt` and the write record change together.
 pub(crate) struct SecretUpdate {
     pub(crate) new_leaf: Option<NewLeaf>,
     /// The new content of `ca.crt`, if that changes.
     pub(crate) cas: Option<Vec<Certificate>>,
-    pub(crate) revision: SecretRevision,
+    pub(crate) write_record: SecretWriteRecord,
 }
 
 pub(crate) struct NewLeaf {
@@ -95,9 +95,9 @@ pub(crate) fn secret_update(
     let chain = new_leaf.as_ref().map_or(observation.chain.as_slice(), |leaf| {
         std::slice::from_ref(&leaf.issued.certificate)
     });
-    let old_revision = observation.annotated_revision();
-    let revision = SecretRevision::after(
-        old_revision.as_ref(),
+    let old_record = observation.annotated_revision();
+    let write_record = SecretWriteRecord::after(
+        old_record.as_ref(),
         chain.first(),
         root_of(chain, &known),
         &trusted,
@@ -111,10 +111,10 @@ pub(crate) fn secret_update(
         .is_some_and(|it| it.metadata.labels().contains_key(MANAGED_LABEL));
     let is_current = new_leaf.is_none()
         && cas.is_none()
-        && old_revision.as_ref() == Some(&revision)
+        && old_record.as_ref() == Some(&write_record)
         && is_labelled;
     let is_needed = !chain.is_empty() && !is_current;
-    Ok(is_needed.then_some(SecretUpdate { new_leaf, cas, revision }))
+    Ok(is_needed.then_some(SecretUpdate { new_leaf, cas, write_record }))
 }
 
 /// The steps of `plan` in words that follow "would", for a dry run.

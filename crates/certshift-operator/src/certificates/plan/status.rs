@@ -12,7 +12,7 @@ use certshift_kube::service_certificate::{
 };
 use jiff::Timestamp;
 
-use crate::certificates::chain::are_same;
+use crate::certificates::certificate_list::are_same;
 use crate::certificates::outcome::ReconcileOutcome;
 use crate::certificates::spec::ResolvedSpec;
 

@@ -2,7 +2,7 @@
 
 use certshift_core::Problem;
 use certshift_kube::annotations::REFRESHED_AT;
-use certshift_kube::objects::{ObjectMetaExt, PodDigest, Workload};
+use certshift_kube::objects::{ObjectMetaExt, PodSummary, Workload};
 use certshift_kube::{ApiError, Kind, ListFilter, ObjectRef};
 use jiff::Timestamp;
 
@@ -26,7 +26,7 @@ pub(crate) async fn refresh_pods(
     if !workload.selector.selects_all() {
         let filter =
             ListFilter::within(Some(workload.metadata.namespace())).labels(&workload.selector);
-        let collect = |pod: PodDigest| {
+        let collect = |pod: PodSummary| {
             if !pod.has_finished
                 && pod.references.iter().any(|reference| sources.contains(&&reference.source))
             {

@@ -15,7 +15,7 @@ use crate::delivery::{RestartMethod, RolloutSlot, RolloutSlots, RunningRollout, 
 pub(crate) struct RolloutTracker {
     slots: Arc<RolloutSlots>,
     timeout: Duration,
-    request: SlotRequest,
+    request: SlotState,
     running: Option<RunningRollout>,
 }
 
@@ -29,7 +29,7 @@ pub(crate) enum RolloutEvent {
 }
 
 #[derive(Default)]
-enum SlotRequest {
+enum SlotState {
     #[default]
     None,
     Waiting(oneshot::Receiver<RolloutSlot>),
@@ -38,7 +38,7 @@ enum SlotRequest {
 
 impl RolloutTracker {
     pub(crate) fn new(slots: Arc<RolloutSlots>, timeout: Duration) -> Self {
-        Self { slots, timeout, request: SlotRequest::None, running: None }
+        Self { slots, timeout, request: SlotState::None, running: None }
     }
 
     /// Returns whether a restart may begin now, and joins the queue if not. A rollout that is
@@ -48,19 +48,19 @@ impl RolloutTracker {
             return true;
         }
         let poll = |mut receiver: oneshot::Receiver<_>| {
-            receiver.try_recv().map_or(SlotRequest::Waiting(receiver), SlotRequest::Granted)
+            receiver.try_recv().map_or(SlotState::Waiting(receiver), SlotState::Granted)
         };
         self.request = match std::mem::take(&mut self.request) {
-            SlotRequest::None => poll(self.slots.request(namespace)),
-            SlotRequest::Waiting(receiver) => poll(receiver),
+            SlotState::None => poll(self.slots.request(namespace)),
+            SlotState::Waiting(receiver) => poll(receiver),
             granted => granted,
         };
-        matches!(self.request, SlotRequest::Granted(_))
+        matches!(self.request, SlotState::Granted(_))
     }
 
     /// Turns a granted slot into a running rollout, once the restart is written.
     pub(crate) fn begin(&mut self, method: RestartMethod) {
-        if let SlotRequest::Granted(slot) = std::mem::take(&mut self.request) {
+        if let SlotState::Granted(slot) = std::mem::take(&mut self.request) {
             self.running = Some(RunningRollout::new(slot, Timestamp::now(), method));
         }
     }
@@ -79,12 +79,12 @@ impl RolloutTracker {
     }
 
     pub(crate) fn leave_queue(&mut self) {
-        self.request = SlotRequest::None;
+        self.request = SlotState::None;
     }
 
     /// Passes a slot that was granted but not used on to the next workload in the queue.
     pub(crate) fn release_unused_slot(&mut self) {
-        if matches!(self.request, SlotRequest::Granted(_)) {
+        if matches!(self.request, SlotState::Granted(_)) {
             self.leave_queue();
         }
     }
@@ -100,14 +100,14 @@ impl RolloutTracker {
             .running
             .as_ref()
             .map(|rollout| Box::pin(rollout.follow(client, object, self.timeout)));
-        let waiting = if let SlotRequest::Waiting(receiver) = &mut self.request {
+        let waiting = if let SlotState::Waiting(receiver) = &mut self.request {
             Some(receiver)
         } else {
             None
         };
         let end = tokio::select! {
             Some(slot) = OptionFuture::from(waiting) => {
-                self.request = slot.map_or(SlotRequest::None, SlotRequest::Granted);
+                self.request = slot.map_or(SlotState::None, SlotState::Granted);
                 return RolloutEvent::SlotGranted;
             }
             Some(end) = OptionFuture::from(following) => end,

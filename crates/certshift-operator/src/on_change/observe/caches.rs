@@ -7,33 +7,33 @@ use std::sync::Arc;
 use certshift_core::Problem;
 use certshift_kube::annotations::{FINGERPRINT, NUDGING, ON_CHANGE};
 use certshift_kube::objects::ObjectMetaExt;
-use certshift_kube::watch::{DigestCache, WatchMonitor};
+use certshift_kube::watch::{SummaryCache, WatchMonitor};
 use certshift_kube::{Kind, ListFilter, ObjectRef};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Consumer;
-use crate::context::{Context, VersionCache};
+use crate::context::{Context, ResourceVersionCache};
 use crate::delivery::{NamespaceDefaults, RELOADER_DOMAIN};
 
 pub(crate) struct OnChangeCaches {
-    secrets: Arc<VersionCache>,
-    config_maps: VersionCache,
+    secrets: Arc<ResourceVersionCache>,
+    config_maps: ResourceVersionCache,
     /// Only the Namespaces that set a default are kept.
-    namespaces: DigestCache<NamespaceDefaults>,
+    namespaces: SummaryCache<NamespaceDefaults>,
     /// There is one cache for each kind of consumer.
-    consumers: Vec<DigestCache<ConsumerDigest>>,
-    keda_authentications: Vec<VersionCache>,
+    consumers: Vec<SummaryCache<ConsumerSummary>>,
+    keda_authentications: Vec<ResourceVersionCache>,
 }
 
 /// All that is kept of a workload or KEDA object.
 #[derive(PartialEq)]
-struct ConsumerDigest {
+struct ConsumerSummary {
     /// Whether it has an annotation of certshift's or, if they count, of Reloader's.
     is_annotated: bool,
     /// A hash that changes with its annotations and its spec, but not with its status or its scale.
-    revision: u64,
+    change_hash: u64,
 }
 
 /// A consumer of any kind. Its spec is only hashed, so it needs no type.
@@ -45,9 +45,9 @@ struct UntypedConsumer {
 }
 
 impl OnChangeCaches {
-    pub(crate) fn start(context: &Context, secrets: Arc<VersionCache>) -> Self {
+    pub(crate) fn start(context: &Context, secrets: Arc<ResourceVersionCache>) -> Self {
         let honours_reloader = context.settings.on_change.reloader_annotations;
-        let digest = move |consumer| Some(ConsumerDigest::of(&consumer, honours_reloader));
+        let summarize = move |consumer| Some(ConsumerSummary::of(&consumer, honours_reloader));
         let mut namespaces = ListFilter::default();
         let mut authentications = vec![Kind::TriggerAuthentication];
         match &context.settings.namespace {
@@ -58,7 +58,7 @@ impl OnChangeCaches {
         Self {
             secrets,
             config_maps: context.watch_versions(Kind::ConfigMap, context.scope()),
-            namespaces: DigestCache::watch_metadata(
+            namespaces: SummaryCache::watch_metadata(
                 client,
                 index,
                 Kind::Namespace,
@@ -66,7 +66,7 @@ impl OnChangeCaches {
                 NamespaceDefaults::of,
             ),
             consumers: Consumer::kinds()
-                .map(|kind| context.watch(kind, context.scope(), digest))
+                .map(|kind| context.watch(kind, context.scope(), summarize))
                 .collect(),
             keda_authentications: authentications
                 .into_iter()
@@ -106,8 +106,8 @@ impl OnChangeCaches {
     pub(crate) fn opted_in_consumers(&self) -> BTreeSet<ObjectRef> {
         let with_default: BTreeSet<_> =
             self.namespaces.all().into_iter().map(|(it, _)| it.name).collect();
-        let is_opted_in = |object: &ObjectRef, digest: &ConsumerDigest| {
-            digest.is_annotated || with_default.contains(&object.namespace)
+        let is_opted_in = |object: &ObjectRef, summary: &ConsumerSummary| {
+            summary.is_annotated || with_default.contains(&object.namespace)
         };
         self.consumers
             .iter()
@@ -131,7 +131,7 @@ impl OnChangeCaches {
     }
 }
 
-impl ConsumerDigest {
+impl ConsumerSummary {
     fn of(UntypedConsumer { metadata, spec }: &UntypedConsumer, honours_reloader: bool) -> Self {
         let template = spec
             .get("template")
@@ -147,6 +147,6 @@ impl ConsumerDigest {
         spec.iter()
             .filter(|(name, _)| *name != "replicas")
             .for_each(|field| field.hash(&mut hasher));
-        Self { is_annotated, revision: hasher.finish() }
+        Self { is_annotated, change_hash: hasher.finish() }
     }
 }

@@ -4,9 +4,9 @@ use certshift_kube::annotations::MANAGED_LABEL;
 use certshift_kube::objects::{DataReference, ObjectMetaExt, ReadMode, SecretOrConfigMap};
 use certshift_kube::{ApiError, ObjectRef};
 
-use super::dependencies::{KedaSetting, missing};
+use super::dependencies::{ScalerDependency, missing};
 use super::{Consumer, Dependencies, SubscribingReader};
-use crate::delivery::{Effect, OnChangePolicy};
+use crate::delivery::{OnChangePolicy, RequiredAction};
 use crate::on_change::fingerprint::{FingerprintKey, InputFingerprint};
 
 /// One thing that a consumer depends on, as it is now.
@@ -15,7 +15,7 @@ pub(crate) struct Input {
     pub(crate) name: String,
     pub(crate) fingerprint: InputFingerprint,
     /// What its change leads to.
-    pub(crate) effect: Effect,
+    pub(crate) effect: RequiredAction,
     /// The Secret or ConfigMap that it is from, and that object's `resourceVersion`.
     pub(crate) source: Option<ObjectRef>,
     pub(crate) source_version: Option<String>,
@@ -32,16 +32,16 @@ pub(crate) async fn read_inputs(
     dependencies: &mut Dependencies,
 ) -> Result<Vec<Input>, ApiError> {
     let uid = consumer.metadata().uid();
-    let Dependencies { references, keda_settings, problems } = dependencies;
-    let of_setting = |KedaSetting { name, content }: &KedaSetting| Input {
+    let Dependencies { references, scaler_dependencies, problems } = dependencies;
+    let of_setting = |ScalerDependency { name, content }: &ScalerDependency| Input {
         name: name.clone(),
         fingerprint: key.entry(uid, &[name], [(name.as_str(), content.as_str())]),
-        effect: Effect::Nudge,
+        effect: RequiredAction::Nudge,
         source: None,
         source_version: None,
         is_certificate: false,
     };
-    let mut inputs: Vec<_> = keda_settings.iter().map(of_setting).collect();
+    let mut inputs: Vec<_> = scaler_dependencies.iter().map(of_setting).collect();
 
     references.sort_by(|a, b| a.source.cmp(&b.source));
     for group in references.chunk_by(|a, b| a.source == b.source) {
@@ -64,7 +64,7 @@ pub(crate) async fn read_inputs(
             let effect = if consumer.workload().is_some() {
                 policy.effect(reference, metadata)
             } else {
-                Some(Effect::Nudge)
+                Some(RequiredAction::Nudge)
             };
             let Some(effect) = effect.filter(|_| !is_ignored) else { continue };
             let entries = data.iter().flat_map(SecretOrConfigMap::entries);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use certshift_core::{Code, Problem};
 use certshift_kube::ObjectRef;
 
-use crate::delivery::Effect;
+use crate::delivery::RequiredAction;
 use crate::on_change::fingerprint::{Comparison, ConsumerFingerprint};
 use crate::on_change::observe::Input;
 
@@ -14,7 +14,7 @@ use crate::on_change::observe::Input;
 pub(crate) struct Change<'a> {
     pub(crate) inputs: Vec<&'a Input>,
     /// The greatest effect among them.
-    pub(crate) effect: Effect,
+    pub(crate) effect: RequiredAction,
 }
 
 /// What was done about a change, as metrics and Events name it.
@@ -40,13 +40,17 @@ impl<'a> Change<'a> {
     pub(crate) fn quiet_time(&self, debounce: Duration) -> Duration {
         match self.effect {
             // A Pod is known to have a certificate only if it started in a later second than the write.
-            Effect::Restart if self.inputs.iter().any(|input| input.is_certificate) => {
+            RequiredAction::Restart if self.inputs.iter().any(|input| input.is_certificate) => {
                 debounce.max(Duration::from_secs(1))
             }
-            Effect::Restart => debounce,
+            RequiredAction::Restart => debounce,
             // KEDA reads Secrets from a cache of its own, which must have caught up.
-            Effect::Nudge => debounce.clamp(Duration::from_millis(250), Duration::from_secs(1)),
-            Effect::Refresh | Effect::CannotUpdate => debounce.min(Duration::from_millis(200)),
+            RequiredAction::Nudge => {
+                debounce.clamp(Duration::from_millis(250), Duration::from_secs(1))
+            }
+            RequiredAction::Refresh | RequiredAction::CannotUpdate => {
+                debounce.min(Duration::from_millis(200))
+            }
         }
     }
 
@@ -58,13 +62,15 @@ impl<'a> Change<'a> {
 
     /// The sources whose volumes the kubelet can update.
     pub(crate) fn refreshable_sources(&self) -> Vec<&'a ObjectRef> {
-        let refreshable = self.inputs.iter().filter(|input| input.effect != Effect::CannotUpdate);
+        let refreshable =
+            self.inputs.iter().filter(|input| input.effect != RequiredAction::CannotUpdate);
         refreshable.filter_map(|input| input.source.as_ref()).collect()
     }
 
     /// The warning for a change that only a restart could deliver, where the policy allows none.
     pub(crate) fn undeliverable(&self, consumer: &ObjectRef) -> Option<Problem> {
-        let input = self.inputs.iter().find(|input| input.effect == Effect::CannotUpdate)?;
+        let input =
+            self.inputs.iter().find(|input| input.effect == RequiredAction::CannotUpdate)?;
         let message = format!(
             "still has the old {}, since env, subPath and init containers cannot update",
             input.name

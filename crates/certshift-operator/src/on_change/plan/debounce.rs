@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::delivery::Effect;
+use crate::delivery::RequiredAction;
 
 /// This many actions in a row are not slowed down, since a CA rotation takes three.
 const ACTIONS_BEFORE_BACKOFF: u32 = 3;
@@ -28,7 +28,7 @@ impl<T: Clone + PartialEq> Debouncer<T> {
     pub(crate) fn time_left(
         &mut self,
         content: &T,
-        effect: Effect,
+        effect: RequiredAction,
         quiet: Duration,
         now: Instant,
     ) -> Duration {
@@ -41,9 +41,9 @@ impl<T: Clone + PartialEq> Debouncer<T> {
             (pending.last_changed + quiet).min(pending.first_seen + quiet * MAX_QUIET_TIMES);
 
         let max_gap = Duration::from_secs(match effect {
-            Effect::Restart => 600,
-            Effect::Nudge => 60,
-            Effect::Refresh | Effect::CannotUpdate => 10,
+            RequiredAction::Restart => 600,
+            RequiredAction::Nudge => 60,
+            RequiredAction::Refresh | RequiredAction::CannotUpdate => 10,
         });
         if self.last_action.take_if(|last| now - *last > max_gap * 2).is_some() {
             self.streak = 0;
@@ -91,7 +91,7 @@ mod tests {
             let (content, now) = (second / period, start + Duration::from_secs(*second));
             let is_due = content != given
                 && debouncer
-                    .time_left(&content, Effect::Restart, Duration::from_secs(5), now)
+                    .time_left(&content, RequiredAction::Restart, Duration::from_secs(5), now)
                     .is_zero();
             if is_due {
                 debouncer.record_action(now);

@@ -1,23 +1,23 @@
 //! Finds out whether one consumer uses a Secret or ConfigMap, and whether it has the latest content.
 
 use certshift_kube::annotations::FINGERPRINT;
-use certshift_kube::objects::{DataReference, ManagedFieldsExt, ObjectMetaExt, PodDigest};
+use certshift_kube::objects::{DataReference, ManagedFieldsExt, ObjectMetaExt, PodSummary};
 use certshift_kube::{ApiError, Kind, ObjectRef};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::SelectorExt;
 
 use super::Freshness::{Current, Stale, Unknown};
 use super::{ConsumerUsage, Freshness, OnChangeSetting};
-use crate::delivery::{Effect, NamespaceDefaults, OnChangeMode, OnChangePolicy};
+use crate::delivery::{NamespaceDefaults, OnChangeMode, OnChangePolicy, RequiredAction};
 use crate::on_change::fingerprint::{Comparison, FingerprintKey};
 use crate::on_change::observe::{
     Consumer, Dependencies, KedaDetector, SubscribingReader, read_inputs,
 };
 
 /// A freshness with the reason for it.
-type Finding = (Freshness, &'static str);
+type FreshnessWithReason = (Freshness, &'static str);
 
-const NOT_OPTED_IN: Finding =
+const NOT_OPTED_IN: FreshnessWithReason =
     (Unknown, "may have an older content: certshift.dev/on-change is not set");
 
 pub(super) struct UsageInspector<'a> {
@@ -28,7 +28,7 @@ pub(super) struct UsageInspector<'a> {
     pub(super) metadata: Option<ObjectMeta>,
     pub(super) keys: Vec<FingerprintKey>,
     /// The unfinished Pods of the source's namespace.
-    pub(super) pods: &'a [PodDigest],
+    pub(super) pods: &'a [PodSummary],
 }
 
 impl UsageInspector<'_> {
@@ -59,7 +59,7 @@ impl UsageInspector<'_> {
         }
 
         let through = references.iter().map(describe).collect();
-        let selects = |pod: &&PodDigest| {
+        let selects = |pod: &&PodSummary| {
             consumer.workload().is_some_and(|it| it.selector.matches(&pod.labels))
         };
         let pods: Vec<_> = self.pods.iter().filter(selects).collect();
@@ -88,7 +88,7 @@ impl UsageInspector<'_> {
     }
 
     /// The same for a Pod that belongs to none of the consumers.
-    pub(super) fn pod(&self, pod: &PodDigest) -> Option<ConsumerUsage> {
+    pub(super) fn pod(&self, pod: &PodSummary) -> Option<ConsumerUsage> {
         let through: Vec<_> = pod.references_to(self.source).map(describe).collect();
         let (state, detail) = self.by_start_time(&[pod]).unwrap_or(NOT_OPTED_IN);
         let name = pod.object.to_string();
@@ -101,7 +101,7 @@ impl UsageInspector<'_> {
         })
     }
 
-    fn by_start_time(&self, pods: &[&PodDigest]) -> Option<Finding> {
+    fn by_start_time(&self, pods: &[&PodSummary]) -> Option<FreshnessWithReason> {
         let written =
             self.metadata.as_ref()?.managed_fields().iter().map(ManagedFieldsExt::time).max()?;
         let all_are_newer = !pods.is_empty() && pods.iter().all(|pod| pod.started_after(written));
@@ -113,7 +113,7 @@ impl UsageInspector<'_> {
         consumer: &Consumer,
         policy: &OnChangePolicy,
         references: Vec<DataReference>,
-    ) -> Finding {
+    ) -> FreshnessWithReason {
         let Some(annotation) = consumer.metadata().annotation(FINGERPRINT) else {
             return match policy.mode {
                 OnChangeMode::Reloader(_) => {
@@ -141,12 +141,12 @@ impl UsageInspector<'_> {
             (Stale, "has not been given the last change")
         } else if comparisons.is_empty() || comparisons.contains(&Comparison::NotRecorded) {
             (Unknown, "has no fingerprint of this content")
-        } else if has_effect(Effect::CannotUpdate) {
+        } else if has_effect(RequiredAction::CannotUpdate) {
             (
                 Unknown,
                 "reads it only at its start, and is never restarted: its Events say if it has missed a change",
             )
-        } else if has_effect(Effect::Restart)
+        } else if has_effect(RequiredAction::Restart)
             && consumer.workload().is_some_and(|it| !it.is_rolled_out)
         {
             (Unknown, "is in the middle of a rollout")

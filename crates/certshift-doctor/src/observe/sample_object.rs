@@ -13,7 +13,7 @@ pub(super) const SAMPLE_NAME: &str = "certshift-doctor";
 pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 #[derive(Clone)]
-pub(crate) struct Sample {
+pub(crate) struct SampleObject {
     pub(super) resource: ResourceType,
     /// The object stays JSON, because it may be of any kind and must be sent as the user wrote it,
     /// even if it is invalid.
@@ -24,7 +24,7 @@ pub(crate) struct Sample {
     pub(super) is_realistic: bool,
 }
 
-impl Sample {
+impl SampleObject {
     /// An object that has nothing but its kind.
     pub(super) fn empty(resource: ResourceType) -> Self {
         let object = with_type(Value::Object(Map::new()), &resource);

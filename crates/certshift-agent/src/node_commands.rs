@@ -11,14 +11,14 @@ use crate::flags::AgentFlags;
 
 /// Whether a renewal may restart the API server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ApiRestart {
+pub(crate) enum ApiRestartPermission {
     Allowed,
     Forbidden,
 }
 
 /// Whether the agent can be trusted to renew what is due in time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Schedule {
+pub(crate) enum RenewalRisk {
     /// At most it waits for its window or for the lock, which is no cause for alarm.
     OnTrack,
     /// It is blocked, an expiry is near, or it only reports.
@@ -42,23 +42,23 @@ pub(crate) async fn dry_run(
 pub(crate) async fn renew(
     flags: &AgentFlags,
     node: &KubeadmNode,
-    api_restart: ApiRestart,
+    api_restart: ApiRestartPermission,
 ) -> Result<ChangeReport, Problem> {
     let options = ApplyOptions {
         dry_run: false,
-        allow_api_restart: api_restart == ApiRestart::Allowed,
+        allow_api_restart: api_restart == ApiRestartPermission::Allowed,
         timeout: flags.timeout,
         on_progress: &|line| tracing::info!("{}", text::printable(line)),
     };
     certshift_node::renew(node, policy(flags), options).await
 }
 
-/// Checks the node. The certificates that the agent renews count as expiring only if its schedule
+/// Checks the node. The certificates that the agent renews count as expiring only if their renewal
 /// is at risk, and then from `--renew-before` on. All others keep their own warning times.
 pub(crate) async fn check(
     flags: &AgentFlags,
     node: &KubeadmNode,
-    schedule: Schedule,
+    risk: RenewalRisk,
 ) -> Result<CheckReport, Problem> {
     let mut report = certshift_node::check(node, None).await?;
     let renewable_sources: Vec<_> =
@@ -67,7 +67,7 @@ pub(crate) async fn check(
         problem.code == Code::Expiring && renewable_sources.contains(&problem.source)
     };
     report.problems.retain(|problem| !is_renewable_expiring(problem));
-    if schedule == Schedule::AtRisk {
+    if risk == RenewalRisk::AtRisk {
         let files_only = KubeadmNode { is_live: false, ..node.clone() };
         let by_lead_time = certshift_node::check(&files_only, flags.renew_before).await?;
         report.problems.extend(by_lead_time.problems.into_iter().filter(is_renewable_expiring));

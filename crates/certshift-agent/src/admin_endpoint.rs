@@ -11,15 +11,15 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::local::first_to_expire;
+use crate::node_commands::first_to_expire;
 
 /// Written by the reconciler, and read by the admin endpoint.
 #[derive(Default)]
-pub(crate) struct AgentStatus(Mutex<Snapshot>);
+pub(crate) struct AgentStatus(Mutex<NodeStatusJson>);
 
 /// The `node` field of `/status`.
 #[derive(Default, Serialize)]
-struct Snapshot {
+struct NodeStatusJson {
     certificates: Vec<CertificateExpiry>,
     earliest_expiry: Option<Timestamp>,
     last_renewal: Option<Timestamp>,
@@ -45,16 +45,16 @@ impl AgentStatus {
         problems: Vec<Problem>,
         last_renewal: Option<Timestamp>,
     ) {
-        let mut snapshot = lock(&self.0);
-        snapshot.problems = problems;
-        snapshot.last_renewal = last_renewal;
+        let mut status = lock(&self.0);
+        status.problems = problems;
+        status.last_renewal = last_renewal;
         let Some(check) = check else { return };
-        snapshot.earliest_expiry = first_to_expire(check).map(|row| row.listing.expires);
-        snapshot.certificates.clear();
+        status.earliest_expiry = first_to_expire(check).map(|row| row.listing.expires);
+        status.certificates.clear();
         // A CA file may hold several certificates. Keep the first, which is the first to expire.
         for row in &check.certificates {
-            if snapshot.certificates.iter().all(|known| known.name != row.name) {
-                snapshot.certificates.push(CertificateExpiry {
+            if status.certificates.iter().all(|known| known.name != row.name) {
+                status.certificates.push(CertificateExpiry {
                     name: row.name,
                     renewed_by: row.renewed_by,
                     expires: row.listing.expires,
@@ -64,8 +64,8 @@ impl AgentStatus {
     }
 
     pub(crate) fn count_renewal(&self, report: &ChangeReport) {
-        let mut snapshot = lock(&self.0);
-        if report.has_failed() { snapshot.failed_renewals += 1 } else { snapshot.renewals += 1 }
+        let mut status = lock(&self.0);
+        if report.has_failed() { status.failed_renewals += 1 } else { status.renewals += 1 }
     }
 
     pub(crate) fn set_halted(&self, is_halted: bool) {
@@ -83,8 +83,8 @@ impl AdminSource for AgentStatus {
     }
 
     fn metrics(&self, metrics: &mut Metrics) {
-        let snapshot = lock(&self.0);
-        for CertificateExpiry { name, renewed_by, expires } in &snapshot.certificates {
+        let status = lock(&self.0);
+        for CertificateExpiry { name, renewed_by, expires } in &status.certificates {
             metrics.time(
                 "certshift_node_certificate_expiry_timestamp_seconds",
                 "When each certificate and CA of the node expires",
@@ -92,17 +92,17 @@ impl AdminSource for AgentStatus {
                 *expires,
             );
         }
-        if let Some(time) = snapshot.earliest_expiry {
+        if let Some(time) = status.earliest_expiry {
             let help = "The first expiry, the kubelet's own aside";
             metrics.time("certshift_node_earliest_expiry_timestamp_seconds", help, &[], time);
         }
-        if let Some(time) = snapshot.last_renewal {
+        if let Some(time) = status.last_renewal {
             let help = "When the node was last renewed";
             metrics.time("certshift_node_last_renewal_timestamp_seconds", help, &[], time);
         }
         let help = "1 while a failed renewal stops all nodes";
-        metrics.gauge("certshift_node_halted", help, &[], snapshot.halted);
-        for (result, count) in [("ok", snapshot.renewals), ("failed", snapshot.failed_renewals)] {
+        metrics.gauge("certshift_node_halted", help, &[], status.halted);
+        for (result, count) in [("ok", status.renewals), ("failed", status.failed_renewals)] {
             let help = "Renewals since the start";
             metrics.counter("certshift_node_renewals", help, &[("result", &result)], count);
         }

@@ -2,22 +2,22 @@
 
 use certshift_kube::ObjectRef;
 
-use crate::reconcile::{StatusEntry, StatusMap};
+use crate::reconcile::{StatusMap, StatusWriter};
 
 /// For each Secret that an external issuer writes, the `resourceVersion` whose CAs every caBundle
 /// holds. `certificates` writes it, and `on_change` reads it.
 #[derive(Clone, Default)]
-pub(crate) struct InjectedVersions(StatusMap<Option<String>>);
+pub(crate) struct TrustedSecretVersions(StatusMap<Option<String>>);
 
 /// The entry of one Secret, which is removed when this is dropped.
-pub(crate) struct InjectedVersion(StatusEntry<Option<String>>);
+pub(crate) struct TrustedVersionWriter(StatusWriter<Option<String>>);
 
-impl InjectedVersions {
+impl TrustedSecretVersions {
     /// Every version of `secret` counts as not injected, until one is set.
-    pub(crate) fn track(&self, secret: &ObjectRef) -> InjectedVersion {
+    pub(crate) fn track(&self, secret: &ObjectRef) -> TrustedVersionWriter {
         let entry = self.0.entry(secret);
         entry.set(None);
-        InjectedVersion(entry)
+        TrustedVersionWriter(entry)
     }
 
     /// Whether `secret` is tracked, and the caBundles may lack the CAs of this version of it.
@@ -26,7 +26,7 @@ impl InjectedVersions {
     }
 }
 
-impl InjectedVersion {
+impl TrustedVersionWriter {
     pub(crate) fn set(&self, version: Option<String>) {
         self.0.set(version);
     }

@@ -1,6 +1,6 @@
 //! Follows a webhook's Service or URL to the addresses that the API server dials.
 
-use certshift_kube::objects::{CallTarget, ObjectMetaExt, PodDigest, ServiceExt};
+use certshift_kube::objects::{CallTarget, ObjectMetaExt, PodSummary, ServiceExt};
 use certshift_kube::{ApiClient, Kind, ListFilter, ObjectRef};
 use certshift_runtime::Endpoint;
 use k8s_openapi::api::core::v1::Service;
@@ -12,12 +12,12 @@ use crate::webhook::Webhook;
 /// Doctor calls at most this many backends of one webhook.
 pub(crate) const MAX_BACKENDS: usize = 20;
 
-pub(crate) struct Route {
-    pub(crate) resolution: Resolution,
+pub(crate) struct WebhookEndpoints {
+    pub(crate) lookup: EndpointLookup,
     /// The webhook's Service, if it was read and is not an ExternalName.
     pub(crate) service: Option<Service>,
     /// The Pods that the Service selects, ready or not, without those that have finished.
-    pub(crate) pods: Vec<PodDigest>,
+    pub(crate) pods: Vec<PodSummary>,
     /// Why the Pods could not be listed.
     pub(crate) pods_error: Option<ReadError>,
     /// The ready backends that doctor calls, sorted by name.
@@ -25,7 +25,7 @@ pub(crate) struct Route {
 }
 
 /// Where the search for backends ended.
-pub(crate) enum Resolution {
+pub(crate) enum EndpointLookup {
     /// The webhook is called by URL, and has no Service.
     Url,
     ServiceUnreadable(ReadError),
@@ -50,19 +50,19 @@ pub(crate) struct Backend {
     pub(crate) pod: Option<ObjectRef>,
 }
 
-impl Route {
+impl WebhookEndpoints {
     pub(super) async fn find(client: &ApiClient, webhook: &Webhook) -> Self {
         match &webhook.target.calls {
-            CallTarget::Url(url) => Self::external(Resolution::Url, Endpoint::of_url(url)),
+            CallTarget::Url(url) => Self::external(EndpointLookup::Url, Endpoint::of_url(url)),
             CallTarget::Service { service, port, .. } => match client.get(service).await {
                 Ok(Some(service)) => Self::through_service(client, service, *port).await,
-                Ok(None) => Self::empty(Resolution::ServiceMissing),
-                Err(error) => Self::empty(Resolution::ServiceUnreadable(error.into())),
+                Ok(None) => Self::empty(EndpointLookup::ServiceMissing),
+                Err(error) => Self::empty(EndpointLookup::ServiceUnreadable(error.into())),
             },
         }
     }
 
-    pub(super) fn pod_of(&self, backend: &Backend) -> Option<&PodDigest> {
+    pub(super) fn pod_of(&self, backend: &Backend) -> Option<&PodSummary> {
         self.pods.iter().find(|pod| Some(&pod.object) == backend.pod.as_ref())
     }
 
@@ -70,28 +70,28 @@ impl Route {
         let external_name = service.spec.as_ref().and_then(|spec| spec.external_name.clone());
         if let Some(host) = external_name.filter(|host| !host.is_empty()) {
             let address = Endpoint { host: host.clone(), port };
-            return Self::external(Resolution::ExternalName(host), Some(address));
+            return Self::external(EndpointLookup::ExternalName(host), Some(address));
         }
         let (pods, pods_error) = match selected_pods(client, &service).await {
             Ok(pods) => (pods, None),
             Err(error) => (Vec::new(), Some(error)),
         };
-        let (resolution, mut backends) = match ready_backends(client, &service, port, &pods).await {
-            Ok(backends) => (Resolution::Endpoints { ready: backends.len() }, backends),
-            Err(resolution) => (resolution, Vec::new()),
+        let (lookup, mut backends) = match ready_backends(client, &service, port, &pods).await {
+            Ok(backends) => (EndpointLookup::Endpoints { ready: backends.len() }, backends),
+            Err(lookup) => (lookup, Vec::new()),
         };
         backends.sort_by_key(Backend::name);
         backends.truncate(MAX_BACKENDS);
-        Self { resolution, service: Some(service), pods, pods_error, backends }
+        Self { lookup, service: Some(service), pods, pods_error, backends }
     }
 
-    fn external(resolution: Resolution, address: Option<Endpoint>) -> Self {
+    fn external(lookup: EndpointLookup, address: Option<Endpoint>) -> Self {
         let backend = address.map(|address| Backend { address, pod: None });
-        Self { backends: backend.into_iter().collect(), ..Self::empty(resolution) }
+        Self { backends: backend.into_iter().collect(), ..Self::empty(lookup) }
     }
 
-    fn empty(resolution: Resolution) -> Self {
-        Self { resolution, service: None, pods: Vec::new(), pods_error: None, backends: Vec::new() }
+    fn empty(lookup: EndpointLookup) -> Self {
+        Self { lookup, service: None, pods: Vec::new(), pods_error: None, backends: Vec::new() }
     }
 }
 
@@ -102,10 +102,13 @@ impl Backend {
     }
 }
 
-async fn selected_pods(client: &ApiClient, service: &Service) -> Result<Vec<PodDigest>, ReadError> {
+async fn selected_pods(
+    client: &ApiClient,
+    service: &Service,
+) -> Result<Vec<PodSummary>, ReadError> {
     let Some(selector) = service.selector() else { return Ok(Vec::new()) };
     let filter = ListFilter::within(Some(service.metadata.namespace())).labels(selector);
-    let mut pods: Vec<PodDigest> = client.list(Kind::Pod, &filter).await?;
+    let mut pods: Vec<PodSummary> = client.list(Kind::Pod, &filter).await?;
     pods.retain(|pod| !pod.has_finished);
     Ok(pods)
 }
@@ -115,17 +118,17 @@ async fn ready_backends(
     client: &ApiClient,
     service: &Service,
     port: u16,
-    pods: &[PodDigest],
-) -> Result<Vec<Backend>, Resolution> {
-    let port_name = service.port(port).ok_or(Resolution::PortMissing)?.name.as_deref();
+    pods: &[PodSummary],
+) -> Result<Vec<Backend>, EndpointLookup> {
+    let port_name = service.port(port).ok_or(EndpointLookup::PortMissing)?.name.as_deref();
     if !pods.is_empty() && pods.iter().all(|pod| service.target_port(port, pod).is_none()) {
-        return Err(Resolution::TargetPortMissing);
+        return Err(EndpointLookup::TargetPortMissing);
     }
     let (namespace, name) = (service.metadata.namespace(), service.metadata.name());
     let filter =
         ListFilter::within(Some(namespace)).labels(format!("kubernetes.io/service-name={name}"));
     let slices = client.list(Kind::EndpointSlice, &filter).await;
-    let slices = slices.map_err(|error| Resolution::EndpointsUnreadable(error.into()))?;
+    let slices = slices.map_err(|error| EndpointLookup::EndpointsUnreadable(error.into()))?;
 
     let mut backends: Vec<Backend> = Vec::new();
     for slice in &slices {

@@ -11,10 +11,10 @@ use k8s_openapi::{NamespaceResourceScope, Resource};
 use serde::Serialize;
 
 use super::resource_type::{Operation, ResourceType};
-use super::sample::{SAMPLE_NAME, Sample};
+use super::sample_object::{SAMPLE_NAME, SampleObject};
 
 /// Objects that pass validation and the `restricted` Pod Security level, once they have metadata.
-pub(super) fn samples() -> [Sample; 5] {
+pub(super) fn samples() -> [SampleObject; 5] {
     [
         sample(&ConfigMap::default()),
         sample(&Pod { spec: Some(pod_spec()), ..Pod::default() }),
@@ -25,12 +25,12 @@ pub(super) fn samples() -> [Sample; 5] {
 }
 
 /// The object to review when none was found that the webhook matches.
-pub(super) fn fallback() -> Sample {
-    Sample::empty(ResourceType::of::<ConfigMap>()).with_metadata("default", StringMap::new())
+pub(super) fn fallback() -> SampleObject {
+    SampleObject::empty(ResourceType::of::<ConfigMap>()).with_metadata("default", StringMap::new())
 }
 
-fn sample<K: Resource<Scope = NamespaceResourceScope> + Serialize>(object: &K) -> Sample {
-    Sample {
+fn sample<K: Resource<Scope = NamespaceResourceScope> + Serialize>(object: &K) -> SampleObject {
+    SampleObject {
         resource: ResourceType::of::<K>(),
         object: serde_json::to_value(object).unwrap_or_default(),
         operation: Operation::Create,

@@ -61,11 +61,11 @@ pub(crate) fn nudge_patch(
                 .annotation(NUDGING, Some(&format!("{PAUSED_MARKER}{old}"))))
         }
         _ => {
-            let is_usable = |field: &NudgeField| {
+            let is_usable = |field: &NoOpField| {
                 field.is_known_to(version) && field.value_in(&scaled.spec).is_none()
             };
             let fix = "leave one of initialCooldownPeriod, cooldownPeriod and pollingInterval at its default, unwritten";
-            let field = NudgeField::ALL.into_iter().find(is_usable);
+            let field = NoOpField::ALL.into_iter().find(is_usable);
             let field =
                 field.ok_or_else(|| refuse("it sets every field that a nudge can use", fix))?;
             Ok(patch
@@ -91,7 +91,7 @@ pub(crate) fn undo_nudge_patch(
             patch
         });
     }
-    let is_ours = |field: &NudgeField| {
+    let is_ours = |field: &NoOpField| {
         let is_declared = metadata
             .managed_fields()
             .iter()
@@ -100,7 +100,7 @@ pub(crate) fn undo_nudge_patch(
             && !is_declared
             && field.value_in(spec) == Some(field.default_value())
     };
-    Some(match NudgeField::ALL.into_iter().find(is_ours) {
+    Some(match NoOpField::ALL.into_iter().find(is_ours) {
         Some(field) => patch.spec(&field.spec_with(Value::Null)),
         None => patch,
     })
@@ -108,7 +108,7 @@ pub(crate) fn undo_nudge_patch(
 
 /// A field of a ScaledObject's spec that can be set to its default without any effect.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum NudgeField {
+enum NoOpField {
     InitialCooldownPeriod,
     CooldownPeriod,
     PollingInterval,
@@ -116,7 +116,7 @@ enum NudgeField {
     RestoreToOriginalReplicaCount,
 }
 
-impl NudgeField {
+impl NoOpField {
     /// The most harmless field comes first.
     const ALL: [Self; 5] = [
         Self::InitialCooldownPeriod,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use certshift_kube::objects::PodDigest;
+use certshift_kube::objects::PodSummary;
 use certshift_kube::{ApiClient, Kind, ListFilter};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -14,8 +14,8 @@ use crate::lenient;
 /// The namespace in which Istio looks for mesh-wide policies by default.
 const ISTIO_ROOT_NAMESPACE: &str = "istio-system";
 
-pub(crate) struct PodNetwork {
-    pub(crate) pod: PodDigest,
+pub(crate) struct PodTrafficPolicies {
+    pub(crate) pod: PodSummary,
     /// The sidecar that intercepts the webhook's port, if any.
     pub(crate) sidecar: Option<Sidecar>,
     /// All NetworkPolicies of the Pod's namespace.
@@ -80,9 +80,9 @@ pub(crate) enum MtlsMode {
     Optional,
 }
 
-impl PodNetwork {
+impl PodTrafficPolicies {
     /// `port` is the port of the Pod that the API server dials.
-    pub(super) async fn read(client: &ApiClient, pod: &PodDigest, port: u16) -> Self {
+    pub(super) async fn read(client: &ApiClient, pod: &PodSummary, port: u16) -> Self {
         let namespace = &pod.object.namespace;
         let read_sidecar = async {
             Some(match Mesh::intercepting(pod, port)? {
@@ -114,7 +114,7 @@ impl Mesh {
     }
 
     /// The mesh whose sidecar receives the connections to `port` of `pod`.
-    fn intercepting(pod: &PodDigest, port: u16) -> Option<Self> {
+    fn intercepting(pod: &PodSummary, port: u16) -> Option<Self> {
         [Self::Linkerd, Self::Istio].into_iter().find(|mesh| {
             let excluded = pod.annotations.get(mesh.excluded_ports_annotation());
             let mut excluded = excluded.into_iter().flat_map(|ports| ports.split(','));
@@ -159,8 +159,8 @@ mod tests {
                 "metadata": { "annotations": annotations },
                 "spec": { "containers": [{ "name": container }] },
             });
-            let digest = PodDigest::deserialize(&pod).unwrap();
-            assert_eq!(Mesh::intercepting(&digest, 9443), expected, "{pod}");
+            let summary = PodSummary::deserialize(&pod).unwrap();
+            assert_eq!(Mesh::intercepting(&summary, 9443), expected, "{pod}");
         }
     }
 }

@@ -4,9 +4,9 @@ use certshift_core::Problem;
 use certshift_kube::ApiClient;
 
 use crate::certificates::observe::Observation;
-use crate::certificates::revision::SecretRevision;
 use crate::certificates::spec::ResolvedSpec;
 use crate::certificates::volume_refresh::RefreshAnnotation;
+use crate::certificates::write_record::SecretWriteRecord;
 use crate::delivery::refresh_volumes;
 
 /// A failure is only a warning, because the kubelet updates the volumes by itself within a minute or so.
@@ -14,9 +14,9 @@ pub(crate) async fn refresh_pods(
     client: &ApiClient,
     spec: &ResolvedSpec,
     observation: &Observation,
-    revision: &SecretRevision,
+    write_record: &SecretWriteRecord,
 ) -> Option<Problem> {
-    let annotation = RefreshAnnotation::new(&spec.secret, revision);
+    let annotation = RefreshAnnotation::new(&spec.secret, write_record);
     let outdated = observation.pods.iter().filter(|pod| annotation.is_needed_on(pod));
     let pods: Vec<_> = outdated.map(|pod| pod.object.clone()).collect();
     let refreshed = refresh_volumes(client, &pods, &annotation.name, &annotation.value).await;

@@ -7,11 +7,11 @@ use certshift_core::{Certificate, Fingerprint};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::chain::fingerprints;
+use super::certificate_list::fingerprints;
 
 /// This is stored in the annotation `certshift.dev/written`, or in the state for an external issuer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct SecretRevision {
+pub(super) struct SecretWriteRecord {
     /// When the leaf or the CAs last changed.
     pub(super) at: Timestamp,
     pub(super) leaf: Option<Fingerprint>,
@@ -23,8 +23,8 @@ pub(super) struct SecretRevision {
     pub(super) authorities_since: Timestamp,
 }
 
-impl SecretRevision {
-    /// The revision that follows `old`. Each time of `old` is kept if its content has not changed.
+impl SecretWriteRecord {
+    /// The record that follows `old`. Each time of `old` is kept if its content has not changed.
     pub(super) fn after(
         old: Option<&Self>,
         leaf: Option<&Certificate>,
@@ -46,6 +46,6 @@ impl SecretRevision {
     }
 }
 
-impl Record for SecretRevision {
+impl Record for SecretWriteRecord {
     const VERSION: u32 = 1;
 }
