@@ -1,4 +1,5 @@
-//! How the commands that a person runs use the agents' lock.
+//! The commands that an administrator runs against the agents' lock: `node resume`, and a manual
+//! renewal or rollback.
 
 use std::time::{Duration, Instant};
 

@@ -16,12 +16,12 @@ pub(crate) enum ApiRestartPermission {
     Forbidden,
 }
 
-/// Whether the agent can be trusted to renew what is due in time.
+/// Whether a certificate that is due could expire before the agent renews it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RenewalRisk {
-    /// At most it waits for its window or for the lock, which is no cause for alarm.
+    /// Nothing is due, or the agent only waits for its maintenance window or for the lock.
     OnTrack,
-    /// It is blocked, an expiry is near, or it only reports.
+    /// The agent is blocked, an expiry is near, or the agent is set to report and not to renew.
     AtRisk,
 }
 

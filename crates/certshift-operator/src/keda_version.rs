@@ -1,4 +1,4 @@
-//! The version of KEDA, on which it depends how its scalers can be made to reload.
+//! KEDA's version, which decides how the operator can make it rebuild its scalers.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct KedaVersion {

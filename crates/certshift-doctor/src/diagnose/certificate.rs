@@ -12,7 +12,7 @@ use super::outcome::{HopFailure, HopOutcome};
 use crate::observe::WebhookEndpoints;
 use crate::webhook::Webhook;
 
-/// The part that a certificate plays, which decides how a message about its dates begins.
+/// Where a certificate was found. A message about its dates begins with this.
 #[derive(Clone, Copy)]
 enum CertificatePosition {
     BundleCa,

@@ -13,7 +13,7 @@ pub(super) enum HopOutcome {
     NotChecked(String),
 }
 
-/// A problem that does not have its source yet.
+/// What went wrong at one hop. The report adds the webhook's name to make it a `Problem`.
 #[derive(Clone, Debug)]
 pub(super) struct HopFailure {
     pub(super) code: Code,

@@ -1,5 +1,5 @@
-//! Has the API server call a webhook itself: by a dry run, by discovery, or by a list that needs
-//! conversion.
+//! Sends the API server a request that makes it call the webhook: a dry run for an admission
+//! webhook, discovery for an APIService, or a list of objects for a conversion webhook.
 
 use std::time::Duration;
 

@@ -7,13 +7,14 @@ use jiff::Timestamp;
 
 use super::observe::Observation;
 
+/// What follows one pass of observing, planning and writing.
 pub(super) enum ReconcileStep {
     /// Something was written, or a decision must be made again on what the API server itself says.
     Reobserve,
     Done(Box<ReconcileOutcome>),
 }
 
-/// Where a certificate stands once nothing more can be written for it.
+/// The state of a certificate at the end of a reconcile, from which its status is built.
 pub(super) struct ReconcileOutcome {
     pub(super) observation: Observation,
     pub(super) plan: Plan,

@@ -15,8 +15,8 @@ use certshift_kube::{ApiClient, Kind, ObjectRef};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// A request to replace the certificates that a `ServiceCertificate` has now. It names them, so
-/// submitting it twice rotates once.
+/// A request to replace the leaf or the CA of a `ServiceCertificate`. It holds the fingerprints of
+/// the certificates to replace, so submitting it twice rotates only once.
 pub struct RotateRequest {
     object: ObjectRef,
     requested: Requests,

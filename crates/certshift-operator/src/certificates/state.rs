@@ -42,8 +42,8 @@ pub(super) struct ExternalState {
     pub(super) was_unannounced: bool,
 }
 
-/// The caBundles that were found to be certshift's to write. They stay so, whatever is written to
-/// them later.
+/// The caBundles that certshift manages. One stays on this list even if another tool overwrites it,
+/// so that certshift repairs it and does not take it for that tool's.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct OwnedTargets {
     /// The UID of each object, with the name of the webhook in it.

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::certificate_list::fingerprints;
 
-/// This is stored in the annotation `certshift.dev/written`, or in the state for an external issuer.
+/// The leaf and the CAs in a Secret, and when each changed. It is stored in that Secret's annotation
+/// `certshift.dev/written` or, if an external issuer owns that Secret, in certshift's state Secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct SecretWriteRecord {
     /// When the leaf or the CAs last changed.

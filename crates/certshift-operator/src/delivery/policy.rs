@@ -26,7 +26,8 @@ pub(crate) enum OnChangeMode {
     Reloader(Box<ReloaderRules>),
 }
 
-/// What the change of one reference leads to. The greatest of several effects covers the others.
+/// What a consumer needs after one Secret or ConfigMap that it uses has changed. If several have
+/// changed, only the greatest action is taken, since it includes the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum RequiredAction {
     /// The kubelet updates the volume.

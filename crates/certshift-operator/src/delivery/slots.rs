@@ -1,4 +1,5 @@
-//! The cap on rollouts in flight. A free slot goes to the namespace that has had the least.
+//! Limits how many rollouts run at once. A free slot goes to the waiting namespace with the fewest
+//! running rollouts, and among those to the one that got a slot longest ago.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};

@@ -14,7 +14,7 @@ use super::shared::SharedByConsumers;
 use crate::delivery::{OnChangePolicy, RequiredAction, RestartMethod};
 use crate::reconcile::ReconcileError;
 
-/// A change that is due, with all that acting on it needs.
+/// Restarts, refreshes or nudges one consumer after a change, and stores its new fingerprint.
 pub(super) struct ActionRunner<'a> {
     pub(super) shared: &'a SharedByConsumers,
     pub(super) consumer: &'a Consumer,

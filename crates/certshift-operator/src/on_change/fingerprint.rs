@@ -1,7 +1,8 @@
-//! What a consumer was last given, in a form that tells a reader nothing about the content.
+//! Records which content a consumer was last given, without revealing that content.
 //!
-//! The annotation is `1:KEY:NAME=CONTENT,…`: a version, the id of the HMAC key, and two HMACs for
-//! each thing that the consumer uses. Both cover the consumer's UID, so equal Secrets do not show.
+//! The annotation is `1:KEY:NAME=CONTENT,…`: a version, the id of the HMAC key, and for each input of
+//! the consumer an HMAC of its name and one of its content. Both also cover the consumer's UID, so a
+//! reader cannot tell that two consumers use equal Secrets.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};

@@ -29,7 +29,7 @@ impl<T> Default for StatusMap<T> {
     }
 }
 
-/// The right to publish the value of one object. The value is removed when this is dropped.
+/// Sets one object's value in a [`StatusMap`]. Dropping the writer removes the value.
 pub(crate) struct StatusWriter<T> {
     map: StatusMap<T>,
     object: ObjectRef,

@@ -29,7 +29,8 @@ pub(crate) struct InjectionResult {
     pub(crate) problems: Vec<Problem>,
 }
 
-/// The last write to one object, by which a revert is told from a change of the CAs.
+/// What was last written to one object. If the same CAs must be written again, another tool has
+/// reverted them.
 struct LastWrite {
     uid: String,
     targets: BTreeSet<String>,

@@ -22,9 +22,10 @@ pub(crate) struct CertificateCaches {
     pods: Mutex<HashMap<String, Weak<SummaryCache<PodSummary>>>>,
 }
 
-/// The summary of a `ServiceCertificate`: the Secret and the Services that it claims for itself.
+/// What the cache keeps of a `ServiceCertificate`.
 #[derive(PartialEq)]
 pub(crate) struct ServiceCertificateSummary {
+    /// The Secret and the Services that it names, which no other resource may manage.
     pub(crate) objects: Vec<ObjectRef>,
     pub(crate) created: Timestamp,
     /// Whether the operator has begun to work on it.

@@ -37,7 +37,8 @@ pub(crate) struct Observation {
     pub(crate) owned_targets: OwnedTargets,
 }
 
-/// The cache is enough to see that nothing needs doing, but no write may rest on it.
+/// Where the injection targets were read from. The cache may be out of date, so they are read
+/// again from the API server before any write.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ReadFrom {
     Cache,

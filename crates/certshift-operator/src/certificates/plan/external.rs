@@ -1,5 +1,5 @@
 //! The policy for a certificate that someone else issues: every caBundle holds the Secret's CAs, and
-//! keeps an old CA until the gate shows that no Pod needs it.
+//! keeps an old CA until no Pod has served a leaf from it for a whole soak.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -35,7 +35,7 @@ pub(crate) struct ExternalTrust {
 /// Whether the old CAs may leave the caBundles.
 pub(crate) struct Retirement {
     pub(crate) is_due: bool,
-    /// The plan has no steps. It holds the verdicts, the soak and what is being waited for.
+    /// The Pods' verdicts and the soak, for the status. This plan never has steps to carry out.
     pub(crate) plan: Plan,
 }
 

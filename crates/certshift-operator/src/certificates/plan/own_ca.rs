@@ -14,7 +14,8 @@ use crate::certificates::observe::Observation;
 use crate::certificates::spec::ResolvedSpec;
 use crate::certificates::write_record::SecretWriteRecord;
 
-/// One write to the certificate's Secret. The leaf, its key, `ca.crt` and the write record change together.
+/// One write to the certificate's Secret. The leaf, its key, `ca.crt` and the write record change
+/// together.
 pub(crate) struct SecretUpdate {
     pub(crate) new_leaf: Option<NewLeaf>,
     /// The new content of `ca.crt`, if that changes.

@@ -1,4 +1,4 @@
-//! What a consumer's spec leads to.
+//! The Secrets, ConfigMaps and KEDA settings that a consumer depends on.
 
 use certshift_core::{Code, Problem, Severity};
 use certshift_kube::ObjectRef;

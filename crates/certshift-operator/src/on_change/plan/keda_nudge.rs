@@ -1,4 +1,5 @@
-//! A nudge makes KEDA rebuild an object's scalers, by a change that means nothing and is then undone.
+//! Plans a nudge: an edit of a ScaledObject or ScaledJob that changes no behaviour and is undone at
+//! once. KEDA rebuilds the object's scalers after any edit, and so reads their Secrets again.
 //!
 //! The first write leaves the annotation `certshift.dev/nudging`, which says what to undo, so a crash
 //! between the two writes loses nothing.
