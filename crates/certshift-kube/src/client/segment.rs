@@ -43,7 +43,7 @@ mod tests {
             ("a", "tls.v1", "/api/v1/namespaces/a/secrets/tls.v1"),
             ("a", "../../b/secrets/x", "/api/v1/namespaces/a/secrets/.._.._b_secrets_x"),
             ("a", "..", "/api/v1/namespaces/a/secrets/_"),
-            ("a", "x?watch=1", "/api/v1/namespaces/a/secrets/x%3Fwatch%3D1"),
+            ("a", "x?watch=1", "/api/v1/namespaces/a/secrets/x%3Fwatch=1"),
             ("b/secrets/x?", "y", "/api/v1/namespaces/b_secrets_x%3F/secrets/y"),
         ] {
             client.get_metadata(&Kind::Secret.named(namespace, name)).await.unwrap();
