@@ -253,3 +253,33 @@ fn check_covers_secrets_and_bundles_and_finds_what_nothing_renews() {
     assert!(!report.stdout.contains(expired.key_sample()));
     assert_eq!(space.run("check --cluster -n misspelt -o json").expect(1).codes(), ["not-found"]);
 }
+
+#[test]
+fn a_time_at_the_end_of_the_year_9999_hides_no_object() {
+    const NEVER: &str = "9999-12-31T23:59:59Z";
+    let space = Space::new("far-times");
+    let set_managed_time = |path: &str| {
+        let mut entries = space.api.get(path)["metadata"]["managedFields"].take();
+        entries[0]["time"] = json!(NEVER);
+        // The API server ignores a patch that changes nothing but this time.
+        let metadata = json!({ "managedFields": entries, "labels": { "edited": "yes" } });
+        let stored = space.api.patch(path, &json!({ "metadata": metadata }));
+        assert!(stored.to_string().contains(NEVER), "{stored}");
+    };
+    let leaf = Ca::new("Other").leaf("other");
+    set_managed_time(&space.set("Secret", "other", json!({ "tls.crt": leaf.chain })));
+    let certificate = space.certificate("hook", json!({}));
+    set_managed_time(&certificate);
+    space.service("hook");
+    let _backend = Backend::start(&space, "hook-1", json!({}));
+    let pod = space.path("v1 Pod", "hook-1");
+    let gate = json!({ "type": "example.com/gate", "status": "True", "lastProbeTime": NEVER });
+    space.api.patch(&format!("{pod}/status"), &json!({ "status": { "conditions": [gate] } }));
+
+    let _operator = space.operator("");
+    let status = space.wait_for_condition(&certificate, "Verified", "Unverified");
+    assert!(status.to_string().contains("hook-1"), "{status}");
+    assert!(space.run("status").stdout.contains("far-times/hook  Ready=True"));
+    let checked = space.run("check --cluster -n far-times").expect(0).stdout;
+    assert!(checked.contains("secret/far-times/other"), "{checked}");
+}

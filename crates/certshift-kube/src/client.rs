@@ -3,6 +3,7 @@
 mod api_client;
 mod connect;
 mod error;
+mod far_times;
 mod filter;
 mod port_forward;
 mod raw;
@@ -12,6 +13,7 @@ pub use api_client::ApiClient;
 pub use connect::KubeconfigFlags;
 pub(crate) use error::Verb;
 pub use error::{ApiError, ApiFailure, TransportError};
+use far_times::WithCappedTimes;
 pub use filter::ListFilter;
 pub use port_forward::PortForward;
 pub use raw::{RawBody, RawResponse};

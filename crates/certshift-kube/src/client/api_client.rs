@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::segment::confine;
-use super::{ApiError, ApiFailure, ListFilter, TransportError, Verb};
+use super::{ApiError, ApiFailure, ListFilter, TransportError, Verb, WithCappedTimes};
 use crate::annotations::FIELD_MANAGER;
 use crate::patch::{JsonPatch, MergePatch};
 use crate::{FromObject, Kind, ObjectRef};
@@ -130,7 +130,7 @@ impl ApiClient {
 
     /// The API for the kind and namespace of `object`. With `PartialObjectMeta` as `K`, it asks
     /// for metadata only.
-    pub(crate) fn api<K>(&self, object: &ObjectRef) -> Api<K>
+    pub(crate) fn api<K>(&self, object: &ObjectRef) -> Api<WithCappedTimes<K>>
     where
         K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
     {
@@ -171,7 +171,7 @@ impl ApiClient {
         match self.call(Verb::Get, object, self.api::<K>(object).get(&confine(&object.name))).await
         {
             Err(error) if error.is_not_found() => Ok(None),
-            result => result.map(Some),
+            result => result.map(|found| Some(found.0)),
         }
     }
 
@@ -192,7 +192,7 @@ impl ApiClient {
                 Err(error) if error.is_not_found() => return Ok(()),
                 page => page?,
             };
-            page.items.into_iter().for_each(&mut visit);
+            page.items.into_iter().for_each(|item| visit(item.0));
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(());
@@ -206,7 +206,7 @@ impl ApiClient {
         patch: &Patch<MergePatch>,
     ) -> Result<DynamicObject, ApiError> {
         let (api, name) = (self.api::<DynamicObject>(object), confine(&object.name));
-        self.call(Verb::Patch, object, api.patch(&name, &patch_params(), patch)).await
+        Ok(self.call(Verb::Patch, object, api.patch(&name, &patch_params(), patch)).await?.0)
     }
 
     async fn patch_status(

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Status};
 use kube::api::{DynamicObject, ObjectList, PartialObjectMeta};
 use serde_json::Value;
 
-use super::{ApiClient, ApiError, ApiFailure, ListFilter, TransportError, Verb};
+use super::{ApiClient, ApiError, ApiFailure, ListFilter, TransportError, Verb, WithCappedTimes};
 use crate::Kind;
 
 /// The body of a raw request.
@@ -71,9 +71,10 @@ impl ApiClient {
                 Err(failed(ApiFailure::refused(status.as_u16(), &response.message())))
             }
             _ => {
-                let page: ObjectList<PartialObjectMeta> = serde_json::from_slice(&response.body)
-                    .map_err(|_| failed(ApiFailure::Unparsable))?;
-                Ok(page.items.into_iter().map(|item| item.metadata).collect())
+                let page: ObjectList<WithCappedTimes<PartialObjectMeta>> =
+                    serde_json::from_slice(&response.body)
+                        .map_err(|_| failed(ApiFailure::Unparsable))?;
+                Ok(page.items.into_iter().map(|item| item.0.metadata).collect())
             }
         }
     }

@@ -100,7 +100,7 @@ impl<T: PartialEq> WatchTask<T> {
                 Some(Ok(Event::InitApply(item) | Event::Apply(item))) => {
                     let object = self.kind.object(item.meta());
                     not_listed.remove(&object);
-                    self.summaries.set(&object, summarize(item));
+                    self.summaries.set(&object, summarize(item.0));
                 }
                 Some(Ok(Event::Delete(item))) => {
                     self.summaries.set(&self.kind.object(item.meta()), None)
