@@ -5,8 +5,10 @@ mod connect;
 mod error;
 mod far_times;
 mod filter;
+mod http_status;
 mod port_forward;
 mod raw;
+mod response;
 mod segment;
 
 pub use api_client::ApiClient;
@@ -16,5 +18,6 @@ pub use error::{ApiError, ApiFailure, TransportError};
 use far_times::WithCappedTimes;
 pub use filter::ListFilter;
 pub use port_forward::PortForward;
-pub use raw::{RawBody, RawResponse};
+pub use raw::RawBody;
+pub use response::RawResponse;
 pub use segment::url_segment;

@@ -21,6 +21,8 @@ use crate::{FromObject, Kind, ObjectRef};
 #[derive(Clone)]
 pub struct ApiClient {
     pub(crate) client: kube::Client,
+    /// The same connections, with error responses left as they came.
+    pub(super) raw_client: kube::Client,
     pub(crate) server: String,
     pub(crate) timeout: Duration,
 }

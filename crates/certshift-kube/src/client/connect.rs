@@ -6,6 +6,7 @@ use std::time::Duration;
 use certshift_core::{Code, Problem};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
+use super::http_status::with_status_errors;
 use super::{ApiClient, TransportError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -67,9 +68,10 @@ impl ApiClient {
         // kube must not retry, because callers read an object again before they repeat a write.
         config.default_retry = false;
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        let client =
+        let raw_client: kube::Client =
             config.try_into().map_err(|e| unusable(source, &TransportError::of(&e).to_string()))?;
-        Ok(Self { client, server, timeout: REQUEST_TIMEOUT })
+        let client = with_status_errors(raw_client.clone());
+        Ok(Self { client, raw_client, server, timeout: REQUEST_TIMEOUT })
     }
 }
 

@@ -3,12 +3,13 @@
 
 use http::header::CONTENT_TYPE;
 use http::{Request, StatusCode};
-use http_body_util::{BodyExt, Limited};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Status};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{DynamicObject, ObjectList, PartialObjectMeta};
 use serde_json::Value;
 
-use super::{ApiClient, ApiError, ApiFailure, ListFilter, TransportError, Verb, WithCappedTimes};
+use super::{
+    ApiClient, ApiError, ApiFailure, ListFilter, RawResponse, TransportError, Verb, WithCappedTimes,
+};
 use crate::Kind;
 
 /// The body of a raw request.
@@ -17,12 +18,6 @@ pub enum RawBody<'a> {
     Empty,
     Json(&'a Value),
     MergePatch(&'a Value),
-}
-
-/// A response with any status.
-pub struct RawResponse {
-    pub status: StatusCode,
-    pub body: Vec<u8>,
 }
 
 impl ApiClient {
@@ -85,21 +80,12 @@ impl ApiClient {
         max_bytes: usize,
     ) -> Result<RawResponse, TransportError> {
         let exchange = async {
-            let response = self.client.send(request.map(Into::into)).await;
-            let (head, body) = response.map_err(|error| TransportError::of(&error))?.into_parts();
-            let body = Limited::new(body, max_bytes).collect().await;
-            let body = body.map_err(|error| TransportError::of(&*error))?.to_bytes().into();
-            Ok(RawResponse { status: head.status, body })
+            let response = self.raw_client.send(request.map(Into::into)).await;
+            let response = response.map_err(|error| TransportError::of(&error))?;
+            RawResponse::read(response, max_bytes)
+                .await
+                .map_err(|error| TransportError::of(&*error))
         };
         tokio::time::timeout(self.timeout, exchange).await.unwrap_or(Err(TransportError::Timeout))
-    }
-}
-
-impl RawResponse {
-    /// The message of a `Status` object, or else the body as text.
-    fn message(&self) -> String {
-        let message =
-            serde_json::from_slice::<Status>(&self.body).ok().and_then(|status| status.message);
-        message.unwrap_or_else(|| String::from_utf8_lossy(&self.body).trim().to_owned())
     }
 }

@@ -1,0 +1,64 @@
+//! Keeps the HTTP status of an error that comes from a proxy in front of the API server.
+//!
+//! `kube::Api` takes the code from any JSON body, and reports 0 if that has none. A proxy's 503
+//! would then pass for a refusal and not for an outage.
+
+use http::Response;
+use kube::client::Body;
+use kube::core::Status;
+use tower::BoxError;
+
+use super::RawResponse;
+
+/// The size limit for the body of an error.
+const MAX_ERROR_BYTES: usize = 4 << 20;
+
+/// Returns a client whose every error response is a `Status` with the HTTP status as its code.
+pub(super) fn with_status_errors(client: kube::Client) -> kube::Client {
+    let namespace = client.default_namespace().to_owned();
+    let service = tower::service_fn(move |request| {
+        let client = client.clone();
+        async move { error_as_status(client.send(request).await?).await }
+    });
+    kube::Client::new(service, namespace)
+}
+
+async fn error_as_status(response: Response<Body>) -> Result<Response<Body>, BoxError> {
+    let code = response.status();
+    if code.is_success() || code.is_informational() {
+        return Ok(response);
+    }
+    let message = RawResponse::read(response, MAX_ERROR_BYTES).await?.message();
+    let status = Status { code: code.as_u16(), message, ..Status::default() };
+    Ok(Response::builder().status(code).body(serde_json::to_vec(&status)?.into())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+
+    use crate::client::ApiFailure;
+    use crate::{ApiClient, Kind};
+
+    #[tokio::test]
+    async fn an_error_keeps_its_http_status_whatever_its_body() {
+        let cases: [(u16, &[u8], &str); 5] = [
+            (403, br#"{"kind":"Status","code":403,"message":"cannot get"}"#, "cannot get"),
+            (503, br#"{"message":"no healthy upstream"}"#, "no healthy upstream"),
+            (401, br#"{"error":"expired"}"#, r#"{"error":"expired"}"#),
+            (429, br#"{"code":8,"message":"slow down"}"#, "slow down"),
+            (502, b"Pas de r\xe9ponse\n", "Pas de r\u{fffd}ponse"),
+        ];
+        for (status, body, message) in cases {
+            let address = testkit::net::server(move |mut stream| {
+                BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+                let head = format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n", body.len());
+                stream.write_all(&[head.as_bytes(), body].concat()).unwrap();
+            });
+            let config = kube::Config::new(format!("http://{address}").parse().unwrap());
+            let client = ApiClient::from_config("test", config).unwrap();
+            let error = client.get_metadata(&Kind::Secret.named("a", "b")).await.unwrap_err();
+            assert_eq!(error.failure, ApiFailure::refused(status, message));
+        }
+    }
+}
