@@ -15,7 +15,7 @@ const DURATION: &str = r"^([0-9]{1,10}(y|d|h|ms|m|s)){1,6}$";
 #[derive(Clone, Debug, CustomResource, KubeSchema, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[kube(group = "certshift.dev", version = "v1alpha1", kind = "ServiceCertificate", namespaced)]
-#[kube(root = "Schema", status = "ServiceCertificateStatus", shortname = "svccert")]
+#[kube(root = "Definition", status = "ServiceCertificateStatus", shortname = "svccert")]
 #[kube(printcolumn(
     name = "Ready",
     type_ = "string",
@@ -110,7 +110,7 @@ pub enum UnverifiedSpec {
 
 /// The CustomResourceDefinition, as YAML.
 pub fn crd_yaml() -> String {
-    let mut definition = Schema::crd();
+    let mut definition = Definition::crd();
     for version in &mut definition.spec.versions {
         if let Some(schema) = version.schema.as_mut().and_then(|it| it.open_api_v3_schema.as_mut())
         {
