@@ -2,11 +2,11 @@
 
 use certshift_core::Problem;
 
-use crate::node_commands::ApiRestartPermission;
+use crate::local_node::ApiRestartPermission;
 use crate::peers::PeerHealth;
-use crate::plan::RenewalPlan;
+use crate::preview::RenewalPreview;
 
-/// All that the decision depends on, besides the plan.
+/// All that the decision depends on, besides the preview.
 pub(crate) struct Observation {
     /// The failed renewal that halts all agents, if there is one.
     pub(crate) halt: Option<Problem>,
@@ -28,7 +28,7 @@ pub(crate) enum Decision {
 
 /// The first rule that applies decides.
 pub(crate) fn decide(
-    plan: &RenewalPlan,
+    preview: &RenewalPreview,
     observed: Observation,
     peers_for_api_restart: usize,
 ) -> Decision {
@@ -38,16 +38,16 @@ pub(crate) fn decide(
     } else {
         ApiRestartPermission::Forbidden
     };
-    if plan.only_api_restart_pending() && api_restart == ApiRestartPermission::Forbidden {
+    if preview.only_api_restart_pending() && api_restart == ApiRestartPermission::Forbidden {
         return Decision::LeaveToAdministrator;
     }
-    if plan.is_urgent() || must_finish {
+    if preview.is_urgent() || must_finish {
         return Decision::Renew(api_restart);
     }
     if let Some(halt) = halt {
         return Decision::Blocked(halt);
     }
-    if window_is_closed && !plan.only_restarts_pending() {
+    if window_is_closed && !preview.only_restarts_pending() {
         return Decision::WaitForWindow;
     }
     if let Some(unhealthy_peer) = peers.problem {

@@ -1,4 +1,4 @@
-//! One reconcile of the agent: plan, attempt the renewal, check the node, and report.
+//! One reconcile of the agent: preview, attempt the renewal, check the node, and report.
 
 use std::time::{Duration, Instant};
 
@@ -10,10 +10,10 @@ use jiff::Timestamp;
 use crate::admin_endpoint::AgentStatus;
 use crate::connect::connect;
 use crate::flags::AgentFlags;
-use crate::node_commands::{self, RenewalRisk};
-use crate::plan::RenewalPlan;
+use crate::local_node::{self, ExpiryRisk};
+use crate::preview::RenewalPreview;
 use crate::publisher::NodeStatusPublisher;
-use crate::renewer::{Attempt, PEER_POLL_INTERVAL, Renewer};
+use crate::renewer::{AttemptOutcome, PEER_POLL_INTERVAL, Renewer};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const BLOCKED_RETRY_INTERVAL: Duration = Duration::from_secs(30);
@@ -56,41 +56,41 @@ impl<'a> Reconciler<'a> {
         // Connect each time, since a renewal may have replaced the kubeconfig.
         let client = connect(&self.flags.cluster, self.node).await;
         let client = client.map(|client| client.with_timeout(REQUEST_TIMEOUT));
-        let plan = self.plan().await;
-        let attempt = match &plan {
-            Ok(plan) => self.renewer.attempt(client.as_ref(), plan).await,
-            Err(problem) => Attempt::Blocked(problem.clone()),
+        let preview = self.preview().await;
+        let attempt = match &preview {
+            Ok(preview) => self.renewer.attempt(client.as_ref(), preview).await,
+            Err(problem) => AttemptOutcome::Blocked(problem.clone()),
         };
         let attempt = self.tolerate_brief_peer_outage(attempt);
 
-        let plan = plan.ok();
-        let risk = self.risk(plan.as_ref(), &attempt);
+        let preview = preview.ok();
+        let risk = self.risk(preview.as_ref(), &attempt);
         let requeue_after = self.requeue_after(&attempt);
-        let problems = self.record(plan.as_ref(), attempt);
-        let check = node_commands::check(self.flags, self.node, risk).await;
+        let problems = self.record(preview.as_ref(), attempt);
+        let check = local_node::check(self.flags, self.node, risk).await;
         self.report(client, check, problems).await;
         requeue_after
     }
 
-    async fn plan(&self) -> Result<RenewalPlan, Problem> {
-        let dry_run = node_commands::dry_run(self.flags, self.node).await?;
+    async fn preview(&self) -> Result<RenewalPreview, Problem> {
+        let dry_run = local_node::dry_run(self.flags, self.node).await?;
         let check = certshift_node::check(self.node, None).await?;
-        Ok(RenewalPlan::new(dry_run, &check, self.flags.lead_time(), Timestamp::now()))
+        Ok(RenewalPreview::new(dry_run, &check, self.flags.lead_time(), Timestamp::now()))
     }
 
     /// A peer is briefly unhealthy during its own renewal and just after it. For a grace period,
     /// an unhealthy peer is therefore a reason to wait and not a problem.
-    fn tolerate_brief_peer_outage(&mut self, attempt: Attempt) -> Attempt {
+    fn tolerate_brief_peer_outage(&mut self, attempt: AttemptOutcome) -> AttemptOutcome {
         match attempt {
-            Attempt::Blocked(problem) if problem.code == Code::WaitingForPeers => {
+            AttemptOutcome::Blocked(problem) if problem.code == Code::WaitingForPeers => {
                 let since = self.peers_unhealthy_since.get_or_insert_with(Instant::now);
                 if since.elapsed() < PEER_GRACE_PERIOD {
-                    Attempt::Waiting {
+                    AttemptOutcome::Waiting {
                         reason: problem.summary(),
                         requeue_after: PEER_POLL_INTERVAL,
                     }
                 } else {
-                    Attempt::Blocked(problem)
+                    AttemptOutcome::Blocked(problem)
                 }
             }
             attempt => {
@@ -100,36 +100,40 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    fn risk(&self, plan: Option<&RenewalPlan>, attempt: &Attempt) -> RenewalRisk {
+    fn risk(&self, preview: Option<&RenewalPreview>, attempt: &AttemptOutcome) -> ExpiryRisk {
         let is_at_risk = self.flags.report_only
-            || matches!(attempt, Attempt::Blocked(_))
-            || plan.is_some_and(RenewalPlan::is_urgent);
-        if is_at_risk { RenewalRisk::AtRisk } else { RenewalRisk::OnTrack }
+            || matches!(attempt, AttemptOutcome::Blocked(_))
+            || preview.is_some_and(RenewalPreview::is_urgent);
+        if is_at_risk { ExpiryRisk::AtRisk } else { ExpiryRisk::OnTrack }
     }
 
-    fn requeue_after(&self, attempt: &Attempt) -> Duration {
+    fn requeue_after(&self, attempt: &AttemptOutcome) -> Duration {
         let interval = self.flags.interval();
         match attempt {
-            Attempt::Waiting { requeue_after, .. } => interval.min(*requeue_after),
-            Attempt::Blocked(_) => interval.min(BLOCKED_RETRY_INTERVAL),
-            Attempt::NothingToDo | Attempt::Ran(_) => interval,
+            AttemptOutcome::Waiting { requeue_after, .. } => interval.min(*requeue_after),
+            AttemptOutcome::Blocked(_) => interval.min(BLOCKED_RETRY_INTERVAL),
+            AttemptOutcome::NothingToDo | AttemptOutcome::Ran(_) => interval,
         }
     }
 
     /// Logs and counts the attempt. Returns the renewal's errors if one ran, and otherwise the dry
     /// run's errors and whatever blocked the renewal.
-    fn record(&mut self, plan: Option<&RenewalPlan>, attempt: Attempt) -> Vec<Problem> {
-        let mut problems = plan.map(|plan| errors_in(plan.problems())).unwrap_or_default();
+    fn record(
+        &mut self,
+        preview: Option<&RenewalPreview>,
+        attempt: AttemptOutcome,
+    ) -> Vec<Problem> {
+        let mut problems = preview.map(|preview| errors_in(preview.problems())).unwrap_or_default();
         match attempt {
-            Attempt::NothingToDo => {}
-            Attempt::Waiting { reason, .. } => {
+            AttemptOutcome::NothingToDo => {}
+            AttemptOutcome::Waiting { reason, .. } => {
                 if reason != self.last_wait_reason {
                     tracing::info!("waiting, because {}", text::printable(&reason));
                 }
                 self.last_wait_reason = reason;
             }
-            Attempt::Blocked(problem) => problems.push(problem),
-            Attempt::Ran(report) => {
+            AttemptOutcome::Blocked(problem) => problems.push(problem),
+            AttemptOutcome::Ran(report) => {
                 if !report.changed.is_empty() {
                     self.publisher.record_renewal();
                 }

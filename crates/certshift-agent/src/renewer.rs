@@ -11,17 +11,17 @@ use jiff::Timestamp;
 use crate::admin_endpoint::AgentStatus;
 use crate::decision::{Decision, Observation, decide};
 use crate::flags::AgentFlags;
+use crate::local_node::{self, ApiRestartPermission};
 use crate::lock::{LockState, RenewalLock};
-use crate::node_commands::{self, ApiRestartPermission};
 use crate::peers::PeerHealth;
-use crate::plan::RenewalPlan;
+use crate::preview::RenewalPreview;
 
 /// How soon to try again while another node renews, or is not yet healthy after its renewal.
 pub(crate) const PEER_POLL_INTERVAL: Duration = Duration::from_secs(3);
 const WINDOW_POLL_INTERVAL: Duration = Duration::from_secs(30);
 
 /// The result of an attempt to renew.
-pub(crate) enum Attempt {
+pub(crate) enum AttemptOutcome {
     NothingToDo,
     /// Renewal is due, and waits for something that is expected, such as the window or the lock.
     Waiting {
@@ -56,44 +56,43 @@ impl<'a> Renewer<'a> {
     pub(crate) async fn attempt(
         &self,
         client: Result<&ApiClient, &Problem>,
-        plan: &RenewalPlan,
-    ) -> Attempt {
+        preview: &RenewalPreview,
+    ) -> AttemptOutcome {
         if self.flags.report_only {
-            return Attempt::NothingToDo;
+            return AttemptOutcome::NothingToDo;
         }
         let result = match client {
-            Ok(client) => self.attempt_with_api(client, plan).await.map_err(Problem::from),
+            Ok(client) => self.attempt_with_api(client, preview).await.map_err(Problem::from),
             Err(problem) => Err(problem.clone()),
         };
         match result {
             Ok(attempt) => attempt,
-            Err(_) if plan.is_empty() => Attempt::NothingToDo,
+            Err(_) if preview.is_empty() => AttemptOutcome::NothingToDo,
             // The pending restarts may be the very reason that the API does not answer.
-            Err(problem) if plan.only_restarts_pending() || plan.expires_imminently() => {
+            Err(problem) if preview.only_restarts_pending() || preview.expires_imminently() => {
                 tracing::warn!("going ahead alone, because {}", problem.summary());
                 let result =
-                    node_commands::renew(self.flags, self.node, ApiRestartPermission::Forbidden)
-                        .await;
-                result.map_or_else(Attempt::Blocked, Attempt::Ran)
+                    local_node::renew(self.flags, self.node, ApiRestartPermission::Forbidden).await;
+                result.map_or_else(AttemptOutcome::Blocked, AttemptOutcome::Ran)
             }
-            Err(problem) => Attempt::Blocked(problem),
+            Err(problem) => AttemptOutcome::Blocked(problem),
         }
     }
 
     async fn attempt_with_api(
         &self,
         client: &ApiClient,
-        plan: &RenewalPlan,
-    ) -> Result<Attempt, ApiError> {
+        preview: &RenewalPreview,
+    ) -> Result<AttemptOutcome, ApiError> {
         let lead_time = self.flags.lead_time();
         let mut lock =
             RenewalLock::for_agent(client, self.node_name, lead_time, &self.observed_lease);
         let mut state = self.read_lock_state(client).await?;
         let must_finish = state.is_held_by(self.node_name)
-            && !plan.changes_files()
-            && !plan.only_api_restart_pending();
-        if plan.is_empty() && !must_finish {
-            return Ok(Attempt::NothingToDo);
+            && !preview.changes_files()
+            && !preview.only_api_restart_pending();
+        if preview.is_empty() && !must_finish {
+            return Ok(AttemptOutcome::NothingToDo);
         }
 
         // Decide before acquiring the lock, and again after: its last holder may just have failed.
@@ -105,20 +104,25 @@ impl<'a> Renewer<'a> {
                 window_is_closed: self.window_is_closed(),
                 must_finish,
             };
-            match decide(plan, observed, self.flags.peers_for_api_restart) {
-                Decision::LeaveToAdministrator => break Attempt::NothingToDo,
-                Decision::Blocked(problem) => break Attempt::Blocked(problem),
+            match decide(preview, observed, self.flags.peers_for_api_restart) {
+                Decision::LeaveToAdministrator => break AttemptOutcome::NothingToDo,
+                Decision::Blocked(problem) => break AttemptOutcome::Blocked(problem),
                 Decision::WaitForWindow => {
                     let reason = "the maintenance window is closed".to_owned();
-                    break Attempt::Waiting { reason, requeue_after: WINDOW_POLL_INTERVAL };
+                    break AttemptOutcome::Waiting { reason, requeue_after: WINDOW_POLL_INTERVAL };
                 }
                 Decision::Renew(api_restart) if has_acquired => {
-                    return Ok(Attempt::Ran(self.renew_locked(&mut lock, plan, api_restart).await));
+                    return Ok(AttemptOutcome::Ran(
+                        self.renew_locked(&mut lock, preview, api_restart).await,
+                    ));
                 }
                 Decision::Renew(_) => {
                     if let Some(holder) = lock.acquire_or_name_holder().await? {
                         let reason = format!("{holder} has its turn");
-                        return Ok(Attempt::Waiting { reason, requeue_after: PEER_POLL_INTERVAL });
+                        return Ok(AttemptOutcome::Waiting {
+                            reason,
+                            requeue_after: PEER_POLL_INTERVAL,
+                        });
                     }
                     has_acquired = true;
                     state = self.read_lock_state(client).await?;
@@ -135,17 +139,16 @@ impl<'a> Renewer<'a> {
     async fn renew_locked(
         &self,
         lock: &mut RenewalLock,
-        plan: &RenewalPlan,
+        preview: &RenewalPreview,
         api_restart: ApiRestartPermission,
     ) -> ChangeReport {
         tracing::info!("its turn begins");
-        let result =
-            lock.hold_during(node_commands::renew(self.flags, self.node, api_restart)).await;
+        let result = lock.hold_during(local_node::renew(self.flags, self.node, api_restart)).await;
         let report = result.unwrap_or_else(|problem| ChangeReport {
             problems: vec![problem],
             ..ChangeReport::default()
         });
-        if let Some(failure) = report.problems.iter().find(|problem| halts_agents(problem, plan))
+        if let Some(failure) = report.problems.iter().find(|problem| halts_agents(problem, preview))
             && lock.halt(failure).await.is_err()
         {
             // The other agents could not be told to stop. Keep the lock, so that they wait and the
@@ -170,11 +173,11 @@ impl<'a> Renewer<'a> {
 
 /// Whether `problem` means that the renewal failed. What the dry run already knew to be wrong, such
 /// as an external CA, does not.
-fn halts_agents(problem: &Problem, plan: &RenewalPlan) -> bool {
+fn halts_agents(problem: &Problem, preview: &RenewalPreview) -> bool {
     // Messages count down the time that is left, and a fix may name the newest backup, so neither
     // is compared.
     let is_same = |known: &Problem| known.code == problem.code && known.source == problem.source;
     problem.severity == Severity::Error
         && !matches!(problem.code, Code::AlreadyRunning | Code::Expiring)
-        && !plan.problems().iter().any(is_same)
+        && !preview.problems().iter().any(is_same)
 }

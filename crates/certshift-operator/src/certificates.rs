@@ -5,7 +5,6 @@
 //! decide with `plan` and write with `apply`. `list` and `rotate` are the side that the CLI uses.
 
 mod apply;
-mod certificate_list;
 mod controller;
 mod dry_run;
 mod external;
@@ -15,11 +14,12 @@ mod outcome;
 mod own_ca;
 mod plan;
 mod reconciler;
+mod refresh_annotation;
 mod rotate;
 mod spec;
 mod state;
-mod volume_refresh;
 mod write_record;
+mod x509;
 
 pub(crate) use controller::CertificateController;
 pub use list::{ServiceCertificateReport, list};

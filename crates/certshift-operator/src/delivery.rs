@@ -21,4 +21,4 @@ pub(crate) use refresh::refresh_volumes;
 pub(crate) use reloader::{RELOADER_DOMAIN, ReloaderRules};
 pub(crate) use rollout::{RestartMethod, RunningRollout, last_restart};
 pub(crate) use slots::{RolloutSlot, RolloutSlots};
-pub(crate) use trusted_secret_versions::{TrustedSecretVersions, TrustedVersionWriter};
+pub(crate) use trusted_secret_versions::{TrustedSecretVersions, TrustedVersionEntry};

@@ -3,9 +3,9 @@
 mod error;
 mod problem_reporter;
 mod status_map;
-mod tasks;
+mod task_per_object;
 
 pub(crate) use error::{RETRY_BACKOFF, ReconcileError};
 pub(crate) use problem_reporter::ProblemReporter;
-pub(crate) use status_map::{StatusMap, StatusWriter};
-pub(crate) use tasks::run_task_per_object;
+pub(crate) use status_map::{StatusMap, StatusMapEntry};
+pub(crate) use task_per_object::run_task_per_object;

@@ -16,7 +16,7 @@ use crate::context::{Context, LEADER_LEASE, ResourceVersionCache};
 use crate::delivery::TrustedSecretVersions;
 use crate::health::OperatorHealth;
 use crate::on_change::OnChangeController;
-use crate::settings::{Feature, OperatorSettings};
+use crate::settings::{ControllerName, OperatorSettings};
 
 pub async fn run(settings: OperatorSettings, admin: Option<&Endpoint>) -> Result<(), Problem> {
     let shutdown = Shutdown::on_signals()?;
@@ -96,7 +96,8 @@ impl Controllers {
     fn start(context: &Arc<Context>) -> Result<Self, Problem> {
         let settings = &context.settings;
         let [has_certificates, has_on_change] =
-            [Feature::Certificates, Feature::OnChange].map(|it| settings.is_enabled(it));
+            [ControllerName::Certificates, ControllerName::OnChange]
+                .map(|it| settings.is_enabled(it));
         if !(has_certificates || has_on_change || settings.cluster_api) {
             return Err(Problem::new(
                 Code::InvalidConfig,

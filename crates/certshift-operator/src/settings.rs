@@ -20,9 +20,9 @@ pub struct OperatorSettings {
     #[arg(long, value_name = "NAME", value_parser = namespace_name)]
     pub(crate) state_namespace: Option<String>,
 
-    /// Turn a feature off, so that the operator does not need its permissions
+    /// Turn a controller off, so that the operator does not need its permissions
     #[arg(long, value_name = "FEATURE")]
-    disable: Vec<Feature>,
+    disable: Vec<ControllerName>,
 
     /// Log what would be done, and write nothing
     #[arg(long)]
@@ -79,14 +79,14 @@ pub(crate) struct OnChangeSettings {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Feature {
+pub(crate) enum ControllerName {
     Certificates,
     OnChange,
 }
 
 impl OperatorSettings {
-    pub(crate) fn is_enabled(&self, feature: Feature) -> bool {
-        !self.disable.contains(&feature)
+    pub(crate) fn is_enabled(&self, controller: ControllerName) -> bool {
+        !self.disable.contains(&controller)
     }
 }
 

@@ -14,7 +14,7 @@ use crate::webhook::Webhook;
 
 /// Where a certificate was found. A message about its dates begins with this.
 #[derive(Clone, Copy)]
-enum CertificatePosition {
+enum CertificateRole {
     BundleCa,
     Leaf,
     IssuerOfLeaf,
@@ -29,7 +29,7 @@ pub(super) fn check_bundle(
     let Some(last_to_expire) = authorities.iter().max_by_key(|ca| ca.validity().not_after) else {
         return check_bundle_without_cas(webhook, endpoints);
     };
-    match date_failure(last_to_expire, CertificatePosition::BundleCa, now) {
+    match date_failure(last_to_expire, CertificateRole::BundleCa, now) {
         Some(failure) => failure.into(),
         None => HopOutcome::Passed(format!(
             "{}, good until {:.0}",
@@ -54,7 +54,7 @@ pub(super) fn check_served(
     }
     let leaf = &served.leaf;
     let is_out_of_date = |failure: &HopFailure| failure.code != Code::Expiring;
-    let leaf_dates = date_failure(leaf, CertificatePosition::Leaf, now);
+    let leaf_dates = date_failure(leaf, CertificateRole::Leaf, now);
     if let Some(failure) = leaf_dates.clone().filter(is_out_of_date) {
         return failure.into();
     }
@@ -67,7 +67,7 @@ pub(super) fn check_served(
         return HopOutcome::not_checked(reason);
     }
     let issuer_dates = issuing_ca(&authorities, served)
-        .and_then(|ca| date_failure(ca, CertificatePosition::IssuerOfLeaf, now));
+        .and_then(|ca| date_failure(ca, CertificateRole::IssuerOfLeaf, now));
     if let Some(failure) = issuer_dates.clone().filter(is_out_of_date) {
         return failure.into();
     }
@@ -178,7 +178,7 @@ fn explain_chain_error(
 /// renewal is overdue.
 fn date_failure(
     certificate: &Certificate,
-    role: CertificatePosition,
+    role: CertificateRole,
     now: Timestamp,
 ) -> Option<HopFailure> {
     let validity = certificate.validity();
@@ -200,7 +200,7 @@ fn date_failure(
     })
 }
 
-impl CertificatePosition {
+impl CertificateRole {
     /// The start of a message, which identifies `certificate` if one is given.
     fn subject(self, certificate: Option<&Certificate>) -> String {
         let which = certificate.map(|it| format!(" ({it})")).unwrap_or_default();

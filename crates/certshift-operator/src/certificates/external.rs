@@ -8,24 +8,24 @@ use certshift_core::rotation::Soak;
 use jiff::Timestamp;
 
 use super::apply::{self, Injector};
-use super::certificate_list::are_same;
 use super::dry_run::DryRunLog;
 use super::observe::{Observation, PodProber};
-use super::outcome::{ReconcileOutcome, ReconcileStep};
+use super::outcome::{ReconcileOutcome, ReobserveOrDone};
 use super::plan::adoption;
-use super::plan::external::{CasInSecret, ExternalTrust};
+use super::plan::external::{CasInSecret, ExternalPlan};
 use super::plan::own_ca::BundleState;
 use super::spec::ResolvedSpec;
 use super::state::ExternalState;
+use super::x509::are_same;
 use crate::context::Context;
-use crate::delivery::{TrustedSecretVersions, TrustedVersionWriter};
+use crate::delivery::{TrustedSecretVersions, TrustedVersionEntry};
 use crate::reconcile::ReconcileError;
 
 pub(super) struct ExternalReconciler {
     context: Arc<Context>,
     trusted_versions: TrustedSecretVersions,
     /// While this is set, `on_change` holds a new version of the Secret back until it is injected.
-    trusted_version: Option<TrustedVersionWriter>,
+    trusted_version: Option<TrustedVersionEntry>,
     /// The zero of the monotonic clock that soaks run on.
     started: Instant,
     /// The soak is not stored, so a new leader soaks again.
@@ -55,7 +55,7 @@ impl ExternalReconciler {
         spec: &ResolvedSpec,
         mut observation: Observation,
         injector: &mut Injector,
-    ) -> Result<ReconcileStep, ReconcileError> {
+    ) -> Result<ReobserveOrDone, ReconcileError> {
         let context = &*self.context;
         let trusted_version =
             self.trusted_version.get_or_insert_with(|| self.trusted_versions.track(&spec.secret));
@@ -68,7 +68,7 @@ impl ExternalReconciler {
         .concat();
         let mut problems = adoption::exclude_foreign_targets(spec, &mut observation, &known_cas);
         let trust =
-            ExternalTrust::of(spec, &observation, announced, stored.as_ref(), Timestamp::now());
+            ExternalPlan::of(spec, &observation, announced, stored.as_ref(), Timestamp::now());
 
         let differing = observation
             .targets
@@ -76,21 +76,21 @@ impl ExternalReconciler {
             .filter(|target| !are_same(&target.authorities(), &trust.cas));
         let unwritten: Vec<_> = differing.map(ToString::to_string).collect();
         if observation.is_from_cache() && !unwritten.is_empty() {
-            return Ok(ReconcileStep::Reobserve);
+            return Ok(ReobserveOrDone::Reobserve);
         }
         if let Some(client) = context.writer() {
             if stored.as_ref() != Some(&trust.state) {
                 self.soak = None;
                 observation.state.write_external(client, &trust.state).await?;
-                return Ok(ReconcileStep::Reobserve);
+                return Ok(ReobserveOrDone::Reobserve);
             }
             let injection = injector.inject(client, &observation.targets, &trust.cas).await?;
             if injection.has_written {
-                return Ok(ReconcileStep::Reobserve);
+                return Ok(ReobserveOrDone::Reobserve);
             }
             if let Some(owned) = adoption::changed_owned_targets(&observation) {
                 observation.state.write_owned_targets(client, &owned).await?;
-                return Ok(ReconcileStep::Reobserve);
+                return Ok(ReobserveOrDone::Reobserve);
             }
             problems.extend(injection.problems);
             // Hurrying a Pod to a leaf that a caBundle does not trust would bring the outage forward.
@@ -134,10 +134,10 @@ impl ExternalReconciler {
             let summary = "the old CA is dropped, because no Pod needs it any more";
             tracing::info!("{}: {summary}", spec.resource.object);
             spec.resource.emit(client, "Steady", summary).await;
-            return Ok(ReconcileStep::Reobserve);
+            return Ok(ReobserveOrDone::Reobserve);
         }
         problems.extend(trust.issuer_problems(spec, observation.leaf(), Timestamp::now()));
-        Ok(ReconcileStep::Done(Box::new(ReconcileOutcome {
+        Ok(ReobserveOrDone::Done(Box::new(ReconcileOutcome {
             phase: trust.phase,
             phase_since: trust.state.since,
             secret_written_at: trust.state.write_record.at,

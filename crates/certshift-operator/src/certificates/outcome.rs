@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::observe::Observation;
 
 /// What follows one pass of observing, planning and writing.
-pub(super) enum ReconcileStep {
+pub(super) enum ReobserveOrDone {
     /// Something was written, or a decision must be made again on what the API server itself says.
     Reobserve,
     Done(Box<ReconcileOutcome>),

@@ -11,14 +11,14 @@ use certshift_runtime::{RotationCounters, log_transition};
 use jiff::Timestamp;
 
 use super::apply::{self, Injector};
-use super::certificate_list::root_of;
 use super::dry_run::DryRunLog;
 use super::observe::{CertificateCaches, Observation, PodProber};
-use super::outcome::{ReconcileOutcome, ReconcileStep};
+use super::outcome::{ReconcileOutcome, ReobserveOrDone};
 use super::plan::adoption::{self, SecretOwnership};
 use super::plan::own_ca::{describe_steps, planner_input, secret_update, stored_cas};
 use super::spec::ResolvedSpec;
 use super::write_record::SecretWriteRecord;
+use super::x509::root_of;
 use crate::context::Context;
 use crate::reconcile::ReconcileError;
 
@@ -34,7 +34,7 @@ pub(super) struct OwnCaReconciler {
 }
 
 /// The result of writing the caBundles and the Secret.
-enum WriteResult {
+enum ChangedOrUnchanged {
     Changed,
     /// Nothing needed a write, apart from what these problems kept from being written.
     Unchanged(Vec<Problem>),
@@ -66,7 +66,7 @@ impl OwnCaReconciler {
         spec: &ResolvedSpec,
         mut observation: Observation,
         injector: &mut Injector,
-    ) -> Result<ReconcileStep, ReconcileError> {
+    ) -> Result<ReobserveOrDone, ReconcileError> {
         let context = self.context.clone();
         let (mut store, mut problems) = self.check_ownership(spec, &mut observation)?;
         let known_cas = stored_cas(store.as_ref());
@@ -75,7 +75,7 @@ impl OwnCaReconciler {
             adoption::add_adopted_cas(store, adopted, Timestamp::now());
             if let Some(client) = context.writer() {
                 store_adoption(client, spec, &observation, store).await?;
-                return Ok(ReconcileStep::Reobserve);
+                return Ok(ReobserveOrDone::Reobserve);
             }
         }
 
@@ -106,7 +106,7 @@ impl OwnCaReconciler {
             Now { wall: Timestamp::now(), monotonic: self.started.elapsed() },
         );
         if observation.is_from_cache() && !plan.steps.is_empty() {
-            return Ok(ReconcileStep::Reobserve);
+            return Ok(ReobserveOrDone::Reobserve);
         }
         self.soak = plan.soak.clone();
 
@@ -124,12 +124,12 @@ impl OwnCaReconciler {
             }
             (Some(client), Some(transition), _) => {
                 self.store_transition(client, spec, &observation, &plan, transition).await?;
-                return Ok(ReconcileStep::Reobserve);
+                return Ok(ReobserveOrDone::Reobserve);
             }
             (Some(client), None, Some(store)) => {
                 match self.publish(client, spec, &observation, store, &plan, injector).await? {
-                    WriteResult::Changed => return Ok(ReconcileStep::Reobserve),
-                    WriteResult::Unchanged(failures) => problems.extend(failures),
+                    ChangedOrUnchanged::Changed => return Ok(ReobserveOrDone::Reobserve),
+                    ChangedOrUnchanged::Unchanged(failures) => problems.extend(failures),
                 }
                 problems
                     .extend(apply::refresh_pods(client, spec, &observation, &write_record).await);
@@ -137,7 +137,7 @@ impl OwnCaReconciler {
             (Some(_), None, None) => {}
         }
         let store = store.ok_or(ReconcileError::Conflict)?;
-        Ok(ReconcileStep::Done(Box::new(ReconcileOutcome {
+        Ok(ReobserveOrDone::Done(Box::new(ReconcileOutcome {
             phase: store.phase,
             phase_since: store.since,
             secret_written_at: write_record.at,
@@ -199,19 +199,19 @@ impl OwnCaReconciler {
         store: &CaStore,
         plan: &Plan,
         injector: &mut Injector,
-    ) -> Result<WriteResult, ReconcileError> {
+    ) -> Result<ChangedOrUnchanged, ReconcileError> {
         if let Some(owned) = adoption::changed_owned_targets(observation) {
             observation.state.write_owned_targets(client, &owned).await?;
-            return Ok(WriteResult::Changed);
+            return Ok(ChangedOrUnchanged::Changed);
         }
         let injection = injector.inject(client, &observation.targets, &store.bundle()).await?;
         let Some(update) =
             secret_update(spec, observation, store, plan, injection.bundles, Timestamp::now())?
         else {
             return Ok(if injection.has_written {
-                WriteResult::Changed
+                ChangedOrUnchanged::Changed
             } else {
-                WriteResult::Unchanged(injection.problems)
+                ChangedOrUnchanged::Unchanged(injection.problems)
             });
         };
         apply::write_secret(client, &spec.secret, observation.secret.as_ref(), &update).await?;
@@ -220,7 +220,7 @@ impl OwnCaReconciler {
             tracing::info!("{}: {}", spec.secret, leaf.summary);
             spec.resource.emit(client, "Issued", &leaf.summary).await;
         }
-        Ok(WriteResult::Changed)
+        Ok(ChangedOrUnchanged::Changed)
     }
 }
 

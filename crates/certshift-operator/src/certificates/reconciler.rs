@@ -16,14 +16,14 @@ use jiff::Timestamp;
 use super::apply::Injector;
 use super::external::ExternalReconciler;
 use super::observe::{CertificateCaches, Observation, ReadFrom};
-use super::outcome::{ReconcileOutcome, ReconcileStep};
+use super::outcome::{ReconcileOutcome, ReobserveOrDone};
 use super::own_ca::OwnCaReconciler;
 use super::plan::{claims, status};
 use super::spec::ResolvedSpec;
 use super::state::StateSecret;
 use crate::context::Context;
 use crate::delivery::TrustedSecretVersions;
-use crate::reconcile::{ProblemReporter, RETRY_BACKOFF, ReconcileError, StatusMap, StatusWriter};
+use crate::reconcile::{ProblemReporter, RETRY_BACKOFF, ReconcileError, StatusMap, StatusMapEntry};
 
 /// No reconcile needs this many writes in a row, unless something undoes each of them.
 const MAX_OBSERVATIONS: usize = 16;
@@ -51,7 +51,7 @@ pub(super) struct CertificateReconciler {
     injector: Injector,
     own_ca: OwnCaReconciler,
     external: ExternalReconciler,
-    status: StatusWriter<ServiceCertificateStatus>,
+    status: StatusMapEntry<ServiceCertificateStatus>,
     reporter: ProblemReporter,
 }
 
@@ -143,7 +143,7 @@ impl CertificateReconciler {
             } else {
                 self.own_ca.reconcile(&spec, observation, &mut self.injector).await?
             };
-            if let ReconcileStep::Done(mut outcome) = progress {
+            if let ReobserveOrDone::Done(mut outcome) = progress {
                 outcome.problems.extend(self.injector.conflicts());
                 return Ok((spec, *outcome));
             }

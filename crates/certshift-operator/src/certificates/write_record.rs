@@ -7,7 +7,7 @@ use certshift_core::{Certificate, Fingerprint};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::certificate_list::fingerprints;
+use super::x509::fingerprints;
 
 /// The leaf and the CAs in a Secret, and when each changed. It is stored in that Secret's annotation
 /// `certshift.dev/written` or, if an external issuer owns that Secret, in certshift's state Secret.

@@ -21,7 +21,7 @@ impl<'a> PodPolicyLookup<'a> {
     }
 
     /// What happens to `pod` when `source` changes. `metadata` is that of `source`, if it exists.
-    pub(crate) async fn effect(
+    pub(crate) async fn required_action(
         &mut self,
         pod: &PodSummary,
         source: &ObjectRef,
@@ -39,13 +39,13 @@ impl<'a> PodPolicyLookup<'a> {
             namespace: &namespace.and_then(NamespaceDefaults::of).unwrap_or_default(),
         };
         let Ok(Some(policy)) = OnChangePolicy::of(&consumer, annotations) else { return Ok(None) };
-        let effect = pod
+        let required_action = pod
             .references_to(source)
-            .filter_map(|reference| policy.effect(reference, metadata))
+            .filter_map(|reference| policy.required_action(reference, metadata))
             .max();
         // Nothing restarts a Pod that has no workload.
-        Ok(effect.filter(|effect| {
-            *effect != RequiredAction::Restart || Workload::KINDS.contains(&consumer.kind)
+        Ok(required_action.filter(|required_action| {
+            *required_action != RequiredAction::Restart || Workload::KINDS.contains(&consumer.kind)
         }))
     }
 

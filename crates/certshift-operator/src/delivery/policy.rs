@@ -100,7 +100,7 @@ impl OnChangePolicy {
     }
 
     /// `source` is the metadata of the Secret or ConfigMap, if it exists.
-    pub(crate) fn effect(
+    pub(crate) fn required_action(
         &self,
         reference: &DataReference,
         source: Option<&ObjectMeta>,

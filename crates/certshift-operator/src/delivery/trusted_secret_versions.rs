@@ -2,7 +2,7 @@
 
 use certshift_kube::ObjectRef;
 
-use crate::reconcile::{StatusMap, StatusWriter};
+use crate::reconcile::{StatusMap, StatusMapEntry};
 
 /// For each Secret that an external issuer writes, the `resourceVersion` whose CAs every caBundle
 /// holds. `certificates` writes it, and `on_change` reads it.
@@ -10,14 +10,14 @@ use crate::reconcile::{StatusMap, StatusWriter};
 pub(crate) struct TrustedSecretVersions(StatusMap<Option<String>>);
 
 /// The entry of one Secret, which is removed when this is dropped.
-pub(crate) struct TrustedVersionWriter(StatusWriter<Option<String>>);
+pub(crate) struct TrustedVersionEntry(StatusMapEntry<Option<String>>);
 
 impl TrustedSecretVersions {
     /// Every version of `secret` counts as not injected, until one is set.
-    pub(crate) fn track(&self, secret: &ObjectRef) -> TrustedVersionWriter {
+    pub(crate) fn track(&self, secret: &ObjectRef) -> TrustedVersionEntry {
         let entry = self.0.entry(secret);
         entry.set(None);
-        TrustedVersionWriter(entry)
+        TrustedVersionEntry(entry)
     }
 
     /// Whether `secret` is tracked, and the caBundles may lack the CAs of this version of it.
@@ -26,7 +26,7 @@ impl TrustedSecretVersions {
     }
 }
 
-impl TrustedVersionWriter {
+impl TrustedVersionEntry {
     pub(crate) fn set(&self, version: Option<String>) {
         self.0.set(version);
     }

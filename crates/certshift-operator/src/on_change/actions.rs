@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::apply::{self, FingerprintStore, RolloutTracker};
 use super::fingerprint::ConsumerFingerprint;
 use super::observe::{Consumer, ConsumerObject, ScaledResource};
-use super::plan::{Action, Change, is_paused_in_keda, nudge_patch};
+use super::plan::{ActionTaken, Change, is_paused_in_keda, nudge_patch};
 use super::shared::SharedByConsumers;
 use crate::delivery::{OnChangePolicy, RequiredAction, RestartMethod};
 use crate::reconcile::ReconcileError;
@@ -32,12 +32,12 @@ pub(super) enum ActionResult {
     /// The new fingerprint was stored, and no action was needed or possible.
     Skipped { problem: Option<Problem> },
     /// `summary` completes the sentence "certshift would …".
-    Taken { action: Action, summary: String, problem: Option<Problem> },
+    Taken { action: ActionTaken, summary: String, problem: Option<Problem> },
 }
 
 impl ActionRunner<'_> {
     pub(super) async fn run(mut self) -> Result<ActionResult, ReconcileError> {
-        match (&self.consumer.content, self.change.effect) {
+        match (&self.consumer.content, self.change.required_action) {
             (ConsumerObject::Keda(scaled), _) if is_paused_in_keda(&scaled.metadata) => {
                 self.skip().await
             }
@@ -74,7 +74,7 @@ impl ActionRunner<'_> {
             .map(|why| format!("; its Pods stay for now, since {why}"))
             .unwrap_or_default();
         let summary = format!("restart, because {} changed{note}", self.change.names());
-        Ok(ActionResult::Taken { action: Action::Restart, summary, problem: None })
+        Ok(ActionResult::Taken { action: ActionTaken::Restart, summary, problem: None })
     }
 
     /// The Pods are refreshed before the fingerprint is stored: after a crash in between, refreshing
@@ -90,7 +90,7 @@ impl ActionRunner<'_> {
         let pods = text::count(refreshed.pod_count, "Pod");
         let summary =
             format!("update the volumes of {pods}, because {} changed", self.change.names());
-        Ok(ActionResult::Taken { action: Action::Reload, summary, problem })
+        Ok(ActionResult::Taken { action: ActionTaken::Reload, summary, problem })
     }
 
     async fn nudge(&mut self, scaled: &ScaledResource) -> Result<ActionResult, ReconcileError> {
@@ -106,7 +106,7 @@ impl ActionRunner<'_> {
         }
         let summary =
             format!("have KEDA rebuild its scalers, because {} changed", self.change.names());
-        Ok(ActionResult::Taken { action: Action::Nudge, summary, problem: None })
+        Ok(ActionResult::Taken { action: ActionTaken::Nudge, summary, problem: None })
     }
 
     async fn save_fingerprint(&mut self, with: MergePatch) -> Result<(), ReconcileError> {

@@ -4,6 +4,6 @@ mod change;
 mod debounce;
 mod keda_nudge;
 
-pub(super) use change::{Action, Change};
+pub(super) use change::{ActionTaken, Change};
 pub(super) use debounce::Debouncer;
 pub(super) use keda_nudge::{is_paused_in_keda, nudge_patch, undo_nudge_patch};

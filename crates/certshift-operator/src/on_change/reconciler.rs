@@ -19,7 +19,7 @@ use super::observe::{Consumer, ConsumerObject, Input, SubscribingReader, read_in
 use super::plan::{Change, Debouncer};
 use super::shared::SharedByConsumers;
 use crate::delivery::OnChangePolicy;
-use crate::reconcile::{ProblemReporter, RETRY_BACKOFF, ReconcileError, StatusWriter};
+use crate::reconcile::{ProblemReporter, RETRY_BACKOFF, ReconcileError, StatusMapEntry};
 
 /// A workload's status wakes nobody, so a stuck rollout is checked this often.
 const STUCK_ROLLOUT_INTERVAL: Duration = Duration::from_secs(30);
@@ -42,7 +42,7 @@ pub(super) struct ConsumerReconciler {
     problems: Vec<Problem>,
     /// What the last action left wrong. It is reported until the next action.
     last_action_problem: Option<Problem>,
-    status: StatusWriter<Vec<Problem>>,
+    status: StatusMapEntry<Vec<Problem>>,
     reporter: ProblemReporter,
 }
 
@@ -233,7 +233,7 @@ impl ConsumerReconciler {
     ) -> Option<Duration> {
         let quiet =
             change.quiet_time(self.shared.context.settings.on_change.debounce) + policy.delay;
-        let left = self.debouncer.time_left(fingerprint, change.effect, quiet, now);
+        let left = self.debouncer.time_left(fingerprint, change.required_action, quiet, now);
         if !left.is_zero() {
             self.problems.extend(
                 self.debouncer.is_backing_off().then(|| change.flapping(&self.event_target.object)),

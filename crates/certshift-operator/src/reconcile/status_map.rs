@@ -10,8 +10,8 @@ use certshift_kube::ObjectRef;
 pub(crate) struct StatusMap<T>(Arc<Mutex<BTreeMap<ObjectRef, T>>>);
 
 impl<T: Clone> StatusMap<T> {
-    pub(crate) fn entry(&self, object: &ObjectRef) -> StatusWriter<T> {
-        StatusWriter { map: self.clone(), object: object.clone() }
+    pub(crate) fn entry(&self, object: &ObjectRef) -> StatusMapEntry<T> {
+        StatusMapEntry { map: self.clone(), object: object.clone() }
     }
 
     pub(crate) fn get(&self, object: &ObjectRef) -> Option<T> {
@@ -29,19 +29,19 @@ impl<T> Default for StatusMap<T> {
     }
 }
 
-/// Sets one object's value in a [`StatusMap`]. Dropping the writer removes the value.
-pub(crate) struct StatusWriter<T> {
+/// Sets one object's value in a [`StatusMap`]. Dropping the entry removes the value.
+pub(crate) struct StatusMapEntry<T> {
     map: StatusMap<T>,
     object: ObjectRef,
 }
 
-impl<T> StatusWriter<T> {
+impl<T> StatusMapEntry<T> {
     pub(crate) fn set(&self, value: T) {
         lock(&self.map.0).insert(self.object.clone(), value);
     }
 }
 
-impl<T> Drop for StatusWriter<T> {
+impl<T> Drop for StatusMapEntry<T> {
     fn drop(&mut self) {
         lock(&self.map.0).remove(&self.object);
     }

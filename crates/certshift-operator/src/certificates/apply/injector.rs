@@ -8,8 +8,8 @@ use certshift_kube::objects::InjectionTarget;
 use certshift_kube::patch::JsonPatch;
 use certshift_kube::{ApiClient, ObjectRef};
 
-use crate::certificates::certificate_list::{are_same, fingerprints, to_pem};
 use crate::certificates::plan::own_ca::BundleState;
+use crate::certificates::x509::{are_same, fingerprints, to_pem};
 use crate::reconcile::ReconcileError;
 
 /// This many reverts are repaired at once, since a `helm upgrade` may well make one.

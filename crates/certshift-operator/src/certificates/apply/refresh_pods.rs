@@ -4,8 +4,8 @@ use certshift_core::Problem;
 use certshift_kube::ApiClient;
 
 use crate::certificates::observe::Observation;
+use crate::certificates::refresh_annotation::RefreshAnnotation;
 use crate::certificates::spec::ResolvedSpec;
-use crate::certificates::volume_refresh::RefreshAnnotation;
 use crate::certificates::write_record::SecretWriteRecord;
 use crate::delivery::refresh_volumes;
 

@@ -10,8 +10,8 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use zeroize::Zeroizing;
 
-use crate::certificates::certificate_list::to_pem;
 use crate::certificates::plan::own_ca::{NewLeaf, SecretUpdate};
+use crate::certificates::x509::to_pem;
 
 /// Creates the Secret, or patches it if it is still as `existing` shows it.
 pub(crate) async fn write_secret(

@@ -14,10 +14,10 @@ use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 
 use super::Observation;
-use crate::certificates::certificate_list::root_of;
+use crate::certificates::refresh_annotation::RefreshAnnotation;
 use crate::certificates::spec::ResolvedSpec;
-use crate::certificates::volume_refresh::RefreshAnnotation;
 use crate::certificates::write_record::SecretWriteRecord;
+use crate::certificates::x509::root_of;
 use crate::context::Context;
 use crate::delivery::{PodPolicyLookup, RequiredAction};
 
@@ -101,7 +101,7 @@ impl PodProber<'_> {
         let unknown =
             |why: &str| Seen::Unknown(format!("started before the Secret was written, and {why}"));
         let secret = self.observation.secret.as_ref().map(|secret| &secret.metadata);
-        Ok(match policies.effect(pod, &self.spec.secret, secret).await? {
+        Ok(match policies.required_action(pod, &self.spec.secret, secret).await? {
             Some(RequiredAction::Refresh)
                 if RefreshAnnotation::new(&self.spec.secret, self.write_record)
                     .is_needed_on(pod) =>

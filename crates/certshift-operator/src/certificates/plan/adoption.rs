@@ -8,10 +8,10 @@ use certshift_kube::objects::{InjectionTarget, ObjectMetaExt};
 use jiff::Timestamp;
 use rustls::pki_types::ServerName;
 
-use crate::certificates::certificate_list::{distinct, root_of};
 use crate::certificates::observe::Observation;
 use crate::certificates::spec::ResolvedSpec;
 use crate::certificates::state::OwnedTargets;
+use crate::certificates::x509::{distinct, root_of};
 
 /// Why certshift may write a Secret.
 #[derive(Clone, Copy, PartialEq, Eq)]

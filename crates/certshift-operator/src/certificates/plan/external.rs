@@ -10,11 +10,11 @@ use certshift_core::{Certificate, Code, Problem, duration};
 use jiff::Timestamp;
 
 use super::adoption;
-use crate::certificates::certificate_list::{distinct, root_of, to_pem};
 use crate::certificates::observe::Observation;
 use crate::certificates::spec::ResolvedSpec;
 use crate::certificates::state::ExternalState;
 use crate::certificates::write_record::SecretWriteRecord;
+use crate::certificates::x509::{distinct, root_of, to_pem};
 
 /// The CAs that the external issuer has put in the Secret.
 pub(crate) struct CasInSecret {
@@ -24,7 +24,7 @@ pub(crate) struct CasInSecret {
 }
 
 /// What the caBundles and the state should hold now.
-pub(crate) struct ExternalTrust {
+pub(crate) struct ExternalPlan {
     /// This is `Switching` while an old CA is kept, and otherwise `Steady`.
     pub(crate) phase: Phase,
     pub(crate) cas: Vec<Certificate>,
@@ -69,7 +69,7 @@ impl CasInSecret {
     }
 }
 
-impl ExternalTrust {
+impl ExternalPlan {
     pub(crate) fn of(
         spec: &ResolvedSpec,
         observation: &Observation,

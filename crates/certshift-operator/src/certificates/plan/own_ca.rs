@@ -9,10 +9,10 @@ use certshift_kube::annotations::MANAGED_LABEL;
 use certshift_kube::objects::{InjectionTarget, ObjectMetaExt};
 use jiff::Timestamp;
 
-use crate::certificates::certificate_list::{are_same, root_of};
 use crate::certificates::observe::Observation;
 use crate::certificates::spec::ResolvedSpec;
 use crate::certificates::write_record::SecretWriteRecord;
+use crate::certificates::x509::{are_same, root_of};
 
 /// One write to the certificate's Secret. The leaf, its key, `ca.crt` and the write record change
 /// together.

@@ -12,9 +12,9 @@ use certshift_kube::service_certificate::{
 };
 use jiff::Timestamp;
 
-use crate::certificates::certificate_list::are_same;
 use crate::certificates::outcome::ReconcileOutcome;
 use crate::certificates::spec::ResolvedSpec;
+use crate::certificates::x509::are_same;
 
 /// A Pod has this long after a write of the Secret before its lagging is a problem.
 const RELOAD_GRACE: Duration = Duration::from_secs(5);

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::on_change::plan::Action;
+use crate::on_change::plan::ActionTaken;
 
 #[derive(Default)]
 pub(crate) struct ActionCounters {
@@ -13,20 +13,22 @@ pub(crate) struct ActionCounters {
 }
 
 impl ActionCounters {
-    pub(crate) fn count(&self, action: Action) {
+    pub(crate) fn count(&self, action: ActionTaken) {
         self.counter(action).fetch_add(1, Relaxed);
     }
 
     /// The label of each action, with its count.
     pub(crate) fn all(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        Action::ALL.into_iter().map(|action| (action.label(), self.counter(action).load(Relaxed)))
+        ActionTaken::ALL
+            .into_iter()
+            .map(|action| (action.label(), self.counter(action).load(Relaxed)))
     }
 
-    fn counter(&self, action: Action) -> &AtomicU64 {
+    fn counter(&self, action: ActionTaken) -> &AtomicU64 {
         match action {
-            Action::Restart => &self.restarts,
-            Action::Reload => &self.reloads,
-            Action::Nudge => &self.nudges,
+            ActionTaken::Restart => &self.restarts,
+            ActionTaken::Reload => &self.reloads,
+            ActionTaken::Nudge => &self.nudges,
         }
     }
 }

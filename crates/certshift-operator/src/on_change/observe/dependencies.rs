@@ -7,13 +7,13 @@ use certshift_kube::objects::DataReference;
 #[derive(Default)]
 pub(crate) struct Dependencies {
     pub(crate) references: Vec<DataReference>,
-    pub(super) scaler_dependencies: Vec<ScalerDependency>,
+    pub(super) scaler_settings: Vec<ScalerSetting>,
     pub(crate) problems: Vec<Problem>,
 }
 
 /// Something other than a Secret or ConfigMap that KEDA reads when it builds a scaler: the spec of
 /// an authentication, or the definition of an environment variable.
-pub(super) struct ScalerDependency {
+pub(super) struct ScalerSetting {
     /// Both fields go into stored fingerprints, so their wording must not change.
     pub(super) name: String,
     pub(super) content: String,

@@ -4,7 +4,7 @@ use certshift_kube::annotations::MANAGED_LABEL;
 use certshift_kube::objects::{DataReference, ObjectMetaExt, ReadMode, SecretOrConfigMap};
 use certshift_kube::{ApiError, ObjectRef};
 
-use super::dependencies::{ScalerDependency, missing};
+use super::dependencies::{ScalerSetting, missing};
 use super::{Consumer, Dependencies, SubscribingReader};
 use crate::delivery::{OnChangePolicy, RequiredAction};
 use crate::on_change::fingerprint::{FingerprintKey, InputFingerprint};
@@ -15,7 +15,7 @@ pub(crate) struct Input {
     pub(crate) name: String,
     pub(crate) fingerprint: InputFingerprint,
     /// What its change leads to.
-    pub(crate) effect: RequiredAction,
+    pub(crate) required_action: RequiredAction,
     /// The Secret or ConfigMap that it is from, and that object's `resourceVersion`.
     pub(crate) source: Option<ObjectRef>,
     pub(crate) source_version: Option<String>,
@@ -32,16 +32,16 @@ pub(crate) async fn read_inputs(
     dependencies: &mut Dependencies,
 ) -> Result<Vec<Input>, ApiError> {
     let uid = consumer.metadata().uid();
-    let Dependencies { references, scaler_dependencies, problems } = dependencies;
-    let of_setting = |ScalerDependency { name, content }: &ScalerDependency| Input {
+    let Dependencies { references, scaler_settings, problems } = dependencies;
+    let of_setting = |ScalerSetting { name, content }: &ScalerSetting| Input {
         name: name.clone(),
         fingerprint: key.entry(uid, &[name], [(name.as_str(), content.as_str())]),
-        effect: RequiredAction::Nudge,
+        required_action: RequiredAction::Nudge,
         source: None,
         source_version: None,
         is_certificate: false,
     };
-    let mut inputs: Vec<_> = scaler_dependencies.iter().map(of_setting).collect();
+    let mut inputs: Vec<_> = scaler_settings.iter().map(of_setting).collect();
 
     references.sort_by(|a, b| a.source.cmp(&b.source));
     for group in references.chunk_by(|a, b| a.source == b.source) {
@@ -61,18 +61,18 @@ pub(crate) async fn read_inputs(
             if !exists && !reference.is_optional {
                 missing(&consumer.object, &name).add_if_new(problems);
             }
-            let effect = if consumer.workload().is_some() {
-                policy.effect(reference, metadata)
+            let required_action = if consumer.workload().is_some() {
+                policy.required_action(reference, metadata)
             } else {
                 Some(RequiredAction::Nudge)
             };
-            let Some(effect) = effect.filter(|_| !is_ignored) else { continue };
+            let Some(required_action) = required_action.filter(|_| !is_ignored) else { continue };
             let entries = data.iter().flat_map(SecretOrConfigMap::entries);
             let used = entries.filter(|(key, _)| reference.key.as_ref().is_none_or(|it| it == key));
             inputs.push(Input {
                 fingerprint: key.entry(uid, &[&name, fingerprint_label(reference.read_mode)], used),
                 name,
-                effect,
+                required_action,
                 source: Some(source.clone()),
                 source_version: metadata.and_then(|it| it.resource_version.clone()),
                 is_certificate: metadata.is_some_and(|it| it.labels().contains_key(MANAGED_LABEL)),

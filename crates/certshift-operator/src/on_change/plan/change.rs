@@ -13,13 +13,13 @@ use crate::on_change::observe::Input;
 /// The inputs that have changed since a consumer was last given them. There is at least one.
 pub(crate) struct Change<'a> {
     pub(crate) inputs: Vec<&'a Input>,
-    /// The greatest effect among them.
-    pub(crate) effect: RequiredAction,
+    /// The greatest action among them.
+    pub(crate) required_action: RequiredAction,
 }
 
 /// What was done about a change, as metrics and Events name it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Action {
+pub(crate) enum ActionTaken {
     Restart,
     Reload,
     Nudge,
@@ -33,12 +33,15 @@ impl<'a> Change<'a> {
             .iter()
             .filter(|input| stored.compare(&input.fingerprint) == Comparison::Changed)
             .collect();
-        Some(Self { effect: inputs.iter().map(|input| input.effect).max()?, inputs })
+        Some(Self {
+            required_action: inputs.iter().map(|input| input.required_action).max()?,
+            inputs,
+        })
     }
 
     /// How long the content must stay the same before it is delivered.
     pub(crate) fn quiet_time(&self, debounce: Duration) -> Duration {
-        match self.effect {
+        match self.required_action {
             // A Pod is known to have a certificate only if it started in a later second than the write.
             RequiredAction::Restart if self.inputs.iter().any(|input| input.is_certificate) => {
                 debounce.max(Duration::from_secs(1))
@@ -62,15 +65,19 @@ impl<'a> Change<'a> {
 
     /// The sources whose volumes the kubelet can update.
     pub(crate) fn refreshable_sources(&self) -> Vec<&'a ObjectRef> {
-        let refreshable =
-            self.inputs.iter().filter(|input| input.effect != RequiredAction::CannotUpdate);
+        let refreshable = self
+            .inputs
+            .iter()
+            .filter(|input| input.required_action != RequiredAction::CannotUpdate);
         refreshable.filter_map(|input| input.source.as_ref()).collect()
     }
 
     /// The warning for a change that only a restart could deliver, where the policy allows none.
     pub(crate) fn undeliverable(&self, consumer: &ObjectRef) -> Option<Problem> {
-        let input =
-            self.inputs.iter().find(|input| input.effect == RequiredAction::CannotUpdate)?;
+        let input = self
+            .inputs
+            .iter()
+            .find(|input| input.required_action == RequiredAction::CannotUpdate)?;
         let message = format!(
             "still has the old {}, since env, subPath and init containers cannot update",
             input.name
@@ -87,7 +94,7 @@ impl<'a> Change<'a> {
     }
 }
 
-impl Action {
+impl ActionTaken {
     pub(crate) const ALL: [Self; 3] = [Self::Restart, Self::Reload, Self::Nudge];
 
     pub(crate) fn label(self) -> &'static str {

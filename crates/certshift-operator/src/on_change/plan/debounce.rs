@@ -28,7 +28,7 @@ impl<T: Clone + PartialEq> Debouncer<T> {
     pub(crate) fn time_left(
         &mut self,
         content: &T,
-        effect: RequiredAction,
+        required_action: RequiredAction,
         quiet: Duration,
         now: Instant,
     ) -> Duration {
@@ -40,7 +40,7 @@ impl<T: Clone + PartialEq> Debouncer<T> {
         let settled =
             (pending.last_changed + quiet).min(pending.first_seen + quiet * MAX_QUIET_TIMES);
 
-        let max_gap = Duration::from_secs(match effect {
+        let max_gap = Duration::from_secs(match required_action {
             RequiredAction::Restart => 600,
             RequiredAction::Nudge => 60,
             RequiredAction::Refresh | RequiredAction::CannotUpdate => 10,

@@ -134,19 +134,20 @@ impl UsageInspector<'_> {
         };
         let comparisons: Vec<_> =
             inputs.iter().map(|input| stored.compare(&input.fingerprint)).collect();
-        let has_effect = |effect| inputs.iter().any(|input| input.effect == effect);
+        let requires =
+            |required_action| inputs.iter().any(|input| input.required_action == required_action);
         if dependencies.is_incomplete() {
             (Stale, "needs a key that is missing")
         } else if comparisons.contains(&Comparison::Changed) {
             (Stale, "has not been given the last change")
         } else if comparisons.is_empty() || comparisons.contains(&Comparison::NotRecorded) {
             (Unknown, "has no fingerprint of this content")
-        } else if has_effect(RequiredAction::CannotUpdate) {
+        } else if requires(RequiredAction::CannotUpdate) {
             (
                 Unknown,
                 "reads it only at its start, and is never restarted: its Events say if it has missed a change",
             )
-        } else if has_effect(RequiredAction::Restart)
+        } else if requires(RequiredAction::Restart)
             && consumer.workload().is_some_and(|it| !it.is_rolled_out)
         {
             (Unknown, "is in the middle of a rollout")

@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::{Container, PodTemplateSpec};
 use super::installation::KedaInstallation;
 use super::objects::{Trigger, TriggerAuthentication};
 use super::{KedaDetector, ScaledSpec};
-use crate::on_change::observe::dependencies::{ScalerDependency, missing};
+use crate::on_change::observe::dependencies::{ScalerSetting, missing};
 use crate::on_change::observe::{Dependencies, SubscribingReader};
 
 pub(crate) async fn dependencies_of(
@@ -80,10 +80,9 @@ impl ReferenceResolver<'_> {
             missing(self.object, &name).add_if_new(&mut self.found.problems);
             return Ok(());
         };
-        self.found.scaler_dependencies.push(ScalerDependency {
-            name: name.clone(),
-            content: authentication.canonical_spec(),
-        });
+        self.found
+            .scaler_settings
+            .push(ScalerSetting { name: name.clone(), content: authentication.canonical_spec() });
 
         let sources = authentication.sources();
         for (kind, selectors) in [
@@ -151,7 +150,7 @@ impl ReferenceResolver<'_> {
                 ..reference
             });
         }
-        self.found.scaler_dependencies.push(ScalerDependency {
+        self.found.scaler_settings.push(ScalerSetting {
             name: format!("env {name} of {}", container.name),
             content: definition,
         });

@@ -6,17 +6,17 @@ use certshift_core::{Problem, duration};
 use certshift_node::{CertificateRow, ChangeReport, CheckReport, Component, RenewedBy};
 use jiff::Timestamp;
 
-use crate::node_commands::renewable;
+use crate::local_node::renewable;
 
 /// A dry run's result. The real renewal does not follow it, but decides again for itself.
-pub(crate) struct RenewalPlan {
+pub(crate) struct RenewalPreview {
     dry_run: ChangeReport,
     /// The time until the first expiry that the renewal would avert.
     time_left: Duration,
     lead_time: Duration,
 }
 
-impl RenewalPlan {
+impl RenewalPreview {
     pub(crate) fn new(
         dry_run: ChangeReport,
         check: &CheckReport,

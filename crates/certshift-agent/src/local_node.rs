@@ -18,7 +18,7 @@ pub(crate) enum ApiRestartPermission {
 
 /// Whether a certificate that is due could expire before the agent renews it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum RenewalRisk {
+pub(crate) enum ExpiryRisk {
     /// Nothing is due, or the agent only waits for its maintenance window or for the lock.
     OnTrack,
     /// The agent is blocked, an expiry is near, or the agent is set to report and not to renew.
@@ -58,7 +58,7 @@ pub(crate) async fn renew(
 pub(crate) async fn check(
     flags: &AgentFlags,
     node: &KubeadmNode,
-    risk: RenewalRisk,
+    risk: ExpiryRisk,
 ) -> Result<CheckReport, Problem> {
     let mut report = certshift_node::check(node, None).await?;
     let renewable_sources: Vec<_> =
@@ -67,7 +67,7 @@ pub(crate) async fn check(
         problem.code == Code::Expiring && renewable_sources.contains(&problem.source)
     };
     report.problems.retain(|problem| !is_renewable_expiring(problem));
-    if risk == RenewalRisk::AtRisk {
+    if risk == ExpiryRisk::AtRisk {
         let files_only = KubeadmNode { is_live: false, ..node.clone() };
         let by_lead_time = certshift_node::check(&files_only, flags.renew_before).await?;
         report.problems.extend(by_lead_time.problems.into_iter().filter(is_renewable_expiring));
