@@ -16,7 +16,8 @@ pub struct OperatorSettings {
     #[arg(short, long, value_name = "NAME", value_parser = namespace_name)]
     pub(crate) namespace: Option<String>,
 
-    /// Namespace for the CA keys and the leader's Lease [default: the operator's own namespace]
+    /// Namespace for the CA keys and the leader's Lease [default: that of the operator's Pod, or of
+    /// the kubeconfig's context]
     #[arg(long, value_name = "NAME", value_parser = namespace_name)]
     pub(crate) state_namespace: Option<String>,
 

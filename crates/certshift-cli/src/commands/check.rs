@@ -22,6 +22,7 @@ use crate::output::{Terminal, expiry, with_terminal};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("place").args(ClusterFlags::IDS).multiple(true).requires("cluster"))]
+#[command(mut_arg("namespace", |arg| arg.help("Check only this namespace")))]
 pub(crate) struct Args {
     /// Files, folders, kubeconfigs and endpoints to check [default: .]
     #[arg(value_name = "PATH | HOST:PORT")]
@@ -64,7 +65,7 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "FORMAT", default_value = "table", conflicts_with = "admin")]
     output: Format,
 
-    /// Time between scans; with --admin, check keeps running as a Prometheus exporter
+    /// Time between scans when --admin keeps check running as a Prometheus exporter
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "1m", requires = "admin")]
     interval: Duration,
 

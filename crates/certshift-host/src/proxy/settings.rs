@@ -23,7 +23,7 @@ pub struct ProxySettings {
     #[arg(long, value_name = "ADDR")]
     pub listen: Endpoint,
 
-    /// Address to which connections are forwarded
+    /// Address to which connections are forwarded, in plain TCP unless an --upstream-* flag is given
     #[arg(long, value_name = "ADDR")]
     pub upstream: Endpoint,
 
@@ -50,8 +50,8 @@ pub struct ProxySettings {
     #[serde(default)]
     pub upstream_ca: Vec<PathBuf>,
 
-    /// Connect to the upstream with TLS, trusting the system's CAs [default when there is no
-    /// --upstream-ca]
+    /// Connect to the upstream with TLS, trusting the system's CAs; --upstream-cert and
+    /// --upstream-name imply this unless --upstream-ca is given
     #[arg(long, help_heading = "Towards the upstream")]
     #[serde(default)]
     pub upstream_system_ca: bool,

@@ -39,7 +39,7 @@ impl ConfigFile {
                 _ if line.contains('\u{a0}') => "replace the non-breaking spaces with plain ones",
                 message if message.contains("escape") => "write paths with forward slashes",
                 message if message.contains("expected a sequence") => {
-                    "write a list in brackets, and [[certificate]] and [[proxy]] with two"
+                    "write a list in brackets, such as [\"a\", \"b\"], and a section as [[certificate]] or [[proxy]]"
                 }
                 _ => "correct that line",
             };

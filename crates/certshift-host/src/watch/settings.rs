@@ -30,7 +30,7 @@ pub struct WatchSettings {
     #[arg(long, value_name = "PATH")]
     pub ca: Vec<PathBuf>,
 
-    /// Any other file or folder to watch; its content counts as valid unless it is missing or empty
+    /// Any other file or folder to watch; it counts as valid unless it is missing or empty
     #[arg(long, value_name = "PATH")]
     pub file: Vec<PathBuf>,
 
@@ -63,8 +63,8 @@ pub struct WatchSettings {
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "10s")]
     pub stop_timeout: Duration,
 
-    /// Run this program as a child; send it --signal after a change, or restart it if there is no
-    /// --signal
+    /// Run the program that follows "--" as a child; send it --signal after a change, or restart it
+    /// if there is no --signal
     #[arg(last = true, value_name = "PROGRAM", help_heading = ACTION_HEADING)]
     pub program: Vec<OsString>,
 }

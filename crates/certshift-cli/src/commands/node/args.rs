@@ -21,7 +21,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DIR", global = true)]
     root: Option<PathBuf>,
 
-    /// Treat the files below --root as this machine's own, and check and restart its processes too
+    /// Treat --root as this machine's own file system, so that the running components are checked
+    /// too, and restarted by renew and rollback
     #[arg(long, requires = "root", global = true)]
     live: bool,
 
@@ -60,7 +61,7 @@ impl Args {
 pub(super) enum Command {
     /// List the node's certificates by expiry, and the processes that still use older ones
     Check {
-        /// Warn about certificates that expire within this time [default: the time at which renew renews each]
+        /// Warn about certificates that expire within this time [default: when each is due for renewal]
         #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
         warn: Option<Duration>,
     },
