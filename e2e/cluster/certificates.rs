@@ -252,6 +252,8 @@ fn check_covers_secrets_and_bundles_and_finds_what_nothing_renews() {
     assert_eq!(codes, ["expired", "key-mismatch", "not-renewed"]);
     assert!(!report.stdout.contains(expired.key_sample()));
     assert_eq!(space.run("check --cluster -n misspelt -o json").expect(1).codes(), ["not-found"]);
+    let misspelt = space.run("status -n misspelt -o json").expect(1);
+    assert!(misspelt.codes().contains(&"not-found".to_owned()), "{misspelt:?}");
 }
 
 #[test]

@@ -173,6 +173,8 @@ fn a_healthy_webhook_passes_every_hop_and_may_be_set_to_fail() {
         "{table}"
     );
     assert!(fixture.space.run("doctor nothing").expect(1).stderr.contains("names no webhook"));
+    let misspelt = fixture.space.run("doctor -n misspelt").expect(1).stderr;
+    assert!(misspelt.contains("namespace/misspelt does not exist"), "{misspelt}");
 
     // With few permissions, doctor names those that it lacks and does not call `Fail` safe.
     let script = "kubectl create clusterrole dr --verb get,list --resource validatingwebhookconfigurations,services,pods,endpointslices

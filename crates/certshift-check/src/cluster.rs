@@ -20,11 +20,8 @@ const SECRET_TYPES: [&str; 2] = ["kubernetes.io/tls", "Opaque"];
 /// With a `namespace`, reads its Secrets and the caBundles of whatever calls its Services.
 pub async fn gather(client: &ApiClient, namespace: Option<&str>) -> Inventory {
     let mut inventory = Inventory::default();
-    if let Some(object) = namespace.map(|name| Kind::Namespace.named("", name))
-        && client.get_metadata(&object).await == Ok(None)
-    {
-        let fix = "check the name given with -n";
-        inventory.problems.push(Problem::new(Code::NotFound, object, "does not exist", fix));
+    if let Some(name) = namespace {
+        inventory.problems.extend(client.require_namespace(name).await.err());
     }
 
     let mut errors = read_secrets(client, namespace, &mut inventory).await;

@@ -35,6 +35,10 @@ impl WebhookList {
             webhook.has_duplicate_name = all_names.iter().filter(|it| **it == own_name).count() > 1;
         }
 
+        // A webhook that still calls into a deleted namespace must be diagnosed, not refused.
+        if let Some(namespace) = options.namespace.as_deref().filter(|_| webhooks.is_empty()) {
+            client.require_namespace(namespace).await?;
+        }
         if let Some(name) = &options.name {
             if !webhooks.is_empty() {
                 // The named webhook was found, so the other kinds do not matter.

@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
+use certshift_core::{Code, Problem};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{ApiResource, DynamicObject, PartialObjectMeta, Patch, PatchParams, PostParams};
@@ -48,6 +49,17 @@ impl ApiClient {
     /// The API server sends only the metadata, so this never brings a Secret's content here.
     pub async fn get_metadata(&self, object: &ObjectRef) -> Result<Option<ObjectMeta>, ApiError> {
         Ok(self.fetch::<PartialObjectMeta>(object).await?.map(|found| found.metadata))
+    }
+
+    /// Fails if the namespace is known not to exist, because an empty result would then look healthy.
+    /// A user who may not read Namespaces is not told.
+    pub async fn require_namespace(&self, name: &str) -> Result<(), Problem> {
+        let object = Kind::Namespace.named("", name);
+        if self.get_metadata(&object).await == Ok(None) {
+            let fix = "check the name given with -n";
+            return Err(Problem::new(Code::NotFound, object, "does not exist", fix));
+        }
+        Ok(())
     }
 
     /// A kind that the server does not know has no objects. Items that do not fit `T` are skipped.

@@ -55,6 +55,9 @@ async fn overview(
     }
     let (nodes, mut problems) =
         if name.is_none() { agent::list_nodes(client).await? } else { Default::default() };
+    if let Some(namespace) = namespace.filter(|_| service_certificates.is_empty()) {
+        problems.extend(client.require_namespace(namespace).await.err());
+    }
     problems.extend(service_certificates.iter().flat_map(|it| it.status.problems.clone()));
     Ok(Overview { service_certificates, nodes, problems })
 }
