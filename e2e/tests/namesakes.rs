@@ -138,7 +138,11 @@ fn only_a_later_certificate_for_the_same_key_puts_off_a_cas_expiry() {
     openssl(
         &tree.dir,
         &format!(
-            "ca other 2048; openssl x509 -in {PKI}/ca.crt -key {PKI}/ca.key -days 900 -out same.crt"
+            "ca other 2048; openssl x509 -in {PKI}/ca.crt -key {PKI}/ca.key -days 900 -out same.crt
+            again() {{ openssl req -x509 -key {PKI}/ca.key -subj /CN=kubernetes -days 900 \"$@\"; }}
+            again -addext subjectKeyIdentifier=0102 -addext authorityKeyIdentifier=none -out other-id.crt
+            again -addext basicConstraints=CA:false -addext subjectKeyIdentifier=none \\
+                -addext authorityKeyIdentifier=none -out no-ca.crt"
         ),
     );
     let (file, kubeconfig) = (format!("{PKI}/ca.crt"), "etc/kubernetes/admin.conf");
@@ -149,7 +153,9 @@ fn only_a_later_certificate_for_the_same_key_puts_off_a_cas_expiry() {
         let report = output(&mut certshift(&tree.dir, "node check --root . -o json")).json();
         report["problems"].as_array().unwrap().iter().any(|problem| problem["source"] == source)
     };
-    for (later, expected) in [("other.crt", true), ("same.crt", false)] {
+    for (later, expected) in
+        [("other.crt", true), ("other-id.crt", true), ("no-ca.crt", true), ("same.crt", false)]
+    {
         tree.dir.write(&file, bundle(later));
         assert_eq!(is_reported(&format!("./{file}")), expected, "{later} in the CA file");
 

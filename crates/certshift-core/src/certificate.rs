@@ -186,10 +186,13 @@ impl Certificate {
         self.names_as_issuer(self)
     }
 
-    /// Whether both certificates have one subject and one key, as when a CA is reissued with a later
-    /// expiry. What one of them issued then verifies against the other.
+    /// Whether this is the same CA as `other`, as after a reissue with a later expiry. OpenSSL finds
+    /// an issuer by its key identifier, so that must not have changed either.
     pub fn is_same_ca(&self, other: &Self) -> bool {
-        self.subject() == other.subject() && self.spki() == other.spki()
+        self.subject() == other.subject()
+            && self.spki() == other.spki()
+            && self.is_ca() == other.is_ca()
+            && self.key_id().zip(other.key_id()).is_none_or(|(own, others)| own == others)
     }
 
     /// Whether the certificate names `issuer` and has a valid signature from that key. This is the

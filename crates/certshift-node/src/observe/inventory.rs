@@ -88,7 +88,7 @@ impl Inventory {
         };
         // A CA that was reissued lasts until the last of its certificates expires.
         let last_expiry = |ca: &Certificate| {
-            let same_ca = chain.iter().filter(|other| other.subject() == ca.subject());
+            let same_ca = chain.iter().filter(|other| other.is_same_ca(ca));
             same_ca.map(|other| other.validity().not_after).max()
         };
         chain.iter().filter_map(last_expiry).min()
