@@ -1,7 +1,7 @@
-//! Reads objects that hold a time too far in the future for k8s-openapi.
+//! Reads objects that hold a time outside the range of k8s-openapi's types.
 //!
-//! The API server stores times up to the end of the year 9999, which some tools use for "never".
-//! k8s-openapi's times end a day earlier, so one such value would fail a whole list or watch.
+//! The API server stores any time in the years 0 to 9999, in any time zone. Some tools write the
+//! last second of that range for "never". One such value would fail a whole list or watch.
 
 use std::borrow::Cow;
 
@@ -11,9 +11,11 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-/// The last two days of the year 9999 begin with this.
-const LAST_DAYS: &str = "9999-12-3";
 const LATEST_TIME: &str = "9999-12-30T00:00:00Z";
+/// How each time that is out of range begins, and what it becomes. The API server converts to UTC,
+/// which can move a time into the year before or after its range.
+const CAPS: [(&str, &str); 3] =
+    [("9999-12-3", LATEST_TIME), ("10000-", LATEST_TIME), ("-0001-", "0000-01-01T00:00:00Z")];
 /// Kubernetes' API conventions end the name of a time field in one of these.
 const TIME_SUFFIXES: [&str; 4] = ["time", "Time", "Timestamp", "At"];
 /// The keys of these maps are users' own, and their values must stay as they are.
@@ -69,9 +71,11 @@ fn cap_times(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(cap_times),
         Value::Object(fields) => {
             for (name, field) in fields {
-                let is_far = field.as_str().is_some_and(|text| text.starts_with(LAST_DAYS));
-                if is_far && TIME_SUFFIXES.iter().any(|suffix| name.ends_with(suffix)) {
-                    *field = LATEST_TIME.into();
+                if let Some(text) = field.as_str()
+                    && let Some((_, cap)) = CAPS.iter().find(|(start, _)| text.starts_with(start))
+                    && TIME_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
+                {
+                    *field = (*cap).into();
                 } else if !FREE_FORM_MAPS.contains(&name.as_str()) {
                     cap_times(field);
                 }
@@ -100,5 +104,18 @@ mod tests {
         };
         let capped = WithCappedTimes::<Value>::deserialize(object(NEVER)).unwrap();
         assert_eq!(capped.0, object(LATEST_TIME));
+    }
+
+    #[test]
+    fn every_time_that_the_api_server_can_send_is_read() {
+        for time in [
+            "-0001-12-31T23:00:00Z",
+            "0000-01-01T00:00:00Z",
+            "9999-12-30T23:00:00Z",
+            "10000-01-01T04:59:59Z",
+        ] {
+            let metadata = json!({ "managedFields": [{ "time": time }] });
+            assert!(WithCappedTimes::<ObjectMeta>::deserialize(metadata).is_ok(), "{time}");
+        }
     }
 }
