@@ -77,6 +77,12 @@ impl Kind {
         self.api_version().split_once('/').map_or("", |(group, _)| group)
     }
 
+    /// Whether a CRD defines it. Only then does a 404 for a list mean that it is not installed; for
+    /// any other kind that answer comes from a proxy.
+    pub(crate) fn is_custom(self) -> bool {
+        !matches!(self.group(), "" | "apps") && !self.group().ends_with(".k8s.io")
+    }
+
     /// The resource as RBAC and kubectl name it, such as `deployments.apps`.
     pub fn resource(self) -> String {
         match self.group() {

@@ -51,18 +51,21 @@ impl ApiClient {
         Ok(self.fetch::<PartialObjectMeta>(object).await?.map(|found| found.metadata))
     }
 
-    /// Fails if the namespace is known not to exist, because an empty result would then look healthy.
-    /// A user who may not read Namespaces is not told.
+    /// Fails if the namespace does not exist, because an empty result would then look healthy. It
+    /// passes for a user who may not read Namespaces.
     pub async fn require_namespace(&self, name: &str) -> Result<(), Problem> {
         let object = Kind::Namespace.named("", name);
-        if self.get_metadata(&object).await == Ok(None) {
-            let fix = "check the name given with -n";
-            return Err(Problem::new(Code::NotFound, object, "does not exist", fix));
+        match self.get_metadata(&object).await {
+            Ok(None) => {
+                let fix = "check the name given with -n, or in the kubeconfig's context";
+                Err(Problem::new(Code::NotFound, object, "does not exist", fix))
+            }
+            Err(error) if !error.is_forbidden() => Err(error.into()),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
-    /// A kind that the server does not know has no objects. Items that do not fit `T` are skipped.
+    /// A kind whose CRD is not installed has no objects. Items that do not fit `T` are skipped.
     pub async fn list<T: FromObject>(
         &self,
         kind: Kind,
@@ -202,8 +205,9 @@ impl ApiClient {
         let collection = filter.collection(kind);
         let (api, mut params) = (self.api::<K>(&collection), filter.first_page(kind));
         loop {
+            let may_be_absent = kind.is_custom() && params.continue_token.is_none();
             let page = match self.call(Verb::List, &collection, api.list(&params)).await {
-                Err(error) if error.is_not_found() => return Ok(()),
+                Err(error) if error.is_not_found() && may_be_absent => return Ok(()),
                 page => page?,
             };
             page.items.into_iter().for_each(|item| visit(item.0));
@@ -237,4 +241,37 @@ impl ApiClient {
 
 fn patch_params() -> PatchParams {
     PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn client_answering(status: u16) -> ApiClient {
+        let address = testkit::net::http_server(move |_| status);
+        let config = kube::Config::new(format!("http://{address}").parse().unwrap());
+        ApiClient::from_config("test", config).unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_404_is_an_empty_list_only_for_a_kind_that_needs_a_crd() {
+        use Kind::*;
+        let (client, all) = (client_answering(404), ListFilter::default());
+        for kind in [Rollout, ScaledObject, ServiceCertificate, MachineV1Beta2] {
+            assert_eq!(client.list_metadata(kind, &all).await, Ok(Vec::new()));
+        }
+        for kind in [Secret, Deployment, ValidatingWebhookConfiguration, ApiService] {
+            assert!(client.list_metadata(kind, &all).await.unwrap_err().is_not_found());
+        }
+    }
+
+    #[tokio::test]
+    async fn a_namespace_goes_unchecked_only_without_permission() {
+        for (status, code) in
+            [(403, None), (404, Some(Code::NotFound)), (503, Some(Code::Unreachable))]
+        {
+            let problem = client_answering(status).require_namespace("a").await.err();
+            assert_eq!(problem.map(|problem| problem.code), code);
+        }
+    }
 }

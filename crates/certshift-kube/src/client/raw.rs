@@ -61,7 +61,7 @@ impl ApiClient {
         let response = self.exchange(request, Self::MAX_UNTRUSTED_BYTES).await;
         let response = response.map_err(|error| failed(ApiFailure::NoResponse(error)))?;
         match response.status {
-            StatusCode::NOT_FOUND => Ok(Vec::new()),
+            StatusCode::NOT_FOUND if kind.is_custom() => Ok(Vec::new()),
             status if !status.is_success() => {
                 Err(failed(ApiFailure::refused(status.as_u16(), &response.message())))
             }

@@ -67,7 +67,7 @@ impl<T: PartialEq> WatchTask<T> {
             if began.elapsed() > RECOVERED_AFTER {
                 (backoff, log) = (BACKOFF, ProblemLog::default());
             }
-            if error.is_not_found() {
+            if error.is_not_found() && self.kind.is_custom() {
                 self.summaries.remove_all(self.summaries.objects());
                 self.health.send_replace(WatchHealth::Absent);
                 tokio::time::sleep(ABSENT_RETRY).await;
