@@ -11,6 +11,7 @@ use certshift_kube::patch::MergePatch;
 use certshift_kube::watch::Subscription;
 use certshift_kube::{Kind, ObjectRef};
 use jiff::Timestamp;
+use tokio::sync::SemaphorePermit;
 
 use super::actions::{ActionResult, ActionRunner};
 use super::apply::{self, FingerprintStore, RolloutEvent, RolloutTracker};
@@ -69,7 +70,7 @@ impl ConsumerReconciler {
     pub(super) async fn run(mut self) {
         let mut backoff = RETRY_BACKOFF;
         loop {
-            let requeue_after = match Box::pin(self.reconcile()).await {
+            let requeue_after = match self.reconcile_with_permit().await {
                 Ok(requeue_after) => {
                     backoff = RETRY_BACKOFF;
                     requeue_after
@@ -87,13 +88,22 @@ impl ConsumerReconciler {
         }
     }
 
-    async fn reconcile(&mut self) -> Result<RequeueAfter, ReconcileError> {
+    /// Every consumer queues here at start-up, so the large future is allocated only after the wait.
+    async fn reconcile_with_permit(&mut self) -> Result<RequeueAfter, ReconcileError> {
         let shared = self.shared.clone();
-        let context = &*shared.context;
         self.problems.clear();
         shared.caches.require_synced().await?;
-        let permit = shared.observation_permits.acquire().await;
+        // The semaphore is never closed.
+        let permit = shared.observation_permits.acquire().await.ok();
+        Box::pin(self.reconcile(permit)).await
+    }
 
+    async fn reconcile(
+        &mut self,
+        permit: Option<SemaphorePermit<'_>>,
+    ) -> Result<RequeueAfter, ReconcileError> {
+        let shared = self.shared.clone();
+        let context = &*shared.context;
         let object = &self.event_target.object;
         let namespace = Kind::Namespace.named("", &object.namespace);
         self.subscription.clear();
