@@ -7,6 +7,7 @@ mod contents;
 mod decrypt;
 mod der;
 mod encrypted;
+mod java_keystore;
 mod pem;
 
 use std::fmt::Display;
@@ -33,16 +34,26 @@ impl Contents {
         }
         if der::looks_like_der(bytes) {
             der::read_all(&mut contents, bytes, password)?;
-        } else if matches!(bytes, [0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..]) {
-            let fix = format!(
-                "convert it: keytool -importkeystore -srckeystore {} -destkeystore converted.p12 -deststoretype pkcs12",
-                text::shell_word(&contents.source)
-            );
-            return Err(contents.unreadable("is a Java keystore (JKS)", fix));
+        } else if java_keystore::is_keystore(bytes) {
+            return Err(java_keystore::refusal(&contents, "is a Java keystore (JKS)"));
         } else {
             pem::read(&mut contents, &text::decode(bytes), password)?;
         }
         Ok(contents)
+    }
+
+    /// Like [`Self::parse`], but also reads the certificates of a Java keystore. This is for
+    /// reports, since the keystore's integrity is not checked.
+    pub fn parse_for_report(
+        source: impl Display,
+        bytes: &[u8],
+        password: Option<&str>,
+    ) -> Result<Self, Problem> {
+        if !java_keystore::is_keystore(bytes) || bytes.len() as u64 > MAX_FILE_BYTES {
+            return Self::parse(source, bytes, password);
+        }
+        let mut contents = Self { source: source.to_string(), ..Self::default() };
+        java_keystore::read(&mut contents, bytes).map(|()| contents)
     }
 }
 

@@ -11,6 +11,8 @@ pub(super) const MAX_OBJECTS: usize = 10_000;
 pub struct Contents {
     pub source: String,
     pub certificates: Vec<Certificate>,
+    /// OpenSSL's `TRUSTED CERTIFICATE`s that are marked as rejected. They must never be trusted.
+    pub rejected: Vec<Certificate>,
     pub keys: Vec<PrivateKey>,
     pub crls: Vec<Crl>,
     /// Why an encrypted part could not be decrypted. This matters only to a caller who needs that
@@ -30,8 +32,6 @@ pub enum OtherContent {
     Parameters,
     /// A PKCS#12 file that could not be decrypted.
     Archive,
-    /// An OpenSSL `TRUSTED CERTIFICATE` that is marked as rejected.
-    Distrusted,
 }
 
 impl Contents {
@@ -87,8 +87,8 @@ impl Contents {
             _ if !self.certificates.is_empty() => "a certificate",
             _ if !self.keys.is_empty() || self.locked.is_some() => "a private key",
             _ if !self.crls.is_empty() => "a revocation list",
+            _ if !self.rejected.is_empty() => "a certificate marked as rejected",
             Some(OtherContent::Parameters) => "key parameters",
-            Some(OtherContent::Distrusted) => "a certificate marked as rejected",
             Some(OtherContent::Archive) | None => {
                 return self.unreadable(format!("does not hold {wanted}"), fix);
             }
@@ -105,7 +105,8 @@ impl Contents {
     }
 
     pub(super) fn check_count(&self) -> Result<(), Problem> {
-        if self.certificates.len() + self.keys.len() + self.crls.len() > MAX_OBJECTS {
+        let certificates = self.certificates.len() + self.rejected.len();
+        if certificates + self.keys.len() + self.crls.len() > MAX_OBJECTS {
             let message =
                 format!("holds more than the limit of {MAX_OBJECTS} certificates, keys and CRLs");
             return Err(self.unreadable(message, "split it into several files"));

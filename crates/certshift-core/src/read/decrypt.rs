@@ -1,29 +1,16 @@
 //! Decrypting private keys and PKCS#12 files.
 
-use cbc::cipher::block_padding::Pkcs7;
-use cbc::cipher::{BlockCipherDecrypt, BlockModeDecrypt, KeyInit, KeyIvInit};
+mod archive;
+mod cipher;
+
 use md5::{Digest, Md5};
-use p12_keystore::Pkcs12Archive;
-use p12_keystore::error::Error as ArchiveError;
-use pkcs8::EncryptedPrivateKeyInfoRef;
-use pkcs8::pkcs5::EncryptionScheme;
-use pkcs8::pkcs5::pbes2::Kdf;
 use zeroize::Zeroizing;
 
+use self::archive::Archive;
+use self::cipher::{DecryptError, Password, cbc, keyed};
 use super::contents::{Contents, EncryptedPart};
-use crate::{Certificate, PrivateKey, Problem, text};
-
-// A file sets its own cost of decryption, so without bounds it could stall the reader.
-const MAX_ITERATIONS: u32 = 1_000_000;
-const MAX_SCRYPT_BLOCKS: u64 = 1 << 19;
-const MAX_ARCHIVE_BYTES: usize = 1024 * 1024;
-const MAX_ARCHIVE_PARTS: usize = 16;
-
-enum DecryptError {
-    Password,
-    Scheme,
-    Cost,
-}
+use crate::asn1::Element;
+use crate::{PrivateKey, Problem, text};
 
 pub(super) fn open(
     contents: &mut Contents,
@@ -36,14 +23,10 @@ pub(super) fn open(
         EncryptedPart::Traditional { dek_info, ciphertext } => {
             traditional(dek_info, ciphertext, secret).map(|key| contents.keys.push(key))
         }
-        // Many PKCS#12 files have an empty password, even when the password file is for others that
-        // have a real one.
-        EncryptedPart::Pkcs12(der) => {
-            archive(contents, der, secret).or_else(|failure| match failure {
-                DecryptError::Password if !secret.is_empty() => archive(contents, der, ""),
-                _ => Err(failure),
-            })
-        }
+        EncryptedPart::Pkcs12(der) => archive(der, secret).map(|archive| {
+            contents.certificates.extend(archive.certificates);
+            contents.keys.extend(archive.keys);
+        }),
     };
     let file = text::shell_word(&contents.source);
     let convert = match part {
@@ -69,23 +52,10 @@ pub(super) fn open(
 }
 
 fn pkcs8(der: &[u8], password: &str) -> Result<PrivateKey, DecryptError> {
-    let info = EncryptedPrivateKeyInfoRef::try_from(der).map_err(|_| DecryptError::Scheme)?;
-    let EncryptionScheme::Pbes2(parameters) = &info.encryption_algorithm else {
-        return Err(DecryptError::Scheme);
-    };
-    let affordable = match &parameters.kdf {
-        Kdf::Pbkdf2(kdf) => kdf.iteration_count <= MAX_ITERATIONS,
-        Kdf::Scrypt(kdf) => {
-            let width = u64::from(kdf.block_size) * u64::from(kdf.parallelization);
-            (1..=MAX_SCRYPT_BLOCKS).contains(&width.saturating_mul(kdf.cost_parameter))
-        }
-        _ => return Err(DecryptError::Scheme),
-    };
-    if !affordable {
-        return Err(DecryptError::Cost);
-    }
-    let plain = info.decrypt(password).map_err(|_| DecryptError::Password)?;
-    PrivateKey::from_der(plain.as_bytes()).ok_or(DecryptError::Password)
+    let fields = Element::first(der).and_then(|info| info.child(0).zip(info.child(1)));
+    let (algorithm, ciphertext) = fields.ok_or(DecryptError::Scheme)?;
+    let plain = cipher::decrypt(algorithm, ciphertext.content, &Password::new(password))?;
+    PrivateKey::from_der(&plain).ok_or(DecryptError::Password)
 }
 
 fn traditional(
@@ -104,49 +74,22 @@ fn traditional(
             Md5::new().chain_update(&*key).chain_update(password).chain_update(salt).finalize();
         key.extend_from_slice(&block);
     }
-    match cipher {
-        "AES-128-CBC" => cbc::<aes::Aes128>(&key, &iv, ciphertext),
-        "AES-192-CBC" => cbc::<aes::Aes192>(&key, &iv, ciphertext),
-        "AES-256-CBC" => cbc::<aes::Aes256>(&key, &iv, ciphertext),
-        "DES-EDE3-CBC" => cbc::<des::TdesEde3>(&key, &iv, ciphertext),
+    let plain = match cipher {
+        "AES-128-CBC" => cbc(keyed::<aes::Aes128>(&key)?, &iv, ciphertext),
+        "AES-192-CBC" => cbc(keyed::<aes::Aes192>(&key)?, &iv, ciphertext),
+        "AES-256-CBC" => cbc(keyed::<aes::Aes256>(&key)?, &iv, ciphertext),
+        "DES-EDE3-CBC" => cbc(keyed::<des::TdesEde3>(&key)?, &iv, ciphertext),
         _ => Err(DecryptError::Scheme),
-    }
+    };
+    PrivateKey::from_der(&plain?).ok_or(DecryptError::Password)
 }
 
-fn cbc<C: BlockCipherDecrypt + KeyInit>(
-    key: &[u8],
-    iv: &[u8],
-    ciphertext: &[u8],
-) -> Result<PrivateKey, DecryptError> {
-    let key = key.get(..C::key_size()).ok_or(DecryptError::Scheme)?;
-    let cipher = cbc::Decryptor::<C>::new_from_slices(key, iv).map_err(|_| DecryptError::Scheme)?;
-    let mut buffer = Zeroizing::new(ciphertext.to_vec());
-    cipher
-        .decrypt_padded::<Pkcs7>(&mut buffer)
-        .ok()
-        .and_then(PrivateKey::from_der)
-        .ok_or(DecryptError::Password)
-}
-
-fn archive(contents: &mut Contents, der: &[u8], password: &str) -> Result<(), DecryptError> {
-    const PBES2: &[u8] = &[0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 1, 5, 13];
-    const PKCS12_PBE: &[u8] = &[0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 1, 12, 1];
-    let encrypted_parts =
-        || der.windows(PBES2.len()).filter(|oid| [PBES2, PKCS12_PBE].contains(oid)).count();
-    if der.len() > MAX_ARCHIVE_BYTES || encrypted_parts() > MAX_ARCHIVE_PARTS {
-        return Err(DecryptError::Cost);
-    }
-    let archive = Pkcs12Archive::from_pkcs12(der, password).map_err(|error| match error {
-        ArchiveError::MacError(_) | ArchiveError::UnpadError | ArchiveError::Pkcs5Error(_) => {
-            DecryptError::Password
-        }
-        _ => DecryptError::Scheme,
-    })?;
-    contents
-        .certificates
-        .extend(archive.certs.iter().filter_map(|bag| Certificate::from_der(bag.cert.as_der())));
-    contents
-        .keys
-        .extend(archive.keys.iter().filter_map(|bag| PrivateKey::from_der(bag.key.as_der())));
-    Ok(())
+/// Many PKCS#12 files have an empty password, even when the password file is for others that have a
+/// real one.
+fn archive(bytes: &[u8], password: &str) -> Result<Archive, DecryptError> {
+    let given = (!password.is_empty()).then(|| Password::new(password));
+    let passwords = given.into_iter().chain([Password::new(""), Password::absent()]);
+    let mut attempts = passwords.map(|password| Archive::open(bytes, &password));
+    let decided = attempts.find(|attempt| !matches!(attempt, Err(DecryptError::Password)));
+    decided.unwrap_or(Err(DecryptError::Password))
 }

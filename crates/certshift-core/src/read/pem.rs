@@ -9,7 +9,7 @@ use zeroize::Zeroizing;
 
 use super::contents::{Contents, EncryptedPart, OtherContent};
 use super::{der, encrypted};
-use crate::{Problem, text};
+use crate::{Certificate, Problem, text};
 
 const BEGIN: &str = "-----BEGIN ";
 const END: &str = "-----END ";
@@ -133,7 +133,7 @@ fn read_block(
         ));
     }
     if label == "TRUSTED CERTIFICATE" && der::is_marked_rejected(&bytes) {
-        contents.other.get_or_insert(OtherContent::Distrusted);
+        contents.rejected.extend(Certificate::from_der(&bytes));
         return Ok(());
     }
     if !der::read_one(contents, &bytes, password)? {
