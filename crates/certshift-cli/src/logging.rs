@@ -15,6 +15,8 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
 
+use crate::output::PrintableJson;
+
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum LogFormat {
     Text,
@@ -34,6 +36,7 @@ pub(crate) fn start(format: LogFormat) {
     let _ = match format {
         LogFormat::Text => registry.with(layer.event_format(Plain)).try_init(),
         LogFormat::Json => {
+            let layer = layer.with_writer(|| PrintableJson(io::stderr()));
             registry.with(layer.json().flatten_event(true).with_target(false)).try_init()
         }
     };

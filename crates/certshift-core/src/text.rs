@@ -33,10 +33,6 @@ pub fn password(file: &[u8]) -> Zeroizing<String> {
 
 /// Escapes the characters that would move a terminal's cursor or reorder its text.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let needs_escape = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
     if !text.contains(needs_escape) {
         return Cow::Borrowed(text);
     }
@@ -45,6 +41,25 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         if needs_escape(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
     }
     Cow::Owned(safe)
+}
+
+/// Rewrites JSON so that a terminal can show it. JSON itself escapes only the ASCII controls, and
+/// the other characters of [`printable`] can stand only inside its strings.
+pub fn printable_json(json: &str) -> Cow<'_, str> {
+    let is_unescaped = |c: char| c > '~' && needs_escape(c);
+    if json.is_ascii() && !json.contains('\x7f') {
+        return Cow::Borrowed(json);
+    }
+    let mut safe = String::with_capacity(json.len());
+    for c in json.chars() {
+        if is_unescaped(c) { _ = write!(safe, "\\u{:04x}", u32::from(c)) } else { safe.push(c) }
+    }
+    Cow::Owned(safe)
+}
+
+fn needs_escape(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Quotes a word for a command that someone will paste into a shell.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use certshift_core::Problem;
+use certshift_core::text::printable_json;
 use certshift_files::FileSetStatus;
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
@@ -112,7 +113,8 @@ fn respond(method: &Method, path: &str, sources: &[Arc<dyn AdminSource>]) -> Res
         "/status" => (
             StatusCode::OK,
             "application/json",
-            format!("{:#}\n", status(&certshift_files::statuses(), sources)),
+            printable_json(&format!("{:#}\n", status(&certshift_files::statuses(), sources)))
+                .into_owned(),
         ),
         "/metrics" => (
             StatusCode::OK,

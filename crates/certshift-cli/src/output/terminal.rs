@@ -6,6 +6,8 @@ use certshift_core::text::printable;
 use certshift_core::{Code, Problem, Severity};
 use serde::Serialize;
 
+use super::printable_json::PrintableJson;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Colour {
     Plain,
@@ -66,7 +68,7 @@ pub(crate) fn print_dry_run(steps: &[String]) -> Result<(), Problem> {
 
 impl Terminal {
     pub(crate) fn json(&mut self, value: &impl Serialize) -> io::Result<()> {
-        serde_json::to_writer_pretty(&mut self.out, value)?;
+        serde_json::to_writer_pretty(PrintableJson(&mut self.out), value)?;
         writeln!(self)
     }
 
