@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use certshift_core::path::IssuerIndex;
 use certshift_core::read::Contents;
 use certshift_core::{Certificate, Code, Problem};
 use certshift_files::{File, Input, Source};
@@ -33,11 +34,12 @@ pub(crate) fn read_anchors(
 }
 
 /// Returns the system's CAs, or none if they cannot be read.
-pub(crate) fn system_anchors() -> Vec<Certificate> {
-    read_anchors(&certshift_files::system_roots().unwrap_or_default(), None).unwrap_or_default()
+pub(crate) fn system_roots() -> IssuerIndex {
+    let paths = certshift_files::system_roots().unwrap_or_default();
+    IssuerIndex::new(&read_anchors(&paths, None).unwrap_or_default())
 }
 
 fn certificates_in(file: &File, password: Option<&str>) -> Result<Vec<Certificate>, Problem> {
-    let contents = Contents::parse(file.path.display(), file.bytes()?, password)?;
+    let contents = Contents::parse_for_report(file.path.display(), file.bytes()?, password)?;
     Ok(contents.require_certificates()?.to_vec())
 }

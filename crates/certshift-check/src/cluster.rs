@@ -1,4 +1,4 @@
-//! `check --cluster`: the certificates in Secrets and caBundles.
+//! `check --cluster`: the certificates in Secrets, ConfigMaps and caBundles.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,52 +10,75 @@ use certshift_kube::objects::{
 };
 use certshift_kube::service_certificate::ServiceCertificate;
 use certshift_kube::{ApiClient, ApiError, Kind, ListFilter, ObjectRef};
-use certshift_runtime::listing::Origin;
 
+use crate::collector::Collector;
 use crate::inventory::{CertificateGroup, Inventory, KeyStatus};
+use crate::object_reader::read_object;
+use crate::options::CheckOptions;
 
-/// cert-controller, among others, keeps its certificates in Opaque Secrets.
-const SECRET_TYPES: [&str; 2] = ["kubernetes.io/tls", "Opaque"];
+/// With a `namespace`, reads its Secrets and ConfigMaps, and the caBundles of whatever calls its
+/// Services.
+pub async fn gather(
+    client: &ApiClient,
+    namespace: Option<&str>,
+    options: &CheckOptions,
+) -> Inventory {
+    // The check itself reports a password file that cannot be read.
+    let password =
+        options.password_file.as_deref().and_then(|it| certshift_files::read_password(it).ok());
+    let mut collector = Collector::new(password.as_deref().map(String::as_str));
+    let filter = ListFilter::within(namespace);
+    let mut errors = read_secrets(client, &filter, &mut collector).await;
+    errors.extend(read_config_maps(client, &filter, &mut collector).await.err());
 
-/// With a `namespace`, reads its Secrets and the caBundles of whatever calls its Services.
-pub async fn gather(client: &ApiClient, namespace: Option<&str>) -> Inventory {
-    let mut inventory = Inventory::default();
+    let mut inventory = collector.inventory;
+    errors.extend(read_bundles(client, namespace, &mut inventory).await);
     if let Some(name) = namespace {
         inventory.problems.extend(client.require_namespace(name).await.err());
     }
-
-    let mut errors = read_secrets(client, namespace, &mut inventory).await;
-    errors.extend(read_bundles(client, namespace, &mut inventory).await);
     errors.into_iter().for_each(|error| Problem::from(error).add_if_new(&mut inventory.problems));
     inventory
 }
 
 async fn read_secrets(
     client: &ApiClient,
-    namespace: Option<&str>,
-    inventory: &mut Inventory,
+    filter: &ListFilter,
+    collector: &mut Collector<'_>,
 ) -> Vec<ApiError> {
-    let filter = ListFilter::within(namespace);
-    let renewed = renewed_secrets(client, &filter).await;
-    let mut errors = Vec::new();
+    let renewed = renewed_secrets(client, filter).await;
     let mut has_managed_secret = false;
-    for secret_type in SECRET_TYPES {
-        let filter = filter.clone().fields(format!("type={secret_type}"));
-        let visit = |secret: SecretOrConfigMap| {
-            add_secret(&secret, inventory);
-            if secret.metadata.labels().contains_key(MANAGED_LABEL) {
-                has_managed_secret = true;
-                let object = Kind::Secret.object(&secret.metadata);
-                if renewed.as_ref().is_ok_and(|renewed| !renewed.contains(&object)) {
-                    inventory.problems.push(not_renewed(object));
-                }
+    let visit = |secret: SecretOrConfigMap| {
+        read_object(collector, Kind::Secret, &secret);
+        if secret.metadata.labels().contains_key(MANAGED_LABEL) && secret.has("tls.crt") {
+            has_managed_secret = true;
+            let object = Kind::Secret.object(&secret.metadata);
+            if renewed.as_ref().is_ok_and(|renewed| !renewed.contains(&object)) {
+                collector.inventory.problems.push(not_renewed(object));
             }
-        };
-        errors.extend(client.for_each(Kind::Secret, &filter, visit).await.err());
-    }
+        }
+    };
+    // Helm's records of releases are large and compressed, and repeat what is in the cluster.
+    let filter = filter.clone().fields("type!=helm.sh/release.v1");
+    let listed = client.for_each(Kind::Secret, &filter, visit).await;
     // A user who has no Secret of certshift's need not be allowed to list ServiceCertificates.
-    errors.extend(renewed.err().filter(|_| has_managed_secret));
-    errors
+    listed.err().into_iter().chain(renewed.err().filter(|_| has_managed_secret)).collect()
+}
+
+/// A role that was made for checking Secrets need not cover ConfigMaps.
+async fn read_config_maps(
+    client: &ApiClient,
+    filter: &ListFilter,
+    collector: &mut Collector<'_>,
+) -> Result<(), ApiError> {
+    let visit = |object: SecretOrConfigMap| read_object(collector, Kind::ConfigMap, &object);
+    match client.for_each(Kind::ConfigMap, filter, visit).await {
+        Err(error) if error.is_forbidden() => {
+            let note = "ConfigMaps, which this user may not list";
+            collector.inventory.not_checked.push(note.to_owned());
+            Ok(())
+        }
+        listed => listed,
+    }
 }
 
 /// The Secrets that a `ServiceCertificate` names.
@@ -87,38 +110,11 @@ async fn read_bundles(
     errors
 }
 
-fn add_secret(secret: &SecretOrConfigMap, inventory: &mut Inventory) {
-    for key in ["tls.crt", "ca.crt"] {
-        let Some(contents) = secret.contents(key) else { continue };
-        let contents = contents.and_then(|contents| {
-            contents.require_certificates()?;
-            Ok(contents)
-        });
-        match contents {
-            Ok(contents) => {
-                let private_keys = secret.contents("tls.key").filter(|_| key == "tls.crt");
-                let status = inventory.check_keys(&contents, private_keys.into_iter().collect());
-                let origin = Origin::Secret {
-                    namespace: secret.metadata.namespace().to_owned(),
-                    name: secret.metadata.name().to_owned(),
-                    key: key.to_owned(),
-                };
-                inventory.groups.push(CertificateGroup {
-                    origin: Arc::new(origin),
-                    certificates: contents.certificates,
-                    key: status,
-                });
-            }
-            Err(problem) => inventory.problems.push(problem),
-        }
-    }
-}
-
 fn add_bundle(target: &InjectionTarget, inventory: &mut Inventory) {
     let certificates = target.authorities();
     if !certificates.is_empty() {
         let origin = Arc::new(target.origin());
-        inventory.groups.push(CertificateGroup { origin, certificates, key: KeyStatus::Absent });
+        inventory.groups.push(CertificateGroup::new(origin, certificates, KeyStatus::Absent));
     } else if !target.bundle_bytes().is_empty() {
         let message = "has a caBundle with no PEM certificate in it";
         let problem = Problem::new(Code::CaBundleInvalid, target, message, "see certshift doctor");

@@ -1,97 +1,79 @@
-//! Probing endpoints, and checking that each `--served` one has a certificate from the files.
+//! Probing endpoints, and turning what each serves into groups.
 
 use std::sync::Arc;
 
-use certshift_core::{Certificate, Problem};
-use certshift_runtime::Endpoint;
 use certshift_runtime::listing::Origin;
-use certshift_runtime::probe::{ServedChain, probe, probe_for, stale};
-use tokio::task::JoinSet;
+use certshift_runtime::probe::{Answer, Answers, Probe, ProbeTarget, fallback_server_name};
+use futures_util::{StreamExt, stream};
 
 use crate::inventory::{CertificateGroup, Inventory, KeyStatus};
 use crate::options::CheckOptions;
+use crate::stale::StoredChains;
 
 const MAX_CONCURRENT_PROBES: usize = 32;
 
 /// Probes every endpoint of `options`. `stored` is what was found in files and in the cluster.
 pub(crate) async fn probe_all(options: &CheckOptions, stored: &[CertificateGroup]) -> Inventory {
-    let stored = StoredCertificates::new(stored);
+    let stored = StoredChains::new(stored);
     let only_listed = options.endpoints.iter().filter(|each| !options.served.contains(each));
-    let mut waiting = options.served.iter().chain(only_listed);
-    let mut probes = JoinSet::new();
+    let probes = options.served.iter().chain(only_listed).map(|target| {
+        let stored = options.served.contains(target).then_some(&stored);
+        async move { to_inventory(target, survey(options, target, stored).await, stored) }
+    });
+    let mut finished = stream::iter(probes).buffer_unordered(MAX_CONCURRENT_PROBES);
     let mut inventory = Inventory::default();
-    loop {
-        for endpoint in waiting.by_ref().take(MAX_CONCURRENT_PROBES - probes.len()) {
-            probes.spawn(probe_one(options, endpoint, &stored));
-        }
-        let Some(finished) = probes.join_next().await else { return inventory };
-        match finished.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) {
-            Ok((endpoint, ServedChain { leaf, others, .. })) => {
-                if options.served.contains(&endpoint) {
-                    inventory.problems.extend(stored.stale_problem(&endpoint, &leaf));
-                }
-                inventory.groups.push(CertificateGroup {
-                    origin: Arc::new(Origin::Endpoint(endpoint)),
-                    certificates: [leaf].into_iter().chain(others).collect(),
-                    key: KeyStatus::Matches,
-                });
-            }
-            Err(problem) => inventory.problems.push(problem),
-        }
+    while let Some(found) = finished.next().await {
+        inventory.append(found);
     }
+    inventory
 }
 
 /// Unless the user chose an SNI, a `--served` endpoint is also asked for a name of the stored leaf.
-fn probe_one(
+async fn survey(
     options: &CheckOptions,
-    endpoint: &Endpoint,
-    stored: &StoredCertificates<'_>,
-) -> impl Future<Output = Result<(Endpoint, ServedChain), Problem>> + use<> {
-    let expected = stored
-        .likeliest_leaf
-        .filter(|_| options.server_name.is_none() && options.served.contains(endpoint))
-        .map(|(_, leaf)| leaf.clone());
-    let endpoint = endpoint.clone();
-    let server_name = options.server_name.clone();
-    let timeout = options.timeout;
-    async move {
-        let served = match &expected {
-            Some(expected) => probe_for(&endpoint, expected, timeout).await?,
-            None => probe(&endpoint, server_name.as_deref(), timeout).await?,
-        };
-        Ok((endpoint, served))
-    }
+    target: &ProbeTarget,
+    stored: Option<&StoredChains<'_>>,
+) -> Answers<Vec<Answer>> {
+    let probe =
+        Probe { target, server_name: options.server_name.as_deref(), timeout: options.timeout };
+    let plain = probe.survey().await;
+    let Some(stored) = stored.filter(|_| probe.server_name.is_none()) else { return plain };
+    let is_current = plain.problems.is_empty()
+        && plain
+            .servers
+            .iter()
+            .all(|(_, answers)| answers.iter().any(|it| stored.holds(&it.chain.leaf)));
+    let name =
+        stored.likeliest_leaf().and_then(|leaf| fallback_server_name(leaf, &target.endpoint.host));
+    let Some(name) = name.filter(|_| !is_current) else { return plain };
+    let by_name = Probe { server_name: Some(&name), ..probe }.survey().await;
+    if by_name.servers.is_empty() { plain } else { by_name }
 }
 
-/// The certificates that a `--served` endpoint is compared with.
-struct StoredCertificates<'a> {
-    groups: &'a [CertificateGroup],
-    /// The certificate that a server most likely uses: not a CA, and with a key, if there is one.
-    likeliest_leaf: Option<(&'a CertificateGroup, &'a Certificate)>,
-}
-
-impl<'a> StoredCertificates<'a> {
-    fn new(groups: &'a [CertificateGroup]) -> Self {
-        let likeliest_leaf = certificates_of(groups).min_by_key(|(group, certificate)| {
-            (certificate.is_ca(), group.key == KeyStatus::Absent)
-        });
-        Self { groups, likeliest_leaf }
-    }
-
-    /// Reports an endpoint whose leaf is not stored anywhere, and names its likely replacement.
-    fn stale_problem(&self, endpoint: &Endpoint, served: &Certificate) -> Option<Problem> {
-        if certificates_of(self.groups).any(|(_, stored)| stored == served) {
-            return None;
+fn to_inventory(
+    target: &ProbeTarget,
+    answers: Answers<Vec<Answer>>,
+    stored: Option<&StoredChains<'_>>,
+) -> Inventory {
+    let mut inventory = Inventory { problems: answers.problems, ..Inventory::default() };
+    let unreached = answers.unreached.iter();
+    inventory
+        .not_checked
+        .extend(unreached.map(|it| format!("{target} at {it}, which cannot be reached from here")));
+    for (server, answers) in answers.servers {
+        if answers.iter().any(|answer| answer.is_legacy) {
+            inventory.not_checked.push(format!(
+                "that {server} has its certificate's key, since it offers only old ciphers or TLS versions"
+            ));
         }
-        let same_subject =
-            certificates_of(self.groups).find(|(_, stored)| stored.subject() == served.subject());
-        let (group, replacement) = same_subject.or(self.likeliest_leaf)?;
-        Some(stale(endpoint, served, &group.origin, replacement))
+        let origin = Arc::new(Origin::Endpoint(server));
+        for Answer { chain, .. } in &answers {
+            let stale = stored.and_then(|stored| stored.stale_problem(&origin, chain, &answers));
+            let certificates = [&chain.leaf].into_iter().chain(&chain.others).cloned().collect();
+            let group = CertificateGroup::new(origin.clone(), certificates, KeyStatus::Matches);
+            inventory.groups.push(CertificateGroup { is_stale: stale.is_some(), ..group });
+            inventory.problems.extend(stale);
+        }
     }
-}
-
-fn certificates_of(
-    groups: &[CertificateGroup],
-) -> impl Iterator<Item = (&CertificateGroup, &Certificate)> {
-    groups.iter().flat_map(|group| group.certificates.iter().map(move |each| (group, each)))
+    inventory
 }

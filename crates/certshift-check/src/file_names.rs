@@ -20,10 +20,20 @@ impl ExpectedContent {
             "pem" if matches!(&*name, "cert.pem" | "fullchain.pem" | "chain.pem" | "ca.pem") => {
                 Self::Certificate
             }
-            "pem" | "der" | "jks" | "kubeconfig" => Self::Parsable,
+            "pem" | "der" | "crl" | "jks" | "kubeconfig" => Self::Parsable,
             _ => Self::Anything,
         }
     }
+}
+
+/// The names under which common layouts keep a certificate's CA beside it.
+pub(crate) const CA_FILE_NAMES: [&str; 5] =
+    ["ca.crt", "ca.pem", "chain.pem", "ca-cert.pem", "root-cert.pem"];
+
+/// Whether this is the store of Traefik or of k3s.
+pub(crate) fn is_json_store(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name == "dynamic-cert.json" || (name.contains("acme") && name.ends_with(".json"))
 }
 
 /// Returns the paths at which common layouts keep the key of the certificate at `path`.
@@ -33,6 +43,7 @@ pub(crate) fn keys_beside(path: &Path) -> Vec<PathBuf> {
     let mut names = match (stem, extension) {
         ("cert", "") => vec!["key".to_owned()],
         ("cert" | "fullchain", "pem") => vec!["privkey.pem".to_owned(), "key.pem".to_owned()],
+        ("crt", "pem") => vec!["key.pem".to_owned()],
         (_, "pem") => vec![format!("{}-key.pem", stem.strip_suffix("-cert").unwrap_or(stem))],
         (_, "crt" | "cer" | "cert" | "der" | "p7b") => Vec::new(),
         _ => return Vec::new(),

@@ -1,17 +1,19 @@
-//! Reading one file of a scan, which may hold certificates, keys or a kubeconfig.
+//! Reading one file of a scan, which may hold certificates, keys, CRLs or a kubeconfig.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use certshift_core::Problem;
+use certshift_core::path::IssuerIndex;
 use certshift_core::read::{Contents, OtherContent};
-use certshift_core::{Certificate, Fingerprint, Problem, text};
 use certshift_files::read_contents;
-use certshift_runtime::kubeconfig::{DataOrPath, Kubeconfig};
-use certshift_runtime::listing::{KubeconfigEntry, Origin};
+use certshift_runtime::listing::Origin;
 
-use crate::file_names::{ExpectedContent, keys_beside};
-use crate::inventory::{CertificateGroup, Inventory};
+use crate::collector::{Collector, Document};
+use crate::file_names::{CA_FILE_NAMES, ExpectedContent, is_json_store, keys_beside};
+use crate::inventory::Inventory;
+use crate::options::CheckOptions;
 
 /// A file to read.
 pub(crate) struct ScanFile {
@@ -36,57 +38,80 @@ impl ScanFile {
 
 /// Reads files into an inventory. Each thread of a scan has its own reader.
 pub(crate) struct FileReader<'a> {
-    /// The `--key` of the named files.
-    key: Option<&'a Path>,
-    password: Option<&'a str>,
-    /// One shared copy of each CA, because thousands of chains may hold the same few.
-    known_cas: HashMap<Fingerprint, Certificate>,
-    inventory: Inventory,
+    options: &'a CheckOptions,
+    collector: Collector<'a>,
+    /// The CAs beside the named files, by folder.
+    cas_beside: HashMap<PathBuf, Arc<IssuerIndex>>,
 }
 
 impl<'a> FileReader<'a> {
-    pub(crate) fn new(key: Option<&'a Path>, password: Option<&'a str>) -> Self {
-        Self { key, password, known_cas: HashMap::new(), inventory: Inventory::default() }
+    pub(crate) fn new(options: &'a CheckOptions, password: Option<&'a str>) -> Self {
+        Self { options, collector: Collector::new(password), cas_beside: HashMap::new() }
     }
 
     pub(crate) fn read(&mut self, file: &ScanFile) {
         if let Err(problem) = self.try_read(file)
             && file.expected() != ExpectedContent::Anything
         {
-            self.inventory.problems.push(problem);
+            self.collector.inventory.problems.push(problem);
         }
     }
 
     pub(crate) fn into_inventory(self) -> Inventory {
-        self.inventory
+        self.collector.inventory
     }
 
     fn try_read(&mut self, file: &ScanFile) -> Result<(), Problem> {
         let bytes = certshift_files::read(&file.path).map_err(|problem| {
             if file.may_be_a_host() {
-                problem.with_fix("check the path; an endpoint is HOST:PORT or an https URL")
+                problem.with_fix("check the path; an endpoint is HOST:PORT or a URL")
             } else {
                 problem
             }
         })?;
-        match Contents::parse(file.path.display(), &bytes, self.password) {
-            Ok(contents) if contents.certificates.is_empty() => {
-                self.check_without_certificates(file, &contents)
+        let origin = Origin::File(file.path.clone());
+        match self.collector.parse(&origin, &bytes)? {
+            Document::Certificates(contents) => return self.add(file, origin, contents),
+            Document::Kubeconfig(Ok(kubeconfig)) => {
+                self.collector.add_kubeconfig(origin, &kubeconfig)
             }
-            Ok(contents) => {
-                let keys = self.candidate_keys(file, &contents);
-                self.add(Origin::File(file.path.clone()), contents, keys);
-                Ok(())
-            }
-            Err(problem) => {
-                let text = text::decode(&bytes);
-                if !Kubeconfig::may_be(&text) {
-                    return Err(problem);
-                }
-                self.read_kubeconfig(file, &text);
-                Ok(())
+            Document::JsonStore(Ok(store)) => self.collector.add_json_store(origin, &store),
+            // Chart templates and the like only resemble these, so the name decides.
+            Document::Kubeconfig(Err(problem)) | Document::JsonStore(Err(problem)) => {
+                let is_meant_so = file.expected() != ExpectedContent::Anything
+                    || is_json_store(&file.path)
+                    || file.path.extension().is_none_or(|extension| extension == "conf");
+                self.collector.inventory.problems.extend(is_meant_so.then_some(problem));
             }
         }
+        Ok(())
+    }
+
+    fn add(&mut self, file: &ScanFile, origin: Origin, contents: Contents) -> Result<(), Problem> {
+        if contents.certificates.is_empty() {
+            let checked = self.check_without_certificates(file, &contents);
+            self.collector.add(origin, contents, Vec::new());
+            return checked;
+        }
+        let keys = self.candidate_keys(file, &contents);
+        // The CAs of `--ca` take the place of a file that the user did not ask about.
+        let wants_cas = file.is_named && self.options.ca.is_empty();
+        let beside = wants_cas.then(|| self.cas_beside(&file.path));
+        if let Some(group) = self.collector.add(origin, contents, keys) {
+            (group.is_named, group.beside) = (file.is_named, beside);
+        }
+        Ok(())
+    }
+
+    fn cas_beside(&mut self, path: &Path) -> Arc<IssuerIndex> {
+        let read = || {
+            let paths = CA_FILE_NAMES.iter().map(|name| path.with_file_name(name));
+            let files =
+                paths.filter(|it| it.is_file()).filter_map(|it| read_contents(&it, None).ok());
+            let cas: Vec<_> = files.flat_map(|contents| contents.certificates).collect();
+            Arc::new(IssuerIndex::new(cas.iter().filter(|ca| ca.may_issue())))
+        };
+        self.cas_beside.entry(path.with_file_name("")).or_insert_with(read).clone()
     }
 
     /// Records the weak keys of a file that has no certificate, and fails if it should have one.
@@ -96,7 +121,7 @@ impl<'a> FileReader<'a> {
         contents: &Contents,
     ) -> Result<(), Problem> {
         let weak_keys = contents.keys.iter().filter_map(|key| key.weakness(&contents.source));
-        self.inventory.problems.extend(weak_keys);
+        self.collector.inventory.problems.extend(weak_keys);
 
         // A shell pattern such as `*.pem` names keys and CRLs along with the certificates.
         let has_key_or_crl =
@@ -118,9 +143,9 @@ impl<'a> FileReader<'a> {
         contents: &Contents,
     ) -> Vec<Result<Contents, Problem>> {
         if file.is_named
-            && let Some(key) = self.key
+            && let Some(key) = &self.options.key
         {
-            return vec![read_contents(key, self.password)];
+            return vec![read_contents(key, self.collector.password)];
         }
         if !contents.keys.is_empty() || contents.locked.is_some() {
             return vec![Ok(contents.clone())];
@@ -129,72 +154,9 @@ impl<'a> FileReader<'a> {
         for path in keys_beside(&file.path).iter().filter(|path| path.is_file()) {
             // It is normal for a key to be unreadable by this user, so that is not a problem.
             if let Ok(bytes) = certshift_files::read(path) {
-                keys.push(Contents::parse(path.display(), &bytes, self.password));
+                keys.push(Contents::parse(path.display(), &bytes, self.collector.password));
             }
         }
         keys
-    }
-
-    fn read_kubeconfig(&mut self, file: &ScanFile, text: &str) {
-        let path = &file.path;
-        let kubeconfig = match Kubeconfig::parse(&path.display().to_string(), text) {
-            Ok(kubeconfig) => kubeconfig,
-            Err(problem) => {
-                // Chart templates and the like only resemble kubeconfigs, so the name decides.
-                let is_meant_as_kubeconfig = file.expected() != ExpectedContent::Anything
-                    || path.extension().is_none_or(|extension| extension == "conf");
-                if is_meant_as_kubeconfig {
-                    self.inventory.problems.push(problem);
-                }
-                return;
-            }
-        };
-        let origin =
-            |kind, name: &str| Origin::Embedded { file: path.clone(), kind, name: name.to_owned() };
-        for cluster in &kubeconfig.clusters {
-            let Some(authority) = &cluster.authority else { continue };
-            let origin = origin(KubeconfigEntry::Cluster, &cluster.name);
-            self.read_kubeconfig_entry(path, origin, authority, None);
-        }
-        for user in &kubeconfig.users {
-            let Some(certificate) = &user.certificate else { continue };
-            let origin = origin(KubeconfigEntry::User, &user.name);
-            self.read_kubeconfig_entry(path, origin, certificate, user.key.as_ref());
-        }
-    }
-
-    fn read_kubeconfig_entry(
-        &mut self,
-        kubeconfig: &Path,
-        origin: Origin,
-        certificate: &DataOrPath,
-        key: Option<&DataOrPath>,
-    ) {
-        let (source, password) = (origin.to_string(), self.password);
-        let read = |value: &DataOrPath| {
-            value.read(&source, password, |path| kubeconfig.with_file_name("").join(path))
-        };
-        let contents = read(certificate).and_then(|contents| {
-            contents.require_certificates()?;
-            Ok(contents)
-        });
-        match contents {
-            Ok(contents) => self.add(origin, contents, key.into_iter().map(read).collect()),
-            Err(problem) => self.inventory.problems.push(problem),
-        }
-    }
-
-    fn add(&mut self, origin: Origin, contents: Contents, keys: Vec<Result<Contents, Problem>>) {
-        let key = self.inventory.check_keys(&contents, keys);
-        let mut certificates = contents.certificates;
-        for ca in certificates.iter_mut().skip(1).filter(|certificate| certificate.is_ca()) {
-            *ca = self.known_cas.entry(ca.fingerprint()).or_insert_with(|| ca.clone()).clone();
-        }
-        certificates.shrink_to_fit();
-        self.inventory.groups.push(CertificateGroup {
-            origin: Arc::new(origin),
-            certificates,
-            key,
-        });
     }
 }

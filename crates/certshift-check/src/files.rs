@@ -1,17 +1,16 @@
 //! Scanning files and folders: listing them all, and then reading them on several threads.
 
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 
 use certshift_core::{Code, Problem};
 
 use crate::file_reader::{FileReader, ScanFile};
 use crate::inventory::Inventory;
 use crate::options::CheckOptions;
+use crate::parallel::visit_all;
 use crate::progress::ScanProgress;
 use crate::walk::FolderWalker;
-
-const MAX_THREADS: usize = 8;
 
 pub(crate) fn scan(
     options: &CheckOptions,
@@ -20,11 +19,19 @@ pub(crate) fn scan(
 ) -> Inventory {
     let mut walker = FolderWalker::default();
     let files = list(&options.paths, &mut walker, progress);
-    let mut inventory = Inventory { groups: Vec::new(), problems: walker.problems };
-    inventory.append(read_all(&files, options.key.as_deref(), password, progress));
+    let mut inventory = Inventory { problems: walker.problems, ..Inventory::default() };
+    let readers = visit_all(
+        &files,
+        || FileReader::new(options, password),
+        |reader, file| {
+            reader.read(file);
+            progress.read.fetch_add(1, Ordering::Relaxed);
+        },
+    );
+    readers.into_iter().for_each(|reader| inventory.append(reader.into_inventory()));
 
     // A check that finds nothing is most likely looking in the wrong place.
-    if inventory.groups.is_empty() && inventory.problems.is_empty() {
+    if inventory.groups.is_empty() && inventory.crls.is_empty() && inventory.problems.is_empty() {
         inventory.problems.extend(options.paths.iter().map(|path| {
             Problem::new(Code::Unreadable, path.display(), "holds no certificate", "check the path")
         }));
@@ -47,35 +54,4 @@ fn list(paths: &[PathBuf], walker: &mut FolderWalker, progress: &ScanProgress) -
         files.extend(paths.into_iter().map(|path| ScanFile { path, is_named: false }));
     }
     files
-}
-
-fn read_all(
-    files: &[ScanFile],
-    key: Option<&Path>,
-    password: Option<&str>,
-    progress: &ScanProgress,
-) -> Inventory {
-    let next = AtomicUsize::new(0);
-    let work = || {
-        let mut reader = FileReader::new(key, password);
-        while let Some(file) = files.get(next.fetch_add(1, Ordering::Relaxed)) {
-            reader.read(file);
-            progress.read.fetch_add(1, Ordering::Relaxed);
-        }
-        reader.into_inventory()
-    };
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let thread_count = cores.min(MAX_THREADS).min(files.len());
-    std::thread::scope(|scope| {
-        // This thread works too, so the scan finishes even if no other thread can be started.
-        let threads: Vec<_> = (1..thread_count)
-            .filter_map(|_| std::thread::Builder::new().spawn_scoped(scope, work).ok())
-            .collect();
-        let mut inventory = work();
-        for thread in threads {
-            inventory
-                .append(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        }
-        inventory
-    })
 }

@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
+use certshift_core::path::IssuerIndex;
 use certshift_core::read::Contents;
-use certshift_core::{Certificate, Code, Problem, mismatch};
+use certshift_core::{Certificate, Code, Crl, Problem, mismatch};
 use certshift_runtime::listing::Origin;
 
 #[derive(Debug, Default)]
 pub struct Inventory {
     pub(crate) groups: Vec<CertificateGroup>,
+    pub(crate) crls: Vec<StoredCrls>,
     /// The problems that were met while reading, such as an unreadable file or a wrong key.
     pub(crate) problems: Vec<Problem>,
+    /// What was passed over without being a fault, each as a noun phrase.
+    pub(crate) not_checked: Vec<String>,
 }
 
 impl Inventory {
@@ -35,7 +39,9 @@ impl Inventory {
 
     pub(crate) fn append(&mut self, mut other: Self) {
         self.groups.append(&mut other.groups);
+        self.crls.append(&mut other.crls);
         self.problems.append(&mut other.problems);
+        self.not_checked.append(&mut other.not_checked);
     }
 }
 
@@ -45,12 +51,44 @@ pub(crate) struct CertificateGroup {
     pub(crate) origin: Arc<Origin>,
     pub(crate) certificates: Vec<Certificate>,
     pub(crate) key: KeyStatus,
+    /// CAs that come with the group, and that its origin does not show: those of a kubeconfig's
+    /// context, or of the CA file beside a named file.
+    pub(crate) beside: Option<Arc<IssuerIndex>>,
+    /// Whether the user named this very file.
+    pub(crate) is_named: bool,
+    /// Whether an endpoint serves this in place of what is stored.
+    pub(crate) is_stale: bool,
+    /// Whether it is listed whole even if it is a bundle of public roots. A cluster may have a copy
+    /// of one in every namespace.
+    pub(crate) lists_public_roots: bool,
 }
 
 impl CertificateGroup {
-    pub(crate) fn is_from_endpoint(&self) -> bool {
-        matches!(*self.origin, Origin::Endpoint(_))
+    pub(crate) fn new(origin: Arc<Origin>, certificates: Vec<Certificate>, key: KeyStatus) -> Self {
+        let (is_named, is_stale) = (false, false);
+        Self {
+            origin,
+            certificates,
+            key,
+            beside: None,
+            is_named,
+            is_stale,
+            lists_public_roots: true,
+        }
     }
+
+    /// Whether `certificate` is the leaf of a TLS handshake.
+    pub(crate) fn serves(&self, certificate: &Certificate) -> bool {
+        matches!(*self.origin, Origin::Endpoint(_))
+            && self.certificates.first() == Some(certificate)
+    }
+}
+
+/// The revocation lists of one file or key.
+#[derive(Debug)]
+pub(crate) struct StoredCrls {
+    pub(crate) origin: Arc<Origin>,
+    pub(crate) crls: Vec<Crl>,
 }
 
 /// What is known of the private key of a group.

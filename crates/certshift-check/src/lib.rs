@@ -5,20 +5,24 @@
 
 mod anchors;
 mod assess;
-mod chain;
 mod check;
 pub mod cluster;
+mod collector;
 mod endpoints;
 mod exporter;
 mod file_names;
 mod file_reader;
 mod files;
+mod history;
 mod inventory;
-mod issuers;
+mod json_store;
 mod metrics;
+mod object_reader;
 mod options;
+mod parallel;
 mod progress;
 mod report;
+mod stale;
 mod walk;
 
 pub use self::check::check;
@@ -27,4 +31,4 @@ pub use self::inventory::Inventory;
 pub use self::metrics::add_metrics;
 pub use self::options::CheckOptions;
 pub use self::progress::ScanProgress;
-pub use self::report::CheckReport;
+pub use self::report::{CheckReport, ListedCrl};

@@ -1,6 +1,7 @@
 //! A report as metrics. They have the names and labels of x509-certificate-exporter, so that its
 //! dashboards and alerts work.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::path::Path;
 
@@ -10,7 +11,7 @@ use certshift_runtime::{Labels, Metrics};
 use jiff::Timestamp;
 
 use crate::options::CheckOptions;
-use crate::report::CheckReport;
+use crate::report::{CheckReport, ListedCrl};
 
 const ERROR_METRIC: &str = "x509_cert_error";
 const ERROR_HELP: &str = "1 for a source that could not be read";
@@ -43,6 +44,9 @@ pub fn add_metrics(
     for listed in &report.certificates {
         add_certificate(metrics, listed, now);
     }
+    for listed in &report.crls {
+        add_crl(metrics, listed, now);
+    }
     add_sources(metrics, &report.problems, options);
     let version: Labels<'_> = &[("version", &env!("CARGO_PKG_VERSION"))];
     metrics.gauge("x509_exporter_build_info", "Always 1", version, 1);
@@ -70,6 +74,32 @@ fn add_certificate(metrics: &mut Metrics, listed: &ListedCertificate, now: Times
     gauge(ERROR_METRIC, ERROR_HELP, 0);
 }
 
+fn add_crl(metrics: &mut Metrics, listed: &ListedCrl, now: Timestamp) {
+    let (crl, mut owned) = (&listed.crl, origin_labels(&listed.origin));
+    for NameLabels { attribute, issuer, .. } in NAME_LABELS {
+        owned.extend(crl.issuer().values(attribute).next().map(|value| (issuer, value.to_owned())));
+    }
+    owned.extend(crl.number().map(|number| ("crl_number", number)));
+    let labels = borrowed(&owned);
+    let mut gauge = |name, help, value: i64| metrics.gauge(name, help, &labels, value);
+
+    let (now, issued) = (now.as_second(), crl.this_update().as_second());
+    let number = crl.number().map_or(0, |number| number.parse().unwrap_or(i64::MAX));
+    gauge("x509_crl_number", "The CRL's number, or 0 if it has none", number);
+    gauge("x509_crl_this_update", "When the CRL was issued", issued);
+    gauge("x509_crl_fresh_since_seconds", "Time since it was issued", now - issued);
+    let due = crl.next_update().map(Timestamp::as_second);
+    gauge(
+        "x509_crl_stale",
+        "1 if its next update is past",
+        due.is_some_and(|due| now >= due).into(),
+    );
+    if let Some(due) = due {
+        gauge("x509_crl_next_update", "When the next CRL is due", due);
+        gauge("x509_crl_stale_in_seconds", "Time until the next CRL is due", due - now);
+    }
+}
+
 /// Adds the metrics that say which files and endpoints could be read.
 fn add_sources(metrics: &mut Metrics, problems: &[Problem], options: &CheckOptions) {
     let failures: Vec<_> = problems
@@ -88,8 +118,14 @@ fn add_sources(metrics: &mut Metrics, problems: &[Problem], options: &CheckOptio
     let paths = options.paths.iter().map(|path| ("file", path.display().to_string()));
     let endpoints = options.endpoints.iter().chain(&options.served);
     let endpoints = endpoints.map(|endpoint| ("endpoint", endpoint.to_string()));
+    // A problem with one of an endpoint's addresses has that address after the endpoint's name.
+    let down = failures.iter().map(|problem| match problem.source.split_once(" (") {
+        Some((endpoint, _)) if problem.code == Code::Unreachable => endpoint,
+        _ => &problem.source,
+    });
+    let down: HashSet<_> = down.collect();
     for (kind, name) in paths.chain(endpoints) {
-        let is_up = failures.iter().all(|problem| problem.source != name);
+        let is_up = !down.contains(name.as_str());
         let labels: Labels<'_> = &[("source_kind", &kind), ("source_name", &name)];
         metrics.gauge("x509_source_up", "1 if the source could be read", labels, is_up);
     }
@@ -110,12 +146,20 @@ fn certificate_labels(listed: &ListedCertificate) -> OwnedLabels {
 fn origin_labels(origin: &Origin) -> OwnedLabels {
     match origin {
         Origin::File(path) => file_labels(path),
-        Origin::Embedded { file, kind, name } => {
-            let mut labels = file_labels(file);
+        Origin::Embedded { parent, kind, name } => {
+            let mut labels = origin_labels(parent);
             labels.extend([("embedded_kind", kind.to_string()), ("embedded_key", name.clone())]);
             labels
         }
-        Origin::Endpoint(endpoint) => vec![("endpoint", endpoint.to_string())],
+        Origin::Endpoint(server) => {
+            let address = server.address.map(|address| ("address", address.to_string()));
+            [("endpoint", server.target.to_string())].into_iter().chain(address).collect()
+        }
+        Origin::ConfigMap { namespace, name, key } => vec![
+            ("configmap_namespace", namespace.clone()),
+            ("configmap_name", name.clone()),
+            ("configmap_key", key.clone()),
+        ],
         Origin::Secret { namespace, name, key } => vec![
             ("secret_namespace", namespace.clone()),
             ("secret_name", name.clone()),

@@ -3,16 +3,16 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use certshift_runtime::Endpoint;
+use certshift_runtime::probe::ProbeTarget;
 
 #[derive(Clone, Debug)]
 pub struct CheckOptions {
     /// The files, folders and kubeconfigs to scan.
     pub paths: Vec<PathBuf>,
     /// Endpoints whose certificates are listed.
-    pub endpoints: Vec<Endpoint>,
+    pub endpoints: Vec<ProbeTarget>,
     /// Endpoints that should serve one of the certificates in `paths`.
-    pub served: Vec<Endpoint>,
+    pub served: Vec<ProbeTarget>,
     /// The SNI for all endpoints.
     pub server_name: Option<String>,
     /// The files and folders of the CAs that every chain must reach.
@@ -22,6 +22,6 @@ pub struct CheckOptions {
     pub password_file: Option<PathBuf>,
     /// How long before an expiry to warn. The default depends on each certificate's lifetime.
     pub warn: Option<Duration>,
-    /// The time limit for each endpoint.
+    /// The time limit for each handshake.
     pub timeout: Duration,
 }

@@ -10,7 +10,8 @@ use std::sync::atomic::Ordering;
 use certshift_core::Problem;
 use certshift_files::io_problem;
 
-use crate::file_names::ExpectedContent;
+use crate::file_names::{ExpectedContent, is_json_store};
+use crate::history;
 use crate::progress::ScanProgress;
 
 /// A file whose name says nothing of its content is read only if it is at most this large.
@@ -41,15 +42,14 @@ impl FolderWalker {
                 }
                 Ok(metadata) if metadata.is_file() => {
                     let worth_reading = (1..=MAX_UNKNOWN_FILE_BYTES).contains(&metadata.len())
-                        || has_known_name(&path);
+                        || has_known_name(&path)
+                        || is_json_store(&path);
                     if worth_reading && self.is_new(&metadata) {
                         progress.listed.fetch_add(1, Ordering::Relaxed);
                         files.push(path);
                     }
                 }
-                Err(error) if ExpectedContent::of(&path) == ExpectedContent::Certificate => {
-                    self.problems.push(io_problem(&path, &error))
-                }
+                Err(error) if must_exist(&path) => self.problems.push(io_problem(&path, &error)),
                 Ok(_) | Err(_) => {}
             }
         }
@@ -65,10 +65,8 @@ impl FolderWalker {
         // volume.
         let mut entries: Vec<_> =
             entries.filter(|entry| !entry.file_name().as_bytes().starts_with(b"..")).collect();
-        // Likewise, skip certbot's `archive`, which is the history behind the links in `live`.
-        if links_into_archive(folder) {
-            entries.retain(|entry| entry.file_name() != "archive");
-        }
+        let history = history::superseded(folder, &entries);
+        entries.retain(|entry| !history.contains(&entry.file_name()));
         // The queue is popped from its end, so put known names last. A file is then reported under
         // such a name, and not under one of OpenSSL's hash links, such as `5ad8a5d6.0`.
         entries.sort_by_cached_key(|entry| {
@@ -114,16 +112,11 @@ fn excluded_folders(root: &Path) -> HashSet<FileId> {
     paths.filter_map(|path| fs::metadata(path).ok()).map(|found| FileId::of(&found)).collect()
 }
 
-fn has_known_name(path: &Path) -> bool {
-    ExpectedContent::of(path) != ExpectedContent::Anything
+fn must_exist(path: &Path) -> bool {
+    ExpectedContent::of(path) == ExpectedContent::Certificate
+        || (has_known_name(path) && history::is_named_current(path))
 }
 
-/// Whether `folder` has certbot's layout, in which the files in `live` link into `archive`.
-fn links_into_archive(folder: &Path) -> bool {
-    let domains = fs::read_dir(folder.join("live")).into_iter().flatten().flatten();
-    let files =
-        domains.flat_map(|domain| fs::read_dir(domain.path()).into_iter().flatten().flatten());
-    files
-        .filter_map(|file| fs::read_link(file.path()).ok())
-        .any(|target| target.iter().any(|part| part == "archive"))
+fn has_known_name(path: &Path) -> bool {
+    ExpectedContent::of(path) != ExpectedContent::Anything
 }

@@ -1,11 +1,12 @@
 //! X.509 certificates, read leniently: one that TLS would refuse is kept, and its defects are
 //! named.
 
+mod constraints;
 mod fingerprint;
 mod name;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -17,9 +18,10 @@ use x509_parser::oid_registry::OID_PKIX_ACCESS_DESCRIPTOR_CA_ISSUERS;
 use x509_parser::time::ASN1Time;
 use x509_parser::x509::X509Version;
 
+use self::constraints::{Constraints, critical_beyond_rustls};
 pub use self::fingerprint::Fingerprint;
 pub use self::name::{AltName, Name};
-use crate::asn1::without_leading_zeros;
+use crate::asn1::{CONTEXT_0, Element, without_leading_zeros};
 use crate::{KeyAlgorithm, Problem, Signature, Validity, signature, text};
 
 /// A parsed certificate, which is cheap to clone. Two certificates are equal when their DER is.
@@ -33,7 +35,7 @@ struct Parsed {
     issuer: Name,
     serial: Vec<u8>,
     validity: Validity,
-    spki: Vec<u8>,
+    spki: Arc<[u8]>,
     key_id: Option<Vec<u8>>,
     issuer_key_id: Option<Vec<u8>>,
     alt_names: Vec<AltName>,
@@ -41,6 +43,9 @@ struct Parsed {
     is_ca: bool,
     links_to_issuer: bool,
     defects: Vec<Defect>,
+    constraints: Constraints,
+    /// The public key that was found to have signed it. Thousands of paths may share one CA.
+    signed_by: OnceLock<Arc<[u8]>>,
 }
 
 impl Certificate {
@@ -57,7 +62,7 @@ impl Certificate {
                 not_before: timestamp(x509.validity().not_before),
                 not_after: timestamp(x509.validity().not_after),
             },
-            spki: x509.public_key().raw.to_vec(),
+            spki: x509.public_key().raw.into(),
             key_id: None,
             issuer_key_id: None,
             alt_names: Vec::new(),
@@ -65,6 +70,8 @@ impl Certificate {
             is_ca: false,
             links_to_issuer: false,
             defects: defects(&x509),
+            constraints: Constraints::of(&x509),
+            signed_by: OnceLock::new(),
         };
         for extension in x509.extensions() {
             match extension.parsed_extension() {
@@ -151,6 +158,15 @@ impl Certificate {
         self.0.is_ca
     }
 
+    /// Whether it may issue others. A version 1 root may, since it has no way to say that it is a CA.
+    pub fn may_issue(&self) -> bool {
+        self.is_ca() || (self.has(Defect::Version1) && self.is_self_issued())
+    }
+
+    pub(crate) fn constraints(&self) -> &Constraints {
+        &self.0.constraints
+    }
+
     pub fn key_algorithm(&self) -> KeyAlgorithm {
         KeyAlgorithm::of_public_key(&self.0.spki)
     }
@@ -186,6 +202,30 @@ impl Certificate {
         self.names_as_issuer(self)
     }
 
+    /// Whether the certificate signed itself. Without key identifiers, only the signature tells a
+    /// root from a CA that an earlier one of the same name has signed.
+    pub fn is_root(&self) -> bool {
+        let has_ids = self.key_id().is_some() && self.issuer_key_id().is_some();
+        self.is_self_issued() && (has_ids || self.signature_by_key_of(self) != Signature::Invalid)
+    }
+
+    pub(crate) fn has_own_name_as_issuer(&self) -> bool {
+        self.issuer().matches(self.subject())
+    }
+
+    /// Whether the issuer's name is encoded exactly as the subject of `issuer` is.
+    pub(crate) fn has_exact_name_of(&self, issuer: &Self) -> bool {
+        const ISSUER: usize = 2;
+        const SUBJECT: usize = 4;
+        self.encoded_field(ISSUER) == issuer.encoded_field(SUBJECT)
+    }
+
+    /// A field of the signed part, counted from the serial.
+    fn encoded_field(&self, index: usize) -> Option<&[u8]> {
+        let fields = Element::first(self.der())?.child(0)?.children();
+        Some(fields.skip_while(|field| field.tag == CONTEXT_0).nth(index)?.encoded)
+    }
+
     /// Whether this is the same CA as `other`, as after a reissue with a later expiry. OpenSSL finds
     /// an issuer by its key identifier, so that must not have changed either.
     pub fn is_same_ca(&self, other: &Self) -> bool {
@@ -205,7 +245,7 @@ impl Certificate {
     /// that a report can say what was not checked.
     pub fn signature_from(&self, issuer: &Self) -> Signature {
         if self.names_as_issuer(issuer) {
-            signature::verify(self.der(), issuer.spki())
+            self.signature_by_key_of(issuer)
         } else {
             Signature::Invalid
         }
@@ -213,13 +253,20 @@ impl Certificate {
 
     /// Checks the signature alone, and ignores names and key identifiers. webpki also ignores key
     /// identifiers when it builds a path.
-    pub(crate) fn is_signed_by(&self, issuer: &Self) -> bool {
-        signature::verify(self.der(), issuer.spki()) == Signature::Valid
+    pub(crate) fn signature_by_key_of(&self, issuer: &Self) -> Signature {
+        if self.0.signed_by.get() == Some(&issuer.0.spki) {
+            return Signature::Valid;
+        }
+        let signature = signature::verify(self.der(), issuer.spki());
+        if signature == Signature::Valid {
+            self.0.signed_by.get_or_init(|| issuer.0.spki.clone());
+        }
+        signature
     }
 
     fn names_as_issuer(&self, issuer: &Self) -> bool {
         let ids_differ = matches!((&self.0.issuer_key_id, &issuer.0.key_id), (Some(wanted), Some(id)) if wanted != id);
-        self.issuer() == issuer.subject() && !ids_differ
+        !ids_differ && self.issuer().matches(issuer.subject())
     }
 
     /// Says why the certificate cannot be used at `now`, or warns if it expires within `window`.
@@ -286,6 +333,8 @@ pub enum Defect {
     WeakHash(&'static str),
     ZeroSerial,
     NegativeSerial,
+    /// This extension is marked critical, and rustls does not know it.
+    Critical(&'static str),
 }
 
 impl fmt::Display for Defect {
@@ -295,6 +344,7 @@ impl fmt::Display for Defect {
             Self::WeakHash(hash) => write!(f, "a {hash} signature"),
             Self::ZeroSerial => f.write_str("serial 0"),
             Self::NegativeSerial => f.write_str("a negative serial"),
+            Self::Critical(extension) => write!(f, "a critical {extension} extension"),
         }
     }
 }
@@ -306,6 +356,7 @@ fn defects(x509: &X509Certificate<'_>) -> Vec<Defect> {
         weak_hash(&x509.signature_algorithm.algorithm).map(Defect::WeakHash),
         serial.iter().all(|byte| *byte == 0).then_some(Defect::ZeroSerial),
         serial.first().is_some_and(|byte| byte & 0x80 != 0).then_some(Defect::NegativeSerial),
+        critical_beyond_rustls(x509).map(Defect::Critical),
     ]
     .into_iter()
     .flatten()

@@ -74,6 +74,15 @@ impl Crl {
         &self.0.issuer
     }
 
+    pub fn this_update(&self) -> Timestamp {
+        self.0.version.0
+    }
+
+    /// The CRL number in decimal. A version 1 list has none.
+    pub fn number(&self) -> Option<String> {
+        self.0.version.1.as_ref().map(BigUint::to_string)
+    }
+
     pub fn next_update(&self) -> Option<Timestamp> {
         self.0.next_update
     }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use rustls::sign::CertifiedKey;
 
+use crate::path::IssuerIndex;
 use crate::read::Contents;
-use crate::{Certificate, Code, Defect, PrivateKey, Problem, Signature};
+use crate::{Certificate, Code, Defect, PrivateKey, Problem};
 
 const MAX_CERTIFICATES: usize = 100;
 
@@ -56,11 +57,7 @@ impl Identity {
 
         // The peer verifies the chain, so a link that cannot be checked here is sent too.
         // The root is left out, because a peer that trusts it has it already.
-        let intermediates: Vec<_> = unverified_chain(leaf, all)
-            .into_iter()
-            .skip(1)
-            .filter(|issuer| !issuer.is_self_issued())
-            .collect();
+        let intermediates = IssuerIndex::new(all).intermediates_of(leaf);
         let chain = std::iter::once(leaf)
             .chain(&intermediates)
             .map(|certificate| certificate.der().clone());
@@ -99,27 +96,6 @@ impl Identity {
             self.leaf.date_problem(source, now).or_else(|| issuer?.date_problem(source, now));
         problem.map_or(Ok(()), Err)
     }
-}
-
-/// Returns `leaf`, followed by its direct and indirect issuers in `pool`, nearest first. A link
-/// whose signature cannot be checked is included, so the result must never lead to trust.
-pub fn unverified_chain(leaf: &Certificate, pool: &[Certificate]) -> Vec<Certificate> {
-    const LONGEST: usize = 16;
-    let mut chain = vec![leaf.clone()];
-    let mut next = 0;
-    while let Some(child) = chain.get(next).cloned() {
-        for issuer in pool {
-            if chain.len() < LONGEST
-                && !chain.contains(issuer)
-                && !child.is_self_issued()
-                && child.signature_from(issuer) != Signature::Invalid
-            {
-                chain.push(issuer.clone());
-            }
-        }
-        next += 1;
-    }
-    chain
 }
 
 /// Explains why none of `keys` belongs to any of `certificates`.

@@ -14,6 +14,7 @@ mod identity;
 pub mod issue;
 mod key;
 mod key_algorithm;
+pub mod path;
 mod problem;
 pub mod read;
 #[cfg(feature = "serde")]
@@ -30,7 +31,7 @@ mod validity;
 
 pub use certificate::{AltName, Certificate, Defect, Fingerprint, Name, Usage};
 pub use crl::Crl;
-pub use identity::{Identity, mismatch, unverified_chain};
+pub use identity::{Identity, mismatch};
 pub use key::PrivateKey;
 pub use key_algorithm::KeyAlgorithm;
 pub use problem::{Code, Problem, Severity};

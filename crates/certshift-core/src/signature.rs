@@ -73,7 +73,8 @@ impl<'a> Parts<'a> {
         Some(Self {
             message: signed.child(0)?.encoded,
             algorithm: signed.child(1)?.content,
-            signature: signed.child(2)?.bits()?,
+            // A signature is whole bytes, so it may have no unused bits.
+            signature: signed.child(2).filter(|bits| bits.content.first() == Some(&0))?.bits()?,
             key_algorithm: spki.child(0)?.content,
             key: spki.child(1)?.bits()?,
         })

@@ -12,7 +12,7 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{CertificateError, Error, RootCertStore};
 
-use crate::{Certificate, Crl, Defect, Signature, Usage, duration, provider};
+use crate::{Certificate, Crl, Signature, Usage, duration, provider};
 
 /// Trusted CAs and revocation lists. With no roots, every peer is refused.
 #[derive(Debug)]
@@ -51,13 +51,10 @@ impl Trust {
 
         let mut trust =
             Self { roots, crls: distinct, issuers: Vec::new(), anchors: RwLock::default() };
-        let may_issue = |root: &&Certificate| {
-            root.is_ca() || (root.has(Defect::Version1) && root.is_self_issued())
-        };
         trust.issuers = trust
             .roots
             .iter()
-            .filter(may_issue)
+            .filter(|root| root.may_issue())
             .filter(|root| !trust.is_revoked(root, &[]))
             .cloned()
             .collect();
@@ -213,7 +210,10 @@ impl Trust {
     fn is_revoked(&self, certificate: &Certificate, presented: &[Certificate]) -> bool {
         self.crls.iter().filter(|crl| crl.lists(certificate)).any(|crl| {
             let mut issuers = presented.iter().chain(&self.roots);
-            issuers.any(|issuer| self.is_in_force(crl, issuer) && certificate.is_signed_by(issuer))
+            issuers.any(|issuer| {
+                self.is_in_force(crl, issuer)
+                    && certificate.signature_by_key_of(issuer) == Signature::Valid
+            })
         })
     }
 

@@ -1,5 +1,6 @@
 //! `node check`: lists the node's certificates, and finds the processes that hold older ones.
 
+mod chains;
 pub(crate) mod files;
 mod live;
 pub(crate) mod report;

@@ -1,5 +1,6 @@
 //! The certificates and keys that a kubeconfig holds or points to.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
@@ -25,6 +26,8 @@ pub struct User {
     pub name: String,
     pub certificate: Option<DataOrPath>,
     pub key: Option<DataOrPath>,
+    /// The names of the clusters that a context pairs it with.
+    pub clusters: Vec<String>,
 }
 
 pub enum DataOrPath {
@@ -59,11 +62,12 @@ impl Kubeconfig {
             );
             Problem::new(Code::Unreadable, source, format!("is not a valid kubeconfig{place}"), fix)
         })?;
-        let context = file
-            .contexts
-            .into_iter()
-            .flatten()
-            .find(|context| context.name == file.current_context);
+        let contexts = file.contexts.unwrap_or_default();
+        let mut clusters_of = HashMap::<_, Vec<_>>::new();
+        for context in contexts.iter().filter_map(|entry| entry.context.as_ref()) {
+            clusters_of.entry(context.user.clone()).or_default().extend(context.cluster.clone());
+        }
+        let context = contexts.into_iter().find(|context| context.name == file.current_context);
         let clusters = file.clusters.into_iter().flatten().map(|entry| {
             let cluster = entry.cluster.unwrap_or_default();
             let authority = DataOrPath::either(
@@ -75,6 +79,7 @@ impl Kubeconfig {
         let users = file.users.into_iter().flatten().map(|entry| {
             let user = entry.user.unwrap_or_default();
             User {
+                clusters: clusters_of.remove(&entry.name).unwrap_or_default(),
                 name: entry.name.unwrap_or_default(),
                 certificate: DataOrPath::either(
                     user.client_certificate_data,
@@ -189,5 +194,6 @@ struct UserFields {
 
 #[derive(Deserialize)]
 struct ContextFields {
+    cluster: Option<String>,
     user: Option<String>,
 }

@@ -7,7 +7,7 @@ use certshift_core::{Certificate, CertificateSummary, Code, rfc3339};
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
-use crate::Endpoint;
+use crate::probe::Server;
 
 #[derive(Clone, Debug)]
 pub struct ListedCertificate {
@@ -17,6 +17,15 @@ pub struct ListedCertificate {
     pub expires: Timestamp,
     /// The code of the certificate's most severe problem.
     pub status: Option<Code>,
+    /// Why its faults are no problem, if they are not.
+    pub note: Option<&'static str>,
+}
+
+impl ListedCertificate {
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let defects = self.certificate.defects().iter().map(ToString::to_string);
+        defects.chain(self.note.map(str::to_owned))
+    }
 }
 
 impl Serialize for ListedCertificate {
@@ -41,7 +50,7 @@ impl Serialize for ListedCertificate {
             ca: certificate.is_ca(),
             key: certificate.key_algorithm().to_string(),
             names: certificate.alt_names().iter().map(ToString::to_string).collect(),
-            notes: certificate.defects().iter().map(ToString::to_string).collect(),
+            notes: self.notes().collect(),
         };
         json.serialize(serializer)
     }
@@ -51,14 +60,19 @@ impl Serialize for ListedCertificate {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
     File(PathBuf),
-    /// A `cluster` or `user` entry of a kubeconfig.
+    /// An entry of a kubeconfig, or of a JSON store such as Traefik's `acme.json`.
     Embedded {
-        file: PathBuf,
-        kind: KubeconfigEntry,
+        parent: Arc<Origin>,
+        kind: EntryKind,
         name: String,
     },
-    Endpoint(Endpoint),
+    Endpoint(Server),
     Secret {
+        namespace: String,
+        name: String,
+        key: String,
+    },
+    ConfigMap {
         namespace: String,
         name: String,
         key: String,
@@ -75,9 +89,15 @@ impl std::fmt::Display for Origin {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::File(path) => path.display().fmt(f),
-            Self::Embedded { file, kind, name } => write!(f, "{} ({kind} {name})", file.display()),
-            Self::Endpoint(endpoint) => endpoint.fmt(f),
+            Self::Embedded { parent, kind: EntryKind::Json, name } => {
+                write!(f, "{parent} ({name})")
+            }
+            Self::Embedded { parent, kind, name } => write!(f, "{parent} ({kind} {name})"),
+            Self::Endpoint(server) => server.fmt(f),
             Self::Secret { namespace, name, key } => write!(f, "secret/{namespace}/{name} ({key})"),
+            Self::ConfigMap { namespace, name, key } => {
+                write!(f, "configmap/{namespace}/{name} ({key})")
+            }
             Self::Bundle { kind, name, entry } => {
                 write!(f, "{}/{name}", kind.to_lowercase())?;
                 entry.iter().try_for_each(|entry| write!(f, " ({entry})"))
@@ -87,16 +107,18 @@ impl std::fmt::Display for Origin {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum KubeconfigEntry {
+pub enum EntryKind {
     Cluster,
     User,
+    Json,
 }
 
-impl std::fmt::Display for KubeconfigEntry {
+impl std::fmt::Display for EntryKind {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
             Self::Cluster => "cluster",
             Self::User => "user",
+            Self::Json => "json",
         })
     }
 }

@@ -1,248 +1,260 @@
-//! The one TLS probe: a fresh handshake that shows what an endpoint serves, trusted or not.
+//! The one TLS probe: fresh handshakes that show what an endpoint serves, trusted or not.
+//!
+//! An endpoint is more than one handshake. Its name may have several addresses, and each of those
+//! may have a certificate for each type of key.
 
-use std::io::{self, ErrorKind};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+mod addresses;
+mod expected;
+mod handshake;
+mod legacy;
+mod starttls;
+mod target;
+
+use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use certshift_core::{AltName, Certificate, Code, Problem, duration, provider};
-use certshift_files::lock;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{ResolvesClientCert, Resumption};
-use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::sign::CertifiedKey;
-use rustls::{
-    CertificateError, ClientConfig, ClientConnection, DigitallySignedStruct, Error, SignatureScheme,
-};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
+use certshift_core::{Certificate, Code, Problem};
+use futures_util::future::join_all;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::{Instant, timeout, timeout_at};
 
+use self::addresses::ProbeFailure;
+pub use self::addresses::{Answers, Server};
+pub use self::expected::{Difference, ExpectedChain, fallback_server_name};
+pub use self::handshake::{KeyType, ServedChain, handshake};
+pub use self::starttls::Starttls;
+pub use self::target::ProbeTarget;
 use crate::Endpoint;
-use crate::explain;
 
-#[derive(Clone, Debug)]
-pub struct ServedChain {
-    pub leaf: Certificate,
-    /// The other certificates that the server sent, in its order.
-    pub others: Vec<Certificate>,
-    pub wants_client_certificate: bool,
-}
+/// The most addresses that one name may have.
+const MAX_ADDRESSES: usize = 32;
+/// A longer time limit could overflow the clock.
+const MAX_TIMEOUT: Duration = Duration::from_secs(86_400);
 
-/// Does a TLS handshake with `endpoint`. The SNI is `server_name`, or else the endpoint's host.
+/// Does [`Probe::first`] on an endpoint that speaks TLS at once.
 pub async fn probe(
     endpoint: &Endpoint,
     server_name: Option<&str>,
     timeout: Duration,
 ) -> Result<ServedChain, Problem> {
-    let attempt = async {
-        let stream = TcpStream::connect((endpoint.host.as_str(), endpoint.port)).await?;
+    Probe { target: &endpoint.clone().into(), server_name, timeout }.first().await
+}
+
+#[derive(Clone, Copy)]
+pub struct Probe<'a> {
+    pub target: &'a ProbeTarget,
+    /// The SNI, if it is not the target's host.
+    pub server_name: Option<&'a str>,
+    /// The time limit for each handshake.
+    pub timeout: Duration,
+}
+
+/// The result of one handshake.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Answer {
+    pub chain: ServedChain,
+    /// Whether the server has only old versions or ciphers, and so did not prove that it has the key.
+    pub is_legacy: bool,
+}
+
+/// A server that does not serve what it should.
+#[derive(Clone, Debug)]
+pub struct Mismatch {
+    pub server: Server,
+    pub chain: ServedChain,
+    pub difference: Difference,
+}
+
+impl Mismatch {
+    pub fn problem(&self, file: impl std::fmt::Display) -> Problem {
+        self.difference.problem(&self.server, file)
+    }
+}
+
+impl Probe<'_> {
+    /// Returns the chain that a client would get, from the first address that has one.
+    pub async fn first(self) -> Result<ServedChain, Problem> {
+        let answers = self.each_address(|address| self.ask(address, None)).await;
+        let first = answers.servers.into_iter().next().map(|(_, answer)| answer.chain);
+        first.ok_or_else(|| self.first_problem(answers.problems))
+    }
+
+    /// Returns every chain that each address serves, for RSA and for ECDSA.
+    pub async fn survey(self) -> Answers<Vec<Answer>> {
+        self.each_address(|address| self.ask_for_each_key_type(address)).await
+    }
+
+    /// Checks that every address serves `expected`. A stale address is reported before a silent one,
+    /// and of several stale ones, the one with the oldest leaf.
+    pub async fn compare(self, expected: &ExpectedChain) -> Result<Option<Mismatch>, Problem> {
+        let answers = self.each_address(|address| self.ask_for(address, expected)).await;
+        let mismatches =
+            answers.servers.into_iter().filter_map(|(server, Answer { chain, .. })| {
+                Some(Mismatch { server, difference: expected.difference(&chain)?, chain })
+            });
+        match mismatches.min_by_key(|mismatch| mismatch.chain.leaf.validity().not_before) {
+            None if !answers.problems.is_empty() => Err(self.first_problem(answers.problems)),
+            mismatch => Ok(mismatch),
+        }
+    }
+
+    async fn each_address<T: PartialEq, F: Future<Output = Result<T, ProbeFailure>>>(
+        self,
+        ask: impl Fn(SocketAddr) -> F,
+    ) -> Answers<T> {
+        match self.resolve().await {
+            Ok(addresses) => {
+                let results = join_all(addresses.iter().copied().map(ask)).await;
+                Answers::of(self.target, addresses.into_iter().zip(results).collect())
+            }
+            Err(problem) => {
+                Answers { servers: Vec::new(), problems: vec![problem], unreached: Vec::new() }
+            }
+        }
+    }
+
+    async fn resolve(self) -> Result<Vec<SocketAddr>, Problem> {
+        let Endpoint { host, port } = &self.target.endpoint;
+        let Ok(Ok(found)) = timeout(self.timeout, lookup_host((host.as_str(), *port))).await else {
+            return Err(self.unresolved());
+        };
+        let mut addresses: Vec<_> = found.collect();
+        addresses.sort();
+        addresses.dedup();
+        match addresses.len() {
+            0 => Err(self.unresolved()),
+            1..=MAX_ADDRESSES => Ok(addresses),
+            count => {
+                let message = format!("has {count} addresses, over the limit of {MAX_ADDRESSES}");
+                let fix = "name the addresses one by one, with the name as the server name";
+                Err(Problem::new(Code::Unreachable, self.target, message, fix))
+            }
+        }
+    }
+
+    fn unresolved(self) -> Problem {
+        let message = "shows no certificate: its name cannot be resolved";
+        Problem::new(Code::Unreachable, self.target, message, "check the name, and DNS")
+    }
+
+    fn first_problem(self, problems: Vec<Problem>) -> Problem {
+        problems.into_iter().next().unwrap_or_else(|| self.unresolved())
+    }
+
+    /// A server refuses a type of key that it does not have, so only the first handshake can fail.
+    async fn ask_for_each_key_type(self, address: SocketAddr) -> Result<Vec<Answer>, ProbeFailure> {
+        let first = self.ask(address, None).await?;
+        let first_type = KeyType::of(&first.chain.leaf);
+        let is_legacy = first.is_legacy;
+        let first_leaf = first.chain.leaf.clone();
+        let mut answers = vec![first];
+        for key_type in [KeyType::Ecdsa, KeyType::Rsa] {
+            if first_type != Some(key_type)
+                && let Ok(answer) = self.ask(address, Some(Only { key_type, is_legacy })).await
+                && KeyType::of(&answer.chain.leaf) == Some(key_type)
+                && share_a_name(&answer.chain.leaf, &first_leaf)
+            {
+                answers.push(answer);
+            }
+        }
+        // Addresses that only prefer different types serve the same.
+        answers.sort_by_key(|answer| KeyType::of(&answer.chain.leaf) == Some(KeyType::Rsa));
+        Ok(answers)
+    }
+
+    /// Asks as a client would first. Only if that shows another leaf does it ask for the expected
+    /// leaf's type of key, and then by one of its names, so a healthy server sees one handshake.
+    async fn ask_for(
+        self,
+        address: SocketAddr,
+        expected: &ExpectedChain,
+    ) -> Result<Answer, ProbeFailure> {
+        let plain = self.ask_for_type_of(address, expected).await;
+        let is_settled = match &plain {
+            Ok(answer) => answer.chain.leaf == expected.leaf,
+            Err(failure) => !failure.connected,
+        };
+        match fallback_server_name(&expected.leaf, &self.target.endpoint.host) {
+            Some(name) if !is_settled && self.server_name.is_none() => {
+                let by_name = Probe { server_name: Some(&name), ..self };
+                by_name.ask_for_type_of(address, expected).await.or(plain)
+            }
+            _ => plain,
+        }
+    }
+
+    async fn ask_for_type_of(
+        self,
+        address: SocketAddr,
+        expected: &ExpectedChain,
+    ) -> Result<Answer, ProbeFailure> {
+        let first = self.ask(address, None).await?;
+        match KeyType::of(&expected.leaf) {
+            Some(key_type) if Some(key_type) != KeyType::of(&first.chain.leaf) => {
+                let only = Only { key_type, is_legacy: first.is_legacy };
+                Ok(self.ask(address, Some(only)).await.unwrap_or(first))
+            }
+            _ => Ok(first),
+        }
+    }
+
+    /// Does one handshake. Without `only`, it turns to old ciphers if the server has no others.
+    async fn ask(self, address: SocketAddr, only: Option<Only>) -> Result<Answer, ProbeFailure> {
+        let deadline = Instant::now() + self.timeout.min(MAX_TIMEOUT);
+        let stream = match timeout_at(deadline, TcpStream::connect(address)).await {
+            Ok(connected) => connected.map_err(|error| ProbeFailure::of(&error, false))?,
+            Err(_) => return Err(ProbeFailure::timeout(self.timeout, false)),
+        };
+        let key_type = only.map(|only| only.key_type);
+        let is_legacy = only.is_some_and(|only| only.is_legacy);
+        let attempts = async {
+            match self.exchange(stream, key_type, is_legacy).await {
+                Err(error) if only.is_none() && legacy::may_help_with(&error) => {
+                    let again = async {
+                        self.exchange(TcpStream::connect(address).await?, None, true).await
+                    };
+                    timeout_at(deadline, again).await.ok().and_then(Result::ok).ok_or(error)
+                }
+                result => result,
+            }
+        };
+        match timeout_at(deadline, attempts).await {
+            Ok(result) => result.map_err(|error| ProbeFailure::of(&error, true)),
+            Err(_) => Err(ProbeFailure::timeout(self.timeout, true)),
+        }
+    }
+
+    async fn exchange(
+        self,
+        mut stream: TcpStream,
+        key_type: Option<KeyType>,
+        is_legacy: bool,
+    ) -> io::Result<Answer> {
         stream.set_nodelay(true)?;
-        handshake(stream, server_name.unwrap_or(&endpoint.host)).await
-    };
-    let cause = match tokio::time::timeout(timeout, attempt).await {
-        Ok(Ok(served)) => return Ok(served),
-        Ok(Err(error)) => explain::connection_error(&error),
-        Err(_) => format!("it did not answer within {}", duration::format(timeout)),
-    };
-    let fix = "check that the program is running and serves TLS at this address";
-    Err(Problem::new(Code::Unreachable, endpoint, format!("shows no certificate: {cause}"), fix))
-}
-
-/// Probes an endpoint that should serve `expected`. A server with several certificates sends the
-/// right one only when the SNI is one of its names, so such a name is tried too.
-pub async fn probe_for(
-    endpoint: &Endpoint,
-    expected: &Certificate,
-    timeout: Duration,
-) -> Result<ServedChain, Problem> {
-    let plain = probe(endpoint, None, timeout).await;
-    if plain.as_ref().is_ok_and(|served| served.leaf == *expected) {
-        return plain;
-    }
-    match fallback_server_name(expected, &endpoint.host) {
-        Some(name) => probe(endpoint, Some(&name), timeout).await.or(plain),
-        None => plain,
-    }
-}
-
-/// Returns a DNS name of `leaf` to use as the SNI, unless `host` is one of them already.
-fn fallback_server_name(leaf: &Certificate, host: &str) -> Option<String> {
-    let names: Vec<_> = leaf
-        .alt_names()
-        .iter()
-        .filter_map(|name| if let AltName::Dns(name) = name { Some(name) } else { None })
-        .collect();
-    Some(names.first().filter(|_| !names.iter().any(|name| *name == host))?.replacen(
-        '*',
-        "certshift",
-        1,
-    ))
-}
-
-/// Does the probe's TLS handshake over a stream of any kind.
-pub async fn handshake(
-    mut stream: impl AsyncRead + AsyncWrite + Unpin,
-    server_name: &str,
-) -> io::Result<ServedChain> {
-    let invalid = |error: Error| io::Error::new(ErrorKind::InvalidData, error);
-    let recorder = Arc::new(Recorder::default());
-    let mut config = ClientConfig::builder_with_provider(provider().clone())
-        .with_safe_default_protocol_versions()
-        .map_err(invalid)?
-        .dangerous()
-        .with_custom_certificate_verifier(recorder.clone())
-        .with_client_cert_resolver(recorder.clone());
-    config.resumption = Resumption::disabled();
-    let name = ServerName::try_from(server_name.to_owned())
-        .map_err(|error| io::Error::new(ErrorKind::InvalidInput, error))?;
-    let mut connection = ClientConnection::new(Arc::new(config), name).map_err(invalid)?;
-
-    let mut buffer = vec![0; 8192];
-    while connection.is_handshaking() {
-        // Stop here: continuing without the client certificate that the server wants would only put
-        // an error in its log.
-        if recorder.signature_seen.load(Ordering::Relaxed)
-            && recorder.client_certificate_requested.load(Ordering::Relaxed)
-        {
-            break;
+        if let Some(protocol) = self.target.starttls {
+            protocol.negotiate(&mut stream).await?;
         }
-        send(&mut connection, &mut stream).await?;
-        let length = stream.read(&mut buffer).await?;
-        let mut received = buffer
-            .get(..length)
-            .filter(|bytes| !bytes.is_empty())
-            .ok_or(ErrorKind::UnexpectedEof)?;
-        while !received.is_empty() && connection.is_handshaking() {
-            connection.read_tls(&mut received)?;
-            connection.process_new_packets().map_err(invalid)?;
-        }
-    }
-    let wants_client_certificate = recorder.client_certificate_requested.load(Ordering::Relaxed);
-    if !wants_client_certificate {
-        connection.send_close_notify();
-        // The chain has been recorded, so a failure to send close_notify changes nothing.
-        let _ = send(&mut connection, &mut stream).await;
-    }
-
-    let mut chain = std::mem::take(&mut *lock(&recorder.chain)).into_iter();
-    let leaf = chain.next().ok_or_else(|| invalid(CertificateError::BadEncoding.into()))?;
-    Ok(ServedChain { leaf, others: chain.collect(), wants_client_certificate })
-}
-
-async fn send(
-    connection: &mut ClientConnection,
-    stream: &mut (impl AsyncWrite + Unpin),
-) -> io::Result<()> {
-    let mut bytes = Vec::new();
-    while connection.wants_write() {
-        connection.write_tls(&mut bytes)?;
-    }
-    stream.write_all(&bytes).await?;
-    stream.flush().await
-}
-
-/// Records the server's chain without verifying it. No data is ever sent over such a connection.
-#[derive(Debug, Default)]
-struct Recorder {
-    chain: Mutex<Vec<Certificate>>,
-    signature_seen: AtomicBool,
-    client_certificate_requested: AtomicBool,
-}
-
-impl Recorder {
-    /// Fails on a wrong signature, as every client would. A signature that rustls cannot check,
-    /// from a version 1 certificate or a weak key, is accepted so that the certificate can be
-    /// reported.
-    fn note_signature(
-        &self,
-        checked: Result<HandshakeSignatureValid, Error>,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        let is_weak =
-            lock(&self.chain).first().is_some_and(|leaf| leaf.key_algorithm().weakness().is_some());
-        if matches!(checked, Err(Error::InvalidCertificate(CertificateError::BadSignature)))
-            && !is_weak
-        {
-            return checked;
-        }
-        self.signature_seen.store(true, Ordering::Relaxed);
-        Ok(HandshakeSignatureValid::assertion())
+        let server_name = self.server_name.unwrap_or(&self.target.endpoint.host);
+        let chain = if is_legacy {
+            legacy::read_chain(stream, server_name, key_type).await?
+        } else {
+            handshake::handshake_for(stream, server_name, key_type).await?
+        };
+        Ok(Answer { chain, is_legacy })
     }
 }
 
-impl ServerCertVerifier for Recorder {
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        others: &[CertificateDer<'_>],
-        _name: &ServerName<'_>,
-        _ocsp_response: &[u8],
-        _now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        let leaf = Certificate::from_der(leaf).ok_or(CertificateError::BadEncoding)?;
-        *lock(&self.chain) = [leaf]
-            .into_iter()
-            .chain(others.iter().filter_map(|der| Certificate::from_der(der)))
-            .collect();
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.note_signature(verify_tls12_signature(
-            message,
-            leaf,
-            signature,
-            &provider().signature_verification_algorithms,
-        ))
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.note_signature(verify_tls13_signature(
-            message,
-            leaf,
-            signature,
-            &provider().signature_verification_algorithms,
-        ))
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        provider().signature_verification_algorithms.supported_schemes()
-    }
+/// A server that lacks a type of key for one name may fall back on its default certificate, which
+/// no client of that name ever sees.
+fn share_a_name(a: &Certificate, b: &Certificate) -> bool {
+    a.subject() == b.subject() || a.alt_names().iter().any(|name| b.alt_names().contains(name))
 }
 
-impl ResolvesClientCert for Recorder {
-    fn resolve(&self, _hints: &[&[u8]], _schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
-        self.client_certificate_requested.store(true, Ordering::Relaxed);
-        None
-    }
-
-    fn has_certs(&self) -> bool {
-        false
-    }
-}
-
-/// The problem of an endpoint that serves another certificate than `file` holds.
-pub fn stale(
-    endpoint: &Endpoint,
-    served: &Certificate,
-    file: impl std::fmt::Display,
-    stored: &Certificate,
-) -> Problem {
-    let message = format!("serves another certificate ({served}) than {file} holds ({stored})");
-    Problem::new(
-        Code::Stale,
-        endpoint,
-        message,
-        "reload or restart the program, or check which file it reads",
-    )
+/// A later handshake with a server, which accepts one type of key.
+#[derive(Clone, Copy)]
+struct Only {
+    key_type: KeyType,
+    /// Whether the first handshake needed old ciphers.
+    is_legacy: bool,
 }

@@ -7,13 +7,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use certshift_check::{
-    CheckOptions, CheckReport, Inventory, ScanProgress, add_metrics, check, export,
+    CheckOptions, CheckReport, Inventory, ListedCrl, ScanProgress, add_metrics, check, export,
 };
-use certshift_core::{Code, Problem, duration, text};
+use certshift_core::{Code, Problem, Validity, duration, text};
 use certshift_runtime::listing::ListedCertificate;
+use certshift_runtime::probe::ProbeTarget;
 use certshift_runtime::{Endpoint, Metrics};
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
+use jiff::Timestamp;
 
 use crate::exit::Exit;
 use crate::flags::{ClusterFlags, DaemonFlags};
@@ -25,16 +27,16 @@ use crate::output::{Terminal, expiry, with_terminal};
 #[command(mut_arg("namespace", |arg| arg.help("Check only this namespace")))]
 pub(crate) struct Args {
     /// Files, folders, kubeconfigs and endpoints to check [default: .]
-    #[arg(value_name = "PATH | HOST:PORT")]
+    #[arg(value_name = "PATH | HOST:PORT | URL")]
     targets: Vec<PathBuf>,
 
-    /// Check the TLS Secrets and caBundles of a cluster, or with -n those of one namespace
+    /// Check the Secrets, ConfigMaps and caBundles of a cluster, or with -n those of one namespace
     #[arg(long)]
     cluster: bool,
 
-    /// Check that this endpoint serves one of the certificates in the files
-    #[arg(long, value_name = "HOST:PORT")]
-    served: Vec<Endpoint>,
+    /// Check that this endpoint serves one of the chains in the files
+    #[arg(long, value_name = "HOST:PORT | URL")]
+    served: Vec<ProbeTarget>,
 
     /// Server name (SNI) to send to endpoints
     #[arg(long, value_name = "NAME", value_parser = parse_host)]
@@ -57,7 +59,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     warn: Option<Duration>,
 
-    /// Time limit for each endpoint to answer
+    /// Time limit for each handshake with an endpoint
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "5s")]
     timeout: Duration,
 
@@ -98,7 +100,8 @@ pub(crate) async fn run(args: Args) -> Result<Exit, Problem> {
     let cluster = if args.cluster { Some(args.kubectl.connect().await?.0) } else { None };
     let scan_cluster = async || match &cluster {
         Some(cluster) => {
-            certshift_check::cluster::gather(cluster, args.kubectl.namespace.as_deref()).await
+            certshift_check::cluster::gather(cluster, args.kubectl.namespace.as_deref(), &options)
+                .await
         }
         None => Inventory::default(),
     };
@@ -129,7 +132,7 @@ impl Args {
     fn options(&self) -> Result<CheckOptions, Problem> {
         let (mut paths, mut endpoints) = (Vec::new(), Vec::new());
         for target in &self.targets {
-            match as_endpoint(target) {
+            match as_endpoint(target)? {
                 Some(endpoint) => endpoints.push(endpoint),
                 None => paths.push(target.clone()),
             }
@@ -157,10 +160,17 @@ impl Args {
     }
 }
 
-/// Reads a target as an https URL or `HOST:PORT`, unless a file or folder has that name.
-fn as_endpoint(target: &Path) -> Option<Endpoint> {
-    let text = target.to_str().filter(|_| !target.exists())?;
-    Endpoint::of_url(text).or_else(|| text.parse().ok())
+/// Reads a target as a URL or `HOST:PORT`, unless a file or folder has that name.
+fn as_endpoint(target: &Path) -> Result<Option<ProbeTarget>, Problem> {
+    let Some(text) = target.to_str().filter(|_| !target.exists()) else { return Ok(None) };
+    match (text.parse(), text.split_once("://")) {
+        // The rest of the URL may hold a password.
+        (Err(fix), Some((scheme, _))) => {
+            let source = format!("the {scheme}:// URL");
+            Err(Problem::new(Code::InvalidConfig, source, "names no endpoint to check", fix))
+        }
+        (parsed, _) => Ok(parsed.ok()),
+    }
 }
 
 fn needs_a_file(flag: &str) -> Problem {
@@ -211,19 +221,31 @@ fn print_table(terminal: &mut Terminal, report: &CheckReport) -> io::Result<()> 
         {
             name = alt_name.to_string();
         }
-        let notes: String =
-            certificate.defects().iter().map(|defect| format!(" ({defect})")).collect();
+        let notes: String = listed.notes().map(|note| format!(" ({note})")).collect();
         let [expires, on, used, status] = expiry::cells(listed, report.checked_at);
         [expires, on, used, status, plain(name + &notes), plain(&listed.origin)]
     };
-    if !report.certificates.is_empty() {
-        table::print(terminal, columns, report.certificates.iter().map(row))?;
+    let crl_row = |listed: &ListedCrl| {
+        let crl = &listed.crl;
+        let not_after = crl.next_update().unwrap_or(Timestamp::MAX);
+        let validity = Validity { not_before: crl.this_update(), not_after };
+        let [expires, on, used, status] =
+            expiry::cells_of(validity, listed.status, report.checked_at);
+        let name = format!("CRL of {}", crl.issuer().short());
+        [expires, on, used, status, plain(name), plain(&listed.origin)]
+    };
+    if !report.certificates.is_empty() || !report.crls.is_empty() {
+        let rows = report.certificates.iter().map(row).chain(report.crls.iter().map(crl_row));
+        table::print(terminal, columns, rows)?;
     }
     terminal.problems(&report.problems)?;
-    writeln!(
-        terminal,
-        "\n{}, {}",
-        text::count(report.certificates.len(), "certificate"),
-        text::count(report.problems.len(), "problem")
-    )
+    writeln!(terminal)?;
+    for what in &report.not_checked {
+        writeln!(terminal, "not checked: {}", text::printable(what))?;
+    }
+    write!(terminal, "{}, ", text::count(report.certificates.len(), "certificate"))?;
+    if !report.crls.is_empty() {
+        write!(terminal, "{}, ", text::count(report.crls.len(), "CRL"))?;
+    }
+    writeln!(terminal, "{}", text::count(report.problems.len(), "problem"))
 }

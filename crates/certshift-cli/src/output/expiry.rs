@@ -11,22 +11,21 @@ const BAR_WIDTH: u32 = 8;
 
 /// The cells EXPIRES, ON, USED and STATUS of one certificate.
 pub(crate) fn cells(entry: &ListedCertificate, now: Timestamp) -> [Cell; 4] {
-    let colour = match entry.status {
+    let validity = Validity { not_after: entry.expires, ..entry.certificate.validity() };
+    cells_of(validity, entry.status, now)
+}
+
+pub(crate) fn cells_of(validity: Validity, status: Option<Code>, now: Timestamp) -> [Cell; 4] {
+    let colour = match status {
         None => Colour::Good,
         Some(Code::Expiring | Code::OutlivesIssuer | Code::Nonconforming) => Colour::Warning,
         Some(_) => Colour::Bad,
     };
     [
-        (duration::relative(entry.expires, now), colour),
-        plain(entry.expires.strftime("%Y-%m-%d")),
-        (
-            lifetime_bar(
-                Validity { not_after: entry.expires, ..entry.certificate.validity() },
-                now,
-            ),
-            colour,
-        ),
-        (entry.status.map_or("ok", Code::as_str).to_owned(), colour),
+        (duration::relative(validity.not_after, now), colour),
+        plain(validity.not_after.strftime("%Y-%m-%d")),
+        (lifetime_bar(validity, now), colour),
+        (status.map_or("ok", Code::as_str).to_owned(), colour),
     ]
 }
 

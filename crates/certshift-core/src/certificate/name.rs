@@ -30,6 +30,24 @@ impl Name {
         self.0.iter().filter(move |(name, _)| name == label).map(|(_, value)| &**value)
     }
 
+    /// The name as RFC 5280 compares it: without regard to ASCII case or to runs of spaces. A name
+    /// lies below another if its folded form begins with the other's.
+    pub(crate) fn folded(&self) -> String {
+        let mut folded = String::with_capacity(64);
+        for (label, value) in &self.0 {
+            folded.extend([label, "="]);
+            value.split_ascii_whitespace().for_each(|word| folded.extend([word, " "]));
+            // No value holds a line end any more, so it can separate them.
+            folded.push('\n');
+        }
+        folded.make_ascii_lowercase();
+        folded
+    }
+
+    pub(crate) fn matches(&self, other: &Self) -> bool {
+        self == other || self.folded() == other.folded()
+    }
+
     /// The common name where there is one, or else the whole name.
     pub fn short(&self) -> String {
         match self.values("CN").last() {

@@ -1,11 +1,10 @@
 //! The `ca-bundle` and `tls` hops: whether the API server would trust what a backend serves.
 
-use certshift_core::{Certificate, Code, DateFault, Trust, Usage, duration, text};
-use certshift_runtime::explain;
+use certshift_core::path::{IssuerIndex, Path, PathEnd, PathFaultKind, PathVerifier};
+use certshift_core::{Certificate, Code, DateFault, Defect, Trust, Usage, text};
 use certshift_runtime::probe::ServedChain;
 use jiff::Timestamp;
-use rustls::pki_types::{ServerName, UnixTime};
-use rustls::{CertificateError, Error};
+use rustls::pki_types::ServerName;
 
 use super::fix;
 use super::outcome::{HopFailure, HopOutcome};
@@ -66,13 +65,15 @@ pub(super) fn check_served(
         let reason = "its name and dates fit, and there is no caBundle to verify it with";
         return HopOutcome::not_checked(reason);
     }
-    let issuer_dates = issuing_ca(&authorities, served)
-        .and_then(|ca| date_failure(ca, CertificateRole::IssuerOfLeaf, now));
+    let path = best_path(&authorities, served, now);
+    let issuer_dates =
+        path.issuers.iter().filter_map(|ca| date_failure(ca, CertificateRole::IssuerOfLeaf, now));
+    let issuer_dates = issuer_dates.min_by_key(|failure| failure.code);
     if let Some(failure) = issuer_dates.clone().filter(is_out_of_date) {
         return failure.into();
     }
-    if let Err(error) = verify_chain(authorities, served, now) {
-        return explain_chain_error(webhook, endpoints, leaf, &error);
+    if let Some(outcome) = chain_outcome(webhook, endpoints, &path) {
+        return outcome;
     }
     match leaf_dates.or(issuer_dates) {
         Some(expiring) => expiring.into(),
@@ -126,52 +127,57 @@ fn name_mismatch(
     Some(HopFailure::new(Code::NameMismatch, message, fix).with_api_server_error(error))
 }
 
-/// Of the CAs that issued a certificate in `served`, returns the one that expires last.
-fn issuing_ca<'a>(authorities: &'a [Certificate], served: &ServedChain) -> Option<&'a Certificate> {
-    let chain = || served.others.iter().chain([&served.leaf]);
-    let issuers = authorities.iter().filter(|ca| chain().any(|it| it.is_issued_by(ca)));
-    issuers.max_by_key(|ca| ca.validity().not_after)
+fn best_path(authorities: &[Certificate], served: &ServedChain, now: Timestamp) -> Path {
+    let (anchors, sent) = (IssuerIndex::new(authorities), IssuerIndex::new(&served.others));
+    PathVerifier {
+        anchors: Some(&anchors),
+        usage: Some(Usage::Server),
+        now: Some(now),
+        ..PathVerifier::among(&[&sent])
+    }
+    .verify(&served.leaf)
 }
 
-fn verify_chain(
-    authorities: Vec<Certificate>,
-    served: &ServedChain,
-    now: Timestamp,
-) -> Result<(), Error> {
-    let intermediates: Vec<_> = served.others.iter().map(|other| other.der().clone()).collect();
-    let now = UnixTime::since_unix_epoch(duration::between(Timestamp::UNIX_EPOCH, now));
-    Trust::new(authorities, []).verify(Usage::Server, served.leaf.der(), &intermediates, now)
-}
-
-fn explain_chain_error(
+/// Returns `None` if Go accepts the path, apart from its dates.
+fn chain_outcome(
     webhook: &Webhook,
     endpoints: &WebhookEndpoints,
-    leaf: &Certificate,
-    error: &Error,
-) -> HopOutcome {
-    use CertificateError::{BadSignature, InvalidPurpose, InvalidPurposeContext, UnknownIssuer};
-    match error {
-        Error::InvalidCertificate(UnknownIssuer | BadSignature) => {
-            let issuer = leaf.issuer();
-            let message =
-                format!("serves a certificate from {issuer}, and no CA in the caBundle signed it");
-            let fix = format!(
-                "if it has not reloaded, restart it; if the caBundle is stale: {}",
-                fix::inject_ca(webhook, endpoints)
-            );
-            HopFailure::new(Code::CaMismatch, message, fix).into()
-        }
-        Error::InvalidCertificate(InvalidPurpose | InvalidPurposeContext { .. }) => {
-            let message = "serves a certificate that is not for servers";
-            let fix = fix::apply_service_certificate(webhook, endpoints);
-            HopFailure::new(Code::Nonconforming, message, fix).into()
-        }
-        // Go accepts some certificates that rustls does not, so the live call decides.
-        _ => HopOutcome::NotChecked(format!(
-            "cannot be verified here: {}",
-            explain::tls_error(error)
-        )),
+    path: &Path,
+) -> Option<HopOutcome> {
+    let refused = |code, why: String| {
+        let message = format!("serves a chain that the API server refuses: {why}");
+        Some(
+            HopFailure::new(code, message, fix::apply_service_certificate(webhook, endpoints))
+                .into(),
+        )
+    };
+    if path.end != PathEnd::Anchor {
+        let issuer = path.subject.issuer();
+        let message =
+            format!("serves a certificate from {issuer}, and no CA in the caBundle signed it");
+        let fix = format!(
+            "if it has not reloaded, restart it; if the caBundle is stale: {}",
+            fix::inject_ca(webhook, endpoints)
+        );
+        return Some(HopFailure::new(Code::CaMismatch, message, fix).into());
     }
+    if let Some(fault) = path.fault.as_ref().filter(|fault| !fault.is_ignored_by_go()) {
+        let is_purpose = matches!(fault.kind, PathFaultKind::WrongPurpose(_));
+        let code = if is_purpose { Code::Nonconforming } else { Code::ChainInvalid };
+        return refused(code, fault.to_string());
+    }
+    if let Some(child) = path.respelled_issuer_name() {
+        let why =
+            format!("{} spells its issuer's name otherwise than the CA", child.subject().short());
+        return refused(Code::ChainInvalid, why);
+    }
+    let mut defects = path.links().flat_map(|(child, _)| child.defects());
+    if let Some(weak) = defects.find(|defect| matches!(defect, Defect::WeakHash(_))) {
+        return refused(Code::WeakSignature, format!("it has {weak}"));
+    }
+    // The live call decides.
+    let unverifiable = path.unverifiable.as_ref()?;
+    Some(HopOutcome::NotChecked(format!("the signature on {unverifiable} cannot be checked here")))
 }
 
 /// Returns an error for a certificate that is not valid at `now`, and a warning for one whose

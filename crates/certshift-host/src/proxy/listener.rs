@@ -3,8 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use certshift::{Kind, Status};
 use certshift::{ServerStream, ServerTls, TlsListener};
+use certshift_core::{Certificate, KeyAlgorithm};
 use certshift_runtime::explain;
+use rustls::PeerIncompatible;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::sockets::set_socket_options;
@@ -24,8 +27,9 @@ impl Listener {
     /// Failed TLS handshakes are counted in `stats`.
     pub(super) fn new(tcp: TcpListener, tls: Option<&ServerTls>, stats: Arc<ProxyStats>) -> Self {
         let Some(tls) = tls else { return Self::Plain(tcp) };
+        let own = tls.clone();
         Self::Tls(tls.listen_on(tcp).on_handshake_error(move |client, error| {
-            if !explain::is_hang_up(error) {
+            if !explain::is_hang_up(error) && !is_key_type_probe(error, &own) {
                 let cause = || explain::connection_error(error);
                 stats.record_failure(ConnectionFailure::Handshake, || {
                     format!("refused client {client}: {}", cause())
@@ -58,4 +62,18 @@ impl Listener {
             Self::Plain(_) => Vec::new(),
         }
     }
+}
+
+/// Whether the client only asked if the server has another type of key, as `check` does. Every real
+/// TLS 1.3 client accepts RSA, P-256 and P-384.
+fn is_key_type_probe(error: &std::io::Error, tls: &ServerTls) -> bool {
+    use KeyAlgorithm::{P256, P384, Rsa};
+    let wants_other_key =
+        explain::as_tls_error(error) == Some(&PeerIncompatible::NoSignatureSchemesInCommon.into());
+    let has_common_key = |set: &Status| {
+        let leaf = set.certificates().first().and_then(|leaf| Certificate::from_der(leaf.der()));
+        leaf.is_some_and(|leaf| matches!(leaf.key_algorithm(), Rsa { .. } | P256 | P384))
+    };
+    wants_other_key
+        && tls.status().iter().filter(|set| set.kind() == Kind::Identity).all(has_common_key)
 }

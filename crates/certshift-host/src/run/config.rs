@@ -7,6 +7,7 @@ use certshift_core::issue::LeafSpec;
 use certshift_core::rotation::Policy;
 use certshift_core::{Problem, Usage, text};
 use certshift_runtime::Endpoint;
+use certshift_runtime::probe::ProbeTarget;
 use nix::unistd::{Uid, User};
 
 use super::certificate_folder::FILES;
@@ -153,7 +154,7 @@ pub(super) struct CertificateConfig {
     pub(super) key_owner: Option<(u32, u32)>,
     /// A program and its arguments.
     pub(super) on_change: Option<Vec<String>>,
-    pub(super) verify: Vec<Endpoint>,
+    pub(super) verify: Vec<ProbeTarget>,
 }
 
 impl CertificateConfig {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use certshift_core::gate::UnverifiedPolicy;
 use certshift_core::{AltName, Problem, Usage, duration};
 use certshift_runtime::Endpoint;
+use certshift_runtime::probe::ProbeTarget;
 use serde::Deserialize;
 
 use crate::proxy::ProxySettings;
@@ -85,7 +86,7 @@ pub(super) struct CertificateTable {
     pub(super) key_owner: Option<String>,
     pub(super) on_change: Option<Vec<String>>,
     #[serde(default)]
-    pub(super) verify: Vec<Endpoint>,
+    pub(super) verify: Vec<ProbeTarget>,
 }
 
 fn default_leaf_lifetime() -> Duration {

@@ -7,7 +7,8 @@ use certshift::{Kind, Status};
 use certshift_core::gate::Seen;
 use certshift_core::rotation::Consumer;
 use certshift_core::{Certificate, Fingerprint, Problem, Usage};
-use certshift_runtime::{Endpoint, probe};
+use certshift_runtime::Endpoint;
+use certshift_runtime::probe::{Difference, ExpectedChain, Probe, ProbeTarget, Server};
 use futures_util::future::join_all;
 
 use super::certificate_folder::CERTIFICATE;
@@ -87,7 +88,8 @@ impl Consumers {
     /// Whether the program at `endpoint` may verify peers with a bundle that nothing shows it has
     /// loaded. A TLS handshake shows only the leaf.
     fn has_unknown_trust(&self, config: &Config, endpoint: &VerifyEndpoint) -> bool {
-        let is_own_proxy = self.proxies.iter().any(|proxy| proxy.listens_on(&endpoint.address));
+        let is_own_proxy =
+            self.proxies.iter().any(|proxy| proxy.listens_on(&endpoint.address.endpoint));
         config.certificates.get(endpoint.certificate_index).is_some_and(|certificate| {
             certificate.spec.usages.contains(&Usage::Client)
                 && certificate.on_change.is_none()
@@ -131,17 +133,21 @@ impl Consumers {
 struct VerifyEndpoint {
     /// The configured certificate that this endpoint should serve.
     certificate_index: usize,
-    address: Endpoint,
-    /// The result of the last probe.
-    served: Option<Result<Certificate, Problem>>,
+    address: ProbeTarget,
+    /// The leaf that the last probe showed, at the address that lags most.
+    served: Option<Result<(Server, Certificate), Problem>>,
     behind_since: Option<Instant>,
 }
 
 impl VerifyEndpoint {
     async fn probe(&mut self, disk: &DiskState) {
         let Some(leaf) = disk.leaf(self.certificate_index) else { return };
-        let served = probe::probe_for(&self.address, leaf, PROBE_TIMEOUT).await;
-        self.served = Some(served.map(|chain| chain.leaf));
+        let probe = Probe { target: &self.address, server_name: None, timeout: PROBE_TIMEOUT };
+        let compared = probe.compare(&ExpectedChain::new(leaf, &[])).await;
+        self.served = Some(compared.map(|mismatch| match mismatch {
+            Some(mismatch) => (mismatch.server, mismatch.chain.leaf),
+            None => (self.address.clone().into(), leaf.clone()),
+        }));
         if self.is_behind(disk) {
             self.behind_since.get_or_insert_with(Instant::now);
         } else {
@@ -151,7 +157,7 @@ impl VerifyEndpoint {
 
     fn issuer(&self, disk: &DiskState) -> Seen<Option<Fingerprint>> {
         match &self.served {
-            Some(Ok(leaf)) => Seen::Is(disk.issuer_of(leaf)),
+            Some(Ok((_, leaf))) => Seen::Is(disk.issuer_of(leaf)),
             Some(Err(problem)) => Seen::Failed(problem.message.clone()),
             None => Seen::Failed("has not been probed yet".to_owned()),
         }
@@ -160,7 +166,7 @@ impl VerifyEndpoint {
     /// Whether the last probe did not show the stored leaf.
     fn is_behind(&self, disk: &DiskState) -> bool {
         let stored = disk.leaf(self.certificate_index);
-        !matches!(&self.served, Some(Ok(served)) if Some(served) == stored)
+        !matches!(&self.served, Some(Ok((_, served))) if Some(served) == stored)
     }
 
     /// Reports an endpoint that has been behind or unreachable for longer than a reload takes.
@@ -169,10 +175,11 @@ impl VerifyEndpoint {
             return None;
         }
         match self.served.as_ref()? {
-            Ok(served) => {
+            Ok((server, served)) => {
                 let file = config.certificates.get(self.certificate_index)?.dir.join(CERTIFICATE);
-                let stored = disk.leaf(self.certificate_index)?;
-                let stale = probe::stale(&self.address, served, file.display(), stored);
+                let stored = disk.leaf(self.certificate_index)?.clone();
+                let difference = Difference::Leaf { served: served.clone(), stored };
+                let stale = difference.problem(server, file.display());
                 Some(stale.with_fix("reload the program, and set on-change so that certshift does"))
             }
             Err(problem) => Some(problem.clone()),

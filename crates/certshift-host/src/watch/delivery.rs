@@ -4,10 +4,11 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use certshift_core::{Certificate, Code, Problem, text};
+use certshift_core::{Code, Problem, text};
 use certshift_files::{Live, lock};
 use certshift_runtime::admin::AdminSource;
-use certshift_runtime::{Backoff, Endpoint, Metrics, ProblemLog, probe};
+use certshift_runtime::probe::{ExpectedChain, Probe, ProbeTarget};
+use certshift_runtime::{Backoff, Metrics, ProblemLog};
 use serde_json::{Map, Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -25,7 +26,7 @@ const DISK_RECHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Delivers each valid change to the program, and shows the outcome on the admin endpoint.
 pub(super) struct Delivery {
-    verify: Option<Endpoint>,
+    verify: Option<ProbeTarget>,
     state: Mutex<DeliveryState>,
 }
 
@@ -42,7 +43,7 @@ struct DeliveryState {
 }
 
 impl Delivery {
-    pub(super) fn new(verify: Option<Endpoint>) -> Arc<Self> {
+    pub(super) fn new(verify: Option<ProbeTarget>) -> Arc<Self> {
         Arc::new(Self { verify, state: Mutex::default() })
     }
 
@@ -62,7 +63,7 @@ impl Delivery {
         loop {
             generations.mark_unchanged();
             let current = live.current();
-            let leaf = current.value.identity.as_ref().map(|identity| identity.leaf().clone());
+            let chain = current.value.identity.as_ref().map(ExpectedChain::from);
             let must_act = acted_on_generation != current.generation || serves_stale;
             if must_act {
                 lock(&self.state).delivered = false;
@@ -77,7 +78,7 @@ impl Delivery {
                 acted_on_generation = current.generation;
                 retry_backoff = RETRY_BACKOFF;
                 let result = tokio::select! {
-                    result = self.verify(leaf, &name, verify_timeout.pause()) => result,
+                    result = self.verify(chain, &name, verify_timeout.pause()) => result,
                     _ = generations.changed() => {
                         serves_stale = false;
                         verify_timeout = VERIFY_TIMEOUT;
@@ -126,21 +127,23 @@ impl Delivery {
         }
     }
 
-    /// Probes the `--verify` endpoint until it serves `leaf`, for at most `timeout`. With no such
+    /// Probes the `--verify` endpoint until it serves `chain`, for at most `timeout`. With no such
     /// endpoint, this succeeds at once.
     async fn verify(
         &self,
-        leaf: Option<Certificate>,
+        chain: Option<ExpectedChain>,
         file: &str,
         timeout: Duration,
     ) -> Result<(), Problem> {
-        let (Some(endpoint), Some(leaf)) = (&self.verify, leaf) else { return Ok(()) };
+        let (Some(target), Some(chain)) = (&self.verify, chain) else { return Ok(()) };
+        let probe = Probe { target, server_name: None, timeout: PROBE_TIMEOUT };
         let deadline = Instant::now() + timeout;
         let mut backoff = PROBE_BACKOFF;
         loop {
-            let problem = match probe::probe_for(endpoint, &leaf, PROBE_TIMEOUT).await {
-                Ok(served) if served.leaf == leaf => return Ok(()),
-                Ok(served) => probe::stale(endpoint, &served.leaf, file, &leaf)
+            let problem = match probe.compare(&chain).await {
+                Ok(None) => return Ok(()),
+                Ok(Some(mismatch)) => mismatch
+                    .problem(file)
                     .with_fix("check that the program reads this file, and reloads on this action; it is told again meanwhile"),
                 Err(problem) => problem,
             };

@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use certshift::ClientTls;
-use certshift_runtime::http_client;
+use certshift_runtime::{explain, http_client};
 use http::header::{CONTENT_LENGTH, HOST};
 use http::{Request, StatusCode, Uri};
 use tokio::net::TcpStream;
@@ -59,9 +59,9 @@ fn default_port(url: &Uri) -> u16 {
     if url.scheme_str() == Some("https") { 443 } else { 80 }
 }
 
-fn root_cause(mut error: &dyn Error) -> String {
+fn root_cause(mut error: &(dyn Error + 'static)) -> String {
     while let Some(cause) = error.source() {
         error = cause;
     }
-    error.to_string()
+    error.downcast_ref().map_or_else(|| error.to_string(), explain::connection_error)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use certshift_core::{Problem, duration};
 use certshift_files::{IdentityFiles, TrustFiles};
-use certshift_runtime::Endpoint;
+use certshift_runtime::probe::ProbeTarget;
 use http::Uri;
 use nix::sys::signal::Signal;
 
@@ -38,10 +38,10 @@ pub struct WatchSettings {
     #[arg(long, value_name = "FILE")]
     pub password_file: Option<PathBuf>,
 
-    /// Check with TLS handshakes that this address serves the new certificate, and repeat the
+    /// Check with TLS handshakes that this HOST:PORT or URL serves the new chain, and repeat the
     /// action if it does not
     #[arg(long, value_name = "ADDR", requires = "cert")]
-    pub verify: Option<Endpoint>,
+    pub verify: Option<ProbeTarget>,
 
     /// Signal to send to the process in --pid-file or to PROGRAM, such as HUP
     #[arg(long, value_name = "SIG", value_parser = parse_signal, conflicts_with_all = ["post", "exec"])]
@@ -117,6 +117,12 @@ fn parse_url(text: &str) -> Result<Uri, String> {
         Some(url) if url.authority().is_some_and(|authority| authority.as_str().contains('@')) => {
             Err("a password in a URL shows in the process list: use --exec with curl --netrc"
                 .to_owned())
+        }
+        // `Uri` takes a port that is no number, or is too large, for none at all.
+        Some(url)
+            if url.port().is_none() && url.authority().map(|it| it.as_str()) != url.host() =>
+        {
+            Err("its port must be a number up to 65535".to_owned())
         }
         Some(url) => Ok(url),
         None => Err("write it as http://HOST:PORT/PATH or https://HOST:PORT/PATH".to_owned()),

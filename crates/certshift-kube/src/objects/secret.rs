@@ -13,6 +13,7 @@ use serde::Deserialize;
 use zeroize::Zeroizing;
 
 use super::{ObjectMetaExt, state_metadata};
+use crate::Kind;
 
 /// Unlike k8s-openapi's `Secret`, this has no `Debug`, so it cannot reach a log, and its values are
 /// wiped when it is dropped.
@@ -20,6 +21,9 @@ use super::{ObjectMetaExt, state_metadata};
 #[serde(default, rename_all = "camelCase")]
 pub struct SecretOrConfigMap {
     pub metadata: ObjectMeta,
+    /// A ConfigMap has none.
+    #[serde(rename = "type")]
+    pub secret_type: Option<String>,
     data: BTreeMap<String, Zeroizing<String>>,
     binary_data: BTreeMap<String, Zeroizing<String>>,
 }
@@ -39,6 +43,20 @@ impl SecretOrConfigMap {
     pub fn bytes(&self, key: &str) -> Option<Zeroizing<Vec<u8>>> {
         let bytes = Zeroizing::new(STANDARD.decode(self.data.get(key)?.as_bytes()).ok()?);
         (!bytes.trim_ascii().is_empty()).then_some(bytes)
+    }
+
+    /// Each key with its decoded value. A ConfigMap's `data` is plain text, and all else is base64.
+    pub fn values(&self, kind: Kind) -> impl Iterator<Item = (&str, Zeroizing<Vec<u8>>)> {
+        let data = self.data.iter().map(move |entry| (entry, kind == Kind::ConfigMap));
+        let all = data.chain(self.binary_data.iter().map(|entry| (entry, false)));
+        all.filter_map(|((key, value), is_text)| {
+            let bytes = if is_text {
+                value.as_bytes().to_vec()
+            } else {
+                STANDARD.decode(value.as_bytes()).ok()?
+            };
+            Some((key.as_str(), Zeroizing::new(bytes)))
+        })
     }
 
     /// The certificates and keys under a Secret's key, or `None` if that key is missing.

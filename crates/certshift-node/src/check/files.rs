@@ -8,6 +8,7 @@ use certshift_core::{Certificate, Code, Problem, duration};
 use certshift_runtime::listing::Origin;
 use jiff::Timestamp;
 
+use super::chains::{chain_problem, embed_ca, embedded_ca_problem};
 use super::report::{CertificateRow, CheckReport, RenewedBy};
 use crate::names::CertificateName;
 use crate::node::KubeadmNode;
@@ -44,7 +45,10 @@ pub(crate) fn check_files(
         add_certificate(root, inventory, stored, warn_before, &mut report);
     }
     for stored in &inventory.certificates {
-        report.problems.extend(outdated_embedded_ca(root, inventory, stored, warn_before, now));
+        let source = format!("the CA inside {}", root.display(&stored.file.path));
+        let problem = embedded_ca_problem(inventory, stored, &source, now)
+            .or_else(|| outdated_embedded_ca(inventory, stored, &source, warn_before, now));
+        report.problems.extend(problem);
     }
     for home in home_folders(root) {
         report.problems.extend(outdated_admin_copy(root, inventory, &home));
@@ -83,6 +87,9 @@ fn add_certificate(
     };
     let warn_before = warn_before.unwrap_or_else(|| default_renew_before(stored));
     let mut problem = expiry_problem(&stored.source, stored.leaf(), warn_before, &fix, report.now);
+    if problem.as_ref().is_none_or(|problem| problem.code == Code::Expiring) {
+        problem = chain_problem(inventory, stored, report.now).or(problem);
+    }
     // By default nothing verifies the kubelet's serving certificate.
     if stored.name() == KubeletServer {
         problem = problem.map(Problem::warning);
@@ -103,9 +110,9 @@ fn ca_warn_before(ca: &Certificate, chosen: Option<Duration>) -> Duration {
 /// A kubeconfig keeps the CA certificate that it was made with, even after that CA is reissued
 /// with a later expiry.
 fn outdated_embedded_ca(
-    root: &NodeRoot,
     inventory: &Inventory,
     stored: &StoredCertificate,
+    source: &str,
     warn_before: Option<Duration>,
     now: Timestamp,
 ) -> Option<Problem> {
@@ -118,12 +125,8 @@ fn outdated_embedded_ca(
         .filter(|ca| ca.subject() == current.subject())
         .max_by_key(|ca| (ca.is_same_ca(current), ca.validity().not_after))
         .filter(|ca| ca.validity().not_after < current.validity().not_after)?;
-    let source = format!("the CA inside {}", root.display(&stored.file.path));
-    let fix = format!(
-        "set its certificate-authority-data to the output of: base64 -w0 {}",
-        shell_word(&issuer.authority.source)
-    );
-    expiry_problem(&source, embedded, ca_warn_before(embedded, warn_before), &fix, now)
+    let fix = embed_ca(&issuer.authority.source);
+    expiry_problem(source, embedded, ca_warn_before(embedded, warn_before), &fix, now)
 }
 
 fn home_folders(root: &NodeRoot) -> Vec<PathBuf> {

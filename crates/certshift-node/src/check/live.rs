@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use certshift_core::{Code, Problem};
 use certshift_runtime::listing::Origin;
+use certshift_runtime::probe::ProbeTarget;
 use jiff::Timestamp;
 
 use super::report::{CertificateRow, CheckReport, RenewedBy};
@@ -37,7 +38,7 @@ pub(super) async fn check_components(
         let row = CertificateRow::new(
             CertificateName::ApiServerLoopbackClient,
             RenewedBy::Restart,
-            Origin::Endpoint(loopback.endpoint),
+            Origin::Endpoint(ProbeTarget::from(loopback.endpoint).into()),
             &loopback.certificate,
         );
         report.add(row, problem);

@@ -54,6 +54,7 @@ impl CertificateRow {
             certificate: certificate.clone(),
             expires: certificate.validity().not_after,
             status: None,
+            note: None,
         };
         Self { name, renewed_by, listing }
     }

@@ -1,6 +1,7 @@
 //! All the certificates and CAs in the node's files, as read at one moment.
 
-use certshift_core::{Certificate, Problem, unverified_chain};
+use certshift_core::path::{IssuerIndex, Path, PathVerifier};
+use certshift_core::{Certificate, Problem};
 use certshift_files::ReadError;
 use jiff::Timestamp;
 
@@ -82,16 +83,12 @@ impl Inventory {
     /// Returns the earliest expiry among the CAs above `stored`. They are taken from the node's CA
     /// file or, if none of those issued it, from the certificate's own file.
     pub(crate) fn issuers_expiry(&self, stored: &StoredCertificate) -> Option<Timestamp> {
-        let chain = match self.issuer_of(stored.leaf()) {
-            Some(issuer) => issuer.chain(),
-            None => stored.credential.identity.chain().skip(1).cloned().collect(),
+        let cas = match self.issuer_of(stored.leaf()) {
+            Some(issuer) => IssuerIndex::new(&issuer.authority.certificates),
+            None => IssuerIndex::new(stored.credential.identity.chain().skip(1)),
         };
-        // A CA that was reissued lasts until the last of its certificates expires.
-        let last_expiry = |ca: &Certificate| {
-            let same_ca = chain.iter().filter(|other| other.is_same_ca(ca));
-            same_ca.map(|other| other.validity().not_after).max()
-        };
-        chain.iter().filter_map(last_expiry).min()
+        let path = PathVerifier::among(&[&cas]).verify(stored.leaf());
+        path.issuers.iter().map(|ca| ca.validity().not_after).min()
     }
 }
 
@@ -112,9 +109,10 @@ impl StoredCertificate {
 }
 
 impl Issuer<'_> {
-    /// Returns the issuing certificate and those above it in the same file. Only their dates are
-    /// used, so a CA counts even if its signature cannot be checked.
-    pub(crate) fn chain(&self) -> Vec<Certificate> {
-        unverified_chain(self.certificate, &self.authority.certificates)
+    /// Returns the best path from the issuing certificate, within its file. Only its dates are used,
+    /// so a CA counts even if its signature cannot be checked.
+    pub(crate) fn path(&self, now: Timestamp) -> Path {
+        let cas = [&IssuerIndex::new(&self.authority.certificates)];
+        PathVerifier { now: Some(now), ..PathVerifier::among(&cas) }.verify(self.certificate)
     }
 }

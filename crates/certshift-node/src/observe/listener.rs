@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use certshift_core::Problem;
 use certshift_runtime::Endpoint;
-use certshift_runtime::probe::{probe, stale};
+use certshift_runtime::probe::{ExpectedChain, Probe};
 
 use super::inventory::StoredCertificate;
 use crate::names::Component;
@@ -19,12 +19,14 @@ pub(crate) struct Listener<'a> {
 }
 
 impl Listener<'_> {
-    /// Makes a TLS handshake. Fails with `Code::Stale` if the port serves another certificate.
+    /// Makes a TLS handshake. Fails with `Code::Stale` if the port serves another chain.
     pub(crate) async fn verify(&self) -> Result<(), Problem> {
-        let expected = self.expected.leaf();
-        let problem = match probe(&self.endpoint, None, PROBE_TIMEOUT).await {
-            Ok(served) if served.leaf == *expected => return Ok(()),
-            Ok(served) => stale(&self.endpoint, &served.leaf, &self.expected.source, expected),
+        let expected = ExpectedChain::from(&self.expected.credential.identity);
+        let (target, server_name) = (&self.endpoint.clone().into(), Some(&*self.endpoint.host));
+        let probe = Probe { target, server_name, timeout: PROBE_TIMEOUT };
+        let problem = match probe.compare(&expected).await {
+            Ok(None) => return Ok(()),
+            Ok(Some(mismatch)) => mismatch.problem(&self.expected.source),
             Err(problem) => problem,
         };
         Err(Problem { source: format!("{} at {}", self.component, self.endpoint), ..problem })

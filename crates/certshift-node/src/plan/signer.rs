@@ -23,15 +23,9 @@ pub(crate) fn signer_for(
     }
 }
 
-/// Returns the problem of the first CA, from the issuer up, that is not valid now. The issuing
-/// CA's other certificates do not count.
+/// Returns the problem of the first CA, from the issuer up, that is not valid now.
 fn chain_date_problem(issuer: &Issuer<'_>, now: Timestamp) -> Option<Problem> {
-    let signer = issuer.certificate;
-    issuer
-        .chain()
-        .iter()
-        .filter(|ca| *ca == signer || ca.subject() != signer.subject())
-        .find_map(|ca| ca.date_problem(&issuer.authority.source, now))
+    issuer.path(now).certificates().find_map(|ca| ca.date_problem(&issuer.authority.source, now))
 }
 
 fn unknown_issuer(inventory: &Inventory, stored: &StoredCertificate) -> Problem {

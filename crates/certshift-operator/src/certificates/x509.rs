@@ -2,27 +2,32 @@
 
 use std::collections::BTreeSet;
 
-use certshift_core::{Certificate, Fingerprint};
+use certshift_core::path::{IssuerIndex, Path, PathEnd, PathVerifier};
+use certshift_core::{Certificate, Fingerprint, Usage};
 
-/// Each link of a chain costs a signature check against every other, so only so many are followed.
+/// A Pod or a Secret's writer chooses the chain, so only so much of it is looked at.
 const MAX_CHAIN_LENGTH: usize = 8;
 
-/// The one of `authorities` that `chain`, leaf first, leads up to by valid signatures.
+/// The first of `authorities` that `chain`, leaf first, leads up to by valid signatures.
 pub(super) fn root_of<'a>(
     chain: &[Certificate],
     authorities: impl IntoIterator<Item = &'a Certificate>,
 ) -> Option<Fingerprint> {
-    let chain = chain.get(..MAX_CHAIN_LENGTH).unwrap_or(chain);
-    let mut path = vec![chain.first()?];
-    while let Some(last) = path.last()
-        && let Some(next) =
-            chain.iter().find(|each| !path.contains(each) && last.is_issued_by(each))
-    {
-        path.push(next);
-    }
-    let is_reached =
-        |ca: &&Certificate| path.iter().any(|link| link == ca || link.is_issued_by(ca));
-    authorities.into_iter().find(is_reached).map(Certificate::fingerprint)
+    Some(server_path(chain, authorities)?.top().fingerprint())
+}
+
+/// The path from the leaf of `chain` to the CA that [`root_of`] finds. Its dates are not judged.
+pub(super) fn server_path<'a>(
+    chain: &[Certificate],
+    authorities: impl IntoIterator<Item = &'a Certificate>,
+) -> Option<Path> {
+    let (leaf, sent) = (chain.first()?, [&IssuerIndex::new(chain.iter().take(MAX_CHAIN_LENGTH))]);
+    let verifier = PathVerifier { usage: Some(Usage::Server), ..PathVerifier::among(&sent) };
+    authorities.into_iter().find_map(|ca| {
+        let path = PathVerifier { anchors: Some(&IssuerIndex::new([ca])), ..verifier }.verify(leaf);
+        let is_signed = path.links().all(|(child, issuer)| child.is_issued_by(issuer));
+        (path.end == PathEnd::Anchor && is_signed).then_some(path)
+    })
 }
 
 pub(super) fn fingerprints(certificates: &[Certificate]) -> BTreeSet<Fingerprint> {

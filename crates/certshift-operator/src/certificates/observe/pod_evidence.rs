@@ -6,18 +6,20 @@ use std::time::Duration;
 
 use certshift_core::gate::{Phase, Seen};
 use certshift_core::rotation::Consumer;
-use certshift_core::{Certificate, Fingerprint};
+use certshift_core::{Certificate, Fingerprint, Problem};
 use certshift_kube::ApiError;
 use certshift_kube::objects::{InjectionTarget, ObjectMetaExt, PodSummary, ServiceExt};
-use certshift_runtime::{Endpoint, probe};
+use certshift_runtime::Endpoint;
+use certshift_runtime::probe::{Difference, ExpectedChain, Probe, ProbeTarget, Starttls};
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ServicePort;
 
 use super::Observation;
 use crate::certificates::refresh_annotation::RefreshAnnotation;
 use crate::certificates::spec::ResolvedSpec;
 use crate::certificates::write_record::SecretWriteRecord;
-use crate::certificates::x509::root_of;
+use crate::certificates::x509::server_path;
 use crate::context::Context;
 use crate::delivery::{PodPolicyLookup, RequiredAction};
 
@@ -27,6 +29,12 @@ const MAX_CONCURRENT_PROBES: usize = 32;
 /// The CA of the leaf that a Pod serves. `Unused` means that the Pod has no known port.
 type ServedIssuer = Seen<Option<Fingerprint>>;
 
+/// How a Pod's port is called.
+struct PortUse {
+    server_name: String,
+    starttls: Option<Starttls>,
+}
+
 pub(crate) struct PodProber<'a> {
     pub(crate) context: &'a Context,
     pub(crate) spec: &'a ResolvedSpec,
@@ -34,7 +42,7 @@ pub(crate) struct PodProber<'a> {
     pub(crate) write_record: &'a SecretWriteRecord,
     /// The CAs that a served leaf may be from.
     pub(crate) authorities: &'a [Certificate],
-    /// In `Steady`, any leaf but the Secret's is stale. In a rotation, only its CA counts.
+    /// In `Steady`, any chain but the Secret's is stale. In a rotation, only its CA counts.
     pub(crate) phase: Phase,
 }
 
@@ -126,15 +134,44 @@ impl PodProber<'_> {
             Seen::Failed(_) => 4,
         };
         let mut worst = Seen::Unused;
-        for (port, server_name) in self.ports_to_probe(pod) {
+        for (port, PortUse { server_name, starttls }) in self.ports_to_probe(pod) {
             let endpoint = Endpoint { host: address.to_string(), port };
-            let seen = match probe::probe(&endpoint, Some(&server_name), PROBE_TIMEOUT).await {
-                Ok(served) => self.issuer_of(&[vec![served.leaf], served.others].concat()),
-                Err(problem) => Seen::Unknown(format!("at port {port} {}", problem.message)),
-            };
+            let mut seen = self.probe_port(&endpoint, starttls, &server_name).await;
+            // A port's name and number only suggest its protocol.
+            if seen.is_err() && starttls.is_some() {
+                seen = self.probe_port(&endpoint, None, &server_name).await.or(seen);
+            }
+            let seen = seen.unwrap_or_else(|problem| {
+                Seen::Unknown(format!("at port {port} {}", problem.message))
+            });
             worst = std::cmp::max_by_key(worst, seen, badness);
         }
         worst
+    }
+
+    async fn probe_port(
+        &self,
+        endpoint: &Endpoint,
+        starttls: Option<Starttls>,
+        server_name: &str,
+    ) -> Result<ServedIssuer, Problem> {
+        let target = &ProbeTarget { endpoint: endpoint.clone(), starttls };
+        let probe = Probe { target, server_name: Some(server_name), timeout: PROBE_TIMEOUT };
+        let stored = &self.observation.chain;
+        let served = match stored.first() {
+            None => probe.first().await?,
+            Some(leaf) => match probe.compare(&ExpectedChain::new(leaf, stored)).await? {
+                None => return Ok(self.issuer_of(stored)),
+                Some(mismatch)
+                    if self.phase == Phase::Steady
+                        && !matches!(mismatch.difference, Difference::Leaf { .. }) =>
+                {
+                    return Ok(Seen::Failed(mismatch.difference.describe("the Secret")));
+                }
+                Some(mismatch) => mismatch.chain,
+            },
+        };
+        Ok(self.issuer_of(&[vec![served.leaf], served.others].concat()))
     }
 
     fn issuer_of(&self, chain: &[Certificate]) -> ServedIssuer {
@@ -151,11 +188,18 @@ impl PodProber<'_> {
         // same leaves as its predecessor.
         let expected =
             self.authorities.iter().filter(|ca| Some(ca.fingerprint()) == self.write_record.issuer);
-        Seen::Is(root_of(chain, expected.chain(self.authorities)))
+        let path = server_path(chain, expected.chain(self.authorities));
+        match path.as_ref().and_then(|path| path.fault.as_ref()) {
+            // A rotation may be what replaces a faulty chain, so that must not hold its first phase.
+            Some(fault) if !fault.is_ignored_by_go() && self.phase != Phase::Trusting => {
+                Seen::Failed(format!("serves a chain that clients refuse: {fault}"))
+            }
+            _ => Seen::Is(path.map(|path| path.top().fingerprint())),
+        }
     }
 
-    /// Each port of `pod` that a Service leads to, with the name by which it is called.
-    fn ports_to_probe(&self, pod: &PodSummary) -> BTreeMap<u16, String> {
+    /// Each port of `pod` that a Service leads to.
+    fn ports_to_probe(&self, pod: &PodSummary) -> BTreeMap<u16, PortUse> {
         let mut ports = BTreeMap::new();
         for service in self.observation.services.iter().filter(|service| service.selects(pod)) {
             let name = service.metadata.name();
@@ -167,10 +211,41 @@ impl PodProber<'_> {
                 .flat_map(|each| each.ports.clone());
             let called = self.observation.targets.iter().filter_map(InjectionTarget::service);
             let called = called.filter(|(service, _)| service.name == name).map(|(_, port)| port);
-            for port in listed.chain(called).filter_map(|number| service.target_port(number, pod)) {
-                ports.insert(port, format!("{name}.{}.svc", pod.object.namespace));
+            for number in listed.chain(called) {
+                let Some(port) = service.target_port(number, pod) else { continue };
+                let server_name = format!("{name}.{}.svc", pod.object.namespace);
+                let starttls = service.port(number).and_then(starttls_of);
+                ports.insert(port, PortUse { server_name, starttls });
             }
         }
         ports
+    }
+}
+
+/// The protocol that a Service's port suggests: by its `appProtocol`, by a word of its name, as in
+/// `tcp-postgresql`, or by its number.
+fn starttls_of(port: &ServicePort) -> Option<Starttls> {
+    let words = port.name.iter().flat_map(|name| name.split('-'));
+    let named = port.app_protocol.as_deref().into_iter().chain(words).find_map(Starttls::named);
+    named.or_else(|| Starttls::usual_on(u16::try_from(port.port).ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_suggests_starttls_by_its_protocol_name_or_number() {
+        for (app_protocol, name, port, expected) in [
+            (Some("mysql"), "db", 5432, Some(Starttls::Mysql)),
+            (None, "tcp-postgresql", 6432, Some(Starttls::Postgres)),
+            (None, "db", 5432, Some(Starttls::Postgres)),
+            (None, "ldaps", 636, None),
+            (Some("https"), "webhook", 443, None),
+        ] {
+            let (app_protocol, name) = (app_protocol.map(str::to_owned), Some(name.to_owned()));
+            let port = ServicePort { app_protocol, name, port, ..ServicePort::default() };
+            assert_eq!(starttls_of(&port), expected, "{port:?}");
+        }
     }
 }
