@@ -14,6 +14,7 @@ mod agent;
 mod backend;
 mod certificates;
 mod chart;
+mod check;
 mod cluster_api;
 mod doctor;
 mod formats;

@@ -8,6 +8,7 @@
     clippy::string_slice
 )]
 
+mod endpoints;
 mod faults;
 mod inputs;
 #[cfg(feature = "kubeadm")]
@@ -17,6 +18,7 @@ mod namesakes;
 mod namespaces;
 mod nginx;
 mod operator_example;
+mod paths;
 mod redis;
 mod rotation;
 #[cfg(feature = "long")]

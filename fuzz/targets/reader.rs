@@ -2,12 +2,15 @@
 
 #![no_main]
 
+use certshift_core::path::{IssuerIndex, PathVerifier};
 use certshift_core::read::{Contents, replace_certificate};
 use certshift_core::{Identity, Trust};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Ok(contents) = Contents::parse("file", bytes, Some("swordfish")) else { return };
+    let Ok(contents) = Contents::parse_for_report("file", bytes, Some("swordfish")) else { return };
+    let issuers = IssuerIndex::new(&contents.certificates);
     for certificate in &contents.certificates {
+        assert!(PathVerifier::among(&[&issuers]).verify(certificate).issuers.len() <= 17);
         let shown = format!(
             "{certificate} {} {} {}",
             certificate.subject(),

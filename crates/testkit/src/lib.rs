@@ -9,6 +9,7 @@
     clippy::string_slice
 )]
 
+pub mod chains;
 pub mod forms;
 pub mod kube;
 pub mod net;

@@ -30,6 +30,7 @@ pub struct Spec {
     pub until: i64,
     pub key: KeyKind,
     pub server_only: bool,
+    pub client_only: bool,
 }
 
 impl Spec {
@@ -44,6 +45,7 @@ impl Spec {
             until: 90 * DAY,
             key: KeyKind::P256,
             server_only: false,
+            client_only: false,
         }
     }
 
@@ -81,6 +83,9 @@ impl Spec {
             .collect();
         if self.server_only {
             params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        }
+        if self.client_only {
+            params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         }
         let algorithm = match self.key {
             KeyKind::Rsa => &rcgen::PKCS_RSA_SHA256,
@@ -155,6 +160,17 @@ impl Ca {
         Self::from_spec(&Self::spec(name).days(-1, 1000), Some(self))
     }
 
+    /// Another certificate for this CA's key, as a renewal or a cross-signature makes.
+    pub fn reissued(&self, spec: &Spec, parent: Option<&Self>) -> Leaf {
+        let ((mut params, _, serial), key) = (spec.params(), self.issuer.key());
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let certificate = match parent {
+            Some(parent) => params.signed_by(key, &parent.issuer),
+            None => params.self_signed(key),
+        };
+        Leaf::new(&certificate.unwrap(), key, serial, "")
+    }
+
     pub fn pem(&self) -> &str {
         &self.own.pem
     }
@@ -170,6 +186,10 @@ impl Ca {
 
     /// A higher `number` makes a later list.
     pub fn crl(&self, number: u64, revoked: &[&Leaf]) -> String {
+        self.crl_for_days(number, -1, 7, revoked)
+    }
+
+    pub fn crl_for_days(&self, number: u64, from: i64, until: i64, revoked: &[&Leaf]) -> String {
         let now = OffsetDateTime::now_utc();
         let entry = |leaf: &&Leaf| RevokedCertParams {
             serial_number: SerialNumber::from(leaf.serial),
@@ -178,8 +198,8 @@ impl Ca {
             invalidity_date: None,
         };
         let params = CertificateRevocationListParams {
-            this_update: now - Duration::days(1) + Duration::minutes(number.try_into().unwrap()),
-            next_update: now + Duration::days(7),
+            this_update: now + Duration::days(from) + Duration::minutes(number.try_into().unwrap()),
+            next_update: now + Duration::days(until),
             crl_number: number.into(),
             issuing_distribution_point: None,
             revoked_certs: revoked.iter().map(entry).collect(),

@@ -1,8 +1,8 @@
-use testkit::{Ca, Dir, Spec, certshift, output};
+use testkit::{Ca, Dir, Spec, certshift, net, output};
 use unicode_width::UnicodeWidthStr;
 
 use crate::check_files::kubeconfig;
-use crate::support::call;
+use crate::support::{Daemon, call};
 
 #[test]
 fn the_table_is_soonest_first_and_fits_the_width() {
@@ -51,13 +51,18 @@ fn names_from_certificates_and_files_stay_text() {
         &format!("{hostile}.crt"),
         Ca::new("root").issue(&Spec::new(hostile).names(&[]).days(-9, -1)).pem,
     );
-    for format in ["table", "prometheus"] {
+    for format in ["table", "prometheus", "json"] {
         let text = call(&dir, &format!("check -o {format}")).expect(1).stdout;
         assert!(
             !text.contains(['\x1b', '\u{9b}', '\u{202e}'])
                 && text.lines().all(|line| !line.starts_with('"')),
             "{text}"
         );
+    }
+    let exporter = Daemon::start(&dir, "check --log-format json");
+    exporter.process.wait_for("expired");
+    for json in [net::http("GET", &exporter.admin, "/status").unwrap().1, exporter.process.log()] {
+        assert!(json.contains(r"\u009b\u202e") && !json.contains(['\u{9b}', '\u{202e}']), "{json}");
     }
     let metrics = call(&dir, "check -o prometheus").stdout;
     assert!(metrics.contains(r#"subject_CN="a\\u{1b}[2J\\u{9b}\\u{202e}\\n\"} 1\\""#), "{metrics}");

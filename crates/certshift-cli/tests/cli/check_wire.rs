@@ -97,3 +97,46 @@ fn an_endpoint_that_leaves_out_the_files_intermediate_is_incomplete() {
     let address = net::tls_server(&testkit::Leaf { chain: leaf.pem.clone(), ..leaf });
     assert_eq!(codes(&dir, &format!("fullchain.pem --served {address}")), ["chain-incomplete"]);
 }
+
+#[test]
+fn a_change_of_only_the_intermediate_makes_an_endpoint_stale() {
+    let (dir, root) = (Dir::new(), Ca::new("root"));
+    let mid = root.intermediate("mid");
+    let (leaf, renewed) = (mid.leaf("web"), mid.reissued(&Ca::spec("mid"), Some(&root)));
+    let address = net::tls_server(&leaf);
+    let served = |files: &str| codes(&dir, &format!("{files} --served {address}"));
+    dir.write("tls.key", &leaf.key);
+    dir.write("cert.pem", &leaf.pem);
+    dir.write("tls.crt", leaf.chain.clone() + root.pem());
+    assert_eq!([served("tls.crt"), served("cert.pem")], [[""; 0]; 2]);
+
+    let watch = Daemon::start(
+        &dir,
+        &format!("watch --cert tls.crt --key tls.key --exec true --verify {address}"),
+    );
+    testkit::wait::until("it is verified", || watch.status()["watch"]["delivered"] == true);
+    dir.write("tls.crt", leaf.pem.clone() + &renewed.pem);
+    dir.write("chain.pem", &renewed.pem);
+    for files in ["tls.crt", "tls.crt cert.pem", "cert.pem chain.pem"] {
+        assert_eq!(served(files), ["stale"], "{files}");
+    }
+    watch.wait_for_problems(&["stale"]);
+}
+
+#[test]
+fn a_served_certificate_must_be_for_servers() {
+    let (dir, ca) = (Dir::new(), Ca::new("root"));
+    let leaf = ca.issue(&Spec { client_only: true, ..Spec::new("web") });
+    dir.write("tls.crt", &leaf.pem);
+    assert_eq!(codes(&dir, "tls.crt"), [""; 0]);
+    assert_eq!(codes(&dir, &net::tls_server(&leaf)), ["chain-invalid"]);
+}
+
+#[test]
+fn a_url_that_names_no_endpoint_is_refused_without_its_password() {
+    let refused = call(&Dir::new(), "check postgres://app:hunter2@a,b/shop").expect(2);
+    assert!(
+        refused.stderr.contains("one host") && !refused.stderr.contains("hunter2"),
+        "{refused:?}"
+    );
+}

@@ -7,8 +7,10 @@
 )]
 
 mod architecture;
+mod check_chains;
 mod check_files;
 mod check_output;
+mod check_stores;
 mod check_wire;
 mod manual;
 mod node;

@@ -354,3 +354,35 @@ fn a_clock_that_is_behind_and_a_kubelet_folder_elsewhere_cause_no_renewal() {
     );
     assert_eq!(listed(&files, "kubelet-client")["source"], "./data/pki/kubelet-client-current.pem");
 }
+
+#[test]
+fn check_holds_each_certificate_and_kubeconfig_against_the_nodes_cas() {
+    let problems = |files: &Tree| {
+        let report = node(files, "check").json();
+        strings(&report["problems"], "code").into_iter().zip(strings(&report["problems"], "source"))
+    };
+    let one = |code: &str, source: &str| vec![(code.to_owned(), source.to_owned())];
+    let (files, namesake) = (Tree::new(-1, 364), Ca::new("kubernetes"));
+    let client = format!("./{PKI}/apiserver-kubelet-client.crt");
+
+    files.put("apiserver-kubelet-client", &namesake.leaf("client"));
+    assert_eq!(problems(&files).collect::<Vec<_>>(), one("ca-mismatch", &client));
+    assert_eq!(listed(&files, "apiserver-kubelet-client")["status"], "ca-mismatch");
+
+    let not_a_ca = Ca::impostor("impostor");
+    files.dir.write(&format!("{PKI}/ca.crt"), files.ca.pem().to_owned() + not_a_ca.pem());
+    files.put("apiserver-kubelet-client", &not_a_ca.leaf("client"));
+    assert!(problems(&files).any(|problem| problem == one("chain-invalid", &client)[0]));
+
+    let files = Tree::new(-1, 364);
+    let embedded = forms::base64(files.ca.pem().to_owned() + files.etcd_ca.pem());
+    let kubeconfig = files.dir.read("etc/kubernetes/admin.conf");
+    files.dir.write(
+        "etc/kubernetes/admin.conf",
+        kubeconfig.replace(&embedded, &forms::base64(namesake.pem())),
+    );
+    assert_eq!(
+        problems(&files).collect::<Vec<_>>(),
+        one("ca-mismatch", "the CA inside ./etc/kubernetes/admin.conf")
+    );
+}

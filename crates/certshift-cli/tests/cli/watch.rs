@@ -185,6 +185,7 @@ fn a_childs_status_is_passed_on_and_wrong_calls_are_refused() {
         "--exec a --post http://a",
         "--post a",
         "--post http://a:b@c",
+        "--post http://127.0.0.1:99999/",
     ] {
         call(&dir, &format!("{FILES} {wrong}")).expect(2);
     }

@@ -8,6 +8,7 @@
 
 mod gate;
 mod issuing;
+mod paths;
 mod planning;
 mod reading;
 mod records;

@@ -166,7 +166,7 @@ fn samples() -> Vec<Vec<u8>> {
 fn every_sample_is_read() {
     assert!(samples().len() >= 10);
     for (index, sample) in samples().iter().enumerate() {
-        let read = Contents::parse("file", sample, Some("swordfish")).unwrap();
+        let read = Contents::parse_for_report("file", sample, Some("swordfish")).unwrap();
         assert!(
             read.certificates.len() + read.keys.len() + read.crls.len() > 0
                 && read.locked.is_none(),
@@ -175,12 +175,28 @@ fn every_sample_is_read() {
     }
 }
 
+#[test]
+fn pkcs12_in_ber_reads_like_der_and_keeps_its_integrity_check() {
+    let open = |bytes: &[u8], password| Contents::parse("file", bytes, Some(password)).unwrap();
+    let ber = include_bytes!("../samples/ber.p12");
+    let (read, der) =
+        (open(ber, "swordfish"), open(include_bytes!("../samples/modern.p12"), "swordfish"));
+    assert_eq!((read.certificates.len(), read.keys.len()), (1, 1));
+    assert_eq!((read.certificates, read.keys), (der.certificates, der.keys));
+
+    let mut altered = ber.to_vec();
+    altered[ber.len() - 20] ^= 1;
+    for (bytes, password) in [(&ber[..], "marlin"), (&altered, "swordfish")] {
+        assert!(open(bytes, password).locked.unwrap().message.contains("password is wrong"));
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(3000))]
 
     #[test]
     fn damage_gives_a_problem_or_a_value_that_can_be_used(bytes in damaged(samples())) {
-        match Contents::parse("file", &bytes, Some("swordfish")) {
+        match Contents::parse_for_report("file", &bytes, Some("swordfish")) {
             Err(problem) => prop_assert!(!problem.message.is_empty() && !problem.fix.is_empty()),
             Ok(contents) => {
                 for certificate in &contents.certificates {
