@@ -88,9 +88,24 @@ pub(crate) fn answer_tls(
     }
 }
 
+/// Answers requests over TLS until the client closes the connection.
+pub(crate) fn keep_answering_tls(stream: TcpStream, config: Arc<ServerConfig>) {
+    let mut stream = StreamOwned::new(ServerConnection::new(config).unwrap(), stream);
+    while answer_request(&mut stream, well_behaved, "keep-alive").is_some() {}
+}
+
 pub(crate) fn answer_plain(
     stream: &mut (impl Read + Write),
     answer: impl Fn(&str, Value) -> (u16, Value),
+) -> Option<()> {
+    answer_request(stream, answer, "close")
+}
+
+/// `connection` is the value of the response's `Connection` header.
+fn answer_request(
+    stream: &mut (impl Read + Write),
+    answer: impl Fn(&str, Value) -> (u16, Value),
+    connection: &str,
 ) -> Option<()> {
     let mut reader = BufReader::new(&mut *stream);
     let head: Vec<_> =
@@ -104,7 +119,7 @@ pub(crate) fn answer_plain(
     let (status, body) = answer(path, serde_json::from_slice(&body).unwrap_or_default());
     let body = body.to_string();
     let head = format!(
-        "HTTP/1.1 {status} X\r\nContent-Type: application/json\r\nConnection: close\r\nContent-Length: {}",
+        "HTTP/1.1 {status} X\r\nContent-Type: application/json\r\nConnection: {connection}\r\nContent-Length: {}",
         body.len()
     );
     stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).ok()

@@ -3,6 +3,8 @@
 //!
 //! These tests have no kubelet for a port-forward, so they use `--direct`.
 
+mod open_connections;
+
 use std::io::Read;
 use std::net::TcpStream;
 use std::sync::Arc;
@@ -144,6 +146,11 @@ fn close(mut stream: TcpStream) {
     let _ = stream.read(&mut [0; 8192]);
 }
 
+fn plain(mut stream: TcpStream) {
+    let _ = std::io::Write::write_all(&mut stream, b"HTTP/1.1 400 Bad Request\r\n\r\n");
+    answer_plain(&mut stream, well_behaved);
+}
+
 #[test]
 fn a_healthy_webhook_passes_every_hop_and_may_be_set_to_fail() {
     let fixture = WebhookFixture::new("dr-healthy");
@@ -268,10 +275,6 @@ fn faults_of_the_connection() {
     fixture.space.pod("hook-1", "hook", &pod_address(), json!({}));
     fixture.configure(|_| ()).expect_failure("connection-refused", "connection refused");
     fixture.serve_raw("hook-1", close).expect_failure("connection-closed", "EOF");
-    let plain = |mut stream: TcpStream| {
-        let _ = std::io::Write::write_all(&mut stream, b"HTTP/1.1 400 Bad Request\r\n\r\n");
-        answer_plain(&mut stream, well_behaved);
-    };
     fixture.serve_raw("hook-1", plain).expect_failure("not-tls", "HTTP response to HTTPS client");
     let config = Arc::new(net::demanding_server_config(&fixture.leaf(), &fixture.ca));
     let requires_client_certificate = move |stream: TcpStream| {

@@ -5,6 +5,7 @@
 mod backend;
 mod certificate;
 mod configuration;
+mod connection;
 mod counters;
 mod failure_policy;
 mod field_conflict;

@@ -23,6 +23,7 @@ pub(crate) use endpoints::{Backend, EndpointLookup, MAX_BACKENDS, WebhookEndpoin
 pub(crate) use live_call::{ConvertingList, DryRun, LiveCall, RequestError};
 pub(crate) use metrics::{CallCounts, CallCountsResult, MetricsBeforeAndAfter, MetricsError};
 pub(crate) use observation::{BackendObservation, Observation};
+pub(crate) use pod_proxy::NewConnection;
 pub(crate) use read_error::ReadError;
 pub(crate) use resource_type::{Operation, ResourceType};
 pub(crate) use review::{REVIEW_UID, Review};

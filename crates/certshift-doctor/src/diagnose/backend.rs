@@ -4,6 +4,7 @@ use certshift_core::{Code, duration};
 use certshift_kube::Kind;
 use jiff::Timestamp;
 
+use super::connection::{ConnectionEvidence, ConnectionVerdict};
 use super::outcome::{HopFailure, HopOutcome};
 use super::reply::{self, ResponseHops};
 use super::{certificate, fix, mesh, network_policy};
@@ -36,48 +37,41 @@ impl BackendChecker<'_> {
         hops
     }
 
-    /// Only the Pod proxy takes the API server's network path. A failure of the port-forward counts
-    /// when the proxy shows nothing.
     fn check_connection(&self, observed: &BackendObservation) -> HopOutcome {
-        let proxied = &observed.via_pod_proxy;
-        let forward_failure = observed.via_port_forward.outcome.failure_code();
-        // To the proxy, a refusal for the lack of a client certificate can look like a reset.
-        let wants_client_certificate = [forward_failure, proxied.failure_code()]
-            .contains(&Some(Code::ClientCertificateRequired));
-        let api_server_has_client_certificate =
-            self.has_live_call_passed || self.webhook.kind() == Kind::ApiService;
-        let closed_at_made_up_review = self.review.is_some_and(|review| !review.is_realistic)
-            && observed.via_port_forward.served.is_some()
-            && forward_failure == Some(Code::ConnectionClosed);
-
-        match (proxied, forward_failure) {
-            (CallOutcome::Answered { .. }, _) => HopOutcome::passed("the API server reaches it"),
-            _ if wants_client_certificate && api_server_has_client_certificate => {
-                HopOutcome::not_checked(
-                    "it wants a client certificate, which only real calls carry",
-                )
+        let evidence = ConnectionEvidence {
+            proxied: &observed.via_pod_proxy.outcome,
+            new_connection: &observed.via_pod_proxy.new_connection,
+            own: &observed.via_port_forward.outcome,
+            has_own_handshake: observed.via_port_forward.served.is_some(),
+            has_live_call_passed: self.has_live_call_passed,
+            is_only_backend: self.endpoints.backends.len() == 1,
+            is_api_service: self.webhook.kind() == Kind::ApiService,
+            is_review_made_up: self.review.is_some_and(|review| !review.is_realistic),
+        };
+        let failure = match evidence.verdict() {
+            ConnectionVerdict::Reached(detail) => return HopOutcome::passed(detail),
+            ConnectionVerdict::NotChecked(reason) => return HopOutcome::not_checked(reason),
+            ConnectionVerdict::Failed { code, api_server_error: None } => {
+                self.connection_failure(observed, code)
             }
-            _ if self.has_live_call_passed && self.endpoints.backends.len() == 1 => {
-                HopOutcome::passed("a real call reached it")
+            ConnectionVerdict::Failed { code, api_server_error: Some(error) } => {
+                self.connection_failure(observed, code).with_api_server_error(error)
             }
-            _ if wants_client_certificate => {
-                self.connection_failure(observed, Code::ClientCertificateRequired).into()
+            ConnectionVerdict::HandshakeRefused { api_server_error } => {
+                let message = "refuses TLS handshakes, as a server does that has no certificate";
+                HopFailure::new(Code::NotTls, message, fix::read_logs(&observed.backend))
+                    .with_api_server_error(api_server_error)
             }
-            _ if closed_at_made_up_review => HopOutcome::not_checked(
-                "it closes the connection at a made-up review; try --dry-run-file",
-            ),
-            (CallOutcome::Failed { code, api_server_error }, _) => {
-                let failure = self.connection_failure(observed, *code);
-                match api_server_error {
-                    Some(error) => failure.with_api_server_error(error).into(),
-                    None => failure.into(),
-                }
+            ConnectionVerdict::FailedFromHere(code) => {
+                let failure = self.connection_failure(observed, code).warning();
+                let message = format!(
+                    "{} when doctor connects; the API server's calls pass, by another path or on a connection that was already open",
+                    failure.message
+                );
+                HopFailure { message, ..failure }
             }
-            (CallOutcome::Inconclusive(_), Some(code)) => {
-                self.connection_failure(observed, code).into()
-            }
-            (CallOutcome::Inconclusive(reason), None) => HopOutcome::not_checked(reason),
-        }
+        };
+        failure.into()
     }
 
     fn connection_failure(&self, observed: &BackendObservation, code: Code) -> HopFailure {
@@ -164,13 +158,15 @@ impl BackendChecker<'_> {
             (Some(served), _) => {
                 certificate::check_served(self.webhook, self.endpoints, served, self.now)
             }
-            (None, CallOutcome::Inconclusive(reason)) => HopOutcome::not_checked(reason),
+            (None, CallOutcome::Inconclusive(reason) | CallOutcome::TlsAlert(reason)) => {
+                HopOutcome::not_checked(reason)
+            }
             (None, _) => HopOutcome::not_checked("it showed no certificate from here"),
         }
     }
 
     fn check_response(&self, observed: &BackendObservation) -> ResponseHops {
-        match (&observed.via_port_forward.outcome, &observed.via_pod_proxy) {
+        match (&observed.via_port_forward.outcome, &observed.via_pod_proxy.outcome) {
             (CallOutcome::Answered { status, body }, _)
             | (_, CallOutcome::Answered { status, body }) => {
                 reply::check(self.webhook, &observed.backend, self.review, *status, body)

@@ -30,7 +30,7 @@ pub(super) fn advise(
     if let Some(warning) = problems.first() {
         return advice(Safety::Unknown, format!("it {}", warning.problem.message));
     }
-    if let Some(hop) = missing_proof(hops, backend_count) {
+    if let Some(hop) = missing_proof(hops) {
         return advice(Safety::Unknown, format!("{} was not checked: {}", hop.name, hop.detail));
     }
     let reason = match backend_count {
@@ -46,16 +46,13 @@ fn breaks_calls(problem: &Problem) -> bool {
 }
 
 /// The first hop that must pass for `Fail` to be safe, and has not.
-fn missing_proof(hops: &[Hop], backend_count: usize) -> Option<&Hop> {
+fn missing_proof(hops: &[Hop]) -> Option<&Hop> {
     let first_not_passed = |names: &[HopName]| {
         hops.iter().find(|hop| names.contains(&hop.name) && hop.state != HopState::Passed)
     };
     if let Some(live_call) = first_not_passed(&[HopName::LiveCall]) {
         return Some(live_call);
     }
-    // A live call reaches one backend. That is proof enough only if there is no other.
-    if backend_count == 1 && first_not_passed(&[HopName::Endpoints]).is_none() {
-        return None;
-    }
+    // The live call reached only one backend, perhaps on a connection that was already open.
     first_not_passed(&[HopName::Endpoints, HopName::Connection, HopName::Tls])
 }

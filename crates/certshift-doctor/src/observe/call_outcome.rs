@@ -8,6 +8,8 @@ pub(crate) enum CallOutcome {
     /// The backend, or the path to it, is at fault. `api_server_error` is set if the API server
     /// made the connection and reported the failure.
     Failed { code: Code, api_server_error: Option<String> },
+    /// The backend ended the handshake with a TLS alert, which may concern only this client.
+    TlsAlert(String),
     /// The call could not be made for this reason, and shows nothing about the backend.
     Inconclusive(String),
 }

@@ -4,10 +4,9 @@ use certshift_kube::ApiClient;
 use certshift_kube::objects::StringMap;
 use futures_util::future::{OptionFuture, join_all};
 
-use super::call_outcome::CallOutcome;
 use super::endpoints::{Backend, WebhookEndpoints};
 use super::live_call::LiveCall;
-use super::pod_proxy;
+use super::pod_proxy::{self, PodProxyResult};
 use super::port_forward::{PortForwardCall, PortForwardResult};
 use super::review::Review;
 use super::sample_finder::SampleFinder;
@@ -30,7 +29,7 @@ pub(crate) struct BackendObservation {
     pub(crate) backend: Backend,
     /// With `--direct`, a TCP connection from this machine replaces the port-forward.
     pub(crate) via_port_forward: PortForwardResult,
-    pub(crate) via_pod_proxy: CallOutcome,
+    pub(crate) via_pod_proxy: PodProxyResult,
     /// This is `None` unless the backend is one of the Pods that were listed for the Service.
     pub(crate) network: Option<PodTrafficPolicies>,
 }

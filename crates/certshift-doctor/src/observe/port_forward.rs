@@ -15,7 +15,7 @@ use futures_util::future::OptionFuture;
 use http::{Method, header};
 use rustls::client::danger::{ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{AlertDescription, ClientConfig};
+use rustls::{AlertDescription, CertificateError, ClientConfig};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -122,6 +122,7 @@ impl PortForwardCall<'_> {
                 Err(CallOutcome::failed(Code::ConnectionRefused))
             }
             Err(error) => {
+                let error = explain::connection_error(&error);
                 let why = format!("{address} cannot be dialled from here: {error}");
                 Err(CallOutcome::Inconclusive(why))
             }
@@ -158,10 +159,8 @@ async fn classify(error: &io::Error, forward: Option<&mut PortForward>) -> CallO
             CallOutcome::failed(Code::ClientCertificateRequired)
         }
         Some(rustls::Error::InvalidMessage(_)) => CallOutcome::failed(Code::NotTls),
-        Some(other) => {
-            let why = format!("no handshake from here: {}", explain::tls_error(other));
-            CallOutcome::Inconclusive(why)
-        }
+        Some(alert @ rustls::Error::AlertReceived(_)) => CallOutcome::TlsAlert(no_handshake(alert)),
+        Some(other) => CallOutcome::Inconclusive(no_handshake(other)),
         // A port-forward's stream only ends. The kubelet sends the reason separately.
         None => match OptionFuture::from(forward.map(PortForward::kubelet_error)).await.flatten() {
             Some(reason) if reason.contains("connection refused") => {
@@ -173,6 +172,22 @@ async fn classify(error: &io::Error, forward: Option<&mut PortForward>) -> CallO
             _ => CallOutcome::failed(Code::ConnectionClosed),
         },
     }
+}
+
+/// Most of rustls's own messages are the names of Rust values, so none of them is passed on.
+fn no_handshake(error: &rustls::Error) -> String {
+    use rustls::Error;
+    let reason = match error {
+        Error::General(reason) => reason.clone(),
+        Error::AlertReceived(alert) => format!("it sent TLS alert {}", u8::from(*alert)),
+        Error::InvalidCertificate(CertificateError::BadSignature) => {
+            "its key does not belong to its certificate".to_owned()
+        }
+        Error::InvalidCertificate(_) => "certshift cannot use its certificate or key".to_owned(),
+        Error::NoCertificatesPresented | Error::PeerIncompatible(_) => explain::tls_error(error),
+        _ => "it does not follow the TLS protocol".to_owned(),
+    };
+    format!("no handshake from here: {reason}")
 }
 
 fn pinned_config(leaf: &Certificate) -> io::Result<ClientConfig> {
@@ -208,4 +223,30 @@ impl ServerCertVerifier for PinningVerifier {
     }
 
     certshift_core::verify_handshake_signatures!();
+}
+
+#[cfg(test)]
+mod tests {
+    use rustls::{Error, OtherError, PeerMisbehaved};
+
+    use super::*;
+
+    #[test]
+    fn a_failed_handshake_is_described_in_words() {
+        let other = || OtherError(Arc::new(io::Error::other("UnsupportedCriticalExtension")));
+        let cases = [
+            (Error::AlertReceived(AlertDescription::InternalError), "it sent TLS alert 80"),
+            (CertificateError::BadSignature.into(), "its key does not belong to its certificate"),
+            (
+                CertificateError::Other(other()).into(),
+                "certshift cannot use its certificate or key",
+            ),
+            (Error::Other(other()), "it does not follow the TLS protocol"),
+            (PeerMisbehaved::MissingKeyShare.into(), "it does not follow the TLS protocol"),
+            (Error::General("its certificate changed".into()), "its certificate changed"),
+        ];
+        for (error, reason) in cases {
+            assert_eq!(no_handshake(&error), format!("no handshake from here: {reason}"));
+        }
+    }
 }
