@@ -3,6 +3,7 @@
 //!
 //! These tests have no kubelet for a port-forward, so they use `--direct`.
 
+mod one_cause;
 mod open_connections;
 
 use std::io::Read;
@@ -109,6 +110,10 @@ impl WebhookFixture {
     fn first_problem(&self, code: &str) -> Value {
         let report = self.doctor("").expect(1);
         assert_eq!(report.codes()[0], code, "{}", report.stdout);
+        // A fault is one problem. Only a deadlock comes with a second, the lack of endpoints.
+        let problems = report.json()["problems"].take();
+        let errors = items(&problems).iter().filter(|it| it["severity"] == "error").count();
+        assert!(errors <= 1 || code == "self-deadlock", "{problems}");
         assert!(!report.stdout.to_lowercase().contains("insecure"));
         let problem = report.json()["problems"][0].take();
         assert!(problem["api_server_error"].is_string() && problem["fix"].is_string());
@@ -194,6 +199,8 @@ fn a_healthy_webhook_passes_every_hop_and_may_be_set_to_fail() {
     for permission in ["pods/proxy", "pods/portforward", "create on configmaps", "/metrics"] {
         assert!(report.stdout.contains(permission), "{permission}: {}", report.stdout);
     }
+    let table = fixture.space.run("doctor dr-healthy").expect(0).stdout;
+    assert!(table.contains("Not checked: connection: not allowed: grant"), "{table}");
     let report = report.json();
     assert_eq!(
         ["connection", "tls", "http", "reply", "real-call", "counters"]
@@ -517,8 +524,9 @@ fn api_services_and_conversion_webhooks_are_checked_too() {
     let report = fixture.doctor("").expect(1);
     assert_eq!(
         (report.codes(), real_calls(&report.json())),
-        (vec!["ca-mismatch".to_owned(); 2], vec![json!("failed"); 2])
+        (vec!["ca-mismatch".to_owned()], vec![json!("failed"); 2])
     );
+    assert_eq!(items(&report.json()["problems"][0]["webhooks"]).len(), 2);
     space.api.delete(&paths[0]);
 }
 
@@ -572,6 +580,7 @@ fn fifty_webhooks_of_which_five_hang_are_all_diagnosed() {
     println!("doctor on 50 webhooks, 5 of them hanging: {:.1?}", start.elapsed());
     assert_eq!(
         (items(&report.json()["webhooks"]).len(), report.codes()),
-        (50, vec!["timeout".to_owned(); 5])
+        (50, vec!["timeout".to_owned()])
     );
+    assert_eq!(items(&report.json()["problems"][0]["webhooks"]).len(), 5);
 }

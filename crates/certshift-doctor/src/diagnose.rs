@@ -10,6 +10,7 @@ mod counters;
 mod failure_policy;
 mod field_conflict;
 mod fix;
+mod grouping;
 mod hops;
 mod live_call;
 mod mesh;
@@ -18,5 +19,7 @@ mod outcome;
 mod recorder;
 mod reply;
 mod service;
+mod symptom;
 
+pub(crate) use grouping::group_by_cause;
 pub(crate) use hops::diagnose;

@@ -17,6 +17,7 @@ mod sample_object;
 mod status_body;
 mod traffic_policies;
 mod webhook_list;
+mod workloads;
 
 pub(crate) use call_outcome::CallOutcome;
 pub(crate) use endpoints::{Backend, EndpointLookup, MAX_BACKENDS, WebhookEndpoints};
@@ -33,3 +34,4 @@ pub(crate) use traffic_policies::{
     Mesh, MtlsMode, PeerAuthentications, PodTrafficPolicies, Sidecar,
 };
 pub(crate) use webhook_list::WebhookList;
+pub(crate) use workloads::WorkloadScale;

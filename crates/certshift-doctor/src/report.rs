@@ -10,7 +10,7 @@ use crate::webhook::FailurePolicy;
 #[derive(Debug, Serialize)]
 pub struct DoctorReport {
     pub webhooks: Vec<Diagnosis>,
-    /// For each webhook, the likeliest cause comes first.
+    /// Each cause appears once. Errors come first, and for each webhook the likeliest cause.
     pub problems: Vec<DoctorProblem>,
 }
 
@@ -18,6 +18,9 @@ pub struct DoctorReport {
 #[derive(Debug, Serialize)]
 pub struct Diagnosis {
     pub name: String,
+    /// The name that the API server's errors use, which need not be unique.
+    #[serde(skip)]
+    pub short_name: String,
     /// The URL that the API server calls.
     pub calls: String,
     /// Only an admission webhook has a failure policy.
@@ -64,17 +67,22 @@ pub enum HopState {
     NotChecked,
 }
 
-/// A problem, with the error that it causes.
+/// One cause, with what it affects. The problem is worded for the first webhook and backend.
 #[derive(Clone, Debug, Serialize)]
 pub struct DoctorProblem {
     #[serde(flatten)]
     pub problem: Problem,
     /// The error that users get from the API server because of the problem.
     pub api_server_error: Option<String>,
+    /// The names of all webhooks that have the problem.
+    pub webhooks: Vec<String>,
+    /// The Pods or addresses at which the problem was seen.
+    #[serde(rename = "endpoints")]
+    pub backends: Vec<String>,
 }
 
 /// Whether a webhook with `failurePolicy: Ignore` could be set to `Fail`.
-#[derive(Debug, Serialize)]
+#[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct FailurePolicyAdvice {
     pub fail_is: Safety,
     pub reason: String,

@@ -5,7 +5,7 @@ use certshift_kube::ApiClient;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 
-use crate::diagnose::diagnose;
+use crate::diagnose::{diagnose, group_by_cause};
 use crate::observe::{MetricsBeforeAndAfter, Observation, SampleFinder, WebhookList};
 use crate::options::DoctorOptions;
 use crate::report::{DoctorProblem, DoctorReport};
@@ -32,14 +32,19 @@ pub async fn run(client: &ApiClient, options: &DoctorOptions) -> Result<DoctorRe
     };
 
     let now = Timestamp::now();
-    let mut report = DoctorReport { webhooks: Vec::new(), problems: Vec::new() };
+    let (mut diagnoses, mut findings) = (Vec::new(), Vec::new());
     for (webhook, observation) in webhooks.iter().zip(&observations) {
         let counts = metrics.as_ref().and_then(|metrics| metrics.counts_of(webhook));
-        let (diagnosis, problems) = diagnose(webhook, observation, counts.as_ref(), now);
-        report.webhooks.push(diagnosis);
-        report.problems.extend(problems);
+        let (diagnosis, found) = diagnose(webhook, observation, counts.as_ref(), now);
+        diagnoses.push(diagnosis);
+        findings.extend(found.into_iter().map(|finding| (webhook, finding)));
     }
-    let general = |problem| DoctorProblem { problem, api_server_error: None };
-    report.problems.extend(forbidden_kinds.into_iter().map(general));
-    Ok(report)
+    let mut problems = group_by_cause(&findings);
+    problems.extend(forbidden_kinds.into_iter().map(|problem| DoctorProblem {
+        problem,
+        api_server_error: None,
+        webhooks: Vec::new(),
+        backends: Vec::new(),
+    }));
+    Ok(DoctorReport { webhooks: diagnoses, problems })
 }

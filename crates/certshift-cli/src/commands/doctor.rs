@@ -1,14 +1,12 @@
-//! The arguments of `certshift doctor`, and the printing of its report.
+//! The arguments of `certshift doctor`, and the output of `--explain`.
+
+mod report;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use certshift_core::text::{count, printable};
 use certshift_core::{Code, Problem};
-use certshift_doctor::{
-    self as doctor, Diagnosis, DialMode, DoctorOptions, DoctorProblem, DoctorReport,
-    FailurePolicyAdvice, HopState, KnownError, Safety,
-};
+use certshift_doctor::{self as doctor, DialMode, DoctorOptions, KnownError};
 use serde::Serialize;
 
 use crate::exit::Exit;
@@ -33,6 +31,10 @@ pub(crate) struct Args {
     /// List the likely causes of this API server error, without contacting a cluster
     #[arg(long, value_name = "TEXT", conflicts_with_all = ["name", "dry_run_file", "direct"])]
     explain: Option<String>,
+
+    /// Show every hop of every webhook, with its details
+    #[arg(short, long)]
+    verbose: bool,
 
     /// Format of the report
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
@@ -83,7 +85,13 @@ async fn diagnose(args: &Args) -> Result<Exit, Problem> {
         dry_run_file: args.dry_run_file.clone(),
     };
     let report = doctor::run(&client, &options).await?;
-    args.output.print(&report, |terminal| print_report(terminal, &report))?;
+    args.output.print(&report, |terminal| {
+        if args.verbose {
+            report::print_verbose(terminal, &report)
+        } else {
+            report::print_brief(terminal, &report)
+        }
+    })?;
     Ok(Exit::after_report(&report.problems))
 }
 
@@ -93,66 +101,4 @@ fn print_causes(terminal: &mut Terminal, causes: &[KnownError]) -> io::Result<()
         writeln!(terminal, ": {cause}\n  sign: {}\n  fix: {fix}", text.replace('*', "…"))?;
     }
     Ok(())
-}
-
-fn print_report(terminal: &mut Terminal, report: &DoctorReport) -> io::Result<()> {
-    for diagnosis in &report.webhooks {
-        print_diagnosis(terminal, diagnosis)?;
-        let problems = report.problems.iter().filter(|it| it.problem.source == diagnosis.name);
-        for DoctorProblem { problem, api_server_error } in problems {
-            terminal.problems(std::slice::from_ref(problem))?;
-            if let Some(error) = api_server_error {
-                writeln!(terminal, "  users see: {}", printable(error))?;
-            }
-        }
-        writeln!(terminal)?;
-    }
-    // Some problems belong to no webhook, such as a kind that the user may not list.
-    let is_general = |problem: &Problem| report.webhooks.iter().all(|it| it.name != problem.source);
-    let general: Vec<_> =
-        report.problems.iter().map(|it| it.problem.clone()).filter(is_general).collect();
-    terminal.problems(&general)?;
-
-    let webhooks = count(report.webhooks.len(), "webhook");
-    let problems = count(report.problems.len(), "problem");
-    let hops = report.webhooks.iter().flat_map(|diagnosis| &diagnosis.hops);
-    let unchecked = count(hops.filter(|hop| hop.state == HopState::NotChecked).count(), "hop");
-    writeln!(terminal, "{webhooks}, {problems}, {unchecked} not checked")
-}
-
-fn print_diagnosis(terminal: &mut Terminal, diagnosis: &Diagnosis) -> io::Result<()> {
-    terminal.paint(Colour::Bold, &printable(&diagnosis.name))?;
-    let policy = diagnosis.failure_policy.map(|policy| format!(", failurePolicy: {policy}"));
-    writeln!(terminal, "\n  calls {}{}", printable(&diagnosis.calls), policy.unwrap_or_default())?;
-    // The hops of a backend are indented under its name.
-    let mut current_backend = None;
-    for hop in &diagnosis.hops {
-        if let Some(backend) = &hop.backend
-            && current_backend != Some(backend)
-        {
-            writeln!(terminal, "  {:13}{}", "", printable(backend))?;
-        }
-        current_backend = hop.backend.as_ref();
-        let (word, colour) = match hop.state {
-            HopState::Passed => ("passed", Colour::Good),
-            HopState::Failed => ("FAILED", Colour::Bad),
-            HopState::NotChecked => ("not checked", Colour::Warning),
-        };
-        terminal.paint(colour, &format!("  {word:13}"))?;
-        let indent = if hop.backend.is_some() { "  " } else { "" };
-        let name = format!("{indent}{}", hop.name);
-        writeln!(terminal, "{name:15}{}", printable(&hop.detail))?;
-    }
-    diagnosis.advice.as_ref().map_or(Ok(()), |advice| print_advice(terminal, advice))
-}
-
-fn print_advice(terminal: &mut Terminal, advice: &FailurePolicyAdvice) -> io::Result<()> {
-    let (word, colour) = match advice.fail_is {
-        Safety::Safe => ("safe", Colour::Good),
-        Safety::NotSafe => ("not safe", Colour::Bad),
-        Safety::Unknown => ("not known to be safe", Colour::Warning),
-    };
-    write!(terminal, "  Setting Fail is ")?;
-    terminal.paint(colour, word)?;
-    writeln!(terminal, ": {}", printable(&advice.reason))
 }

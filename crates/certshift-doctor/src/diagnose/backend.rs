@@ -7,8 +7,10 @@ use jiff::Timestamp;
 use super::connection::{ConnectionEvidence, ConnectionVerdict};
 use super::outcome::{HopFailure, HopOutcome};
 use super::reply::{self, ResponseHops};
+use super::symptom::network_cause_explains;
 use super::{certificate, fix, mesh, network_policy};
 use crate::observe::{BackendObservation, CallOutcome, ReadError, Review, WebhookEndpoints};
+use crate::options::DialMode;
 use crate::report::HopName;
 use crate::webhook::Webhook;
 
@@ -71,7 +73,10 @@ impl BackendChecker<'_> {
                 HopFailure { message, ..failure }
             }
         };
-        failure.into()
+        let own = &observed.via_port_forward;
+        let is_in_program =
+            own.dial_mode == DialMode::PortForward && own.outcome.failure_code().is_some();
+        HopFailure { is_in_program, ..failure }.into()
     }
 
     fn connection_failure(&self, observed: &BackendObservation, code: Code) -> HopFailure {
@@ -129,7 +134,8 @@ impl BackendChecker<'_> {
             (_, Err(error)) => Some(HopOutcome::not_checked(error)),
             (HopOutcome::NotChecked(_), Ok(cause)) => Some(cause.warning().into()),
             (HopOutcome::Failed(symptom), Ok(cause)) => {
-                explains(cause.code, symptom.code).then(|| cause.into())
+                network_cause_explains(cause.code, symptom.code)
+                    .then(|| HopFailure { severity: symptom.severity, ..cause }.into())
             }
         };
         self.possible_network_causes(observed).into_iter().filter_map(report).collect()
@@ -177,13 +183,4 @@ impl BackendChecker<'_> {
             }
         }
     }
-}
-
-/// A sidecar closes or refuses connections, while a NetworkPolicy drops their packets.
-fn explains(cause: Code, symptom: Code) -> bool {
-    matches!(
-        (cause, symptom),
-        (Code::MeshIntercepts, Code::ConnectionClosed | Code::ClientCertificateRequired)
-            | (Code::NetworkPolicy, Code::Timeout | Code::Unreachable)
-    )
 }

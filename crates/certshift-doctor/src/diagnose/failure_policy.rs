@@ -1,22 +1,23 @@
 //! Whether a webhook with `failurePolicy: Ignore` could be set to `Fail`.
 
-use certshift_core::{Code, Problem, Severity};
+use certshift_core::{Code, Severity};
 
 use super::outcome::HopFailure;
-use crate::report::{DoctorProblem, FailurePolicyAdvice, Hop, HopName, HopState, Safety};
+use super::recorder::Finding;
+use crate::report::{FailurePolicyAdvice, Hop, HopName, HopState, Safety};
 use crate::webhook::Webhook;
 
 /// `deadlock` is the self-deadlock that `Fail` would cause, if any.
 pub(super) fn advise(
     webhook: &Webhook,
     hops: &[Hop],
-    problems: &[DoctorProblem],
+    findings: &[Finding],
     deadlock: Option<&HopFailure>,
     backend_count: usize,
 ) -> FailurePolicyAdvice {
     let advice = |fail_is, reason| FailurePolicyAdvice { fail_is, reason };
-    if let Some(found) = problems.iter().find(|found| breaks_calls(&found.problem)) {
-        return advice(Safety::NotSafe, format!("it {}", found.problem.message));
+    if let Some(found) = findings.iter().find(|found| breaks_calls(&found.failure)) {
+        return advice(Safety::NotSafe, format!("it {}", found.message()));
     }
     if let Some(HopFailure { message, fix, .. }) = deadlock {
         if webhook.has_match_conditions() {
@@ -27,8 +28,8 @@ pub(super) fn advise(
         }
         return advice(Safety::NotSafe, format!("it {message}. First: {fix}"));
     }
-    if let Some(warning) = problems.first() {
-        return advice(Safety::Unknown, format!("it {}", warning.problem.message));
+    if let Some(warning) = findings.first() {
+        return advice(Safety::Unknown, format!("it {}", warning.message()));
     }
     if let Some(hop) = missing_proof(hops) {
         return advice(Safety::Unknown, format!("{} was not checked: {}", hop.name, hop.detail));
@@ -40,9 +41,9 @@ pub(super) fn advise(
     advice(Safety::Safe, reason)
 }
 
-/// Whether the problem makes calls fail, now or soon.
-fn breaks_calls(problem: &Problem) -> bool {
-    problem.severity == Severity::Error || problem.code == Code::Expiring
+/// Whether the failure makes calls fail, now or soon.
+fn breaks_calls(failure: &HopFailure) -> bool {
+    failure.severity == Severity::Error || failure.code == Code::Expiring
 }
 
 /// The first hop that must pass for `Fail` to be safe, and has not.

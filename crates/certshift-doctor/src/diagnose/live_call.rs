@@ -129,13 +129,14 @@ fn check_conversion(list: &ConvertingList) -> HopOutcome {
     }
 }
 
-/// Adds the likeliest cause of the API server's `error` to `message`, from the catalogue.
+/// Takes the likeliest cause of the API server's `error` from the catalogue.
 fn call_failure(message: &str, error: &str) -> HopFailure {
     let error: String = error.chars().take(MAX_ERROR_CHARS).collect();
     let failure = match catalogue::explain(&error).first() {
-        Some(known) => {
-            HopFailure::new(known.code, format!("{message}: {}", known.cause), known.fix)
-        }
+        Some(known) => HopFailure {
+            likely_cause: Some(known.cause),
+            ..HopFailure::new(known.code, message, known.fix)
+        },
         None => HopFailure::new(Code::BadResponse, message, "read the webhook's log"),
     };
     failure.with_api_server_error(error)

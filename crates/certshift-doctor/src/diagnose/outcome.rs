@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use certshift_core::{Code, Severity};
+use certshift_kube::ObjectRef;
 
 use crate::catalogue::KnownError;
 
@@ -23,6 +24,12 @@ pub(super) struct HopFailure {
     /// The error that users get from the API server.
     pub(super) api_server_error: Option<String>,
     pub(super) severity: Severity,
+    /// What the error's text suggests. It is reported only if no other hop shows the cause.
+    pub(super) likely_cause: Option<&'static str>,
+    /// Whether the program itself was seen to fail, so that nothing in front of it is the cause.
+    pub(super) is_in_program: bool,
+    /// The object at fault, if that is known and is not the webhook's Service or URL.
+    pub(super) object_at_fault: Option<ObjectRef>,
 }
 
 impl HopOutcome {
@@ -53,6 +60,9 @@ impl HopFailure {
             fix: fix.to_string(),
             api_server_error: KnownError::with_code(code).map(|known| known.text.to_owned()),
             severity: Severity::Error,
+            likely_cause: None,
+            is_in_program: false,
+            object_at_fault: None,
         }
     }
 

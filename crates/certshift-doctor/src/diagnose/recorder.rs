@@ -1,58 +1,108 @@
-//! Collects the outcomes of one webhook's hops as the report's hops and problems.
-
-use certshift_core::Problem;
+//! Collects the outcomes of one webhook's hops as the report's hops and the webhook's findings.
 
 use super::outcome::{HopFailure, HopOutcome};
-use crate::report::{DoctorProblem, Hop, HopName, HopState};
+use super::symptom;
+use crate::report::{Hop, HopName, HopState};
 
+#[derive(Default)]
 pub(super) struct HopRecorder {
-    /// The source of every problem.
-    webhook_name: String,
     pub(super) hops: Vec<Hop>,
-    pub(super) problems: Vec<DoctorProblem>,
+    pub(super) findings: Vec<Finding>,
+}
+
+/// A failure at one hop of one webhook.
+#[derive(Debug)]
+pub(crate) struct Finding {
+    pub(super) hop: HopName,
+    /// The backend's name, for a hop that is checked once for each backend.
+    pub(super) backend: Option<String>,
+    pub(super) failure: HopFailure,
 }
 
 impl HopRecorder {
-    pub(super) fn new(webhook_name: String) -> Self {
-        Self { webhook_name, hops: Vec::new(), problems: Vec::new() }
+    /// Records a hop of the webhook as a whole.
+    pub(super) fn record(&mut self, hop: HopName, outcome: HopOutcome) {
+        self.add(hop, None, outcome);
     }
 
-    /// Records a hop of the webhook as a whole. If it fails with a code that is already recorded, it
-    /// only updates that problem's error text, since a live call brings the API server's exact words.
-    pub(super) fn record(&mut self, name: HopName, outcome: HopOutcome) {
-        self.add_hop(name, None, &outcome);
-        let HopOutcome::Failed(failure) = outcome else { return };
-        match self.problems.iter_mut().find(|known| known.problem.code == failure.code) {
-            Some(known) => {
-                known.api_server_error = failure.api_server_error.or(known.api_server_error.take());
-            }
-            None => self.add_problem(failure),
-        }
+    pub(super) fn record_for_backend(&mut self, backend: &str, hop: HopName, outcome: HopOutcome) {
+        self.add(hop, Some(backend.to_owned()), outcome);
     }
 
-    /// Records a hop of one backend. Each backend that fails gets a problem of its own.
-    pub(super) fn record_for_backend(&mut self, backend: &str, name: HopName, outcome: HopOutcome) {
-        self.add_hop(name, Some(backend), &outcome);
-        if let HopOutcome::Failed(failure) = outcome {
-            let message = format!("calls {backend}, which {}", failure.message);
-            self.add_problem(HopFailure { message, ..failure });
-        }
-    }
-
-    fn add_hop(&mut self, name: HopName, backend: Option<&str>, outcome: &HopOutcome) {
+    fn add(&mut self, hop: HopName, backend: Option<String>, outcome: HopOutcome) {
         let (state, detail) = match outcome {
-            HopOutcome::Passed(detail) => (HopState::Passed, detail.clone()),
-            HopOutcome::NotChecked(reason) => (HopState::NotChecked, reason.clone()),
+            HopOutcome::Passed(detail) => (HopState::Passed, detail),
+            HopOutcome::NotChecked(reason) => (HopState::NotChecked, reason),
             HopOutcome::Failed(failure) => {
-                (HopState::Failed, format!("{}: {}", failure.code, failure.message))
+                let finding = Finding { hop, backend: backend.clone(), failure };
+                (HopState::Failed, self.add_finding(finding))
             }
         };
-        self.hops.push(Hop { name, backend: backend.map(str::to_owned), state, detail });
+        self.hops.push(Hop { name: hop, backend, state, detail });
     }
 
-    fn add_problem(&mut self, failure: HopFailure) {
-        let HopFailure { code, message, fix, api_server_error, severity } = failure;
-        let problem = Problem { severity, ..Problem::new(code, &self.webhook_name, message, fix) };
-        self.problems.push(DoctorProblem { problem, api_server_error });
+    /// Keeps `finding` unless an earlier one explains it. Returns the hop's detail.
+    fn add_finding(&mut self, mut finding: Finding) -> String {
+        let code = finding.failure.code;
+        let causes = self.findings.iter_mut().filter(|cause| symptom::explains(cause, &finding));
+        if let Some(cause) = causes.min_by_key(|cause| cause.failure.code != code) {
+            let detail = format!("{code}: {}", finding.failure.message);
+            symptom::absorb(cause, finding);
+            return detail;
+        }
+        if let Some(likely_cause) = finding.failure.likely_cause {
+            finding.failure.message = format!("{}: {likely_cause}", finding.failure.message);
+        }
+        let detail = format!("{code}: {}", finding.failure.message);
+        self.findings.push(finding);
+        detail
+    }
+}
+
+impl Finding {
+    /// Completes a sentence whose subject is the webhook.
+    pub(super) fn message(&self) -> String {
+        match &self.backend {
+            Some(backend) => format!("calls {backend}, which {}", self.failure.message),
+            None => self.failure.message.clone(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use certshift_core::{Code, Severity};
+
+    use super::*;
+
+    fn refused_call() -> HopOutcome {
+        let failure = HopFailure::new(Code::ConnectionRefused, "fails a dry run", "fix");
+        let failure = failure.with_api_server_error("exact words");
+        HopFailure { likely_cause: Some("a wrong targetPort"), ..failure }.into()
+    }
+
+    #[test]
+    fn a_guess_from_the_error_text_is_given_only_if_no_hop_shows_the_cause() {
+        let mut alone = HopRecorder::default();
+        alone.record(HopName::LiveCall, refused_call());
+        assert_eq!(alone.findings[0].message(), "fails a dry run: a wrong targetPort");
+
+        let mut explained = HopRecorder::default();
+        explained.record(HopName::Endpoints, HopFailure::new(Code::NoEndpoints, "m", "f").into());
+        explained.record(HopName::LiveCall, refused_call());
+        assert_eq!(explained.findings.len(), 1);
+        assert_eq!(explained.findings[0].failure.api_server_error.as_deref(), Some("exact words"));
+        assert_eq!(explained.hops[1].detail, "connection-refused: fails a dry run");
+    }
+
+    #[test]
+    fn a_suspected_cause_becomes_an_error_once_a_call_fails() {
+        let mut recorder = HopRecorder::default();
+        let suspected = HopFailure::new(Code::MeshIntercepts, "m", "f").warning();
+        recorder.record_for_backend("pod/a", HopName::Network, suspected.into());
+        let closed = HopFailure::new(Code::ConnectionClosed, "m", "f");
+        recorder.record(HopName::LiveCall, closed.into());
+        let found = recorder.findings.iter().map(|it| (it.failure.code, it.failure.severity));
+        assert_eq!(Vec::from_iter(found), [(Code::MeshIntercepts, Severity::Error)]);
     }
 }

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 
 use super::read_error::ReadError;
+use super::workloads::{self, WorkloadScale};
 use crate::webhook::Webhook;
 
 /// Doctor calls at most this many backends of one webhook.
@@ -22,6 +23,8 @@ pub(crate) struct WebhookEndpoints {
     pub(crate) pods_error: Option<ReadError>,
     /// The ready backends that doctor calls, sorted by name.
     pub(crate) backends: Vec<Backend>,
+    /// The workloads behind the Service. They are read only if no backend was found.
+    pub(crate) workloads: Vec<WorkloadScale>,
 }
 
 /// Where the search for backends ended.
@@ -82,7 +85,12 @@ impl WebhookEndpoints {
         };
         backends.sort_by_key(Backend::name);
         backends.truncate(MAX_BACKENDS);
-        Self { lookup, service: Some(service), pods, pods_error, backends }
+        let workloads = if backends.is_empty() {
+            workloads::behind(client, &service).await
+        } else {
+            Vec::new()
+        };
+        Self { lookup, service: Some(service), pods, pods_error, backends, workloads }
     }
 
     fn external(lookup: EndpointLookup, address: Option<Endpoint>) -> Self {
@@ -90,8 +98,15 @@ impl WebhookEndpoints {
         Self { backends: backend.into_iter().collect(), ..Self::empty(lookup) }
     }
 
-    fn empty(lookup: EndpointLookup) -> Self {
-        Self { lookup, service: None, pods: Vec::new(), pods_error: None, backends: Vec::new() }
+    pub(crate) fn empty(lookup: EndpointLookup) -> Self {
+        Self {
+            lookup,
+            service: None,
+            pods: Vec::new(),
+            pods_error: None,
+            backends: Vec::new(),
+            workloads: Vec::new(),
+        }
     }
 }
 

@@ -41,6 +41,7 @@ pub(crate) struct PortForwardResult {
     /// The backend's certificates, if the first TLS handshake got that far.
     pub(crate) served: Option<ServedChain>,
     pub(crate) outcome: CallOutcome,
+    pub(crate) dial_mode: DialMode,
 }
 
 struct Connection {
@@ -57,7 +58,7 @@ impl PortForwardCall<'_> {
     /// to a kubelet fails after its client certificate was renewed.
     pub(super) async fn call(&self) -> PortForwardResult {
         match self.attempt().await {
-            PortForwardResult { served: None, outcome: CallOutcome::Inconclusive(_) }
+            PortForwardResult { served: None, outcome: CallOutcome::Inconclusive(_), .. }
                 if self.dial_mode == DialMode::PortForward =>
             {
                 self.attempt().await
@@ -91,7 +92,7 @@ impl PortForwardCall<'_> {
             Ok(Ok(outcome) | Err(outcome)) => outcome,
             Err(_) => CallOutcome::failed(Code::Timeout),
         };
-        PortForwardResult { served, outcome }
+        PortForwardResult { served, outcome, dial_mode: self.dial_mode }
     }
 
     async fn dial(&self) -> Result<Connection, CallOutcome> {
