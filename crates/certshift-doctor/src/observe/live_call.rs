@@ -4,15 +4,14 @@
 use std::time::Duration;
 
 use certshift_kube::ApiClient;
-use certshift_kube::client::{RawBody, RawResponse, TransportError, url_segment};
-use http::StatusCode;
+use certshift_kube::client::{RawBody, url_segment};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
+use super::request::{RequestError, get};
 use super::resource_type::{Operation, ResourceType};
 use super::sample_object::SampleObject;
-use super::status_body::StatusBody;
 use crate::webhook::{ConversionSpec, Webhook, WebhookSpec};
 
 /// Doctor waits this much longer than the API server waits for the webhook, to get its error.
@@ -48,11 +47,6 @@ pub(crate) struct ConvertingList {
     pub(crate) has_items: Result<bool, RequestError>,
 }
 
-pub(crate) enum RequestError {
-    Rejected { status: u16, message: String },
-    NoResponse(TransportError),
-}
-
 /// A list response, of which only the number of items matters.
 #[derive(Deserialize)]
 struct AnyList {
@@ -76,13 +70,6 @@ impl LiveCall {
             }
             (WebhookSpec::Conversion(crd), _) => converting_list(&client, crd).await,
         }
-    }
-}
-
-impl From<RawResponse> for RequestError {
-    fn from(response: RawResponse) -> Self {
-        let message = StatusBody::parse(&response.body).message;
-        Self::Rejected { status: response.status.as_u16(), message }
     }
 }
 
@@ -123,13 +110,4 @@ async fn converting_list(client: &ApiClient, crd: &ConversionSpec) -> LiveCall {
         serde_json::from_slice::<AnyList>(&body).is_ok_and(|list| !list.items.is_empty())
     });
     LiveCall::ConvertingList(ConvertingList { group, plural, version, has_items })
-}
-
-async fn get(client: &ApiClient, path: &str) -> Result<Vec<u8>, RequestError> {
-    let request = http::Request::get(path);
-    match client.send(request, RawBody::Empty, ApiClient::MAX_TRUSTED_BYTES).await {
-        Ok(response) if response.status == StatusCode::OK => Ok(response.body),
-        Ok(response) => Err(response.into()),
-        Err(error) => Err(RequestError::NoResponse(error)),
-    }
 }
