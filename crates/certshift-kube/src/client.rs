@@ -10,6 +10,7 @@ mod port_forward;
 mod raw;
 mod response;
 mod segment;
+mod throttling;
 
 pub use api_client::ApiClient;
 pub use connect::KubeconfigFlags;

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use certshift_core::{Code, Problem};
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
 use kube::api::{ApiResource, DynamicObject, PartialObjectMeta, Patch, PatchParams, PostParams};
 use kube::core::DynamicResourceScope;
 use kube::{Api, Resource};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::http_status::with_status_errors;
 use super::segment::confine;
 use super::{ApiError, ApiFailure, ListFilter, TransportError, Verb, WithCappedTimes};
 use crate::annotations::FIELD_MANAGER;
@@ -29,6 +30,15 @@ pub struct ApiClient {
 }
 
 impl ApiClient {
+    pub(super) fn new(raw_client: kube::Client, server: String, timeout: Duration) -> Self {
+        Self {
+            client: with_status_errors(raw_client.clone(), timeout),
+            raw_client,
+            server,
+            timeout,
+        }
+    }
+
     /// The namespace of the kubeconfig's context, or of the Pod that this process runs in.
     pub fn default_namespace(&self) -> &str {
         self.client.default_namespace()
@@ -36,7 +46,7 @@ impl ApiClient {
 
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
-        Self { timeout, ..self.clone() }
+        Self::new(self.raw_client.clone(), self.server.clone(), timeout)
     }
 
     /// Returns `None` if the object, or its whole kind, does not exist.
@@ -95,6 +105,7 @@ impl ApiClient {
     ) -> Result<(), ApiError> {
         self.pages(kind, filter, |item| T::from_object(kind, item).into_iter().for_each(&mut visit))
             .await
+            .map(drop)
     }
 
     /// Creates `content` under the name and namespace of `object`.
@@ -163,7 +174,7 @@ impl ApiClient {
     }
 
     /// Runs `request` within the time limit.
-    pub(super) async fn call<T>(
+    pub(crate) async fn call<T>(
         &self,
         verb: Verb,
         object: &ObjectRef,
@@ -192,12 +203,13 @@ impl ApiClient {
         }
     }
 
-    async fn pages<K>(
+    /// Returns the list's metadata, or `None` if the kind's CRD is not installed.
+    pub(crate) async fn pages<K>(
         &self,
         kind: Kind,
         filter: &ListFilter,
         mut visit: impl FnMut(K),
-    ) -> Result<(), ApiError>
+    ) -> Result<Option<ListMeta>, ApiError>
     where
         K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
         K: Clone + Debug + DeserializeOwned,
@@ -207,13 +219,14 @@ impl ApiClient {
         loop {
             let may_be_absent = kind.is_custom() && params.continue_token.is_none();
             let page = match self.call(Verb::List, &collection, api.list(&params)).await {
-                Err(error) if error.is_not_found() && may_be_absent => return Ok(()),
+                Err(error) if error.is_not_found() && may_be_absent => return Ok(None),
                 page => page?,
             };
             page.items.into_iter().for_each(|item| visit(item.0));
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            params.continue_token =
+                page.metadata.continue_.clone().filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
-                return Ok(());
+                return Ok(Some(page.metadata));
             }
         }
     }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use certshift_core::{Code, Problem};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
-use super::http_status::with_status_errors;
 use super::{ApiClient, TransportError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -70,8 +69,7 @@ impl ApiClient {
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let raw_client: kube::Client =
             config.try_into().map_err(|e| unusable(source, &TransportError::of(&e).to_string()))?;
-        let client = with_status_errors(raw_client.clone());
-        Ok(Self { client, raw_client, server, timeout: REQUEST_TIMEOUT })
+        Ok(Self::new(raw_client, server, REQUEST_TIMEOUT))
     }
 }
 

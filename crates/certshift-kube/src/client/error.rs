@@ -2,13 +2,16 @@
 
 use std::error::Error;
 use std::fmt;
+use std::time::Duration;
 
 use certshift_core::{Code, Problem};
 use kube::client::UpgradeConnectionError;
+use kube::core::Status;
 
 use crate::ObjectRef;
 
 const MAX_MESSAGE_CHARS: usize = 600;
+const TOO_MANY_REQUESTS: u16 = 429;
 
 /// A failed request, with what was asked of which server.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +29,11 @@ pub enum ApiFailure {
     Refused {
         status: u16,
         message: String,
+    },
+    /// The API server answered with HTTP 429. It is up, and has more requests than it will serve.
+    Throttled {
+        message: String,
+        retry_after: Duration,
     },
     /// The response is not the object that was asked for.
     Unparsable,
@@ -52,7 +60,19 @@ pub(crate) enum Verb {
 impl ApiError {
     /// The HTTP status, if the API server refused the request.
     pub fn status(&self) -> Option<u16> {
-        if let ApiFailure::Refused { status, .. } = self.failure { Some(status) } else { None }
+        match self.failure {
+            ApiFailure::Refused { status, .. } => Some(status),
+            ApiFailure::Throttled { .. } => Some(TOO_MANY_REQUESTS),
+            _ => None,
+        }
+    }
+
+    /// The pause that the API server asked for, if it throttled the request.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self.failure {
+            ApiFailure::Throttled { retry_after, .. } => Some(retry_after),
+            _ => None,
+        }
     }
 
     pub fn is_not_found(&self) -> bool {
@@ -91,7 +111,12 @@ impl From<ApiError> for Problem {
     fn from(error: ApiError) -> Self {
         let ApiError { failure, verb, object, server } = &error;
         match failure {
-            ApiFailure::NoResponse(_) | ApiFailure::Refused { status: 429 | 502..=504, .. } => {
+            ApiFailure::Throttled { message, .. } => {
+                let message = format!("is throttling requests (HTTP 429): {message}");
+                let fix = "try again later; if it lasts, see which priority level is full: kubectl get --raw /debug/api_priority_and_fairness/dump_priority_levels";
+                Self::new(Code::Unreachable, server, message, fix)
+            }
+            ApiFailure::NoResponse(_) | ApiFailure::Refused { status: 502..=504, .. } => {
                 let fix = "check the kubeconfig's context, and that the API server is up";
                 Self::new(Code::Unreachable, server, format!("cannot be used: {failure}"), fix)
             }
@@ -118,14 +143,27 @@ impl From<ApiError> for Problem {
 
 impl ApiFailure {
     pub(crate) fn refused(status: u16, message: &str) -> Self {
-        Self::Refused { status, message: message.chars().take(MAX_MESSAGE_CHARS).collect() }
+        Self::from_response(status, message, Duration::ZERO)
+    }
+
+    pub(crate) fn from_status(status: &Status) -> Self {
+        let seconds = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
+        Self::from_response(status.code, &status.message, Duration::from_secs(seconds.into()))
+    }
+
+    fn from_response(status: u16, message: &str, retry_after: Duration) -> Self {
+        let message = message.chars().take(MAX_MESSAGE_CHARS).collect();
+        match status {
+            TOO_MANY_REQUESTS => Self::Throttled { message, retry_after },
+            _ => Self::Refused { status, message },
+        }
     }
 }
 
 impl From<kube::Error> for ApiFailure {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) => Self::refused(status.code, &status.message),
+            kube::Error::Api(status) => Self::from_status(&status),
             kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(status)) => {
                 Self::refused(status.as_u16(), &status.to_string())
             }
@@ -141,6 +179,7 @@ impl fmt::Display for ApiFailure {
         match self {
             Self::NoResponse(error) => error.fmt(f),
             Self::Refused { message, .. } => f.write_str(message),
+            Self::Throttled { message, .. } => write!(f, "it is throttling requests: {message}"),
             Self::Unparsable => f.write_str("its answer has a form that certshift does not know"),
         }
     }

@@ -3,22 +3,27 @@
 //! `kube::Api` takes the code from any JSON body, and reports 0 if that has none. A proxy's 503
 //! would then pass for a refusal and not for an outage.
 
+use std::time::Duration;
+
 use http::Response;
+use jiff::Timestamp;
 use kube::client::Body;
-use kube::core::Status;
+use serde_json::json;
 use tower::BoxError;
 
 use super::RawResponse;
+use super::throttling::{retry_after, send_with_retries};
 
 /// The size limit for the body of an error.
 const MAX_ERROR_BYTES: usize = 4 << 20;
 
-/// Returns a client whose every error response is a `Status` with the HTTP status as its code.
-pub(super) fn with_status_errors(client: kube::Client) -> kube::Client {
+/// Returns a client whose every error response is a `Status` with the HTTP status as its code. It
+/// repeats throttled reads within `timeout`.
+pub(super) fn with_status_errors(client: kube::Client, timeout: Duration) -> kube::Client {
     let namespace = client.default_namespace().to_owned();
     let service = tower::service_fn(move |request| {
         let client = client.clone();
-        async move { error_as_status(client.send(request).await?).await }
+        async move { error_as_status(send_with_retries(&client, request, timeout).await?).await }
     });
     kube::Client::new(service, namespace)
 }
@@ -28,8 +33,10 @@ async fn error_as_status(response: Response<Body>) -> Result<Response<Body>, Box
     if code.is_success() || code.is_informational() {
         return Ok(response);
     }
+    let pause = retry_after(response.headers(), Timestamp::now()).unwrap_or_default();
+    let details = json!({ "retryAfterSeconds": pause.as_secs().min(u32::MAX.into()) });
     let message = RawResponse::read(response, MAX_ERROR_BYTES).await?.message();
-    let status = Status { code: code.as_u16(), message, ..Status::default() };
+    let status = json!({ "code": code.as_u16(), "message": message, "details": details });
     Ok(Response::builder().status(code).body(serde_json::to_vec(&status)?.into())?)
 }
 

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{DynamicObject, ObjectList, PartialObjectMeta};
 use serde_json::Value;
 
+use super::throttling::send_with_retries;
 use super::{
     ApiClient, ApiError, ApiFailure, ListFilter, RawResponse, TransportError, Verb, WithCappedTimes,
 };
@@ -80,7 +81,8 @@ impl ApiClient {
         max_bytes: usize,
     ) -> Result<RawResponse, TransportError> {
         let exchange = async {
-            let response = self.raw_client.send(request.map(Into::into)).await;
+            let response =
+                send_with_retries(&self.raw_client, request.map(Into::into), self.timeout).await;
             let response = response.map_err(|error| TransportError::of(&error))?;
             RawResponse::read(response, max_bytes)
                 .await

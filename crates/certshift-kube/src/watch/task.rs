@@ -1,7 +1,11 @@
 //! The task behind a cache: it lists and watches one kind, and starts again after a failure.
+//!
+//! kube's watcher does not say when a watch has resumed, which the cache's health depends on.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::fmt::Debug;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -11,20 +15,23 @@ use certshift_runtime::{Backoff, ProblemLog};
 use futures_util::StreamExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
-use kube::api::{ApiResource, DynamicObject, PartialObjectMeta};
+use kube::api::{ApiResource, DynamicObject, PartialObjectMeta, WatchEvent, WatchParams};
 use kube::core::DynamicResourceScope;
-use kube::runtime::watcher::{self, Event};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use super::{WatchHealth, WatchIndex};
-use crate::client::{ApiFailure, TransportError, Verb};
+use crate::client::{ApiFailure, Verb};
 use crate::{ApiClient, ApiError, Kind, ListFilter, ObjectRef};
 
 /// How often a kind that the server does not know is asked for again.
 const ABSENT_RETRY: Duration = Duration::from_secs(5);
-/// The server ends a watch after this long. One that outlives it has a dead connection.
+/// The server ends a watch after this long.
 const WATCH_SECONDS: u32 = 60;
+/// A watch that is silent for this long has a dead connection.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
+/// The longest `Retry-After` that a watch obeys.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 /// A watch that lasted this long had recovered, so its failure starts a new back-off.
 const RECOVERED_AFTER: Duration = Duration::from_secs(10);
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(10));
@@ -52,83 +59,149 @@ pub(super) struct Summaries<T> {
     index: WatchIndex,
 }
 
+/// What the task remembers of its recent failures.
+struct Failures {
+    backoff: Backoff,
+    log: ProblemLog,
+    /// When the pause after the last failure ended.
+    retried: Instant,
+}
+
 impl<T: PartialEq> WatchTask<T> {
     pub(super) async fn run(self) {
-        let (mut backoff, mut log) = (BACKOFF, ProblemLog::default());
+        let mut failures = Failures::new();
         loop {
-            let began = Instant::now();
-            let error = match &self.summarize {
-                SummarizeFn::Whole(summarize) => self.watch_until_failure(summarize).await,
+            let Err(error) = match &self.summarize {
+                SummarizeFn::Whole(summarize) => {
+                    self.watch_until_failure(summarize, &mut failures).await
+                }
                 SummarizeFn::Metadata(summarize) => {
-                    self.watch_until_failure(|object: PartialObjectMeta| summarize(object.metadata))
-                        .await
+                    let summarize = |object: PartialObjectMeta| summarize(object.metadata);
+                    self.watch_until_failure(summarize, &mut failures).await
                 }
             };
-            if began.elapsed() > RECOVERED_AFTER {
-                (backoff, log) = (BACKOFF, ProblemLog::default());
-            }
             if error.is_not_found() && self.kind.is_custom() {
                 self.summaries.remove_all(self.summaries.objects());
                 self.health.send_replace(WatchHealth::Absent);
                 tokio::time::sleep(ABSENT_RETRY).await;
-                continue;
+            } else {
+                self.report_and_pause(error, &mut failures).await;
             }
-            if error.status() != Some(GONE) {
-                self.report_failure(error.into(), &mut log);
-            }
-            tokio::time::sleep(backoff.pause()).await;
         }
     }
 
-    async fn watch_until_failure<K>(&self, summarize: impl Fn(K) -> Option<T>) -> ApiError
+    async fn watch_until_failure<K>(
+        &self,
+        summarize: impl Fn(K) -> Option<T>,
+        failures: &mut Failures,
+    ) -> Result<Infallible, ApiError>
+    where
+        K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
+        K: Clone + Debug + DeserializeOwned + Send + 'static,
+    {
+        let mut version = self.list(&summarize).await?;
+        self.health.send_replace(WatchHealth::Synced);
+        loop {
+            match self.watch_from(&mut version, &summarize).await {
+                // A new list would only add to the load of a server that is throttling.
+                Err(error) if error.retry_after().is_some() => {
+                    self.report_and_pause(error, failures).await;
+                }
+                result => result?,
+            }
+        }
+    }
+
+    /// Returns the resourceVersion of the list.
+    async fn list<K>(&self, summarize: &impl Fn(K) -> Option<T>) -> Result<String, ApiError>
+    where
+        K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
+        K: Clone + Debug + DeserializeOwned,
+    {
+        // What was cached before a list, and is not in it, was deleted meanwhile.
+        let mut not_listed = self.summaries.objects();
+        let list = self.client.pages(self.kind, &self.filter, |item: K| {
+            let object = self.kind.object(item.meta());
+            not_listed.remove(&object);
+            self.summaries.set(&object, summarize(item));
+        });
+        let absent = || self.error(ApiFailure::refused(404, "the kind is unknown"), Verb::List);
+        let version = list.await?.ok_or_else(absent)?.resource_version;
+        let version = self.require_version(version, Verb::List)?;
+        self.summaries.remove_all(not_listed);
+        Ok(version)
+    }
+
+    /// Follows one watch request to its end, and keeps `version` at the last event.
+    async fn watch_from<K>(
+        &self,
+        version: &mut String,
+        summarize: &impl Fn(K) -> Option<T>,
+    ) -> Result<(), ApiError>
     where
         K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
         K: Clone + Debug + DeserializeOwned + Send + 'static,
     {
         let collection = self.filter.collection(self.kind);
-        let config = watcher::Config::default()
-            .page_size(self.kind.page_size())
+        let api = self.client.api::<K>(&collection);
+        let params = WatchParams::default()
             .timeout(WATCH_SECONDS)
             .labels(&self.filter.labels)
             .fields(&self.filter.fields);
-        let mut events = watcher::watcher(self.client.api::<K>(&collection), config).boxed();
-        // What was cached before a list, and is not in it, was deleted meanwhile.
-        let mut not_listed = BTreeSet::new();
-        let error = loop {
-            match events.next().await {
-                Some(Ok(Event::Init)) => not_listed = self.summaries.objects(),
-                Some(Ok(Event::InitApply(item) | Event::Apply(item))) => {
-                    let object = self.kind.object(item.meta());
-                    not_listed.remove(&object);
-                    self.summaries.set(&object, summarize(item.0));
+        let start = version.clone();
+        let mut events =
+            pin!(self.client.call(Verb::Watch, &collection, api.watch(&params, &start)).await?);
+        self.health.send_replace(WatchHealth::Synced);
+        while let Ok(Some(event)) = tokio::time::timeout(IDLE_TIMEOUT, events.next()).await {
+            let seen = match event.map_err(|error| self.error(error.into(), Verb::Watch))? {
+                WatchEvent::Added(item) | WatchEvent::Modified(item) => {
+                    let seen = item.meta().resource_version.clone();
+                    self.summaries.set(&self.kind.object(item.meta()), summarize(item.0));
+                    seen
                 }
-                Some(Ok(Event::Delete(item))) => {
-                    self.summaries.set(&self.kind.object(item.meta()), None)
+                WatchEvent::Deleted(item) => {
+                    self.summaries.set(&self.kind.object(item.meta()), None);
+                    item.meta().resource_version.clone()
                 }
-                Some(Ok(Event::InitDone)) => {
-                    self.summaries.remove_all(std::mem::take(&mut not_listed));
-                    self.health.send_replace(WatchHealth::Synced);
+                WatchEvent::Bookmark(bookmark) => Some(bookmark.metadata.resource_version),
+                WatchEvent::Error(status) => {
+                    return Err(self.error(ApiFailure::from_status(&status), Verb::Watch));
                 }
-                Some(Err(error)) => break error,
-                None => break watcher::Error::NoResourceVersion,
-            }
-        };
-        let (verb, failure) = match error {
-            watcher::Error::InitialListFailed(error) => (Verb::List, error.into()),
-            watcher::Error::WatchStartFailed(error) | watcher::Error::WatchFailed(error) => {
-                (Verb::Watch, error.into())
-            }
-            watcher::Error::WatchError(status) => {
-                (Verb::Watch, ApiFailure::refused(status.code, &status.message))
-            }
-            other => (Verb::Watch, ApiFailure::NoResponse(TransportError::of(&other))),
-        };
-        self.client.error(failure, verb, &collection)
+            };
+            *version = self.require_version(seen, Verb::Watch)?;
+        }
+        Ok(())
     }
 
-    fn report_failure(&self, problem: Problem, log: &mut ProblemLog) {
+    /// A watch without a resourceVersion would start from now, and miss deletions.
+    fn require_version(&self, version: Option<String>, verb: Verb) -> Result<String, ApiError> {
+        let version = version.filter(|version| !version.is_empty());
+        version.ok_or_else(|| self.error(ApiFailure::Unparsable, verb))
+    }
+
+    fn error(&self, failure: ApiFailure, verb: Verb) -> ApiError {
+        self.client.error(failure, verb, &self.filter.collection(self.kind))
+    }
+
+    async fn report_and_pause(&self, error: ApiError, failures: &mut Failures) {
+        if failures.retried.elapsed() > RECOVERED_AFTER
+            && *self.health.borrow() == WatchHealth::Synced
+        {
+            *failures = Failures::new();
+        }
+        let asked = error.retry_after().unwrap_or_default().min(MAX_RETRY_AFTER);
+        if error.status() != Some(GONE) {
+            self.report_failure(error, &mut failures.log);
+        }
+        tokio::time::sleep(failures.backoff.pause().max(asked)).await;
+        failures.retried = Instant::now();
+    }
+
+    fn report_failure(&self, error: ApiError, log: &mut ProblemLog) {
+        let is_throttled = error.retry_after().is_some();
+        let problem = Problem::from(error);
         // An outage ends every watch at once, so only the watch of Secrets logs it.
-        if problem.code != Code::Unreachable || self.kind == Kind::Secret {
+        if problem.code != Code::Unreachable || is_throttled || self.kind == Kind::Secret {
             log.log_new(std::slice::from_ref(&problem));
         }
         let since = match *self.health.borrow() {
@@ -136,6 +209,12 @@ impl<T: PartialEq> WatchTask<T> {
             _ => Instant::now(),
         };
         self.health.send_replace(WatchHealth::Failing { since, problem });
+    }
+}
+
+impl Failures {
+    fn new() -> Self {
+        Self { backoff: BACKOFF, log: ProblemLog::default(), retried: Instant::now() }
     }
 }
 
