@@ -3,6 +3,7 @@
 //!
 //! These tests have no kubelet for a port-forward, so they use `--direct`.
 
+mod aggregated_api;
 mod one_cause;
 mod open_connections;
 
@@ -23,14 +24,19 @@ use crate::space::{Space, define, items};
 type Handler = fn(&str, Value) -> (u16, Value);
 
 /// A namespace with the Service `hook`, and the CA that its webhook's caBundle holds.
-struct WebhookFixture {
-    space: Space<'static>,
+struct WebhookFixture<'a> {
+    space: Space<'a>,
     ca: Ca,
 }
 
-impl WebhookFixture {
+impl WebhookFixture<'static> {
     fn new(name: &str) -> Self {
-        let space = Space::new(name);
+        Self::within(Space::new(name))
+    }
+}
+
+impl<'a> WebhookFixture<'a> {
+    fn within(space: Space<'a>) -> Self {
         space.service("hook");
         Self { space, ca: Ca::new("Webhook CA") }
     }

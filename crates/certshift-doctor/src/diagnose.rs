@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O or reads the clock. `hops` calls the other modules in the report's order.
 
+mod aggregated_api;
 mod backend;
 mod certificate;
 mod configuration;

@@ -1,5 +1,6 @@
 //! All of doctor's I/O. It reads objects and makes calls, and returns what it saw as plain data.
 
+mod aggregated_api;
 mod builtin_samples;
 mod call_outcome;
 mod endpoints;
@@ -20,6 +21,7 @@ mod traffic_policies;
 mod webhook_list;
 mod workloads;
 
+pub(crate) use aggregated_api::{AggregatedApiCalls, EXTERNAL_METRICS, ReadKind, ResourceRead};
 pub(crate) use call_outcome::CallOutcome;
 pub(crate) use endpoints::{Backend, EndpointLookup, MAX_BACKENDS, WebhookEndpoints};
 pub(crate) use live_call::{ConvertingList, DryRun, LiveCall};

@@ -49,6 +49,7 @@ kinds! {
     Deployment: "Deployment", "apps/v1", "deployments", Namespace;
     ReplicaSet: "ReplicaSet", "apps/v1", "replicasets", Namespace;
     StatefulSet: "StatefulSet", "apps/v1", "statefulsets", Namespace;
+    HorizontalPodAutoscaler: "HorizontalPodAutoscaler", "autoscaling/v2", "horizontalpodautoscalers", Namespace;
     Rollout: "Rollout", "argoproj.io/v1alpha1", "rollouts", Namespace;
     Lease: "Lease", "coordination.k8s.io/v1", "leases", Namespace;
     EndpointSlice: "EndpointSlice", "discovery.k8s.io/v1", "endpointslices", Namespace;
@@ -80,7 +81,7 @@ impl Kind {
     /// Whether a CRD defines it. Only then does a 404 for a list mean that it is not installed; for
     /// any other kind that answer comes from a proxy.
     pub(crate) fn is_custom(self) -> bool {
-        !matches!(self.group(), "" | "apps") && !self.group().ends_with(".k8s.io")
+        !matches!(self.group(), "" | "apps" | "autoscaling") && !self.group().ends_with(".k8s.io")
     }
 
     /// The resource as RBAC and kubectl name it, such as `deployments.apps`.

@@ -9,7 +9,7 @@ use crate::backend::{SECRET, well_behaved};
 use crate::space::items;
 
 /// Webhooks with names as long as KEDA's, which all call the Service `hook`.
-fn webhooks(fixture: &WebhookFixture, prefix: &str, policy: &str) -> Vec<Value> {
+fn webhooks(fixture: &WebhookFixture<'_>, prefix: &str, policy: &str) -> Vec<Value> {
     let kinds = ["scaledobject", "scaledjob", "triggerauthentication", "clustercloudeventsource"];
     let webhook = |kind| {
         let mut webhook = fixture.webhook();

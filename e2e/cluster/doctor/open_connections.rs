@@ -11,7 +11,7 @@ use super::{WebhookFixture, close, hop_state, plain};
 use crate::backend::keep_answering_tls;
 
 /// Has the API server open its connections, and then gives every new one to `fault`.
-fn break_new_connections(name: &str, fault: fn(TcpStream)) -> WebhookFixture {
+fn break_new_connections(name: &str, fault: fn(TcpStream)) -> WebhookFixture<'static> {
     let fixture = WebhookFixture::new(name);
     let config = Arc::new(net::server_config(&fixture.leaf()));
     let is_broken = Arc::new(AtomicBool::new(false));

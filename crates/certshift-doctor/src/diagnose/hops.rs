@@ -30,12 +30,13 @@ pub(crate) fn diagnose(
     recorder.record(HopName::Endpoints, service::check_endpoints(endpoints));
 
     // The live call is reported after the backends, but it decides how their test calls are read.
-    let live_call = live_call::check(webhook, &observation.live_call, counts);
+    let live_call = live_call::check(webhook, observation, counts);
     let checker = BackendChecker {
         webhook,
         endpoints,
         review: review.as_ref(),
-        has_live_call_passed: live_call.has_passed(),
+        has_live_call_passed: live_call.has_passed()
+            || observation.live_call.has_discovery_passed(),
         now,
     };
     for observed in backends {

@@ -1,31 +1,30 @@
 //! The `real-call` hop: whether the API server's own call to the webhook succeeded.
 
-use certshift_core::Code;
-
+use super::aggregated_api;
 use super::counters::failing_open;
 use super::outcome::{HopFailure, HopOutcome};
-use crate::catalogue;
 use crate::observe::{
-    CallCounts, CallCountsResult, ConvertingList, DryRun, LiveCall, Operation, RequestError,
+    CallCounts, CallCountsResult, ConvertingList, DryRun, LiveCall, Observation, Operation,
+    RequestError,
 };
 use crate::webhook::Webhook;
 
-/// The report quotes this much of an error that the webhook caused.
-const MAX_ERROR_CHARS: usize = 1000;
 /// The report quotes this much of a refusal that does not concern the webhook.
 const MAX_UNRELATED_ERROR_CHARS: usize = 200;
 
 pub(super) fn check(
     webhook: &Webhook,
-    live_call: &LiveCall,
+    observation: &Observation,
     counts: Option<&CallCountsResult>,
 ) -> HopOutcome {
-    match live_call {
+    match &observation.live_call {
         LiveCall::NoSample => HopOutcome::not_checked(
             "no object was found that it would be asked about; try --dry-run-file",
         ),
         LiveCall::DryRun(dry_run) => check_dry_run(webhook, dry_run, counts),
-        LiveCall::Discovery(result) => check_discovery(webhook, result),
+        LiveCall::AggregatedApi(calls) => {
+            aggregated_api::check(webhook, &observation.endpoints, calls)
+        }
         LiveCall::NothingToConvert => {
             HopOutcome::not_checked("only the stored version is served, so nothing is converted")
         }
@@ -57,7 +56,7 @@ fn check_dry_run(
     } else if message.contains(&format!("admission webhook {name:?} denied the request")) {
         HopOutcome::Passed(format!("it answered {request}, with a refusal"))
     } else if message.contains(&format!("failed calling webhook {name:?}")) {
-        call_failure(&format!("fails {request}"), message).into()
+        HopFailure::of_live_call(&format!("fails {request}"), message).into()
     } else if status == 403 && message.contains(" cannot ") {
         let verb = match operation {
             Operation::Create => "create",
@@ -92,23 +91,6 @@ fn check_by_counts(request: &str, counts: Option<&CallCountsResult>) -> HopOutco
     }
 }
 
-fn check_discovery(webhook: &Webhook, result: &Result<(), RequestError>) -> HopOutcome {
-    let path = webhook.path();
-    match result {
-        Ok(()) => HopOutcome::Passed(format!("the API server relays {path}")),
-        Err(RequestError::Rejected { status: status @ (401 | 403), .. }) => {
-            HopOutcome::NotChecked(format!("{path} is answered with {status}"))
-        }
-        Err(RequestError::Rejected { message, .. }) => {
-            call_failure(&format!("fails at {path}"), message).into()
-        }
-        Err(RequestError::NoResponse(error)) => {
-            let message = format!("fails at {path}: {error}");
-            HopFailure::new(Code::Timeout, message, "see the hops before it").into()
-        }
-    }
-}
-
 fn check_conversion(list: &ConvertingList) -> HopOutcome {
     let ConvertingList { group, plural, version, has_items } = list;
     match has_items {
@@ -118,7 +100,8 @@ fn check_conversion(list: &ConvertingList) -> HopOutcome {
             HopOutcome::NotChecked(format!("not allowed: grant list on {plural}.{group}"))
         }
         Err(RequestError::Rejected { message, .. }) if message.contains("conversion webhook") => {
-            call_failure(&format!("fails a list of {plural} as {version}"), message).into()
+            HopFailure::of_live_call(&format!("fails a list of {plural} as {version}"), message)
+                .into()
         }
         Err(RequestError::Rejected { message, .. }) => {
             HopOutcome::NotChecked(format!("a list of {plural} ended in: {message}"))
@@ -127,17 +110,4 @@ fn check_conversion(list: &ConvertingList) -> HopOutcome {
             HopOutcome::NotChecked(format!("a list of {plural} ended early: {error}"))
         }
     }
-}
-
-/// Takes the likeliest cause of the API server's `error` from the catalogue.
-fn call_failure(message: &str, error: &str) -> HopFailure {
-    let error: String = error.chars().take(MAX_ERROR_CHARS).collect();
-    let failure = match catalogue::explain(&error).first() {
-        Some(known) => HopFailure {
-            likely_cause: Some(known.cause),
-            ..HopFailure::new(known.code, message, known.fix)
-        },
-        None => HopFailure::new(Code::BadResponse, message, "read the webhook's log"),
-    };
-    failure.with_api_server_error(error)
 }

@@ -5,7 +5,10 @@ use std::fmt::Display;
 use certshift_core::{Code, Severity};
 use certshift_kube::ObjectRef;
 
-use crate::catalogue::KnownError;
+use crate::catalogue::{self, KnownError};
+
+/// The report quotes this much of an error that the webhook caused.
+const MAX_ERROR_CHARS: usize = 1000;
 
 #[derive(Clone, Debug)]
 pub(super) enum HopOutcome {
@@ -64,6 +67,19 @@ impl HopFailure {
             is_in_program: false,
             object_at_fault: None,
         }
+    }
+
+    /// Takes the likeliest cause of the API server's `error` from the catalogue.
+    pub(super) fn of_live_call(message: &str, error: &str) -> Self {
+        let error: String = error.chars().take(MAX_ERROR_CHARS).collect();
+        let failure = match catalogue::explain(&error).first() {
+            Some(known) => Self {
+                likely_cause: Some(known.cause),
+                ..Self::new(known.code, message, known.fix)
+            },
+            None => Self::new(Code::BadResponse, message, "read the webhook's log"),
+        };
+        failure.with_api_server_error(error)
     }
 
     pub(super) fn with_api_server_error(self, error: impl Display) -> Self {

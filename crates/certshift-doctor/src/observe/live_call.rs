@@ -1,5 +1,5 @@
 //! Sends the API server a request that makes it call the webhook: a dry run for an admission
-//! webhook, discovery for an APIService, or a list of objects for a conversion webhook.
+//! webhook, a read for an APIService, or a list of objects for a conversion webhook.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
+use super::aggregated_api::{AggregatedApi, AggregatedApiCalls};
 use super::request::{RequestError, get};
 use super::resource_type::{Operation, ResourceType};
 use super::sample_object::SampleObject;
@@ -22,8 +23,7 @@ pub(crate) enum LiveCall {
     /// No object was found that the admission webhook matches.
     NoSample,
     DryRun(DryRun),
-    /// A request for an APIService's resources.
-    Discovery(Result<(), RequestError>),
+    AggregatedApi(AggregatedApiCalls),
     /// The CRD serves only its storage version.
     NothingToConvert,
     ConvertingList(ConvertingList),
@@ -54,6 +54,11 @@ struct AnyList {
 }
 
 impl LiveCall {
+    /// Whether a backend answered an APIService's discovery, whatever became of the reads.
+    pub(crate) fn has_discovery_passed(&self) -> bool {
+        matches!(self, Self::AggregatedApi(calls) if calls.resource_count.is_ok())
+    }
+
     pub(super) async fn trigger(
         client: &ApiClient,
         webhook: &Webhook,
@@ -65,8 +70,11 @@ impl LiveCall {
                 Self::DryRun(dry_run(&client, sample).await)
             }
             (WebhookSpec::Admission(_), None) => Self::NoSample,
-            (WebhookSpec::ApiService { .. }, _) => {
-                Self::Discovery(get(&client, &webhook.path()).await.map(drop))
+            (WebhookSpec::ApiService { group, version }, _) => {
+                let service = webhook.target.service();
+                let namespace = service.map_or("default", |(service, _)| &service.namespace);
+                let api = AggregatedApi { group, version, namespace };
+                Self::AggregatedApi(api.call(&client).await)
             }
             (WebhookSpec::Conversion(crd), _) => converting_list(&client, crd).await,
         }
