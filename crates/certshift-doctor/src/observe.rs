@@ -35,7 +35,7 @@ pub(crate) use review::{REVIEW_UID, Review};
 pub(crate) use sample_finder::SampleFinder;
 pub(crate) use sample_object::LAST_APPLIED;
 pub(crate) use traffic_policies::{
-    Mesh, MtlsMode, PeerAuthentications, PodTrafficPolicies, Sidecar,
+    Mesh, MeshPolicies, MtlsMode, PeerAuthentications, PodTrafficPolicies,
 };
 pub(crate) use webhook_list::WebhookList;
 pub(crate) use workloads::WorkloadScale;

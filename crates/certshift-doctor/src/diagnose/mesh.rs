@@ -6,7 +6,9 @@ use k8s_openapi::api::core::v1::Service;
 use kube::core::SelectorExt;
 
 use super::outcome::HopFailure;
-use crate::observe::{Mesh, MtlsMode, PeerAuthentications, PodTrafficPolicies, ReadError, Sidecar};
+use crate::observe::{
+    Mesh, MeshPolicies, MtlsMode, PeerAuthentications, PodTrafficPolicies, ReadError,
+};
 
 const LINKERD_POLICY: &str = "config.linkerd.io/default-inbound-policy";
 /// Istio expects cleartext HTTP on a port that declares one of these protocols.
@@ -20,17 +22,17 @@ pub(super) fn check(
     service_port: u16,
 ) -> Result<Option<HopFailure>, ReadError> {
     let pod = &network.pod;
-    match &network.sidecar {
+    match &network.mesh {
         None => Ok(None),
-        Some(Sidecar::Linkerd) => Ok(closed_linkerd_policy(pod).map(|policy| {
+        Some(MeshPolicies::Linkerd) => Ok(closed_linkerd_policy(pod).map(|policy| {
             let sidecar = format!("a Linkerd sidecar whose policy is {policy}");
             refuses_outsiders(Mesh::Linkerd, &sidecar, pod_port)
         })),
-        Some(Sidecar::Istio(Ok(policies))) if requires_mutual_tls(policies, pod, pod_port) => {
+        Some(MeshPolicies::Istio(Ok(policies))) if requires_mutual_tls(policies, pod, pod_port) => {
             let sidecar = "an Istio sidecar that wants mutual TLS";
             Ok(Some(refuses_outsiders(Mesh::Istio, sidecar, pod_port)))
         }
-        Some(Sidecar::Istio(policies)) => {
+        Some(MeshPolicies::Istio(policies)) => {
             match (plain_http_port(service, service_port), policies) {
                 (None, Err(error)) => Err(error.clone()),
                 (failure, _) => Ok(failure),
@@ -115,10 +117,10 @@ mod tests {
     }
 
     /// Returns the failure's message, the read error, or "nothing".
-    fn describe(pod: PodSummary, sidecar: Option<Sidecar>, mut port: Value) -> String {
+    fn describe(pod: PodSummary, mesh: Option<MeshPolicies>, mut port: Value) -> String {
         port["port"] = json!(443);
         let service = from_value(json!({ "spec": { "ports": [port] } })).unwrap();
-        let network = PodTrafficPolicies { pod, sidecar, network_policies: Ok(Vec::new()) };
+        let network = PodTrafficPolicies { pod, mesh, network_policies: Ok(Vec::new()) };
         match check(&network, 9443, &service, 443) {
             Ok(failure) => failure.map_or("nothing".to_owned(), |failure| failure.message),
             Err(error) => error.reason,
@@ -167,9 +169,10 @@ mod tests {
 
     #[test]
     fn istio_blocks_by_mutual_tls_or_by_the_declared_protocol() {
-        let permissive = || Some(Sidecar::Istio(Ok(policies(&[], &[]))));
+        let permissive = || Some(MeshPolicies::Istio(Ok(policies(&[], &[]))));
         let strict = policies(&[&json!({ "mtls": { "mode": "STRICT" } })], &[]);
-        let unreadable = || Some(Sidecar::Istio(Err(ReadError { reason: "unreadable".into() })));
+        let unreadable =
+            || Some(MeshPolicies::Istio(Err(ReadError { reason: "unreadable".into() })));
         let cases = [
             (None, json!({ "name": "http" }), "nothing"),
             (permissive(), json!({}), "nothing"),
@@ -177,7 +180,7 @@ mod tests {
             (permissive(), json!({ "name": "http-webhook" }), "plain http,"),
             (permissive(), json!({ "name": "http", "appProtocol": "https" }), "nothing"),
             (permissive(), json!({ "name": "tls", "appProtocol": "GRPC" }), "plain GRPC,"),
-            (Some(Sidecar::Istio(Ok(strict))), json!({ "name": "http" }), "mutual TLS"),
+            (Some(MeshPolicies::Istio(Ok(strict))), json!({ "name": "http" }), "mutual TLS"),
             (unreadable(), json!({ "name": "http" }), "plain http,"),
             (unreadable(), json!({ "name": "https" }), "unreadable"),
         ];
@@ -197,7 +200,7 @@ mod tests {
             (json!({ LINKERD_POLICY: "deny" }), "policy is deny"),
         ];
         for (annotations, expected) in cases {
-            let found = describe(pod(annotations.clone()), Some(Sidecar::Linkerd), json!({}));
+            let found = describe(pod(annotations.clone()), Some(MeshPolicies::Linkerd), json!({}));
             assert!(found.contains(expected), "{annotations}: {found}");
         }
     }

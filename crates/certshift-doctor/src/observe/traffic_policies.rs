@@ -17,12 +17,12 @@ const ISTIO_ROOT_NAMESPACE: &str = "istio-system";
 pub(crate) struct PodTrafficPolicies {
     pub(crate) pod: PodSummary,
     /// The sidecar that intercepts the webhook's port, if any.
-    pub(crate) sidecar: Option<Sidecar>,
+    pub(crate) mesh: Option<MeshPolicies>,
     /// All NetworkPolicies of the Pod's namespace.
     pub(crate) network_policies: Result<Vec<NetworkPolicy>, ReadError>,
 }
 
-pub(crate) enum Sidecar {
+pub(crate) enum MeshPolicies {
     /// Linkerd's policy is an annotation on the Pod, so there is nothing more to read.
     Linkerd,
     Istio(Result<PeerAuthentications, ReadError>),
@@ -84,16 +84,17 @@ impl PodTrafficPolicies {
     /// `port` is the port of the Pod that the API server dials.
     pub(super) async fn read(client: &ApiClient, pod: &PodSummary, port: u16) -> Self {
         let namespace = &pod.object.namespace;
-        let read_sidecar = async {
+        let read_mesh = async {
             Some(match Mesh::intercepting(pod, port)? {
-                Mesh::Linkerd => Sidecar::Linkerd,
-                Mesh::Istio => Sidecar::Istio(PeerAuthentications::read(client, namespace).await),
+                Mesh::Linkerd => MeshPolicies::Linkerd,
+                Mesh::Istio => {
+                    MeshPolicies::Istio(PeerAuthentications::read(client, namespace).await)
+                }
             })
         };
         let filter = ListFilter::within(Some(namespace));
-        let (sidecar, policies) =
-            tokio::join!(read_sidecar, client.list(Kind::NetworkPolicy, &filter));
-        Self { pod: pod.clone(), sidecar, network_policies: policies.map_err(ReadError::from) }
+        let (mesh, policies) = tokio::join!(read_mesh, client.list(Kind::NetworkPolicy, &filter));
+        Self { pod: pod.clone(), mesh, network_policies: policies.map_err(ReadError::from) }
     }
 }
 
@@ -102,7 +103,7 @@ impl Mesh {
     pub(crate) fn excluded_ports_annotation(self) -> &'static str {
         match self {
             Self::Linkerd => "config.linkerd.io/skip-inbound-ports",
-            Self::Istio => "traffic.sidecar.istio.io/excludeInboundPorts",
+            Self::Istio => "traffic.mesh.istio.io/excludeInboundPorts",
         }
     }
 
