@@ -19,6 +19,7 @@ mod cluster_api;
 mod doctor;
 mod formats;
 mod keda;
+mod kubeconfig;
 mod monitoring;
 mod on_change;
 mod operator;

@@ -4,15 +4,13 @@ use certshift_core::Problem;
 use certshift_kube::{ApiClient, KubeconfigFlags};
 use certshift_node::KubeadmNode;
 
-/// Falls back to the node's admin.conf if no kubeconfig was named and none is found.
+/// Falls back to the node's admin.conf if no kubeconfig was named and the default one cannot be used.
 pub(crate) async fn connect(
     flags: &KubeconfigFlags,
     node: &KubeadmNode,
 ) -> Result<ApiClient, Problem> {
     match flags.connect().await {
-        Err(_) if flags.kubeconfig.is_none() && flags.context.is_none() => {
-            connect_as_admin(node).await
-        }
+        Err(_) if flags.is_default() => connect_as_admin(node).await,
         result => result,
     }
 }

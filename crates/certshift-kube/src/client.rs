@@ -1,16 +1,19 @@
 //! Requests to a Kubernetes API server, each with a time limit.
 
+mod address;
 mod api_client;
 mod connect;
 mod error;
 mod far_times;
 mod filter;
 mod http_status;
+mod kubeconfig;
 mod port_forward;
 mod raw;
 mod response;
 mod segment;
 mod throttling;
+mod transport;
 
 pub use api_client::ApiClient;
 pub use connect::KubeconfigFlags;

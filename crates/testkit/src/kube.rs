@@ -89,6 +89,7 @@ impl ApiServer {
         let leaf = ca.leaf("kubernetes");
         dir.write("tls.crt", &leaf.chain);
         dir.write("tls.key", &leaf.key);
+        dir.write("client-ca.crt", ca.pem());
         dir.write("tokens.csv", format!("{TOKEN},admin,admin,system:masters\n"));
         let (address, peers) = (net::free_address(), net::free_address());
         let arguments = format!(
@@ -114,7 +115,7 @@ impl ApiServer {
         let arguments = format!(
             "--etcd-servers http://{} --bind-address 127.0.0.1 --secure-port {} --advertise-address 10.0.0.1 \
              --tls-cert-file {folder}/tls.crt --tls-private-key-file {folder}/tls.key --token-auth-file tokens.csv \
-             --authorization-mode RBAC --service-account-issuer https://kubernetes \
+             --client-ca-file client-ca.crt --authorization-mode RBAC --service-account-issuer https://kubernetes \
              --service-account-key-file tls.crt --service-account-signing-key-file tls.key \
              --service-cluster-ip-range 10.96.0.0/16 --enable-aggregator-routing \
              --disable-admission-plugins ServiceAccount --enable-priority-and-fairness=false",

@@ -257,13 +257,22 @@ fn patch_params() -> PatchParams {
 }
 
 #[cfg(test)]
+impl ApiClient {
+    /// A client of the plain HTTP server at `address`.
+    pub(super) fn for_test(address: &str) -> Self {
+        let mut config = kube::Config::new(format!("http://{address}").parse().unwrap());
+        (config.root_cert, config.default_retry) = (Some(Vec::new()), false);
+        Self::new(config.try_into().unwrap(), address.to_owned(), Duration::from_secs(30))
+    }
+}
+
+#[cfg(test)]
 mod tests {
     use super::*;
 
     fn client_answering(status: u16) -> ApiClient {
         let address = testkit::net::http_server(move |_| status);
-        let config = kube::Config::new(format!("http://{address}").parse().unwrap());
-        ApiClient::from_config("test", config).unwrap()
+        ApiClient::for_test(&address)
     }
 
     #[tokio::test]

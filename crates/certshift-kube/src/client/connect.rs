@@ -1,14 +1,15 @@
 //! Finds the API server as kubectl does.
 
+use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use certshift_core::{Code, Problem};
-use kube::config::{KubeConfigOptions, Kubeconfig};
 
-use super::{ApiClient, TransportError};
+use super::ApiClient;
+use super::kubeconfig::{Context, Location, parse_untrusted};
+use super::transport::{Proxy, client_for};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const HEADING: &str = "The cluster";
 
@@ -25,65 +26,60 @@ pub struct KubeconfigFlags {
 
 impl KubeconfigFlags {
     pub async fn connect(&self) -> Result<ApiClient, Problem> {
-        let name = self
-            .kubeconfig
-            .as_ref()
-            .map_or("the kubeconfig".to_owned(), |path| path.display().to_string());
-        let found = match &self.kubeconfig {
-            Some(path) => Kubeconfig::read_from(path),
-            None => Kubeconfig::read(),
-        };
-        let is_default = self.kubeconfig.is_none() && self.context.is_none();
-        match found {
-            Ok(kubeconfig) => {
-                ApiClient::from_kubeconfig(&name, kubeconfig, self.context.clone()).await
-            }
-            Err(error) => match kube::Config::incluster() {
-                Ok(config) if is_default && std::env::var_os("KUBECONFIG").is_none() => {
-                    ApiClient::from_config(&name, config)
-                }
-                _ => Err(unusable(&name, &describe(&error))),
-            },
+        let location = self.location();
+        let found = location.read().map_err(as_invalid_config)?;
+        let has_context = found.as_ref().is_some_and(|(_, file)| file.current_context.is_some());
+        if !has_context
+            && self.is_default()
+            && let Some(context) = Context::in_cluster()
+        {
+            // A proxy in a Pod's environment is for what lies outside the cluster.
+            return ApiClient::connect(context, None).await;
         }
+        let (source, kubeconfig) = found.ok_or_else(|| location.not_found())?;
+        ApiClient::connect_by_environment(Context::select(&source, kubeconfig, self.context())?)
+            .await
+    }
+
+    /// Whether neither a flag nor `KUBECONFIG` chooses the cluster. Only then may another be tried.
+    pub fn is_default(&self) -> bool {
+        matches!(self.location(), Location::Home(_)) && self.context().is_none()
+    }
+
+    fn location(&self) -> Location {
+        Location::choose(self.kubeconfig.clone(), env::var_os("KUBECONFIG"), env::home_dir())
+    }
+
+    fn context(&self) -> Option<&str> {
+        self.context.as_deref().filter(|name| !name.is_empty())
     }
 }
 
 impl ApiClient {
-    /// `source` names the kubeconfig in errors.
-    pub async fn from_kubeconfig(
-        source: &str,
-        kubeconfig: Kubeconfig,
-        context: Option<String>,
-    ) -> Result<Self, Problem> {
-        let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).await;
-        Self::from_config(source, config.map_err(|error| unusable(source, &describe(&error)))?)
+    /// Refuses a kubeconfig that would run a program, read a local file, or choose a proxy.
+    /// `source` names it in problems.
+    pub async fn from_untrusted_kubeconfig(source: &str, bytes: &[u8]) -> Result<Self, Problem> {
+        Self::connect_by_environment(Context::select(
+            source,
+            parse_untrusted(source, bytes)?,
+            None,
+        )?)
+        .await
     }
 
-    pub(super) fn from_config(source: &str, mut config: kube::Config) -> Result<Self, Problem> {
-        // This fails only if a provider is installed already, which serves as well.
-        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        config.connect_timeout = Some(CONNECT_TIMEOUT);
-        // kube must not retry, because callers read an object again before they repeat a write.
-        config.default_retry = false;
-        let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        let raw_client: kube::Client =
-            config.try_into().map_err(|e| unusable(source, &TransportError::of(&e).to_string()))?;
-        Ok(Self::new(raw_client, server, REQUEST_TIMEOUT))
+    async fn connect_by_environment(context: Context) -> Result<Self, Problem> {
+        let proxy = Proxy::choose(&context, |name| env::var(name).ok())?;
+        Self::connect(context, proxy).await
     }
-}
 
-/// Keeps only the first line, because a parser's error quotes lines that may hold a key.
-fn describe(error: &kube::config::KubeconfigError) -> String {
-    use kube::config::KubeconfigError::{LoadContext, ReadConfig};
-    match error {
-        ReadConfig(cause, path) => format!("{}: {cause}", path.display()),
-        LoadContext(name) => format!("it has no context named {name}"),
-        other => other.to_string().lines().next().unwrap_or_default().to_owned(),
+    async fn connect(context: Context, proxy: Option<Proxy>) -> Result<Self, Problem> {
+        let server = context.server.name();
+        let client = client_for(context, proxy).await.map_err(as_invalid_config)?;
+        Ok(Self::new(client, server, REQUEST_TIMEOUT))
     }
 }
 
-fn unusable(source: &str, cause: &str) -> Problem {
-    let fix = "name a working one with --kubeconfig or KUBECONFIG, and check --context";
-    Problem::new(Code::InvalidConfig, source, format!("cannot be used: {cause}"), fix)
+/// A kubeconfig that cannot be used is a wrong call, whichever reader found the fault.
+fn as_invalid_config(problem: Problem) -> Problem {
+    Problem { code: Code::InvalidConfig, ..problem }
 }

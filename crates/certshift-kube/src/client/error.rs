@@ -1,10 +1,11 @@
 //! A request that failed.
 
 use std::error::Error;
-use std::fmt;
 use std::time::Duration;
+use std::{fmt, io};
 
 use certshift_core::{Code, Problem};
+use certshift_runtime::explain::{connection_error, tls_error};
 use kube::client::UpgradeConnectionError;
 use kube::core::Status;
 
@@ -45,6 +46,11 @@ pub enum TransportError {
     Timeout,
     /// The connection or the request failed, for this reason.
     Failed(String),
+    /// The proxy, the TLS handshake or the credentials failed, each of which has its own fix.
+    Explained {
+        cause: String,
+        fix: String,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,6 +121,9 @@ impl From<ApiError> for Problem {
                 let message = format!("is throttling requests (HTTP 429): {message}");
                 let fix = "try again later; if it lasts, see which priority level is full: kubectl get --raw /debug/api_priority_and_fairness/dump_priority_levels";
                 Self::new(Code::Unreachable, server, message, fix)
+            }
+            ApiFailure::NoResponse(TransportError::Explained { cause, fix }) => {
+                Self::new(Code::Unreachable, server, format!("cannot be used: {cause}"), fix)
             }
             ApiFailure::NoResponse(_) | ApiFailure::Refused { status: 502..=504, .. } => {
                 let fix = "check the kubeconfig's context, and that the API server is up";
@@ -188,18 +197,30 @@ impl fmt::Display for ApiFailure {
 impl TransportError {
     /// Keeps only the root cause, since the layers above it say nothing to a user.
     pub(crate) fn of(error: &(dyn Error + 'static)) -> Self {
-        let causes = std::iter::successors(Some(error), |error| (*error).source());
-        Self::Failed(
-            causes.last().unwrap_or(error).to_string().chars().take(MAX_MESSAGE_CHARS).collect(),
-        )
+        let root =
+            std::iter::successors(Some(error), |error| cause_of(*error)).last().unwrap_or(error);
+        if let Some(known) = root.downcast_ref::<Self>() {
+            return known.clone();
+        }
+        if let Some(tls) = root.downcast_ref() {
+            return Self::explained(tls_error(tls), tls_fix(tls));
+        }
+        let cause = root.downcast_ref().map_or_else(|| root.to_string(), connection_error);
+        Self::Failed(cause.chars().take(MAX_MESSAGE_CHARS).collect())
+    }
+
+    pub(super) fn explained(cause: String, fix: impl Into<String>) -> Self {
+        Self::Explained { cause: cause.chars().take(MAX_MESSAGE_CHARS).collect(), fix: fix.into() }
     }
 }
+
+impl Error for TransportError {}
 
 impl fmt::Display for TransportError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Timeout => "it did not answer in time",
-            Self::Failed(cause) => cause,
+            Self::Failed(cause) | Self::Explained { cause, .. } => cause,
         })
     }
 }
@@ -214,5 +235,25 @@ impl fmt::Display for Verb {
             Self::Patch => "patch",
             Self::PortForward => "port-forward to",
         })
+    }
+}
+
+/// `io::Error::source` skips the error that it wraps, which may be the one from rustls.
+fn cause_of<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'static)> {
+    match error.downcast_ref().and_then(io::Error::get_ref) {
+        Some(wrapped) => Some(wrapped),
+        None => error.source(),
+    }
+}
+
+fn tls_fix(error: &rustls::Error) -> &'static str {
+    match error {
+        rustls::Error::InvalidCertificate(_) => {
+            "check the cluster's server, certificate-authority and tls-server-name in the kubeconfig"
+        }
+        rustls::Error::AlertReceived(_) => {
+            "check the user's client certificate and the cluster's server in the kubeconfig"
+        }
+        _ => "check the scheme and the port of the cluster's server in the kubeconfig",
     }
 }

@@ -62,8 +62,7 @@ mod tests {
                 let head = format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n", body.len());
                 stream.write_all(&[head.as_bytes(), body].concat()).unwrap();
             });
-            let config = kube::Config::new(format!("http://{address}").parse().unwrap());
-            let client = ApiClient::from_config("test", config).unwrap();
+            let client = ApiClient::for_test(&address);
             let error = client.get_metadata(&Kind::Secret.named("a", "b")).await.unwrap_err();
             assert_eq!(error.failure, ApiFailure::refused(status, message));
         }

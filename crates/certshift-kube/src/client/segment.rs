@@ -37,8 +37,7 @@ mod tests {
             sender.send(request.split(' ').nth(1).unwrap().to_owned()).unwrap();
             404
         });
-        let config = kube::Config::new(format!("http://{address}").parse().unwrap());
-        let client = ApiClient::from_config("test", config).unwrap();
+        let client = ApiClient::for_test(&address);
         for (namespace, name, path) in [
             ("a", "tls.v1", "/api/v1/namespaces/a/secrets/tls.v1"),
             ("a", "../../b/secrets/x", "/api/v1/namespaces/a/secrets/.._.._b_secrets_x"),
