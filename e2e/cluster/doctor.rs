@@ -415,7 +415,7 @@ fn managers_that_contest_a_field_are_named() {
     for _ in 0..3 {
         fixture.configure(|_| ());
         set(
-            "enforcer",
+            "admissionsenforcer",
             "namespaceSelector/matchExpressions",
             json!([{ "key": "control-plane", "operator": "DoesNotExist" }]),
         );
@@ -425,10 +425,19 @@ fn managers_that_contest_a_field_are_named() {
         .api
         .try_apply(&fixture.space.configuration("Validating", &[fixture.webhook()]), "force=false")
         .unwrap_err();
-    assert!(refusal.contains("conflict with \"enforcer\""), "{refusal}");
+    assert!(refusal.contains("conflict with \"admissionsenforcer\""), "{refusal}");
+    let explained = testkit::output(fixture.space.command("doctor --explain").arg(&refusal));
+    assert!(explained.expect(0).stdout.starts_with("field-conflict: AKS"));
     wait::until("it is called", || hop_state(&fixture.doctor("").json(), "real-call") == "passed");
-    let message = fixture.first_problem("field-conflict")["message"].to_string();
+    let problem = fixture.first_problem("field-conflict");
+    let (message, fix) = (problem["message"].to_string(), problem["fix"].as_str().unwrap());
     assert!(message.contains("enforcer set its namespaceSelector right after gitops"), "{message}");
+    // With the selector from the fix in the manifest, an apply no longer conflicts.
+    let mut webhook = fixture.webhook();
+    let selector = &fix[fix.find('{').unwrap()..=fix.rfind('}').unwrap()];
+    webhook["namespaceSelector"] = serde_json::from_str(selector).unwrap();
+    let configuration = fixture.space.configuration("Validating", &[webhook]);
+    fixture.space.api.try_apply(&configuration, "force=false").unwrap();
 
     fixture.space.api.delete(path);
     let mut webhook = fixture.webhook();

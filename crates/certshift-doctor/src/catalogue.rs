@@ -62,6 +62,8 @@ const OPEN_PORT: &str =
 const READ_LOG: &str = "read the webhook's log";
 const CORRECT_REPLY: &str =
     "answer with a review of the same version, whose response.uid is request.uid";
+const ONE_MANAGER: &str =
+    "take the field out of your manifest or, if it is a selector, copy its live value there";
 const CHECK_TUNNEL: &str = "check the konnectivity agents in kube-system";
 
 /// A specific text comes before a general one that it contains. For one text, the likelier cause
@@ -119,8 +121,10 @@ const KNOWN_ERRORS: &[KnownError] = &[
     known("an error on the server", Code::BadResponse, "the webhook answers with a 5xx status", READ_LOG),
     known("the server is currently unable to handle the request", Code::BadResponse, "an APIService is unavailable, or a webhook answers 503", "run certshift doctor"),
     known("unable to retrieve the complete list of server APIs", Code::BadResponse, "an APIService is unavailable", "run certshift doctor with its name"),
-    known("the object has been modified", Code::FieldConflict, "two managers keep rewriting the configuration", "take the contested field out of your manifest"),
-    known("conflict with \"*\"", Code::FieldConflict, "your manifest declares a field that another manager sets, such as caBundle", "take that field out of your manifest"),
+    known("with \"admissionsenforcer\"", Code::FieldConflict, "AKS adds terms to every webhook's namespaceSelector", "copy its terms into your manifest, or annotate the configuration with admissions.enforcer/disabled: \"true\""),
+    known("the object has been modified", Code::FieldConflict, "two managers keep rewriting the configuration", ONE_MANAGER),
+    known("conflict with \"*\"", Code::FieldConflict, "your manifest declares a field that another manager sets, such as caBundle", ONE_MANAGER),
+    known("conflicts with \"*\"", Code::FieldConflict, "your manifest declares several fields that another manager sets", ONE_MANAGER),
     known("denied the request", Code::Forbidden, "the webhook works, and refuses this object", "mend what its message names"),
 ];
 

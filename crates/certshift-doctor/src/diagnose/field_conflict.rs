@@ -24,6 +24,9 @@ const MAX_REACTION_TIME: Duration = Duration::from_secs(60);
 /// A conflict whose last write is older than this counts as over.
 const MAX_CONFLICT_AGE: Duration = Duration::from_secs(3600);
 
+/// The field manager of AKS's admissions enforcer, which adds terms to every `namespaceSelector`.
+const AKS_ENFORCER: &str = "admissionsenforcer";
+
 /// A field that controllers often set, with its value in the cluster.
 struct LiveField {
     /// The JSON pointer to the field, from the entry in `webhooks` or from `spec`.
@@ -54,7 +57,7 @@ fn changed_since_client_side_apply(webhook: &Webhook) -> Option<HopFailure> {
     let applier = managers.iter().find(|entry| entry.owns(LAST_APPLIED))?.manager();
     LiveField::all_of(webhook).into_iter().find_map(|live| {
         let declared = declared.pointer(live.pointer)?;
-        if declared.is_null() || *declared == live.value {
+        if is_kept(declared, &live.value) {
             return None;
         }
         let field = live.pointer.rsplit('/').next()?;
@@ -62,7 +65,7 @@ fn changed_since_client_side_apply(webhook: &Webhook) -> Option<HopFailure> {
         let message = format!(
             "has its {field} declared by {applier} and changed by {other}, so each undoes the other"
         );
-        Some(conflict(field, message))
+        Some(conflict(webhook, &[field], other, message))
     })
 }
 
@@ -85,19 +88,51 @@ fn rewritten_after_apply(webhook: &Webhook, now: Timestamp) -> Option<HopFailure
             && duration::between(applied, written) < MAX_REACTION_TIME
             && duration::between(written, now) < MAX_CONFLICT_AGE
     })?;
-    let fields = Vec::from_iter(other.fields).join(", ");
+    let fields = Vec::from_iter(other.fields);
     let (applier, other) = (applier.manager(), other.entry.manager());
     let message = format!(
-        "has been rewritten {generation} times, and {other} set its {fields} right after {applier} last applied it"
+        "has been rewritten {generation} times, and {other} set its {} right after {applier} last applied it",
+        fields.join(", ")
     );
-    Some(conflict(&fields, message))
+    Some(conflict(webhook, &fields, other, message))
 }
 
-fn conflict(field: &str, message: String) -> HopFailure {
-    let fix = format!(
-        "take {field} out of the manifest, even if it is empty there, so that one manager has it"
-    );
-    HopFailure::new(Code::FieldConflict, message, fix).warning()
+/// Whether a client-side apply of `declared` leaves `live` as it is. It merges maps, so a key that
+/// only the live value has is not contested.
+fn is_kept(declared: &Value, live: &Value) -> bool {
+    match (declared, live) {
+        (Value::Object(declared), Value::Object(live)) => declared
+            .iter()
+            .all(|(key, value)| is_kept(value, live.get(key).unwrap_or(&Value::Null))),
+        // The API server stores no empty list or map.
+        (Value::Array(items), Value::Null) => items.is_empty(),
+        (Value::Object(entries), Value::Null) => entries.is_empty(),
+        _ => declared.is_null() || declared == live,
+    }
+}
+
+/// `other` is the manager that changes `fields` after each apply.
+fn conflict(webhook: &Webhook, fields: &[&str], other: &str, message: String) -> HopFailure {
+    let (selectors, rest): (Vec<&str>, _) = fields.iter().partition(|it| it.ends_with("Selector"));
+    let mut fixes = Vec::new();
+    if !rest.is_empty() {
+        let rest = rest.join(", ");
+        fixes.push(format!(
+            "take {rest} out of the manifest, even if it is empty there, so that one manager has it"
+        ));
+    }
+    // Without its selector a webhook covers more, perhaps its own Pods, so that is never advised.
+    for LiveField { pointer, value } in LiveField::all_of(webhook) {
+        if let Some(field) = pointer.strip_prefix('/').filter(|it| selectors.contains(it)) {
+            fixes.push(format!("make {field} in the manifest equal to the live one: {value}"));
+        }
+    }
+    if other == AKS_ENFORCER {
+        fixes.push(
+            r#"or have AKS leave it alone with the annotation admissions.enforcer/disabled: "true", after which it may also be called for kube-system"#.to_owned(),
+        );
+    }
+    HopFailure::new(Code::FieldConflict, message, fixes.join("; ")).warning()
 }
 
 impl LiveField {
@@ -139,6 +174,69 @@ impl<'a> FieldOwner<'a> {
                 Some("clientConfig" | "conversion" | "webhook") => self.add_fields(children),
                 field => self.fields.extend(field),
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use certshift_kube::objects::InjectableObject;
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    fn term(key: &str) -> Value {
+        json!({ "key": key, "operator": "NotIn", "values": ["true"] })
+    }
+
+    /// The fix for a webhook that was applied with `declared`, and whose selector `manager` changed.
+    fn fix_for(declared: &Value, live: &Value, manager: &str) -> Option<String> {
+        let manifest = json!({ "webhooks": [{ "name": "hook", "namespaceSelector": declared }] });
+        let metadata = json!({
+            "annotations": { LAST_APPLIED: manifest.to_string() },
+            "managedFields": [
+                { "manager": "kubectl", "fieldsV1": { format!("f:{LAST_APPLIED}"): {} } },
+                { "manager": manager, "fieldsV1": { "f:namespaceSelector": {} } },
+            ],
+        });
+        let client_config = json!({ "service": { "namespace": "apps", "name": "hook" } });
+        let webhook =
+            json!({ "name": "hook", "clientConfig": client_config, "namespaceSelector": live });
+        let configuration = from_value(json!({ "metadata": metadata, "webhooks": [webhook] }));
+        let object = InjectableObject::Validating(configuration.unwrap());
+        let webhook = Webhook::all_in(&object).next().unwrap();
+        find(&webhook, Timestamp::UNIX_EPOCH).map(|failure| failure.fix)
+    }
+
+    #[test]
+    fn a_contested_selector_is_to_be_copied_and_never_dropped() {
+        let declared = json!({ "matchExpressions": [term("own")] });
+        let live = json!({ "matchExpressions": [term("own"), term("control-plane")] });
+        for (manager, is_aks) in [(AKS_ENFORCER, true), ("other", false)] {
+            let fix = fix_for(&declared, &live, manager).unwrap();
+            assert!(fix.contains(&live.to_string()) && !fix.contains("out of"), "{fix}");
+            assert_eq!(fix.contains("admissions.enforcer/disabled"), is_aks, "{fix}");
+        }
+    }
+
+    #[test]
+    fn terms_that_an_apply_leaves_alone_are_no_conflict() {
+        let labels = json!({ "judged": "yes" });
+        let live = json!({ "matchLabels": labels, "matchExpressions": [term("control-plane")] });
+        let cases = [
+            (Value::Null, false),
+            (json!({}), false),
+            (json!({ "matchLabels": labels }), false),
+            (live.clone(), false),
+            (json!({ "matchLabels": { "judged": "no" } }), true),
+            (json!({ "matchExpressions": [] }), true),
+        ];
+        for (declared, is_contested) in cases {
+            assert_eq!(
+                fix_for(&declared, &live, AKS_ENFORCER).is_some(),
+                is_contested,
+                "{declared}"
+            );
         }
     }
 }
