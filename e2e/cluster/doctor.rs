@@ -4,6 +4,7 @@
 //! These tests have no kubelet for a port-forward, so they use `--direct`.
 
 mod aggregated_api;
+mod meshes;
 mod one_cause;
 mod open_connections;
 

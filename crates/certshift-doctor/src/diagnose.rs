@@ -13,6 +13,7 @@ mod field_conflict;
 mod fix;
 mod grouping;
 mod hops;
+mod linkerd;
 mod live_call;
 mod mesh;
 mod network_policy;

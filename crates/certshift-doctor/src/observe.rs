@@ -4,6 +4,7 @@ mod aggregated_api;
 mod builtin_samples;
 mod call_outcome;
 mod endpoints;
+mod linkerd;
 mod live_call;
 mod manifest;
 mod metrics;
@@ -24,6 +25,7 @@ mod workloads;
 pub(crate) use aggregated_api::{AggregatedApiCalls, EXTERNAL_METRICS, ReadKind, ResourceRead};
 pub(crate) use call_outcome::CallOutcome;
 pub(crate) use endpoints::{Backend, EndpointLookup, MAX_BACKENDS, WebhookEndpoints};
+pub(crate) use linkerd::{LinkerdPolicies, LinkerdServer};
 pub(crate) use live_call::{ConvertingList, DryRun, LiveCall};
 pub(crate) use metrics::{CallCounts, CallCountsResult, MetricsBeforeAndAfter, MetricsError};
 pub(crate) use observation::{BackendObservation, Observation};
@@ -35,7 +37,8 @@ pub(crate) use review::{REVIEW_UID, Review};
 pub(crate) use sample_finder::SampleFinder;
 pub(crate) use sample_object::LAST_APPLIED;
 pub(crate) use traffic_policies::{
-    Mesh, MeshPolicies, MtlsMode, PeerAuthentications, PodTrafficPolicies,
+    ISTIO_EXCLUDED_PORTS, ISTIO_INCLUDED_PORTS, LINKERD_SKIPPED_PORTS, MeshPolicies, MtlsMode,
+    PeerAuthentication, PeerAuthentications, PodTrafficPolicies, includes_port,
 };
 pub(crate) use webhook_list::WebhookList;
 pub(crate) use workloads::WorkloadScale;

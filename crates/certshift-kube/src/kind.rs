@@ -55,6 +55,10 @@ kinds! {
     EndpointSlice: "EndpointSlice", "discovery.k8s.io/v1", "endpointslices", Namespace;
     NetworkPolicy: "NetworkPolicy", "networking.k8s.io/v1", "networkpolicies", Namespace;
     PeerAuthentication: "PeerAuthentication", "security.istio.io/v1beta1", "peerauthentications", Namespace;
+    LinkerdServerV1Beta1: "Server", "policy.linkerd.io/v1beta1", "servers", Namespace;
+    LinkerdServerV1Beta3: "Server", "policy.linkerd.io/v1beta3", "servers", Namespace;
+    LinkerdServerAuthorization: "ServerAuthorization", "policy.linkerd.io/v1beta1", "serverauthorizations", Namespace;
+    LinkerdAuthorizationPolicy: "AuthorizationPolicy", "policy.linkerd.io/v1alpha1", "authorizationpolicies", Namespace;
     ValidatingWebhookConfiguration: "ValidatingWebhookConfiguration", "admissionregistration.k8s.io/v1", "validatingwebhookconfigurations", Cluster;
     MutatingWebhookConfiguration: "MutatingWebhookConfiguration", "admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations", Cluster;
     ApiService: "APIService", "apiregistration.k8s.io/v1", "apiservices", Cluster;

@@ -1,6 +1,6 @@
 //! The hops of one backend, from `network` to `reply`.
 
-use certshift_core::{Code, duration};
+use certshift_core::{Code, Severity, duration};
 use certshift_kube::Kind;
 use jiff::Timestamp;
 
@@ -121,7 +121,7 @@ impl BackendChecker<'_> {
         HopFailure::new(code, message, fix)
     }
 
-    /// Sidecars and NetworkPolicies are judged from objects alone, and may not be enforced. They are
+    /// Meshes and NetworkPolicies are judged from objects alone, and may not be enforced. They are
     /// therefore reported only where the calls do not show otherwise.
     fn check_network(
         &self,
@@ -132,7 +132,10 @@ impl BackendChecker<'_> {
             (HopOutcome::Passed(_), _) => None,
             (HopOutcome::NotChecked(_), _) if self.has_live_call_passed => None,
             (_, Err(error)) => Some(HopOutcome::not_checked(error)),
-            (HopOutcome::NotChecked(_), Ok(cause)) => Some(cause.warning().into()),
+            // A cause that is only a warning may not apply, so it needs a failure to go with it.
+            (HopOutcome::NotChecked(_), Ok(cause)) => {
+                (cause.severity == Severity::Error).then(|| cause.warning().into())
+            }
             (HopOutcome::Failed(symptom), Ok(cause)) => {
                 network_cause_explains(cause.code, symptom.code)
                     .then(|| HopFailure { severity: symptom.severity, ..cause }.into())
@@ -152,11 +155,11 @@ impl BackendChecker<'_> {
             return self.endpoints.pods_error.iter().cloned().map(Err).collect();
         };
         let pod_port = observed.backend.address.port;
-        let sidecar = mesh::check(network, pod_port, service, service_port);
+        let mesh = mesh::check(network, pod_port, service, service_port);
         let policies = network.network_policies.as_ref().map_err(ReadError::clone);
         let isolation =
             policies.map(|all| network_policy::check(all, &network.pod, pod_port, service));
-        [sidecar, isolation].into_iter().filter_map(Result::transpose).collect()
+        [mesh, isolation].into_iter().filter_map(Result::transpose).collect()
     }
 
     fn check_tls(&self, observed: &BackendObservation) -> HopOutcome {

@@ -1,7 +1,7 @@
 //! Commands and advice that the fixes of several hops share.
 
 use certshift_core::text::shell_word;
-use certshift_kube::objects::ReadMode;
+use certshift_kube::objects::{PodSummary, ReadMode};
 use certshift_kube::{Kind, ObjectRef};
 
 use crate::observe::{Backend, WebhookEndpoints};
@@ -60,6 +60,13 @@ pub(super) fn read_logs(backend: &Backend) -> String {
         }
         None => "read its log".to_owned(),
     }
+}
+
+/// The advice to add `port` to an annotation that lists the ports which a sidecar leaves alone.
+pub(super) fn exclude_port(pod: &PodSummary, annotation: &str, port: u16) -> String {
+    let listed = pod.annotations.get(annotation).filter(|ports| !ports.is_empty());
+    let listed = listed.map(|ports| format!("{ports},")).unwrap_or_default();
+    format!("annotate the Pod template with {annotation}: \"{listed}{port}\"")
 }
 
 /// Joins the fixes that several webhooks need for one cause into one that repairs them all. Advice

@@ -1,16 +1,20 @@
-//! Whether a mesh's sidecar would turn the API server away from a Pod, judged from objects alone.
+//! Whether a mesh would turn the API server away from a Pod, judged from objects alone.
 
 use certshift_core::Code;
+use certshift_core::text::shell_word;
+use certshift_kube::Kind;
 use certshift_kube::objects::{ObjectMetaExt, PodSummary, ServiceExt, selector_of};
 use k8s_openapi::api::core::v1::Service;
 use kube::core::SelectorExt;
+use serde_json::json;
 
 use super::outcome::HopFailure;
+use super::{fix, linkerd};
 use crate::observe::{
-    Mesh, MeshPolicies, MtlsMode, PeerAuthentications, PodTrafficPolicies, ReadError,
+    ISTIO_EXCLUDED_PORTS, ISTIO_INCLUDED_PORTS, MeshPolicies, MtlsMode, PeerAuthentication,
+    PeerAuthentications, PodTrafficPolicies, ReadError,
 };
 
-const LINKERD_POLICY: &str = "config.linkerd.io/default-inbound-policy";
 /// Istio expects cleartext HTTP on a port that declares one of these protocols.
 const PLAIN_HTTP_PROTOCOLS: [&str; 5] = ["http", "http2", "grpc", "grpc-web", "kubernetes.io/h2c"];
 
@@ -24,13 +28,17 @@ pub(super) fn check(
     let pod = &network.pod;
     match &network.mesh {
         None => Ok(None),
-        Some(MeshPolicies::Linkerd) => Ok(closed_linkerd_policy(pod).map(|policy| {
-            let sidecar = format!("a Linkerd sidecar whose policy is {policy}");
-            refuses_outsiders(Mesh::Linkerd, &sidecar, pod_port)
-        })),
+        Some(MeshPolicies::Linkerd(Err(error)) | MeshPolicies::IstioAmbient(Err(error))) => {
+            Err(error.clone())
+        }
+        Some(MeshPolicies::Linkerd(Ok(policies))) => Ok(linkerd::check(policies, pod, pod_port)),
+        // ztunnel passes TCP on whatever protocol the Service declares.
+        Some(MeshPolicies::IstioAmbient(Ok(policies))) => {
+            let is_strict = requires_mutual_tls(policies, pod, pod_port);
+            Ok(is_strict.then(|| strict_ambient(policies, pod, pod_port, service)))
+        }
         Some(MeshPolicies::Istio(Ok(policies))) if requires_mutual_tls(policies, pod, pod_port) => {
-            let sidecar = "an Istio sidecar that wants mutual TLS";
-            Ok(Some(refuses_outsiders(Mesh::Istio, sidecar, pod_port)))
+            Ok(Some(strict_sidecar(pod, pod_port)))
         }
         Some(MeshPolicies::Istio(policies)) => {
             match (plain_http_port(service, service_port), policies) {
@@ -41,35 +49,78 @@ pub(super) fn check(
     }
 }
 
-/// The Pod's inbound policy, if it refuses clients from outside the mesh.
-fn closed_linkerd_policy(pod: &PodSummary) -> Option<&String> {
-    let policy = pod.annotations.get(LINKERD_POLICY);
-    policy.filter(|policy| *policy == "deny" || policy.ends_with("-authenticated"))
-}
-
 /// The narrowest policy that sets a mode decides. That is the port's, then the workload's, then the
 /// namespace's, and last the mesh's.
 fn requires_mutual_tls(policies: &PeerAuthentications, pod: &PodSummary, port: u16) -> bool {
-    let in_namespace = policies.in_pod_namespace.iter().map(|policy| &policy.spec);
-    let in_root = policies.in_root_namespace.iter().map(|policy| &policy.spec);
-    let for_workload = in_namespace.clone().filter(|spec| {
-        let selector = selector_of(spec.selector.as_ref());
-        !selector.selects_all() && selector.matches(&pod.labels)
-    });
     let for_all_pods =
-        in_namespace.chain(in_root).filter(|it| selector_of(it.selector.as_ref()).selects_all());
+        |it: &&PeerAuthentication| selector_of(it.spec.selector.as_ref()).selects_all();
+    let workload = workload_policy(policies, pod);
+    let namespace = oldest(policies.in_pod_namespace.iter().filter(for_all_pods));
+    let mesh = oldest(policies.in_root_namespace.iter().filter(for_all_pods));
 
-    let port = port.to_string();
-    let port_level = for_workload.clone().filter_map(|spec| spec.port_level_mtls.get(&port));
-    let pod_level = for_workload.chain(for_all_pods).map(|spec| &spec.mtls);
-    let mut modes = port_level.chain(pod_level).map(|mtls| mtls.mode);
+    let port_level = workload.and_then(|it| it.spec.port_level_mtls.get(&port.to_string()));
+    let pod_level = [workload, namespace, mesh].into_iter().flatten().map(|it| &it.spec.mtls);
+    let mut modes = port_level.into_iter().chain(pod_level).map(|mtls| mtls.mode);
     modes.find(|mode| *mode != MtlsMode::Unset) == Some(MtlsMode::Strict)
 }
 
-fn refuses_outsiders(mesh: Mesh, sidecar: &str, pod_port: u16) -> HopFailure {
-    let message = format!("has {sidecar}, and the API server is not in the mesh");
-    let annotation = mesh.excluded_ports_annotation();
-    let fix = format!("annotate the Pod template with {annotation}: \"{pod_port}\"");
+fn workload_policy<'a>(
+    policies: &'a PeerAuthentications,
+    pod: &PodSummary,
+) -> Option<&'a PeerAuthentication> {
+    oldest(policies.in_pod_namespace.iter().filter(|policy| {
+        let selector = selector_of(policy.spec.selector.as_ref());
+        !selector.selects_all() && selector.matches(&pod.labels)
+    }))
+}
+
+/// Of several policies at one level, Istio uses only the oldest.
+fn oldest<'a>(
+    policies: impl Iterator<Item = &'a PeerAuthentication>,
+) -> Option<&'a PeerAuthentication> {
+    policies.min_by_key(|policy| policy.metadata.created())
+}
+
+fn strict_sidecar(pod: &PodSummary, port: u16) -> HopFailure {
+    let message =
+        "has an Istio sidecar that wants mutual TLS, and the API server is not in the mesh";
+    let fix = match pod.annotations.get(ISTIO_INCLUDED_PORTS).map(String::as_str) {
+        None | Some("*") => fix::exclude_port(pod, ISTIO_EXCLUDED_PORTS, port),
+        Some(_) => format!("take {port} out of {ISTIO_INCLUDED_PORTS} in the Pod template"),
+    };
+    HopFailure::new(Code::MeshIntercepts, message, fix)
+}
+
+/// No annotation takes one port out of the ambient mesh, so the policy needs an exception.
+fn strict_ambient(
+    policies: &PeerAuthentications,
+    pod: &PodSummary,
+    port: u16,
+    service: &Service,
+) -> HopFailure {
+    let message =
+        "is in Istio's ambient mesh, which wants mutual TLS, and the API server is not in the mesh";
+    let namespace = &pod.object.namespace;
+    let exception = json!({ port.to_string(): { "mode": "PERMISSIVE" } });
+    let fix = if let Some(existing) = workload_policy(policies, pod) {
+        let patch = json!({ "spec": { "portLevelMtls": exception } });
+        let name = shell_word(existing.metadata.name());
+        format!("kubectl -n {namespace} patch peerauthentication {name} --type merge -p '{patch}'")
+    } else {
+        let labels = service.spec.as_ref().and_then(|spec| spec.selector.as_ref());
+        let name = format!("{}-from-api-server", service.metadata.name());
+        let policy = json!({
+            "apiVersion": Kind::PeerAuthentication.api_version(),
+            "kind": Kind::PeerAuthentication.name(),
+            "metadata": { "namespace": namespace, "name": name },
+            "spec": {
+                "selector": { "matchLabels": labels },
+                "mtls": { "mode": "STRICT" },
+                "portLevelMtls": exception,
+            },
+        });
+        format!("echo '{policy}' | kubectl apply -f -")
+    };
     HopFailure::new(Code::MeshIntercepts, message, fix)
 }
 
@@ -191,17 +242,44 @@ mod tests {
     }
 
     #[test]
-    fn linkerd_blocks_unless_its_policy_admits_unauthenticated_clients() {
+    fn ambient_blocks_only_by_mutual_tls() {
+        let strict = policies(&[], &[&json!({ "mtls": { "mode": "STRICT" } })]);
         let cases = [
-            (json!({}), "nothing"),
-            (json!({ LINKERD_POLICY: "all-unauthenticated" }), "nothing"),
-            (json!({ LINKERD_POLICY: "all-authenticated" }), "policy is all-authenticated"),
-            (json!({ LINKERD_POLICY: "cluster-authenticated" }), "policy is cluster-authenticated"),
-            (json!({ LINKERD_POLICY: "deny" }), "policy is deny"),
+            (Ok(policies(&[], &[])), "nothing"),
+            (Ok(strict), "ambient mesh"),
+            (Err(ReadError { reason: "unreadable".into() }), "unreadable"),
+        ];
+        for (policies, expected) in cases {
+            let mesh = Some(MeshPolicies::IstioAmbient(policies));
+            let found = describe(pod(json!({})), mesh, json!({ "name": "http" }));
+            assert!(found.contains(expected), "{found}");
+        }
+    }
+
+    #[test]
+    fn of_two_policies_at_one_level_the_older_decides() {
+        let policy = |year: u16, mode: &str| {
+            let metadata = json!({ "creationTimestamp": format!("{year}-01-01T00:00:00Z") });
+            from_value(json!({ "metadata": metadata, "spec": { "mtls": { "mode": mode } } }))
+                .unwrap()
+        };
+        for (strict_since, expected) in [(2020, true), (2022, false)] {
+            let in_pod_namespace = vec![policy(2021, "PERMISSIVE"), policy(strict_since, "STRICT")];
+            let policies = PeerAuthentications { in_pod_namespace, in_root_namespace: Vec::new() };
+            assert_eq!(requires_mutual_tls(&policies, &pod(json!({})), 9443), expected);
+        }
+    }
+
+    #[test]
+    fn the_fix_for_a_sidecar_keeps_the_ports_that_are_listed() {
+        let cases = [
+            (json!({}), r#"excludeInboundPorts: "9443""#),
+            (json!({ ISTIO_EXCLUDED_PORTS: "80" }), r#"excludeInboundPorts: "80,9443""#),
+            (json!({ ISTIO_INCLUDED_PORTS: "80,9443" }), "take 9443 out of"),
         ];
         for (annotations, expected) in cases {
-            let found = describe(pod(annotations.clone()), Some(MeshPolicies::Linkerd), json!({}));
-            assert!(found.contains(expected), "{annotations}: {found}");
+            let fix = strict_sidecar(&pod(annotations), 9443).fix;
+            assert!(fix.contains(expected), "{fix}");
         }
     }
 }

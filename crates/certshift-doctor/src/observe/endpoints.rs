@@ -1,11 +1,14 @@
 //! Follows a webhook's Service or URL to the addresses that the API server dials.
 
+use std::collections::BTreeMap;
+
 use certshift_kube::objects::{CallTarget, ObjectMetaExt, PodSummary, ServiceExt};
 use certshift_kube::{ApiClient, Kind, ListFilter, ObjectRef};
 use certshift_runtime::Endpoint;
-use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::core::v1::{Pod, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 
+use super::linkerd::LinkerdSettings;
 use super::read_error::ReadError;
 use super::workloads::{self, WorkloadScale};
 use crate::webhook::Webhook;
@@ -19,6 +22,8 @@ pub(crate) struct WebhookEndpoints {
     pub(crate) service: Option<Service>,
     /// The Pods that the Service selects, ready or not, without those that have finished.
     pub(crate) pods: Vec<PodSummary>,
+    /// What `pods` leaves out about Linkerd, for each Pod.
+    pub(crate) linkerd: BTreeMap<ObjectRef, LinkerdSettings>,
     /// Why the Pods could not be listed.
     pub(crate) pods_error: Option<ReadError>,
     /// The ready backends that doctor calls, sorted by name.
@@ -79,6 +84,10 @@ impl WebhookEndpoints {
             Ok(pods) => (pods, None),
             Err(error) => (Vec::new(), Some(error)),
         };
+        let settings = |pod: &Pod| (Kind::Pod.object(&pod.metadata), LinkerdSettings::of(pod));
+        let linkerd = pods.iter().map(settings).collect();
+        let pods: Vec<_> =
+            pods.into_iter().map(PodSummary::from).filter(|pod| !pod.has_finished).collect();
         let (lookup, mut backends) = match ready_backends(client, &service, port, &pods).await {
             Ok(backends) => (EndpointLookup::Endpoints { ready: backends.len() }, backends),
             Err(lookup) => (lookup, Vec::new()),
@@ -90,7 +99,7 @@ impl WebhookEndpoints {
         } else {
             Vec::new()
         };
-        Self { lookup, service: Some(service), pods, pods_error, backends, workloads }
+        Self { lookup, service: Some(service), pods, linkerd, pods_error, backends, workloads }
     }
 
     fn external(lookup: EndpointLookup, address: Option<Endpoint>) -> Self {
@@ -103,6 +112,7 @@ impl WebhookEndpoints {
             lookup,
             service: None,
             pods: Vec::new(),
+            linkerd: BTreeMap::new(),
             pods_error: None,
             backends: Vec::new(),
             workloads: Vec::new(),
@@ -117,15 +127,10 @@ impl Backend {
     }
 }
 
-async fn selected_pods(
-    client: &ApiClient,
-    service: &Service,
-) -> Result<Vec<PodSummary>, ReadError> {
+async fn selected_pods(client: &ApiClient, service: &Service) -> Result<Vec<Pod>, ReadError> {
     let Some(selector) = service.selector() else { return Ok(Vec::new()) };
     let filter = ListFilter::within(Some(service.metadata.namespace())).labels(selector);
-    let mut pods: Vec<PodSummary> = client.list(Kind::Pod, &filter).await?;
-    pods.retain(|pod| !pod.has_finished);
-    Ok(pods)
+    Ok(client.list(Kind::Pod, &filter).await?)
 }
 
 /// Returns all ready backends behind the Service's `port`, or what ended the search for them.

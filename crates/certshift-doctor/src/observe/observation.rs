@@ -1,7 +1,7 @@
 //! Gathers everything that is read and tried for one webhook.
 
 use certshift_kube::ApiClient;
-use certshift_kube::objects::StringMap;
+use certshift_kube::objects::{PodSummary, StringMap};
 use futures_util::future::{OptionFuture, join_all};
 
 use super::endpoints::{Backend, WebhookEndpoints};
@@ -49,7 +49,10 @@ impl Observation {
         let observe_backend = async |backend: &Backend| {
             let review = review.as_ref();
             let port_forward = PortForwardCall { client, webhook, backend, review, dial_mode };
-            let read_network = |pod| PodTrafficPolicies::read(client, pod, backend.address.port);
+            let read_network = |pod: &PodSummary| {
+                let linkerd = endpoints.linkerd.get(&pod.object).cloned().unwrap_or_default();
+                PodTrafficPolicies::read(client, pod.clone(), linkerd, backend.address.port)
+            };
             let (via_port_forward, via_pod_proxy, network) = tokio::join!(
                 port_forward.call(),
                 pod_proxy::call(client, webhook, backend, review),

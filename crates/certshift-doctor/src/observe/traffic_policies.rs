@@ -1,37 +1,46 @@
-//! Reads what could block traffic to a Pod: its mesh sidecar's policies, and NetworkPolicies.
+//! Reads what could block traffic to a Pod: its mesh's policies, and NetworkPolicies.
 
 use std::collections::BTreeMap;
 
 use certshift_kube::objects::PodSummary;
 use certshift_kube::{ApiClient, Kind, ListFilter};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use serde::Deserialize;
 
+use super::linkerd::{LinkerdPolicies, LinkerdSettings};
 use super::read_error::ReadError;
 use crate::lenient;
 
 /// The namespace in which Istio looks for mesh-wide policies by default.
 const ISTIO_ROOT_NAMESPACE: &str = "istio-system";
 
+pub(crate) const LINKERD_SKIPPED_PORTS: &str = "config.linkerd.io/skip-inbound-ports";
+pub(crate) const ISTIO_EXCLUDED_PORTS: &str = "traffic.sidecar.istio.io/excludeInboundPorts";
+pub(crate) const ISTIO_INCLUDED_PORTS: &str = "traffic.sidecar.istio.io/includeInboundPorts";
+const ISTIO_INTERCEPTION_MODE: &str = "sidecar.istio.io/interceptionMode";
+/// Istio's node agent sets this on a Pod once ztunnel receives its traffic.
+const ISTIO_AMBIENT_REDIRECTION: &str = "ambient.istio.io/redirection";
+
 pub(crate) struct PodTrafficPolicies {
     pub(crate) pod: PodSummary,
-    /// The sidecar that intercepts the webhook's port, if any.
+    /// The policies of the mesh that intercepts the webhook's port, if one does.
     pub(crate) mesh: Option<MeshPolicies>,
     /// All NetworkPolicies of the Pod's namespace.
     pub(crate) network_policies: Result<Vec<NetworkPolicy>, ReadError>,
 }
 
 pub(crate) enum MeshPolicies {
-    /// Linkerd's policy is an annotation on the Pod, so there is nothing more to read.
-    Linkerd,
+    Linkerd(Result<LinkerdPolicies, ReadError>),
     Istio(Result<PeerAuthentications, ReadError>),
+    IstioAmbient(Result<PeerAuthentications, ReadError>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mesh {
+enum Mesh {
     Linkerd,
     Istio,
+    IstioAmbient,
 }
 
 /// The Istio policies that can apply to a Pod.
@@ -44,6 +53,7 @@ pub(crate) struct PeerAuthentications {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct PeerAuthentication {
+    pub(crate) metadata: ObjectMeta,
     #[serde(deserialize_with = "lenient::field")]
     pub(crate) spec: PeerAuthenticationSpec,
 }
@@ -82,46 +92,51 @@ pub(crate) enum MtlsMode {
 
 impl PodTrafficPolicies {
     /// `port` is the port of the Pod that the API server dials.
-    pub(super) async fn read(client: &ApiClient, pod: &PodSummary, port: u16) -> Self {
+    pub(super) async fn read(
+        client: &ApiClient,
+        pod: PodSummary,
+        linkerd: LinkerdSettings,
+        port: u16,
+    ) -> Self {
         let namespace = &pod.object.namespace;
         let read_mesh = async {
-            Some(match Mesh::intercepting(pod, port)? {
-                Mesh::Linkerd => MeshPolicies::Linkerd,
-                Mesh::Istio => {
-                    MeshPolicies::Istio(PeerAuthentications::read(client, namespace).await)
+            let istio = PeerAuthentications::read(client, namespace);
+            Some(match Mesh::intercepting(&pod, &linkerd, port)? {
+                Mesh::Linkerd => {
+                    MeshPolicies::Linkerd(LinkerdPolicies::read(client, namespace, linkerd).await)
                 }
+                Mesh::Istio => MeshPolicies::Istio(istio.await),
+                Mesh::IstioAmbient => MeshPolicies::IstioAmbient(istio.await),
             })
         };
         let filter = ListFilter::within(Some(namespace));
         let (mesh, policies) = tokio::join!(read_mesh, client.list(Kind::NetworkPolicy, &filter));
-        Self { pod: pod.clone(), mesh, network_policies: policies.map_err(ReadError::from) }
+        Self { pod, mesh, network_policies: policies.map_err(ReadError::from) }
     }
 }
 
 impl Mesh {
-    /// The Pod annotation that lists the inbound ports which the sidecar leaves alone.
-    pub(crate) fn excluded_ports_annotation(self) -> &'static str {
-        match self {
-            Self::Linkerd => "config.linkerd.io/skip-inbound-ports",
-            Self::Istio => "traffic.mesh.istio.io/excludeInboundPorts",
-        }
-    }
+    /// The mesh that receives the connections to `port` of `pod`.
+    fn intercepting(pod: &PodSummary, linkerd: &LinkerdSettings, port: u16) -> Option<Self> {
+        let has_container = |name| pod.container_names.iter().any(|it| it == name);
+        let annotation = |name| pod.annotations.get(name).map(String::as_str);
+        let lists_port = |list: Option<&str>| list.is_some_and(|list| includes_port(list, port));
 
-    fn sidecar_container(self) -> &'static str {
-        match self {
-            Self::Linkerd => "linkerd-proxy",
-            Self::Istio => "istio-proxy",
+        let is_skipped = lists_port(annotation(LINKERD_SKIPPED_PORTS))
+            || lists_port(linkerd.ignored_ports.as_deref());
+        // Istio heeds the excluded ports only if all ports are included.
+        let is_redirected = match annotation(ISTIO_INCLUDED_PORTS) {
+            _ if annotation(ISTIO_INTERCEPTION_MODE) == Some("NONE") => false,
+            None | Some("*") => !lists_port(annotation(ISTIO_EXCLUDED_PORTS)),
+            included => lists_port(included),
+        };
+        if has_container("linkerd-proxy") && !is_skipped {
+            Some(Self::Linkerd)
+        } else if has_container("istio-proxy") && is_redirected {
+            Some(Self::Istio)
+        } else {
+            (annotation(ISTIO_AMBIENT_REDIRECTION) == Some("enabled")).then_some(Self::IstioAmbient)
         }
-    }
-
-    /// The mesh whose sidecar receives the connections to `port` of `pod`.
-    fn intercepting(pod: &PodSummary, port: u16) -> Option<Self> {
-        [Self::Linkerd, Self::Istio].into_iter().find(|mesh| {
-            let excluded = pod.annotations.get(mesh.excluded_ports_annotation());
-            let mut excluded = excluded.into_iter().flat_map(|ports| ports.split(','));
-            pod.container_names.iter().any(|name| name == mesh.sidecar_container())
-                && !excluded.any(|excluded| excluded.trim() == port.to_string())
-        })
     }
 }
 
@@ -137,6 +152,17 @@ impl PeerAuthentications {
     }
 }
 
+/// Whether a list of ports and ranges, such as `80,9000-9500`, has `port`.
+pub(crate) fn includes_port(list: &str, port: u16) -> bool {
+    list.split(',').any(|entry| {
+        let (first, last) = entry.split_once('-').unwrap_or((entry, entry));
+        match (first.trim().parse(), last.trim().parse()) {
+            (Ok(first), Ok(last)) => (first..=last).contains(&port),
+            _ => false,
+        }
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -144,14 +170,31 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_sidecar_intercepts_every_port_that_is_not_excluded() {
-        let [linkerd, istio] = [Mesh::Linkerd, Mesh::Istio].map(Mesh::excluded_ports_annotation);
+    fn a_mesh_intercepts_every_port_that_is_not_excluded() {
+        let [linkerd, istio] = [LINKERD_SKIPPED_PORTS, ISTIO_EXCLUDED_PORTS];
         let cases = [
             ("app", json!({}), None),
             ("istio-proxy", json!({}), Some(Mesh::Istio)),
             ("istio-proxy", json!({ istio: "80, 9443" }), None),
             ("istio-proxy", json!({ istio: "443" }), Some(Mesh::Istio)),
             ("istio-proxy", json!({ linkerd: "9443" }), Some(Mesh::Istio)),
+            ("istio-proxy", json!({ ISTIO_INCLUDED_PORTS: "*" }), Some(Mesh::Istio)),
+            ("istio-proxy", json!({ ISTIO_INCLUDED_PORTS: "" }), None),
+            ("istio-proxy", json!({ ISTIO_INCLUDED_PORTS: "80" }), None),
+            (
+                "istio-proxy",
+                json!({ ISTIO_INCLUDED_PORTS: "9443", istio: "9443" }),
+                Some(Mesh::Istio),
+            ),
+            ("istio-proxy", json!({ ISTIO_INTERCEPTION_MODE: "NONE" }), None),
+            (
+                "app",
+                json!({ ISTIO_AMBIENT_REDIRECTION: "enabled", istio: "9443" }),
+                Some(Mesh::IstioAmbient),
+            ),
+            ("app", json!({ ISTIO_AMBIENT_REDIRECTION: "pending" }), None),
+            ("linkerd-proxy", json!({ linkerd: "25, 9000-9443" }), None),
+            ("linkerd-proxy", json!({ linkerd: "9000-9442,x,-" }), Some(Mesh::Linkerd)),
             ("linkerd-proxy", json!({}), Some(Mesh::Linkerd)),
             ("linkerd-proxy", json!({ linkerd: "9443" }), None),
         ];
@@ -161,7 +204,10 @@ mod tests {
                 "spec": { "containers": [{ "name": container }] },
             });
             let summary = PodSummary::deserialize(&pod).unwrap();
-            assert_eq!(Mesh::intercepting(&summary, 9443), expected, "{pod}");
+            let settings = LinkerdSettings::default();
+            assert_eq!(Mesh::intercepting(&summary, &settings, 9443), expected, "{pod}");
+            let ignoring = LinkerdSettings { ignored_ports: Some("4190,9443".into()), ..settings };
+            assert_ne!(Mesh::intercepting(&summary, &ignoring, 9443), Some(Mesh::Linkerd), "{pod}");
         }
     }
 }
