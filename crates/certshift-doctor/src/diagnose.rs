@@ -10,6 +10,7 @@ mod connection;
 mod counters;
 mod failure_policy;
 mod field_conflict;
+mod finding;
 mod fix;
 mod grouping;
 mod hops;

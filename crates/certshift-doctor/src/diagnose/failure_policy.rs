@@ -2,8 +2,8 @@
 
 use certshift_core::{Code, Severity};
 
+use super::finding::Finding;
 use super::outcome::HopFailure;
-use super::recorder::Finding;
 use crate::report::{FailurePolicyAdvice, Hop, HopName, HopState, Safety};
 use crate::webhook::Webhook;
 

@@ -3,8 +3,8 @@
 use certshift_core::{Code, Problem, Severity};
 use certshift_kube::objects::CallTarget;
 
+use super::finding::Finding;
 use super::fix;
-use super::recorder::Finding;
 use crate::report::{DoctorProblem, HopName};
 use crate::webhook::Webhook;
 

@@ -4,8 +4,9 @@ use certshift_core::Severity;
 use jiff::Timestamp;
 
 use super::backend::BackendChecker;
+use super::finding::Finding;
 use super::outcome::HopOutcome;
-use super::recorder::{Finding, HopRecorder};
+use super::recorder::HopRecorder;
 use super::{certificate, configuration, counters, failure_policy, live_call, service};
 use crate::observe::{CallCountsResult, Observation};
 use crate::report::{Diagnosis, HopName};

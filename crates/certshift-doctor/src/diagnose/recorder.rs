@@ -1,6 +1,7 @@
 //! Collects the outcomes of one webhook's hops as the report's hops and the webhook's findings.
 
-use super::outcome::{HopFailure, HopOutcome};
+use super::finding::Finding;
+use super::outcome::HopOutcome;
 use super::symptom;
 use crate::report::{Hop, HopName, HopState};
 
@@ -8,15 +9,6 @@ use crate::report::{Hop, HopName, HopState};
 pub(super) struct HopRecorder {
     pub(super) hops: Vec<Hop>,
     pub(super) findings: Vec<Finding>,
-}
-
-/// A failure at one hop of one webhook.
-#[derive(Debug)]
-pub(crate) struct Finding {
-    pub(super) hop: HopName,
-    /// The backend's name, for a hop that is checked once for each backend.
-    pub(super) backend: Option<String>,
-    pub(super) failure: HopFailure,
 }
 
 impl HopRecorder {
@@ -59,21 +51,12 @@ impl HopRecorder {
     }
 }
 
-impl Finding {
-    /// Completes a sentence whose subject is the webhook.
-    pub(super) fn message(&self) -> String {
-        match &self.backend {
-            Some(backend) => format!("calls {backend}, which {}", self.failure.message),
-            None => self.failure.message.clone(),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use certshift_core::{Code, Severity};
 
     use super::*;
+    use crate::diagnose::outcome::HopFailure;
 
     fn refused_call() -> HopOutcome {
         let failure = HopFailure::new(Code::ConnectionRefused, "fails a dry run", "fix");

@@ -2,7 +2,7 @@
 
 use certshift_core::{Code, Severity};
 
-use super::recorder::Finding;
+use super::finding::Finding;
 use crate::report::HopName;
 
 pub(super) fn explains(cause: &Finding, symptom: &Finding) -> bool {
