@@ -17,6 +17,11 @@ fn a_kubeconfig_is_read_however_it_was_saved() {
         "null and unknown fields",
         format!("preferences:\nextensions:\nnew: [1]\n{text}").into(),
     ));
+    let contexts = "contexts:\n- {name: a, context: {namespace: a}}\n- {context: {cluster: null}}";
+    let users = "users:\n- {name: a, user: {auth-provider: {name: gcp, config: null}}}\n\
+                 - {name: b, user: {exec: {env: [{name: a, value: null}], interactiveMode: ''}}}";
+    let unfinished = text.replace("contexts:", contexts).replace("users:", users);
+    all.push(("unfinished entries that are not in use", unfinished.into()));
     for (form, bytes) in all {
         cluster.dir.write("kube/config", bytes);
         assert_eq!(cluster.status(&[]).stderr, "", "{form}");
@@ -68,7 +73,6 @@ fn a_fault_in_a_kubeconfig_is_named_and_not_quoted() {
     for (text, message) in [
         (good.replace("\"token\":", "\"token\":["), "not a valid kubeconfig at line 12"),
         (good.replace("\"token\"", "\"as-groups\""), "a value has the wrong form"),
-        (good.replace("name: u", "nam: u"), "the field name is missing"),
         (SECRET.to_owned(), "not a valid kubeconfig at line 1"),
         (good.repeat(2), "at line 13, column 1: a field is given twice"),
         (String::new(), "has no current-context"),

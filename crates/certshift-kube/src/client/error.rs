@@ -197,13 +197,21 @@ impl fmt::Display for ApiFailure {
 impl TransportError {
     /// Keeps only the root cause, since the layers above it say nothing to a user.
     pub(crate) fn of(error: &(dyn Error + 'static)) -> Self {
-        let root =
-            std::iter::successors(Some(error), |error| cause_of(*error)).last().unwrap_or(error);
+        let causes = || std::iter::successors(Some(error), |error| cause_of(*error));
+        let root = causes().last().unwrap_or(error);
         if let Some(known) = root.downcast_ref::<Self>() {
             return known.clone();
         }
         if let Some(tls) = root.downcast_ref() {
             return Self::explained(tls_error(tls), tls_fix(tls));
+        }
+        // Under TLS 1.3 a server refuses a client after the handshake, and hyper drops that alert if
+        // it arrives before the request is sent.
+        let is_unsent = |error: &hyper::Error| error.is_canceled() || error.is_closed();
+        if causes().filter_map(|cause| cause.downcast_ref()).any(is_unsent) {
+            let cause = "it closed the connection before the request, as when it wants a client certificate or is shutting down";
+            let fix = "check the user's client certificate in the kubeconfig, and that the API server is up";
+            return Self::explained(cause.to_owned(), fix);
         }
         let cause = root.downcast_ref().map_or_else(|| root.to_string(), connection_error);
         Self::Failed(cause.chars().take(MAX_MESSAGE_CHARS).collect())

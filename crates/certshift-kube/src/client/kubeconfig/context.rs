@@ -1,14 +1,14 @@
 //! The cluster, user and namespace that a kubeconfig's context selects.
 
 use certshift_core::{Code, Problem};
-use kube::config::{AuthInfo, Cluster, Kubeconfig};
 
+use super::schema::{Cluster, Kubeconfig, User};
 use super::server::Server;
 
 pub(in crate::client) struct Context {
     pub(in crate::client) server: Server,
     pub(in crate::client) cluster: Cluster,
-    pub(in crate::client) user: AuthInfo,
+    pub(in crate::client) user: User,
     pub(in crate::client) namespace: String,
     /// Names the cluster's entry in problems.
     pub(in crate::client) cluster_source: String,
@@ -28,7 +28,7 @@ impl Context {
                 "choose a complete context with --context; kubectl config get-contexts lists them";
             Problem::new(Code::InvalidConfig, source, format!("has no {what}"), fix)
         };
-        let Kubeconfig { contexts, clusters, auth_infos, current_context, .. } = kubeconfig;
+        let Kubeconfig { contexts, clusters, users, current_context } = kubeconfig;
         let name =
             name.or(current_context.as_deref()).ok_or_else(|| lacks("current-context".into()))?;
         let context = contexts.into_iter().find(|entry| entry.name == name);
@@ -38,14 +38,14 @@ impl Context {
         let cluster = clusters.into_iter().find(|entry| entry.name == context.cluster);
         let missing =
             || lacks(format!("cluster \"{}\", which context {name} names", context.cluster));
-        let cluster = cluster.ok_or_else(missing)?.cluster.unwrap_or_default();
+        let cluster = *cluster.ok_or_else(missing)?.cluster.unwrap_or_default();
         let cluster_source = format!("cluster {} in {source}", context.cluster);
         let server = server_of(&cluster, &cluster_source)?;
 
-        let user_name = context.user.unwrap_or_default();
-        let user = match auth_infos.into_iter().find(|entry| entry.name == user_name) {
-            Some(entry) => entry.auth_info.unwrap_or_default(),
-            None if user_name.is_empty() || !server.is_https => AuthInfo::default(),
+        let user_name = context.user;
+        let user = match users.into_iter().find(|entry| entry.name == user_name) {
+            Some(entry) => *entry.user.unwrap_or_default(),
+            None if user_name.is_empty() || !server.is_https => User::default(),
             None => return Err(lacks(format!("user \"{user_name}\", which context {name} names"))),
         };
         Ok(Self {
@@ -70,7 +70,7 @@ impl Context {
         Some(Self {
             server: server_of(&cluster, SOURCE).ok()?,
             cluster,
-            user: config.auth_info,
+            user: User { token_file: config.auth_info.token_file, ..User::default() },
             namespace: config.default_namespace,
             cluster_source: SOURCE.to_owned(),
             user_source: SOURCE.to_owned(),
@@ -79,9 +79,7 @@ impl Context {
 }
 
 fn server_of(cluster: &Cluster, source: &str) -> Result<Server, Problem> {
-    let has_tls_settings = cluster.certificate_authority.is_some()
-        || cluster.certificate_authority_data.is_some()
-        || cluster.insecure_skip_tls_verify == Some(true);
+    let has_tls_settings = cluster.has_authority() || cluster.insecure_skip_tls_verify;
     let text = cluster.server.as_deref().ok_or("is missing");
     text.and_then(|text| Server::parse(text, has_tls_settings)).map_err(|fault| {
         let fix = "write it as server: https://HOST:PORT";
@@ -90,12 +88,7 @@ fn server_of(cluster: &Cluster, source: &str) -> Result<Server, Problem> {
 }
 
 /// kubectl sends no credentials over plain HTTP, but it still impersonates.
-fn without_credentials(user: AuthInfo) -> AuthInfo {
-    AuthInfo {
-        impersonate: user.impersonate,
-        impersonate_uid: user.impersonate_uid,
-        impersonate_groups: user.impersonate_groups,
-        impersonate_user_extra: user.impersonate_user_extra,
-        ..AuthInfo::default()
-    }
+fn without_credentials(user: User) -> User {
+    let User { as_user, as_uid, as_groups, as_user_extra, .. } = user;
+    User { as_user, as_uid, as_groups, as_user_extra, ..User::default() }
 }

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use certshift_core::read::{MAX_FILE_BYTES, too_large};
 use certshift_core::{Code, Problem};
 use certshift_files::io_problem;
-use kube::config::Kubeconfig;
 use zeroize::Zeroizing;
 
 use super::parse::{merge, parse};
+use super::schema::Kubeconfig;
 
 /// A missing path that is longer than this may be a kubeconfig's content, and is not quoted.
 const MAX_QUOTED_BYTES: usize = 200;
@@ -98,7 +98,7 @@ fn resolve_paths(kubeconfig: &mut Kubeconfig, folder: &Path) {
     for cluster in kubeconfig.clusters.iter_mut().filter_map(|entry| entry.cluster.as_mut()) {
         cluster.certificate_authority.iter_mut().for_each(resolve);
     }
-    for user in kubeconfig.auth_infos.iter_mut().filter_map(|entry| entry.auth_info.as_mut()) {
+    for user in kubeconfig.users.iter_mut().filter_map(|entry| entry.user.as_deref_mut()) {
         // A command with no slash is looked up in PATH.
         let command = user.exec.as_mut().and_then(|exec| exec.command.as_mut());
         let files = [&mut user.client_certificate, &mut user.client_key, &mut user.token_file];

@@ -1,9 +1,9 @@
 //! A kubeconfig that someone else wrote, such as the one in a Cluster API Secret.
 
 use certshift_core::{Code, Problem};
-use kube::config::Kubeconfig;
 
 use super::parse::parse;
+use super::schema::Kubeconfig;
 
 /// Refuses a kubeconfig that would run a program, read a local file, or choose a proxy.
 pub(in crate::client) fn parse_untrusted(
@@ -17,16 +17,15 @@ pub(in crate::client) fn parse_untrusted(
 }
 
 fn unsafe_field(kubeconfig: &Kubeconfig) -> Option<&'static str> {
-    let users =
-        kubeconfig.auth_infos.iter().filter_map(|user| user.auth_info.as_ref()).flat_map(|user| {
-            [
-                ("exec", user.exec.is_some()),
-                ("auth-provider", user.auth_provider.is_some()),
-                ("tokenFile", user.token_file.is_some()),
-                ("client-certificate", user.client_certificate.is_some()),
-                ("client-key", user.client_key.is_some()),
-            ]
-        });
+    let users = kubeconfig.users.iter().filter_map(|each| each.user.as_ref()).flat_map(|user| {
+        [
+            ("exec", user.exec.is_some()),
+            ("auth-provider", user.auth_provider.is_some()),
+            ("tokenFile", user.token_file.is_some()),
+            ("client-certificate", user.client_certificate.is_some()),
+            ("client-key", user.client_key.is_some()),
+        ]
+    });
     let clusters =
         kubeconfig.clusters.iter().filter_map(|each| each.cluster.as_ref()).flat_map(|cluster| {
             [
@@ -61,7 +60,7 @@ mod tests {
             (cluster("proxy-url: a"), "proxy-url"),
             (cluster("server: a"), "server, which is not https"),
         ] {
-            let problem = parse_untrusted("s", text.as_bytes()).unwrap_err();
+            let problem = parse_untrusted("s", text.as_bytes()).err().unwrap();
             assert_eq!(problem.message, format!("is refused for its {field}"), "{text}");
         }
         assert!(parse_untrusted("s", user("token: a, tokenFile: ''").as_bytes()).is_ok());

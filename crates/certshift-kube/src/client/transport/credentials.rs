@@ -9,7 +9,6 @@ use certshift_core::{Certificate, Code, Problem, text};
 use certshift_runtime::kubeconfig::DataOrPath;
 use http::HeaderValue;
 use http::header::InvalidHeaderValue;
-use secrecy::ExposeSecret;
 use zeroize::Zeroizing;
 
 use super::tls::{ClientCertificate, Verification};
@@ -38,7 +37,7 @@ pub(super) fn read_verification(context: &Context) -> Result<Verification, Probl
         // Only an https proxy is left to verify.
         return Ok(Verification::Against(system_roots()));
     }
-    if cluster.insecure_skip_tls_verify == Some(true) {
+    if cluster.insecure_skip_tls_verify {
         return Ok(Verification::Skipped);
     }
     let (data, path) = (&cluster.certificate_authority_data, &cluster.certificate_authority);
@@ -85,13 +84,11 @@ fn authorization(context: &Context) -> Result<Option<HeaderValue>, Problem> {
     });
     match (from_file, &user.token) {
         (Some(Ok(header)), _) => Ok(Some(header)),
-        (_, Some(token)) => {
-            bearer_header(&format!("the token of {user_source}"), token.expose_secret()).map(Some)
-        }
+        (_, Some(token)) => bearer_header(&format!("the token of {user_source}"), token).map(Some),
         (Some(Err(problem)), None) => Err(problem),
-        (None, None) => Ok(user.username.as_ref().and_then(|name| {
-            basic_header(name, user.password.as_ref().map_or("", ExposeSecret::expose_secret)).ok()
-        })),
+        (None, None) => {
+            Ok(user.username.as_ref().and_then(|name| basic_header(name, &user.password).ok()))
+        }
     }
 }
 
@@ -103,7 +100,7 @@ fn certificate(context: &Context) -> Result<Option<ClientCertificate>, Problem> 
     else {
         return Ok(None);
     };
-    let data = user.client_key_data.as_ref().map(ExposeSecret::expose_secret);
+    let data = user.client_key_data.as_deref().map(String::as_str);
     let keys = read_field("client-key", user_source, data, &user.client_key)?.ok_or_else(|| {
         let (message, fix) =
             ("has a client certificate but no key", "add client-key or client-key-data");

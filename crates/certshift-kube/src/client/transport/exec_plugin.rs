@@ -9,7 +9,6 @@ use base64::engine::general_purpose::STANDARD;
 use certshift_core::read::Contents;
 use certshift_core::{Certificate, Code, Problem, duration};
 use jiff::Timestamp;
-use kube::config::{Cluster, ExecConfig, ExecInteractiveMode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
@@ -18,7 +17,7 @@ use zeroize::Zeroizing;
 
 use super::credentials::{Credentials, bearer_header};
 use super::tls::{ClientCertificate, Verification};
-use crate::client::kubeconfig::Context;
+use crate::client::kubeconfig::{Cluster, Context, Exec};
 
 /// This leaves time for a login in a browser.
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -49,7 +48,7 @@ struct Status {
 
 /// No problem quotes the plugin's arguments, environment or output, since each may hold a token.
 pub(super) async fn run(
-    exec: &ExecConfig,
+    exec: &Exec,
     context: &Context,
     verification: &Verification,
 ) -> Result<PluginCredentials, Problem> {
@@ -58,20 +57,21 @@ pub(super) async fn run(
         return Err(Problem::new(Code::InvalidConfig, source, "has no command", "add one"));
     };
     let source = format!("the exec plugin {program} of {}", context.user_source);
-    let is_interactive = is_interactive(exec.interactive_mode.as_ref(), io::stdin().is_terminal())
-        .ok_or_else(|| {
-            let fix = "run this in a terminal, or set its interactiveMode to IfAvailable";
-            Problem::new(Code::InvalidConfig, &source, "needs a terminal", fix)
-        })?;
+    let is_interactive =
+        is_interactive(exec.interactive_mode.as_deref(), io::stdin().is_terminal()).ok_or_else(
+            || {
+                let fix = "run this in a terminal, or set its interactiveMode to IfAvailable";
+                Problem::new(Code::InvalidConfig, &source, "needs a terminal", fix)
+            },
+        )?;
     let cluster = exec.provide_cluster_info.then(|| cluster_info(&context.cluster, verification));
     let spec = without_nulls(json!({ "interactive": is_interactive, "cluster": cluster }));
     let info = json!({ "apiVersion": exec.api_version, "kind": "ExecCredential", "spec": spec });
-    let variables = exec.env.iter().flatten();
 
     let mut command = Command::new(program);
     command
-        .args(exec.args.iter().flatten())
-        .envs(variables.filter_map(|entry| Some((entry.get("name")?, entry.get("value")?))))
+        .args(&exec.args)
+        .envs(exec.env.iter().map(|variable| (&variable.name, &variable.value)))
         .env("KUBERNETES_EXEC_INFO", info.to_string())
         .stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() })
         .stdout(Stdio::piped())
@@ -85,24 +85,23 @@ pub(super) async fn run(
 }
 
 /// Returns `None` if the plugin needs a terminal that is not there.
-fn is_interactive(mode: Option<&ExecInteractiveMode>, has_terminal: bool) -> Option<bool> {
+fn is_interactive(mode: Option<&str>, has_terminal: bool) -> Option<bool> {
     match mode {
-        Some(ExecInteractiveMode::Never) => Some(false),
-        Some(ExecInteractiveMode::Always) => has_terminal.then_some(true),
-        Some(ExecInteractiveMode::IfAvailable) | None => Some(has_terminal),
+        Some("Never") => Some(false),
+        Some("Always") => has_terminal.then_some(true),
+        _ => Some(has_terminal),
     }
 }
 
 fn cluster_info(cluster: &Cluster, verification: &Verification) -> Value {
-    let has_own_roots =
-        cluster.certificate_authority.is_some() || cluster.certificate_authority_data.is_some();
     let roots = match verification {
-        Verification::Against(roots) if has_own_roots => {
+        Verification::Against(roots) if cluster.has_authority() => {
             Some(STANDARD.encode(roots.iter().map(Certificate::to_pem).collect::<String>()))
         }
         _ => None,
     };
-    let extension = cluster.extensions.iter().flatten().find(|entry| entry.name == EXTENSION);
+    let extension =
+        cluster.extensions.iter().find(|entry| entry.name.as_deref() == Some(EXTENSION));
     without_nulls(json!({
         "server": cluster.server,
         "tls-server-name": cluster.tls_server_name,
@@ -123,13 +122,13 @@ fn without_nulls(mut object: Value) -> Value {
 /// The plugin's standard error is ours, since that is where it asks the user to log in.
 async fn output_of(
     mut command: Command,
-    exec: &ExecConfig,
+    exec: &Exec,
     source: &str,
 ) -> Result<Zeroizing<Vec<u8>>, Problem> {
     let problem =
         |message: &str, fix: &str| Problem::new(Code::InvalidConfig, source, message, fix);
     let cannot_run = |error: io::Error| match (error.kind(), &exec.install_hint) {
-        (ErrorKind::NotFound, Some(hint)) if !hint.is_empty() => {
+        (ErrorKind::NotFound, Some(hint)) => {
             problem("was not found", &hint.split_whitespace().collect::<Vec<_>>().join(" "))
         }
         (ErrorKind::NotFound, _) => {
@@ -188,15 +187,13 @@ mod tests {
 
     #[test]
     fn a_plugin_gets_standard_input_only_from_a_terminal() {
-        use ExecInteractiveMode::*;
         for (mode, with_terminal, without) in [
             (None, Some(true), Some(false)),
-            (Some(IfAvailable), Some(true), Some(false)),
-            (Some(Never), Some(false), Some(false)),
-            (Some(Always), Some(true), None),
+            (Some("IfAvailable"), Some(true), Some(false)),
+            (Some("Never"), Some(false), Some(false)),
+            (Some("Always"), Some(true), None),
         ] {
-            let found =
-                [true, false].map(|has_terminal| is_interactive(mode.as_ref(), has_terminal));
+            let found = [true, false].map(|has_terminal| is_interactive(mode, has_terminal));
             assert_eq!(found, [with_terminal, without], "{mode:?}");
         }
     }

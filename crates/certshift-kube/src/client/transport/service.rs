@@ -3,19 +3,20 @@
 use certshift_core::{Code, Problem};
 use kube::client::middleware::AuthLayer;
 use kube::client::{AuthError, ConfigExt, oidc_errors};
+use kube::config::{AuthInfo, AuthProviderConfig};
 use tower::{BoxError, ServiceBuilder};
 
 use super::proxy::Proxy;
 use super::session::Session;
 use crate::client::TransportError;
-use crate::client::kubeconfig::Context;
+use crate::client::kubeconfig::{Context, User};
 
 pub(in crate::client) async fn client_for(
     context: Context,
     proxy: Option<Proxy>,
 ) -> Result<kube::Client, Problem> {
     let mut config = kube::Config::new(context.server.url.clone());
-    config.auth_info = context.user.clone();
+    config.auth_info = auth_info(&context.user);
     let impersonation = config.extra_headers_layer().map_err(|_| {
         let message = "impersonates a name with a line break or a control character";
         Problem::new(Code::InvalidConfig, &context.user_source, message, "correct its as fields")
@@ -30,6 +31,26 @@ pub(in crate::client) async fn client_for(
         .option_layer(oidc)
         .service_fn(move |request| session.clone().send(request));
     Ok(kube::Client::new(service, namespace))
+}
+
+/// The part of `user` that kube's layers handle.
+fn auth_info(user: &User) -> AuthInfo {
+    let auth_provider = user.auth_provider.as_ref().map(|provider| {
+        let config = provider.config.clone().into_iter();
+        AuthProviderConfig {
+            name: provider.name.clone(),
+            config: config.filter_map(|(name, value)| Some((name, value?))).collect(),
+            other: Default::default(),
+        }
+    });
+    AuthInfo {
+        impersonate: user.as_user.clone(),
+        impersonate_uid: user.as_uid.clone(),
+        impersonate_groups: user.as_groups.clone(),
+        impersonate_user_extra: user.as_user_extra.clone(),
+        auth_provider,
+        ..AuthInfo::default()
+    }
 }
 
 /// kubectl has no other auth provider since 1.26.
