@@ -34,7 +34,18 @@ pub async fn with_renewal_lock<T>(
     on_progress: &dyn Fn(&str),
     work: impl Future<Output = Result<T, Problem>>,
 ) -> Result<T, Problem> {
-    let Ok(client) = connect_as_admin(node).await else { return work.await };
+    let note_no_lease = |cause: &str| {
+        on_progress(&format!(
+            "note: going on without the Lease, so nothing keeps another node from renewing at the same time: {cause}"
+        ));
+    };
+    let client = match connect_as_admin(node).await {
+        Ok(client) => client,
+        Err(problem) => {
+            note_no_lease(&problem.summary());
+            return work.await;
+        }
+    };
     let mut lock = RenewalLock::for_manual_run(&client)?;
     let started = Instant::now();
     let mut last_holder: Option<String> = None;
@@ -45,10 +56,12 @@ pub async fn with_renewal_lock<T>(
             (Ok(Ok(Some(holder))), _) => holder,
             // The API has stopped answering. The holder may be restarting its API server.
             (_, Some(last_holder)) => last_holder.clone(),
-            (_, None) => {
-                on_progress(
-                    "note: the API gives no Lease, so nothing keeps another node from renewing at the same time",
-                );
+            (Ok(Err(error)), None) => {
+                note_no_lease(&Problem::from(error).summary());
+                return work.await;
+            }
+            (Err(_), None) => {
+                note_no_lease("the API server did not answer in time");
                 return work.await;
             }
         };
@@ -69,4 +82,35 @@ pub async fn with_renewal_lock<T>(
     let result = lock.hold_during(work).await;
     lock.release().await;
     result
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use certshift_node::NodeRoot;
+    use testkit::net;
+    use testkit::node::Tree;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn work_without_the_lease_is_announced_with_its_cause() {
+        const ADMIN: &str = "etc/kubernetes/admin.conf";
+        for (from, to, cause) in [
+            ("current-context: c", String::new(), "has no current-context"),
+            ("127.0.0.1:1", net::free_address(), "the connection was refused"),
+        ] {
+            let files = Tree::new(-1, 364);
+            files.dir.write(ADMIN, files.dir.read(ADMIN).replace(from, &to));
+            let root = NodeRoot::new(files.dir.path().to_owned());
+            let node = KubeadmNode { root, is_live: true, backup_dir: Default::default() };
+            let said = RefCell::new(String::new());
+            let on_progress = |line: &str| said.borrow_mut().push_str(line);
+            let work = async { Ok(said.take()) };
+            let before =
+                with_renewal_lock(&node, Duration::ZERO, &on_progress, work).await.unwrap();
+            assert!(before.contains("without the Lease") && before.contains(cause), "{before}");
+        }
+    }
 }
