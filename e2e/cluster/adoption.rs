@@ -1,12 +1,14 @@
 //! Secrets and bundles that someone else wrote: left alone, adopted, or followed.
 
+use std::io::{Read, Write};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use serde_json::{Value, json};
 use testkit::kube::base64;
-use testkit::{Ca, KeyKind, Spec, wait};
+use testkit::{Ca, KeyKind, Spec, net, wait};
 
-use crate::backend::{Backend, SECRET};
+use crate::backend::{Backend, SECRET, answer_tls, listen, well_behaved};
 use crate::space::Space;
 use crate::webhook::Traffic;
 
@@ -154,4 +156,33 @@ fn an_external_ca_is_injected_first_and_dropped_once_no_pod_needs_it() {
     let late = second.issue(&Spec::new("late").days(-88, 2));
     space.set("Secret", SECRET, json!({ "tls.crt": late.chain, "tls.key": late.key }));
     assert_eq!(space.wait_for_problem(&certificate, "expiring")["severity"], "warning");
+}
+
+#[test]
+fn a_pod_that_serves_a_replaced_intermediate_is_stale_even_behind_starttls() {
+    let space = Space::new("chain-only");
+    let root = Ca::new("root");
+    let mid = root.intermediate("mid");
+    let leaf = mid.issue(&Spec::new("hook").names(&["hook.chain-only.svc"]));
+    let content = json!({ "tls.crt": leaf.chain, "tls.key": leaf.key, "ca.crt": root.pem() });
+    space.set("Secret", SECRET, content);
+    let port = json!({ "name": "postgres", "port": 5432, "targetPort": "tls" });
+    let service = json!({ "spec": { "selector": { "app": "hook" }, "ports": [port] } });
+    space.apply("v1 Service", "hook", service);
+    let config = Arc::new(net::server_config(&leaf));
+    let address = listen(move |mut stream| {
+        if stream.read_exact(&mut [0; 8]).and_then(|()| stream.write_all(b"S")).is_ok() {
+            answer_tls(stream, config.clone(), well_behaved);
+        }
+    });
+    space.pod("hook-1", "hook", &address, json!({}));
+    let _operator = space.operator("");
+    let spec = json!({ "external": {}, "services": [{ "name": "hook", "ports": [5432] }] });
+    let certificate = space.certificate("hook", spec);
+    space.wait_for_condition(&certificate, "Verified", "Current");
+
+    let renewed = mid.reissued(&Ca::spec("mid"), Some(&root));
+    space.set("Secret", SECRET, json!({ "tls.crt": leaf.pem + &renewed.pem }));
+    let status = space.wait_for_condition(&certificate, "Verified", "Stale");
+    assert!(status.to_string().contains("serves an intermediate"), "{status}");
 }

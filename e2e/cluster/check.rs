@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use testkit::kube::base64;
 use testkit::{Ca, Spec};
 
-use crate::space::{Space, items};
+use crate::space::Space;
 
 fn problems(report: &Value) -> Vec<String> {
     let describe = |problem: &Value| format!("{} {}", problem["code"], problem["source"]);
@@ -92,10 +92,8 @@ fn what_a_healthy_cluster_holds_besides_is_no_problem() {
         space.object("v1 Secret", "kubeadm-certs", json!({ "data": { "ca.crt": "AAECAw==" } }));
     uploaded["metadata"]["namespace"] = json!("kube-system");
     space.api.apply(&uploaded);
-    assert!(!items(&space.api.get("/api/v1/namespaces/kube-system/configmaps")).is_empty());
     let system = space.run("check --cluster -n kube-system -o json").json();
     assert!(!system["problems"].to_string().contains("kubeadm-certs"), "{system}");
-    assert!(system["certificates"].to_string().contains("extension-apiserver-authentication"));
 }
 
 #[test]

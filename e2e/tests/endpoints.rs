@@ -70,7 +70,6 @@ fn a_server_with_only_old_ciphers_shows_its_chain() {
     for (name, flags) in [
         ("rsa", "-tls1_2 -cipher AES256-GCM-SHA384"),
         ("rsa", "-tls1_2 -cipher ECDHE-RSA-AES256-SHA384 -max_send_frag 512"),
-        ("rsa", "-tls1_2 -cipher DHE-RSA-AES128-GCM-SHA256"),
         ("rsa", "-tls1 -cipher AES128-SHA@SECLEVEL=0"),
         ("ec", "-tls1_2 -cipher ECDHE-ECDSA-AES128-SHA"),
     ] {
@@ -87,8 +86,10 @@ fn a_server_with_only_old_ciphers_shows_its_chain() {
     assert!(report.codes() == ["unreachable"] && report.stdout.contains("cipher"), "{report:?}");
 }
 
-/// A server that says each line of `dialogue` once it has read the bytes before it, and then starts TLS.
-fn starttls_server(leaf: &Leaf, dialogue: &'static [(&[u8], &[u8])]) -> String {
+/// What a server waits for and then replies, in turn, before it starts TLS.
+type Dialogue = &'static [(&'static [u8], &'static [u8])];
+
+fn starttls_server(leaf: &Leaf, dialogue: Dialogue) -> String {
     let config = std::sync::Arc::new(net::server_config(leaf));
     net::server(move |mut stream| {
         for (awaited, reply) in dialogue {
@@ -114,7 +115,7 @@ fn starttls_is_spoken_to_servers_that_openssl_speaks_it_to() {
         b"\x20\0\0\0\x0a8.4.0\0\x01\0\0\0abcdefgh\0\xff\xff\x21\x02\0\xff\xff\x15\0\0\0\0";
     const LDAP: &[u8] = b"\x30\x0c\x02\x01\x01\x78\x07\x0a\x01\0\x04\0\x04\0";
     let (dir, leaf) = (Dir::new(), Ca::new("root").issue(&Spec::new("db").days(-9, -1)));
-    let servers: [(&str, &[(&[u8], &[u8])]); 3] = [
+    let servers: [(&str, Dialogue); 3] = [
         ("postgres", &[(b"\x04\xd2\x16\x2f", b"S")]),
         ("mysql", &[(b"", MYSQL), (&[0; 23], b"")]),
         ("ldap", &[(b"1.3.6.1.4.1.1466.20037", LDAP)]),

@@ -45,7 +45,7 @@ fn a_roots_oddities_are_only_noted_even_beside_its_key() {
         new() { openssl req -newkey rsa:2048 -nodes -keyout $1.key -subj /CN=$2 "${@:3}"; }
         new zero/ca kubernetes -x509 -days 3000 -set_serial 0 -sha1 -addext subjectAltName=DNS:kubernetes -out zero/ca.crt
         printf 'kind: Config\nclusters: [{name: c, cluster: {certificate-authority-data: %s}}]' $(base64 -w0 zero/ca.crt) > config
-        new v1/ca old | openssl x509 -req -key v1/ca.key -days 3000 -out v1/ca.crt
+        new v1/ca old -out request; openssl x509 -req -in request -key v1/ca.key -days 3000 -out v1/ca.crt
         new v1/web web | openssl x509 -req -CA v1/ca.crt -CAkey v1/ca.key -days 90 -extfile <(echo subjectAltName=DNS:web) -out v1/web.crt"#,
     );
     for (target, note) in [("zero", "(serial 0)"), ("config", "(serial 0)"), ("v1", "CN=old")] {

@@ -6,40 +6,25 @@
 
 mod certificate;
 mod chain;
+mod criteria;
 mod crl;
+mod entry;
 mod paths;
 mod roles;
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use certshift_core::path::IssuerIndex;
-use certshift_core::{Certificate, Code, Problem, Validity, text};
+use certshift_core::{Problem, text};
 use certshift_runtime::listing::ListedCertificate;
-use jiff::Timestamp;
 
-use self::paths::{FoundPath, ScanIndex};
-use self::roles::{GroupRoles, Spare};
-use crate::inventory::{CertificateGroup, Inventory, KeyStatus};
+pub(crate) use self::criteria::Criteria;
+use self::entry::Entry;
+use self::paths::ScanIndex;
+use self::roles::GroupRoles;
+use crate::inventory::{CertificateGroup, Inventory};
 use crate::parallel::visit_all;
 use crate::report::CheckReport;
-
-/// What the certificates are assessed against.
-pub(crate) struct Criteria {
-    /// The CAs that every chain must reach, if the user named some.
-    pub(crate) anchors: Option<IssuerIndex>,
-    /// Reads the system's CAs. Most scans never need them.
-    pub(crate) system_roots: fn() -> IssuerIndex,
-    /// How long before an expiry to warn, if the user chose a time.
-    pub(crate) warn: Option<Duration>,
-    pub(crate) now: Timestamp,
-}
-
-impl Criteria {
-    fn warning_window(&self, validity: Validity) -> Duration {
-        self.warn.unwrap_or_else(|| validity.overdue_window())
-    }
-}
 
 pub(crate) fn assess(inventory: Inventory, criteria: &Criteria) -> CheckReport {
     let Inventory { groups, crls, problems, mut not_checked } = inventory;
@@ -124,43 +109,5 @@ impl Findings {
             status,
             note: None,
         });
-    }
-}
-
-/// One certificate of a group, with all that its checks need.
-struct Entry<'a> {
-    group: &'a CertificateGroup,
-    roles: &'a GroupRoles<'a>,
-    source: &'a str,
-    found: &'a FoundPath<'a>,
-    scan: &'a ScanIndex<'a>,
-}
-
-impl Entry<'_> {
-    fn certificate(&self) -> &Certificate {
-        &self.found.path.subject
-    }
-
-    /// The fault of the group's key or server, unless this is only one of the CAs in its chain.
-    fn group_fault(&self) -> Option<Code> {
-        let is_owner = self.roles.is_leaf(self.certificate()) || self.group.certificates.len() == 1;
-        match self.group.key {
-            _ if !is_owner => None,
-            KeyStatus::Faulty(code) => Some(code),
-            KeyStatus::Absent | KeyStatus::Matches => self.group.is_stale.then_some(Code::Stale),
-        }
-    }
-
-    /// A spare certificate has no problems, but its row never calls an expired one ok.
-    fn spare_row(&self, spare: Spare) -> ListedCertificate {
-        let certificate = self.certificate();
-        let problem = certificate.date_problem(self.source, self.scan.criteria.now);
-        ListedCertificate {
-            origin: self.group.origin.clone(),
-            certificate: certificate.clone(),
-            expires: certificate.validity().not_after,
-            status: problem.map(|problem| problem.code),
-            note: Some(spare.note()),
-        }
     }
 }

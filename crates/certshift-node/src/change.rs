@@ -1,6 +1,6 @@
 //! The steps that `renew` and `rollback` share: back up, write, restart, verify and check again.
 
-use certshift_core::Problem;
+use certshift_core::{Code, Problem};
 
 use crate::apply::dry_run::preview_restarts;
 use crate::apply::options::ApplyOptions;
@@ -48,7 +48,10 @@ fn add_remaining_problems(node: &KubeadmNode, inventory: &Inventory, report: &mu
     for problem in check_files(node, inventory, None).problems {
         let would_be_replaced = report.dry_run
             && report.changed.iter().any(|changed| changed.certificate.source == problem.source);
-        if !would_be_replaced {
+        // The renewal has said already that a certificate is from none of the node's CAs.
+        let is_said = problem.code == Code::CaMismatch
+            && report.problems.iter().any(|said| said.source == problem.source);
+        if !would_be_replaced && !is_said {
             problem.add_if_new(&mut report.problems);
         }
     }

@@ -66,7 +66,7 @@ fn certificate_error(error: &CertificateError) -> String {
         Expired | ExpiredContext { .. } => "its certificate has expired",
         NotValidYet | NotValidYetContext { .. } => "its certificate is not valid yet",
         NotValidForNameContext { expected, .. } => {
-            return format!("its certificate is not valid for the name {}", expected.to_str());
+            return format!("its certificate is not valid for name {}", expected.to_str());
         }
         NotValidForName => "its certificate is not valid for the name that was asked for",
         InvalidPurpose | InvalidPurposeContext { .. } => {

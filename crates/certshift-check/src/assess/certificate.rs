@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use certshift_core::{Certificate, Code, Defect, Problem, duration};
 
-use super::Entry;
+use super::entry::Entry;
 use crate::inventory::KeyStatus;
 
 pub(super) fn own_problems(entry: &Entry<'_>) -> Vec<Problem> {

@@ -6,8 +6,8 @@ use certshift_runtime::explain;
 use jiff::Timestamp;
 use rustls::pki_types::UnixTime;
 
-use super::Entry;
 use super::certificate::serves_as_root;
+use super::entry::Entry;
 
 /// The first of these that finds a problem gives the verdict.
 const CHECKS: [fn(&Entry<'_>) -> Option<Problem>; 7] = [

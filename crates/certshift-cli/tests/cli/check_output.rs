@@ -61,9 +61,12 @@ fn names_from_certificates_and_files_stay_text() {
     }
     let exporter = Daemon::start(&dir, "check --log-format json");
     exporter.process.wait_for("expired");
-    for json in [net::http("GET", &exporter.admin, "/status").unwrap().1, exporter.process.log()] {
-        assert!(json.contains(r"\u009b\u202e") && !json.contains(['\u{9b}', '\u{202e}']), "{json}");
-    }
+    let status = net::http("GET", &exporter.admin, "/status").unwrap().1;
+    assert!(status.contains(r"\u009b\u202e"), "{status}");
+    let fatal =
+        call(&dir, "check --log-format json --admin 127.0.0.1:0 --ca \u{9b}\u{202e}").stderr;
+    assert!(fatal.contains(r#""source":"\u009b\u202e""#), "{fatal}");
+    assert!(![status, fatal, exporter.process.log()].concat().contains(['\u{9b}', '\u{202e}']));
     let metrics = call(&dir, "check -o prometheus").stdout;
     assert!(metrics.contains(r#"subject_CN="a\\u{1b}[2J\\u{9b}\\u{202e}\\n\"} 1\\""#), "{metrics}");
     assert_eq!(

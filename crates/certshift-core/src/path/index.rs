@@ -4,6 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use crate::{Certificate, Fingerprint, Name, Signature};
 
+/// The most candidates that one search tries, not counting anchors.
+pub const MAX_CANDIDATES: usize = 1000;
 /// The most certificates that [`IssuerIndex::ancestors`] returns.
 const MAX_ANCESTORS: usize = 15;
 
@@ -56,7 +58,7 @@ impl IssuerIndex {
             if child.is_root() {
                 continue;
             }
-            for issuer in self.candidates(&child).take(super::MAX_CANDIDATES) {
+            for issuer in self.candidates(&child).take(MAX_CANDIDATES) {
                 if found.len() <= MAX_ANCESTORS
                     && !found.contains(issuer)
                     && child.signature_from(issuer) != Signature::Invalid

@@ -5,13 +5,40 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 
-use super::{IssuerIndex, Path, PathEnd, PathVerifier, rules};
-use crate::{Certificate, Fingerprint, Signature};
+use super::{IssuerIndex, MAX_CANDIDATES, Path, PathEnd, rules};
+use crate::{Certificate, Fingerprint, Signature, Usage};
 
 /// The most issuers that a path can have.
 const MAX_ISSUERS: usize = 16;
 
-pub(super) fn best_path(verifier: &PathVerifier<'_>, subject: &Certificate) -> Path {
+/// What a path is built from and judged by.
+#[derive(Clone, Copy)]
+pub struct PathVerifier<'a> {
+    /// The trusted certificates. Without them, a path ends at any root.
+    pub anchors: Option<&'a IssuerIndex>,
+    /// Where intermediates are looked for. A later index supplies an intermediate only if no
+    /// earlier one has the issuer, since a peer gets only those that are sent. Roots count from all.
+    pub issuers: &'a [&'a IssuerIndex],
+    /// What the first certificate is used for, if that is known.
+    pub usage: Option<Usage>,
+    /// A path that is valid at this time is preferred.
+    pub now: Option<Timestamp>,
+    pub max_candidates: usize,
+}
+
+impl<'a> PathVerifier<'a> {
+    pub fn among(issuers: &'a [&'a IssuerIndex]) -> Self {
+        Self { anchors: None, issuers, usage: None, now: None, max_candidates: MAX_CANDIDATES }
+    }
+
+    /// Returns the best path from `certificate`. It prefers, in this order, a path that is
+    /// complete, has no fault, has only checked signatures, is valid now, and expires last.
+    pub fn verify(&self, certificate: &Certificate) -> Path {
+        best_path(self, certificate)
+    }
+}
+
+fn best_path(verifier: &PathVerifier<'_>, subject: &Certificate) -> Path {
     let mut search = Search {
         verifier,
         subject,
@@ -150,17 +177,19 @@ impl<'a> Search<'a> {
         path
     }
 
-    fn rank(&self, path: &Path) -> (PathEnd, [bool; 4], Timestamp, Reverse<usize>) {
-        let virtues = [
+    /// The subject's own dates are the same in every path, so only those of the issuers count.
+    fn rank(&self, path: &Path) -> impl Ord + use<> {
+        let validities = || path.issuers.iter().map(Certificate::validity);
+        let now = self.verifier.now;
+        let out_of_date = validities().filter(|it| now.is_some_and(|now| !it.contains(now)));
+        (
+            path.end,
             path.fault.is_none(),
             path.unverifiable.is_none(),
-            // The subject's own dates are the same in every path, and must not hide a difference.
-            self.verifier
-                .now
-                .is_none_or(|now| path.issuers.iter().all(|ca| ca.validity().contains(now))),
+            Reverse(out_of_date.count()),
             path.respelled_issuer_name().is_none(),
-        ];
-        let expiries = path.issuers.iter().map(|issuer| issuer.validity().not_after);
-        (path.end, virtues, expiries.min().unwrap_or(Timestamp::MAX), Reverse(path.issuers.len()))
+            validities().map(|it| it.not_after).min().unwrap_or(Timestamp::MAX),
+            Reverse(path.issuers.len()),
+        )
     }
 }

@@ -46,9 +46,9 @@ pub(crate) fn check_files(
     }
     for stored in &inventory.certificates {
         let source = format!("the CA inside {}", root.display(&stored.file.path));
-        let problem = embedded_ca_problem(inventory, stored, &source, now)
-            .or_else(|| outdated_embedded_ca(inventory, stored, &source, warn_before, now));
-        report.problems.extend(problem);
+        let outdated = outdated_embedded_ca(inventory, stored, &source, warn_before, now);
+        let mismatch = embedded_ca_problem(inventory, stored, &source, now);
+        report.problems.extend(outdated.into_iter().chain(mismatch).min_by_key(|it| it.code));
     }
     for home in home_folders(root) {
         report.problems.extend(outdated_admin_copy(root, inventory, &home));
