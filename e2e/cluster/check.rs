@@ -82,10 +82,20 @@ fn what_a_healthy_cluster_holds_besides_is_no_problem() {
     assert_eq!(
         report["not_checked"],
         json!([
+            "configmap/stock/texts (notes.md), whose PEM is not whole",
             "secret/stock/java (keystore.p12), which is encrypted",
             "the roots in 1 public root bundle"
         ])
     );
+
+    // Only so many values of one object are decrypted.
+    space.dir.write("password", "swordfish");
+    let copies: serde_json::Map<_, _> =
+        (0..6).map(|it| (format!("{it}.p12"), json!(testkit::forms::base64(keystore)))).collect();
+    space.apply("v1 Secret", "java", json!({ "data": copies }));
+    let report = space.run("check --cluster -n stock -o json --password-file password").json();
+    let count = |field: &str| report[field].to_string().matches("secret/stock/java").count();
+    assert_eq!((count("certificates"), count("not_checked")), (4, 2));
 
     // kubeadm encrypts what it uploads, under the usual names.
     let mut uploaded =

@@ -35,7 +35,7 @@ fn both_certificates_of_a_port_are_seen_and_neither_makes_the_other_stale() {
     let rsa = || Spec::new("web").key(KeyKind::Rsa);
     write(&dir, "ec", &ca.leaf("web"));
     write(&dir, "rsa", &ca.issue(&rsa().days(-300, 5)));
-    write(&dir, "next", &ca.issue(&rsa()));
+    write(&dir, "next", &ca.issue(&Spec { common_name: "renamed".into(), ..rsa() }));
     for version in ["-tls1_2", "-tls1_3"] {
         let flags = format!("{version} -cert ec.crt -key ec.key -dcert rsa.crt -dkey rsa.key");
         let (_server, address) = s_server(&dir, &flags);
@@ -84,6 +84,28 @@ fn a_server_with_only_old_ciphers_shows_its_chain() {
     let (_server, address) = s_server(&dir, "-nocert -tls1_2 -cipher aNULL@SECLEVEL=0");
     let report = check(&dir, &address).expect(1);
     assert!(report.codes() == ["unreachable"] && report.stdout.contains("cipher"), "{report:?}");
+}
+
+#[test]
+fn a_server_that_openssl_finds_unsuitable_is_invalid() {
+    let (dir, ca) = (Dir::new(), Ca::new("root"));
+    write(&dir, "ca", &ca.own);
+    for extension in
+        ["extendedKeyUsage=anyExtendedKeyUsage", "nsCertType=client", "keyUsage=nonRepudiation"]
+    {
+        let script = format!(
+            "openssl req -new -newkey ed25519 -nodes -keyout key -subj /CN=web -out request
+            openssl x509 -req -in request -CA ca.crt -CAkey ca.key -days 90 -extfile <(echo {extension}) -out web
+            ! openssl verify -purpose sslserver -trusted ca.crt web"
+        );
+        shell(&dir, &script);
+        let leaf = Leaf { chain: dir.read("web"), key: dir.read("key"), ..ca.own.clone() };
+        let report = check(&dir, &format!("{} --ca ca.crt", net::tls_server(&leaf)));
+        assert!(
+            report.codes() == ["chain-invalid"] && report.stdout.contains("OpenSSL refuses"),
+            "{report:?}"
+        );
+    }
 }
 
 /// What a server waits for and then replies, in turn, before it starts TLS.

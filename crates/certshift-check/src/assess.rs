@@ -11,16 +11,16 @@ mod crl;
 mod entry;
 mod paths;
 mod roles;
+mod stored;
 
 use std::collections::HashSet;
 
-use certshift_core::path::IssuerIndex;
 use certshift_core::{Problem, text};
 use certshift_runtime::listing::ListedCertificate;
 
 pub(crate) use self::criteria::Criteria;
 use self::entry::Entry;
-use self::paths::ScanIndex;
+use self::paths::{OwnIndex, ScanIndex};
 use self::roles::GroupRoles;
 use crate::inventory::{CertificateGroup, Inventory};
 use crate::parallel::visit_all;
@@ -65,7 +65,7 @@ struct Findings {
 impl Findings {
     fn add_group(&mut self, group: &CertificateGroup, scan: &ScanIndex<'_>) {
         let roles = GroupRoles::of(group);
-        let own_index = IssuerIndex::new(&group.certificates);
+        let own_index = OwnIndex::new(group);
         let is_unlisted = roles.is_root_bundle && !group.lists_public_roots;
         self.unlisted_bundles += usize::from(is_unlisted);
 
@@ -76,7 +76,7 @@ impl Findings {
             })
             .map(|each| scan.find_path(group, &own_index, each))
             .collect();
-        let spares = roles.spares(&own_index, &paths, scan.criteria.now);
+        let spares = roles.spares(&own_index.all, &paths, scan.criteria.now);
         let source = group.origin.to_string();
         for found in &paths {
             let entry = Entry { group, roles: &roles, source: &source, found, scan };

@@ -14,11 +14,16 @@ const MAX_CONCURRENT_PROBES: usize = 32;
 
 /// Probes every endpoint of `options`. `stored` is what was found in files and in the cluster.
 pub(crate) async fn probe_all(options: &CheckOptions, stored: &[CertificateGroup]) -> Inventory {
-    let stored = StoredChains::new(stored);
+    let stored = StoredChains::new(stored, !options.ca.is_empty());
     let only_listed = options.endpoints.iter().filter(|each| !options.served.contains(each));
     let probes = options.served.iter().chain(only_listed).map(|target| {
+        let cas = Arc::new(stored.cas_for(&target.endpoint));
         let stored = options.served.contains(target).then_some(&stored);
-        async move { to_inventory(target, survey(options, target, stored).await, stored) }
+        async move {
+            let mut found = to_inventory(target, survey(options, target, stored).await, stored);
+            found.groups.iter_mut().for_each(|group| group.beside = Some(cas.clone()));
+            found
+        }
     });
     let mut finished = stream::iter(probes).buffer_unordered(MAX_CONCURRENT_PROBES);
     let mut inventory = Inventory::default();

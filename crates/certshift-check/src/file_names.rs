@@ -30,6 +30,16 @@ impl ExpectedContent {
 pub(crate) const CA_FILE_NAMES: [&str; 5] =
     ["ca.crt", "ca.pem", "chain.pem", "ca-cert.pem", "root-cert.pem"];
 
+/// The names of the certificates that those CA files belong to.
+pub(crate) const CHAIN_FILE_NAMES: [&str; 4] =
+    ["tls.crt", "cert.pem", "fullchain.pem", "cert-chain.pem"];
+
+pub(crate) fn is_backup(name: &str) -> bool {
+    let mut suffixes = name.split('.').skip(1);
+    name.ends_with('~')
+        || suffixes.any(|it| matches!(it, "bak" | "backup" | "old" | "orig" | "save"))
+}
+
 /// Whether this is the store of Traefik or of k3s.
 pub(crate) fn is_json_store(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -43,7 +53,7 @@ pub(crate) fn keys_beside(path: &Path) -> Vec<PathBuf> {
     let mut names = match (stem, extension) {
         ("cert", "") => vec!["key".to_owned()],
         ("cert" | "fullchain", "pem") => vec!["privkey.pem".to_owned(), "key.pem".to_owned()],
-        ("crt", "pem") => vec!["key.pem".to_owned()],
+        ("crt" | "cert-chain", "pem") => vec!["key.pem".to_owned()],
         (_, "pem") => vec![format!("{}-key.pem", stem.strip_suffix("-cert").unwrap_or(stem))],
         (_, "crt" | "cer" | "cert" | "der" | "p7b") => Vec::new(),
         _ => return Vec::new(),

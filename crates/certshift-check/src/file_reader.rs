@@ -88,17 +88,20 @@ impl<'a> FileReader<'a> {
     }
 
     fn add(&mut self, file: &ScanFile, origin: Origin, contents: Contents) -> Result<(), Problem> {
+        let (mut keys, has_crls) = (Vec::new(), !contents.crls.is_empty());
         if contents.certificates.is_empty() {
-            let checked = self.check_without_certificates(file, &contents);
-            self.collector.add(origin, contents, Vec::new());
-            return checked;
+            self.check_without_certificates(file, &contents)?;
+        } else {
+            keys = self.candidate_keys(file, &contents);
         }
-        let keys = self.candidate_keys(file, &contents);
         // The CAs of `--ca` take the place of a file that the user did not ask about.
         let wants_cas = file.is_named && self.options.ca.is_empty();
         let beside = wants_cas.then(|| self.cas_beside(&file.path));
         if let Some(group) = self.collector.add(origin, contents, keys) {
-            (group.is_named, group.beside) = (file.is_named, beside);
+            (group.is_named, group.beside) = (file.is_named, beside.clone());
+        }
+        if let Some(crls) = self.collector.inventory.crls.last_mut().filter(|_| has_crls) {
+            crls.beside = beside;
         }
         Ok(())
     }

@@ -19,7 +19,11 @@ pub(crate) fn scan(
 ) -> Inventory {
     let mut walker = FolderWalker::default();
     let files = list(&options.paths, &mut walker, progress);
-    let mut inventory = Inventory { problems: walker.problems, ..Inventory::default() };
+    let mut inventory = Inventory {
+        problems: walker.problems,
+        not_checked: walker.not_checked,
+        ..Inventory::default()
+    };
     let readers = visit_all(
         &files,
         || FileReader::new(options, password),

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use certshift_core::path::IssuerIndex;
 use certshift_core::read::Contents;
-use certshift_core::{Certificate, Code, Crl, Problem, mismatch};
-use certshift_runtime::listing::Origin;
+use certshift_core::{Certificate, Code, Crl, Problem, Usage, mismatch};
+use certshift_runtime::Endpoint;
+use certshift_runtime::listing::{EntryKind, Origin};
 
 #[derive(Debug, Default)]
 pub struct Inventory {
@@ -51,9 +52,11 @@ pub(crate) struct CertificateGroup {
     pub(crate) origin: Arc<Origin>,
     pub(crate) certificates: Vec<Certificate>,
     pub(crate) key: KeyStatus,
-    /// CAs that come with the group, and that its origin does not show: those of a kubeconfig's
-    /// context, or of the CA file beside a named file.
+    /// CAs that come with the group, and that its origin does not show: those that a kubeconfig
+    /// has for this user or server, or those of the CA file beside a named file.
     pub(crate) beside: Option<Arc<IssuerIndex>>,
+    /// The server that a kubeconfig trusts these CAs for.
+    pub(crate) trusted_for: Option<Endpoint>,
     /// Whether the user named this very file.
     pub(crate) is_named: bool,
     /// Whether an endpoint serves this in place of what is stored.
@@ -71,6 +74,7 @@ impl CertificateGroup {
             certificates,
             key,
             beside: None,
+            trusted_for: None,
             is_named,
             is_stale,
             lists_public_roots: true,
@@ -79,8 +83,21 @@ impl CertificateGroup {
 
     /// Whether `certificate` is the leaf of a TLS handshake.
     pub(crate) fn serves(&self, certificate: &Certificate) -> bool {
+        self.is_from_endpoint() && self.certificates.first() == Some(certificate)
+    }
+
+    pub(crate) fn is_from_endpoint(&self) -> bool {
         matches!(*self.origin, Origin::Endpoint(_))
-            && self.certificates.first() == Some(certificate)
+    }
+
+    /// What `certificate` is used for, if its origin shows that.
+    pub(crate) fn usage_of(&self, certificate: &Certificate) -> Option<Usage> {
+        let usage = match *self.origin {
+            Origin::Endpoint(_) => Usage::Server,
+            Origin::Embedded { kind: EntryKind::User, .. } => Usage::Client,
+            _ => return None,
+        };
+        (self.certificates.first() == Some(certificate)).then_some(usage)
     }
 }
 
@@ -89,6 +106,8 @@ impl CertificateGroup {
 pub(crate) struct StoredCrls {
     pub(crate) origin: Arc<Origin>,
     pub(crate) crls: Vec<Crl>,
+    /// The CAs beside a named file.
+    pub(crate) beside: Option<Arc<IssuerIndex>>,
 }
 
 /// What is known of the private key of a group.

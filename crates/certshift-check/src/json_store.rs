@@ -18,7 +18,8 @@ pub(crate) struct JsonEntry<'a> {
 
 /// This quick test avoids parsing every JSON file in a folder.
 pub(crate) fn may_be(text: &str) -> bool {
-    text.trim_start().starts_with(['{', '[']) && text.contains(ENCODED_CERTIFICATE)
+    text.trim_start().starts_with(['{', '['])
+        && (text.contains(ENCODED_CERTIFICATE) || text.contains("\"Certificates\""))
 }
 
 pub(crate) fn entries(store: &Value) -> Vec<JsonEntry<'_>> {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use certshift_core::Problem;
-use certshift_core::read::{self, Contents, OtherContent};
+use certshift_core::read::{self, Contents};
 use certshift_kube::Kind;
 use certshift_kube::objects::{ObjectMetaExt, SecretOrConfigMap};
 use certshift_runtime::listing::Origin;
@@ -17,30 +17,31 @@ use crate::file_names::{ExpectedContent, keys_beside};
 
 /// certshift's own state repeats the CAs that it has published.
 const STATE_SECRET_TYPE: &str = "certshift.dev/state";
+/// Trying a password can take a second, and anyone who may write one object can fill it with archives.
+const MAX_ENCRYPTED_VALUES: usize = 4;
 
 pub(crate) fn read_object(collector: &mut Collector<'_>, kind: Kind, object: &SecretOrConfigMap) {
     if object.secret_type.as_deref() == Some(STATE_SECRET_TYPE) {
         return;
     }
+    collector.decryptions_left.set(Some(MAX_ENCRYPTED_VALUES));
     let values: BTreeMap<_, _> =
         object.values(kind).filter(|(_, bytes)| !bytes.trim_ascii().is_empty()).collect();
     for (&key, bytes) in &values {
         let origin = origin(kind, object, key);
         let is_required = must_hold_certificate(object, key);
         let has_telling_name = ExpectedContent::of(Path::new(key)) != ExpectedContent::Anything;
-        let is_meant_as_pem =
-            has_telling_name && read::position(bytes, b"-----BEGIN CERT").is_some();
+        let has_pem = || read::position(bytes, b"-----BEGIN CERT").is_some();
         match collector.parse(&origin, bytes) {
             Ok(Document::Certificates(contents)) => {
                 if is_required && let Err(problem) = contents.require_certificates() {
                     collector.inventory.problems.push(problem);
-                } else if contents.other == Some(OtherContent::Archive) {
-                    collector.inventory.not_checked.push(format!("{origin}, which is encrypted"));
+                    continue;
                 }
                 let read_key = |path: std::path::PathBuf| {
                     let (key, bytes) = values.get_key_value(path.to_str()?)?;
                     let source = self::origin(kind, object, key);
-                    Some(Contents::parse(source, bytes, collector.password))
+                    Some(collector.contents(&source.to_string(), bytes))
                 };
                 let mut keys: Vec<_> =
                     keys_beside(Path::new(key)).into_iter().filter_map(read_key).collect();
@@ -56,8 +57,11 @@ pub(crate) fn read_object(collector: &mut Collector<'_>, kind: Kind, object: &Se
                 collector.add_kubeconfig(origin, &kubeconfig);
             }
             Ok(Document::JsonStore(Ok(store))) => collector.add_json_store(origin, &store),
-            Err(problem) if is_required || is_meant_as_pem => {
+            Err(problem) if is_required || (has_telling_name && has_pem()) => {
                 collector.inventory.problems.push(problem)
+            }
+            Err(_) if has_pem() => {
+                collector.inventory.not_checked.push(format!("{origin}, whose PEM is not whole"));
             }
             Ok(Document::Kubeconfig(_) | Document::JsonStore(Err(_))) | Err(_) => {}
         }

@@ -2,6 +2,7 @@
 
 use certshift_core::path::IssuerIndex;
 use certshift_core::{Certificate, Problem};
+use certshift_runtime::Endpoint;
 use certshift_runtime::listing::Origin;
 use certshift_runtime::probe::{Answer, Difference, ExpectedChain, KeyType, ServedChain};
 
@@ -12,11 +13,19 @@ type Stored<'a> = (&'a CertificateGroup, &'a Certificate);
 /// The certificates that a `--served` endpoint is compared with.
 pub(crate) struct StoredChains<'a> {
     groups: &'a [CertificateGroup],
+    /// Whether the user named CAs, which may complete a chain that the server does not.
+    has_anchors: bool,
 }
 
 impl<'a> StoredChains<'a> {
-    pub(crate) fn new(groups: &'a [CertificateGroup]) -> Self {
-        Self { groups }
+    pub(crate) fn new(groups: &'a [CertificateGroup], has_anchors: bool) -> Self {
+        Self { groups, has_anchors }
+    }
+
+    /// The CAs with which the scanned kubeconfigs verify `endpoint`.
+    pub(crate) fn cas_for(&self, endpoint: &Endpoint) -> IssuerIndex {
+        let clusters = self.groups.iter().filter(|it| it.trusted_for.as_ref() == Some(endpoint));
+        IssuerIndex::new(clusters.flat_map(|group| &group.certificates))
     }
 
     pub(crate) fn holds(&self, certificate: &Certificate) -> bool {
@@ -48,7 +57,7 @@ impl<'a> StoredChains<'a> {
     fn replacement(&self, served: &Certificate, answers: &[Answer]) -> Option<Stored<'a>> {
         let leaves = || answers.iter().map(|answer| &answer.chain.leaf);
         let has_same_type = |(_, stored): &Stored<'_>| KeyType::of(stored) == KeyType::of(served);
-        let namesakes = || self.all().filter(|(_, stored)| stored.subject() == served.subject());
+        let namesakes = || self.all().filter(|(_, stored)| stored.shares_a_name_with(served));
         if let Some(successor) = likeliest(namesakes().filter(has_same_type)) {
             return Some(successor);
         }
@@ -61,7 +70,7 @@ impl<'a> StoredChains<'a> {
         (counterpart.or(leaves().next()) == Some(served)).then_some((group, stored))
     }
 
-    /// A server that sends no intermediate at all is reported as `chain-incomplete` instead.
+    /// Without anchors, a server that sends no intermediate at all is `chain-incomplete` instead.
     fn other_intermediates(
         &self,
         served: &ServedChain,
@@ -72,7 +81,7 @@ impl<'a> StoredChains<'a> {
             holders.map(|group| (group, ExpectedChain::new(leaf, &group.certificates))).collect();
         let mut full =
             chains.iter().filter(|(_, chain)| !chain.intermediates.is_empty()).peekable();
-        if served.others.is_empty() {
+        if served.others.is_empty() && !self.has_anchors {
             return None;
         }
         if full.peek().is_some() {

@@ -21,6 +21,7 @@ const MAX_UNKNOWN_FILE_BYTES: u64 = 1024 * 1024;
 pub(crate) struct FolderWalker {
     seen: HashSet<FileId>,
     pub(crate) problems: Vec<Problem>,
+    pub(crate) not_checked: Vec<String>,
 }
 
 impl FolderWalker {
@@ -66,6 +67,13 @@ impl FolderWalker {
         let mut entries: Vec<_> =
             entries.filter(|entry| !entry.file_name().as_bytes().starts_with(b"..")).collect();
         let history = history::superseded(folder, &entries);
+        if !history.is_empty() {
+            let first = history.iter().min().map(|name| folder.join(name)).unwrap_or_default();
+            self.not_checked.push(match history.len() - 1 {
+                0 => format!("{}, which is history", first.display()),
+                more => format!("{} and {more} more beside it, which are history", first.display()),
+            });
+        }
         entries.retain(|entry| !history.contains(&entry.file_name()));
         // The queue is popped from its end, so put known names last. A file is then reported under
         // such a name, and not under one of OpenSSL's hash links, such as `5ad8a5d6.0`.

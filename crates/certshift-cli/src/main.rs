@@ -17,7 +17,7 @@ use crate::command_line::Cli;
 use crate::exit::Exit;
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = Cli::try_parse().unwrap_or_else(|error| without_password(error).exit()).command;
     let log_format = command.log_format();
     log_format.inspect(|format| logging::start(*format));
 
@@ -41,4 +41,16 @@ fn main() -> ExitCode {
         Exit::after_failure(&problem)
     });
     exit.into()
+}
+
+/// clap quotes the value that it refuses, and a URL may hold a password.
+fn without_password(mut error: clap::Error) -> clap::Error {
+    use clap::error::{ContextKind, ContextValue};
+    if let Some(ContextValue::String(value)) = error.get(ContextKind::InvalidValue)
+        && let Some((scheme, _)) = value.split_once("://")
+    {
+        let shown = format!("{scheme}://…");
+        error.insert(ContextKind::InvalidValue, ContextValue::String(shown));
+    }
+    error
 }

@@ -150,6 +150,25 @@ impl Certificate {
         &self.0.alt_names
     }
 
+    /// Whether a client that calls `host` accepts its names. Unlike rustls, this also answers for a
+    /// certificate that rustls refuses for another reason.
+    pub fn is_for_host(&self, host: &str) -> bool {
+        let Ok(wanted) = host.parse::<AltName>() else { return false };
+        let wildcard = match &wanted {
+            AltName::Dns(name) => {
+                name.split_once('.').map(|(_, rest)| AltName::Dns(format!("*.{rest}")))
+            }
+            AltName::Ip(_) | AltName::Uri(_) => None,
+        };
+        self.alt_names().iter().any(|name| *name == wanted || Some(name) == wildcard.as_ref())
+    }
+
+    /// Whether the two have the same subject, or an alternative name in common.
+    pub fn shares_a_name_with(&self, other: &Self) -> bool {
+        self.subject() == other.subject()
+            || self.alt_names().iter().any(|name| other.alt_names().contains(name))
+    }
+
     pub fn usages(&self) -> &[Usage] {
         &self.0.usages
     }

@@ -29,17 +29,16 @@ impl Contents {
         password: Option<&str>,
     ) -> Result<Self, Problem> {
         let mut contents = Self { source: source.to_string(), ..Self::default() };
-        if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(too_large(&contents.source));
-        }
-        if der::looks_like_der(bytes) {
-            der::read_all(&mut contents, bytes, password)?;
-        } else if java_keystore::is_keystore(bytes) {
-            return Err(java_keystore::refusal(&contents, "is a Java keystore (JKS)"));
-        } else {
-            pem::read(&mut contents, &text::decode(bytes), password)?;
-        }
-        Ok(contents)
+        contents.read(bytes, password).map(|()| contents)
+    }
+
+    /// Returns `None` unless a part is encrypted, and otherwise reads the rest. This is cheap, so a
+    /// caller can limit how much it decrypts.
+    pub fn parse_if_encrypted(source: impl Display, bytes: &[u8]) -> Option<Result<Self, Problem>> {
+        let mut contents =
+            Self { source: source.to_string(), skips_decryption: true, ..Self::default() };
+        let read = contents.read(bytes, None);
+        (contents.encrypted_keys > 0).then(|| read.map(|()| contents))
     }
 
     /// Like [`Self::parse`], but also reads the certificates of a Java keystore. This is for
@@ -54,6 +53,18 @@ impl Contents {
         }
         let mut contents = Self { source: source.to_string(), ..Self::default() };
         java_keystore::read(&mut contents, bytes).map(|()| contents)
+    }
+
+    fn read(&mut self, bytes: &[u8], password: Option<&str>) -> Result<(), Problem> {
+        if bytes.len() as u64 > MAX_FILE_BYTES {
+            Err(too_large(&self.source))
+        } else if der::looks_like_der(bytes) {
+            der::read_all(self, bytes, password)
+        } else if java_keystore::is_keystore(bytes) {
+            Err(java_keystore::refusal(self, "is a Java keystore (JKS)"))
+        } else {
+            pem::read(self, &text::decode(bytes), password)
+        }
     }
 }
 

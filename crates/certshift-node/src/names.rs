@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 
+use certshift_core::Usage;
 use serde::{Serialize, Serializer};
 
 /// A certificate or CA of a node. Those that `kubeadm certs check-expiration` lists are spelled as
@@ -33,6 +34,16 @@ pub enum CertificateName {
 }
 
 impl CertificateName {
+    /// The purpose without which a leaf of this name is useless.
+    pub(crate) fn usage(self) -> Usage {
+        match self {
+            Self::ApiServer | Self::EtcdServer | Self::EtcdPeer | Self::KubeletServer => {
+                Usage::Server
+            }
+            _ => Usage::Client,
+        }
+    }
+
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::ApiServer => "apiserver",

@@ -14,7 +14,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use certshift_core::{Certificate, Code, Problem};
+use certshift_core::{Code, Problem};
 use futures_util::future::join_all;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -153,7 +153,8 @@ impl Probe<'_> {
             if first_type != Some(key_type)
                 && let Ok(answer) = self.ask(address, Some(Only { key_type, is_legacy })).await
                 && KeyType::of(&answer.chain.leaf) == Some(key_type)
-                && share_a_name(&answer.chain.leaf, &first_leaf)
+                // A server that lacks this type of key may send its default certificate instead.
+                && answer.chain.leaf.shares_a_name_with(&first_leaf)
             {
                 answers.push(answer);
             }
@@ -243,12 +244,6 @@ impl Probe<'_> {
         };
         Ok(Answer { chain, is_legacy })
     }
-}
-
-/// A server that lacks a type of key for one name may fall back on its default certificate, which
-/// no client of that name ever sees.
-fn share_a_name(a: &Certificate, b: &Certificate) -> bool {
-    a.subject() == b.subject() || a.alt_names().iter().any(|name| b.alt_names().contains(name))
 }
 
 /// A later handshake with a server, which accepts one type of key.

@@ -79,7 +79,10 @@ fn has_its_intermediates(entry: &Entry<'_>) -> Option<Problem> {
     }
     // The group is this leaf's chain and includes a root, which the leaf does not reach.
     let has_unreached_root = || {
+        let lacks_only_root =
+            path.is_complete() && path.links().last().is_some_and(|(child, _)| child == top);
         !entry.roles.is_root_bundle
+            && !lacks_only_root
             && group.certificates.iter().all(|other| other == leaf || other.is_ca())
             && group.certificates.iter().any(|other| other.is_ca() && other.is_self_issued())
     };

@@ -13,7 +13,11 @@ use crate::report::{CheckReport, ListedCrl};
 
 pub(super) fn add_crls<'a>(stored: &'a StoredCrls, scan: &ScanIndex<'a>, report: &mut CheckReport) {
     let source = stored.origin.to_string();
-    let cas = [scan.stored_at(&stored.origin), scan.criteria.anchors.as_ref()];
+    let cas = [
+        stored.beside.as_deref(),
+        scan.stored.all_at(&stored.origin),
+        scan.criteria.anchors.as_ref(),
+    ];
     let namesakes =
         |crl: &'a Crl| cas.into_iter().flatten().flat_map(|cas| cas.named(crl.issuer()));
     let signer = |crl: &'a Crl| -> Option<&Certificate> {

@@ -1,16 +1,15 @@
 //! Choosing where the verifier looks for a certificate's issuers: in its own group, in what is
 //! stored with it, in the rest of the scan, and among the system's roots.
 
-use std::collections::{HashMap, HashSet};
-use std::path::Path as FilePath;
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use certshift_core::path::{IssuerIndex, MAX_CANDIDATES, Path, PathEnd, PathVerifier};
 use certshift_core::{Certificate, Fingerprint, Name, Usage};
-use certshift_runtime::listing::{EntryKind, Origin};
 use jiff::Timestamp;
 
 use super::Criteria;
+use super::stored::StoredCas;
 use crate::inventory::CertificateGroup;
 
 /// A scan may hold thousands of unrelated CAs of one name, so only so many of them are tried.
@@ -20,7 +19,7 @@ const MAX_SCAN_CANDIDATES: usize = 32;
 pub(super) struct ScanIndex<'a> {
     pub(super) criteria: &'a Criteria,
     all: IssuerIndex,
-    by_place: HashMap<Place<'a>, IssuerIndex>,
+    pub(super) stored: StoredCas<'a>,
     system_roots: LazyLock<IssuerIndex>,
     /// The certificates that some group holds together with others, as `fullchain.pem` does.
     found_with_others: HashSet<Fingerprint>,
@@ -28,11 +27,25 @@ pub(super) struct ScanIndex<'a> {
     issuer_names: HashSet<&'a Name>,
 }
 
-/// Certificates are stored together if they share a folder, a Secret or a ConfigMap.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Place<'a> {
-    Folder(&'a FilePath),
-    Object { kind: &'static str, namespace: &'a str, name: &'a str },
+/// The certificates of one group.
+pub(super) struct OwnIndex {
+    pub(super) all: IssuerIndex,
+    /// The same without its root CAs, if it has any.
+    without_roots: Option<IssuerIndex>,
+}
+
+impl OwnIndex {
+    pub(super) fn new(group: &CertificateGroup) -> Self {
+        let is_root = |it: &&Certificate| it.may_issue() && it.is_self_issued();
+        let without_roots = (group.certificates.iter().any(|it| is_root(&it)))
+            .then(|| IssuerIndex::new(group.certificates.iter().filter(|it| !is_root(it))));
+        Self { all: IssuerIndex::new(&group.certificates), without_roots }
+    }
+
+    /// What a peer can use. It takes its roots from its own CA file.
+    fn sent(&self) -> &IssuerIndex {
+        self.without_roots.as_ref().unwrap_or(&self.all)
+    }
 }
 
 /// The best path of one certificate, and what the search showed besides.
@@ -60,18 +73,12 @@ impl<'a> ScanIndex<'a> {
     pub(super) fn new(groups: &'a [CertificateGroup], criteria: &'a Criteria) -> Self {
         let cas =
             |group: &'a CertificateGroup| group.certificates.iter().filter(|it| it.may_issue());
-        let mut by_place = HashMap::<_, IssuerIndex>::new();
-        for group in groups {
-            if let Some(place) = Place::of(&group.origin) {
-                cas(group).for_each(|ca| by_place.entry(place).or_default().insert(ca));
-            }
-        }
         let chains = groups.iter().filter(|group| group.certificates.len() > 1);
         let issued = groups.iter().flat_map(|group| &group.certificates);
         Self {
             criteria,
             all: IssuerIndex::new(groups.iter().flat_map(cas)),
-            by_place,
+            stored: StoredCas::new(groups),
             system_roots: LazyLock::new(criteria.system_roots),
             found_with_others: (chains.flat_map(|group| &group.certificates))
                 .map(Certificate::fingerprint)
@@ -81,10 +88,6 @@ impl<'a> ScanIndex<'a> {
                 .map(Certificate::issuer)
                 .collect(),
         }
-    }
-
-    pub(super) fn stored_at(&self, origin: &'a Origin) -> Option<&IssuerIndex> {
-        self.by_place.get(&Place::of(origin)?)
     }
 
     pub(super) fn is_found_with_others(&self, certificate: &Certificate) -> bool {
@@ -100,54 +103,79 @@ impl<'a> ScanIndex<'a> {
     }
 
     pub(super) fn find_path<'g>(
-        &self,
+        &'a self,
         group: &'a CertificateGroup,
-        own_index: &'g IssuerIndex,
+        own: &'g OwnIndex,
         certificate: &Certificate,
     ) -> FoundPath<'g> {
+        let search =
+            Search { certificate, usage: group.usage_of(certificate), now: self.criteria.now };
         let anchors = self.criteria.anchors.as_ref();
-        let usage = group.serves(certificate).then_some(Usage::Server);
-        let verify = |anchors, issuers: &[&IssuerIndex], max_candidates| {
-            let now = Some(self.criteria.now);
-            PathVerifier { anchors, issuers, usage, now, max_candidates }.verify(certificate)
-        };
-        let own = verify(anchors, &[own_index], MAX_CANDIDATES);
-        let top_of_own = (own.end != PathEnd::Anchor).then(|| own.top().clone());
+        let own_path = search.among(anchors, &[&own.all], MAX_CANDIDATES);
+        let top_of_own = (own_path.end != PathEnd::Anchor).then(|| own_path.top().clone());
 
-        let stored = [Some(own_index), group.beside.as_deref(), self.stored_at(&group.origin)];
-        let mut indexes: Vec<_> = stored.into_iter().flatten().collect();
-        let near = verify(None, &indexes, MAX_CANDIDATES);
-        let namesake = namesake_of_issuer(&near, &indexes).cloned();
+        let nearby = [group.beside.as_deref(), self.stored.all_at(&group.origin)];
+        let nearby: Vec<_> = nearby.into_iter().flatten().collect();
+        // The CAs that the user named take the place of those that only happen to be nearby.
+        let trusted = [&self.stored.paired_with(group), &nearby];
+        let trusted = trusted.into_iter().take(if anchors.is_some() { 1 } else { 2 });
+        let is_leaf = !certificate.may_issue() || group.serves(certificate);
+        let mut to_stored = trusted.filter(|cas| is_leaf && !cas.is_empty()).map(|cas| {
+            let path = search.among(None, &[&[own.sent()], &cas[..]].concat(), MAX_CANDIDATES);
+            (namesake_of_issuer(&path, cas).cloned(), path)
+        });
+        let decided = to_stored.find(|(namesake, path)| namesake.is_some() || path.is_complete());
+        let (namesake, stored_path) = decided.unzip();
+        let stored_path = stored_path.filter(Path::is_complete);
+        // A root in the leaf's own file matters only if no stored CA completes the path.
+        let in_own_file = if stored_path.is_some() { own.sent() } else { &own.all };
+        let own_namesake = namesake_of_issuer(&own_path, &[in_own_file]).cloned();
+        let namesake = namesake.flatten().or(own_namesake);
 
-        let mut path = match anchors {
-            Some(_) if own.end == PathEnd::Anchor => own,
-            Some(_) => verify(anchors, &indexes, MAX_CANDIDATES),
-            None => near,
+        let indexes = [&[&own.all], &nearby[..]].concat();
+        let path = match (anchors, stored_path) {
+            (Some(anchors), _) if own_path.end == PathEnd::Anchor => {
+                search.up_to_root(own_path, &own.all, anchors)
+            }
+            (None, Some(path)) => path,
+            (None, None) if nearby.is_empty() => own_path,
+            _ => search.among(anchors, &indexes, MAX_CANDIDATES),
         };
         // The CA file beside a certificate is what its peers trust, so nothing else can replace it.
-        let is_settled = |path: &Path| {
-            let is_beside = group.beside.as_ref().is_some_and(|cas| cas.contains(path.top()));
-            path.end == PathEnd::Anchor || path.fault.is_some() || (path.is_complete() && is_beside)
-        };
-        if !is_settled(&path) && (anchors.is_some() || !path.is_complete() || self.is_ending(&path))
-        {
+        let is_beside = group.beside.as_ref().is_some_and(|cas| cas.contains(path.top()));
+        let is_settled = path.end == PathEnd::Anchor
+            || path.fault.is_some()
+            || (path.is_complete() && is_beside);
+        let path = if is_settled { path } else { self.widen(&search, path, indexes) };
+        FoundPath { path, own_index: &own.all, top_of_own, namesake }
+    }
+
+    /// Looks for a better path in the whole scan, and then among the system's roots.
+    fn widen<'i>(
+        &'i self,
+        search: &Search<'_>,
+        mut path: Path,
+        mut indexes: Vec<&'i IssuerIndex>,
+    ) -> Path {
+        let anchors = self.criteria.anchors.as_ref();
+        if anchors.is_some() || !path.is_complete() || self.is_ending(&path) {
             indexes.push(&self.all);
-            let wider = verify(anchors, &indexes, MAX_SCAN_CANDIDATES);
             // This search gives up sooner, so it may find less than the one before.
-            let goes_further = !path.is_complete() && wider.issuers.len() > path.issuers.len();
-            if wider.is_complete() || goes_further {
-                path =
-                    Path { end: if wider.is_complete() { wider.end } else { path.end }, ..wider };
+            let wider = search.among(anchors, &indexes, MAX_SCAN_CANDIDATES);
+            if wider.is_complete() {
+                path = wider;
+            } else if !path.is_complete() && wider.issuers.len() > path.issuers.len() {
+                path = Path { end: path.end, ..wider };
             }
         }
-        if !is_settled(&path) && anchors.is_none() && self.is_ending(&path) {
+        if anchors.is_none() && path.fault.is_none() && self.is_ending(&path) {
             indexes.push(&self.system_roots);
-            let public = verify(None, &indexes, MAX_SCAN_CANDIDATES);
+            let public = search.among(None, &indexes, MAX_SCAN_CANDIDATES);
             if public.is_complete() && public.fault.is_none() && !self.is_ending(&public) {
                 path = public;
             }
         }
-        FoundPath { path, own_index, top_of_own, namesake }
+        path
     }
 
     /// Whether an issuer on the path has expired or soon will, so that another path is worth seeking.
@@ -165,22 +193,28 @@ fn namesake_of_issuer<'a>(path: &Path, stored: &[&'a IssuerIndex]) -> Option<&'a
     namesakes.find(|ca| ca.may_issue() && path.certificates().all(|used| used != *ca))
 }
 
-impl<'a> Place<'a> {
-    /// A kubeconfig's entries belong together by its contexts, and not by its folder.
-    fn of(origin: &'a Origin) -> Option<Self> {
-        match origin {
-            Origin::File(path) => {
-                let folder = path.parent()?;
-                Some(Self::Folder(folder.strip_prefix(".").unwrap_or(folder)))
-            }
-            Origin::Secret { namespace, name, .. } => {
-                Some(Self::Object { kind: "Secret", namespace, name })
-            }
-            Origin::ConfigMap { namespace, name, .. } => {
-                Some(Self::Object { kind: "ConfigMap", namespace, name })
-            }
-            Origin::Embedded { parent, kind: EntryKind::Json, .. } => Self::of(parent),
-            Origin::Embedded { .. } | Origin::Endpoint(_) | Origin::Bundle { .. } => None,
+/// The searches for the path of one certificate.
+struct Search<'a> {
+    certificate: &'a Certificate,
+    usage: Option<Usage>,
+    now: Timestamp,
+}
+
+impl Search<'_> {
+    fn among(&self, anchors: Option<&IssuerIndex>, issuers: &[&IssuerIndex], limit: usize) -> Path {
+        let (usage, now) = (self.usage, Some(self.now));
+        PathVerifier { anchors, issuers, usage, now, max_candidates: limit }
+            .verify(self.certificate)
+    }
+
+    /// OpenSSL does not stop at a trusted intermediate if its root is trusted too, so that root's
+    /// dates and constraints count.
+    fn up_to_root(&self, path: Path, own: &IssuerIndex, anchors: &IssuerIndex) -> Path {
+        if path.top().is_self_issued() || anchors.named(path.top().issuer()).is_empty() {
+            return path;
         }
+        let whole = self.among(None, &[anchors, own], MAX_CANDIDATES);
+        let is_trusted = whole.is_complete() && anchors.contains(whole.top());
+        if is_trusted { Path { end: PathEnd::Anchor, ..whole } } else { path }
     }
 }

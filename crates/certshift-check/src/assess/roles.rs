@@ -63,6 +63,9 @@ impl<'a> GroupRoles<'a> {
     }
 
     pub(super) fn is_subject(&self, certificate: &Certificate) -> bool {
+        if self.group.is_from_endpoint() {
+            return self.group.serves(certificate);
+        }
         let by_itself =
             certificate.issuer() == certificate.subject() && !certificate.is_self_issued();
         let issued = self.issued_by.get(certificate.subject()).copied().unwrap_or_default();
@@ -73,6 +76,9 @@ impl<'a> GroupRoles<'a> {
     /// must a CA that is not just one of the CAs that someone trusts.
     pub(super) fn must_reach_anchor(&self, certificate: &Certificate) -> bool {
         let group = self.group;
+        if group.is_from_endpoint() {
+            return group.serves(certificate);
+        }
         let stands_alone = self.has_one_subject && self.is_subject(certificate);
         if certificate.is_self_issued() && !self.is_leaf(certificate) {
             return stands_alone && (group.is_named || group.key != KeyStatus::Absent);
@@ -95,6 +101,13 @@ impl<'a> GroupRoles<'a> {
         if paths.iter().any(|found| !needed.contains(&found.path.subject.fingerprint())) {
             for found in subjects().filter(|found| found.is_sound(now)) {
                 let path = &found.path;
+                // A client ignores whatever else a server sends.
+                if self.group.is_from_endpoint() && path.is_complete() {
+                    let unused = paths.iter().map(|other| other.path.subject.fingerprint());
+                    spares.extend(
+                        unused.filter(|it| !needed.contains(it)).map(|it| (it, Spare::OtherPath)),
+                    );
+                }
                 for ca in own_index.ancestors(&path.subject) {
                     let is_replaced =
                         path.is_complete() || path.issuers.iter().any(|used| used.is_same_ca(&ca));

@@ -165,3 +165,64 @@ fn an_expired_root_in_a_public_bundle_counts_only_if_it_is_in_use() {
     );
     assert_eq!(codes(&dir, "public.crt web.crt"), ["expired", "outlives-issuer"]);
 }
+
+#[test]
+fn no_second_copy_of_a_ca_hides_a_wrong_one() {
+    let (root, rekeyed) = (Ca::new("root"), Ca::new("root"));
+    let (mid, other_mid) = (root.intermediate("mid"), root.intermediate("mid"));
+    let leaf = mid.leaf("web");
+    let (with_root, wrong) = (leaf.chain.clone() + root.pem(), leaf.pem.clone() + other_mid.pem());
+    let layouts: [&[(&str, &str)]; 5] = [
+        &[("tls.crt", &with_root), ("ca.crt", rekeyed.pem())],
+        &[("tls.crt", &leaf.chain), ("ca.crt", rekeyed.pem()), ("previous.crt", root.pem())],
+        &[("web.crt", &leaf.chain), ("ca.crt", rekeyed.pem()), ("ca.crt.bak", root.pem())],
+        &[("fullchain.pem", &wrong), ("chain.pem", mid.pem())],
+        &[("cert.pem", &leaf.pem), ("chain.pem", other_mid.pem()), ("fullchain.pem", &leaf.chain)],
+    ];
+    for files in layouts {
+        let dir = Dir::new();
+        files.iter().for_each(|(name, text)| drop(dir.write(name, text)));
+        assert_eq!([codes(&dir, "."), codes(&dir, files[0].0)], [["ca-mismatch"]; 2], "{files:?}");
+    }
+
+    let dir = Dir::new();
+    dir.write("tls.crt", with_root);
+    dir.write("ca.crt", root.reissued(&Ca::spec("root").days(-9, -1), None).pem);
+    assert!(codes(&dir, "tls.crt").contains(&"expired".to_owned()));
+}
+
+#[test]
+fn the_given_cas_overrule_a_namesake_that_only_shares_the_folder() {
+    let (dir, a, b) = (Dir::new(), Ca::new("kubernetes"), Ca::new("kubernetes"));
+    dir.write("pki/ca.crt", a.pem());
+    dir.write("pki/b.crt", b.leaf("b").pem);
+    dir.write("both", [a.pem(), b.pem()].concat());
+    assert_eq!(codes(&dir, "pki --ca both"), NONE);
+    assert_eq!(codes(&dir, "pki"), ["ca-mismatch"]);
+}
+
+#[test]
+fn a_given_intermediate_does_not_hide_its_given_root() {
+    let (dir, chain) = (Dir::new(), chains::build(&[&[Quirk::PathLength(0)][..], &[], &[]]));
+    dir.write("leaf", &chain[2]);
+    dir.write("intermediate", &chain[1]);
+    dir.write("both", chain[..2].concat());
+    assert_eq!(codes(&dir, "leaf --ca intermediate"), NONE);
+    assert_eq!(codes(&dir, "leaf --ca both"), ["chain-invalid"]);
+}
+
+#[test]
+fn a_kubeconfig_is_held_against_its_purpose_and_its_server() {
+    let (dir, ca) = (Dir::new(), Ca::new("kubernetes"));
+    let config = |ca: &Ca, user: &Spec, server: &str| {
+        let user = ca.issue(user);
+        dir.write("keys/user.crt", ca.leaf("user").combined());
+        dir.write("keys/user.key", dir.read("keys/user.crt"));
+        dir.write("config", kubeconfig(ca, &user).replace("127.0.0.1:6443", server));
+        codes(&dir, &format!("config {server}"))
+    };
+    let (server, admin) = (testkit::net::tls_server(&ca.leaf("api")), Spec::new("admin"));
+    assert_eq!(config(&ca, &admin, &server), NONE);
+    assert_eq!(config(&Ca::new("kubernetes"), &admin, &server), ["ca-mismatch"]);
+    assert_eq!(config(&ca, &Spec { server_only: true, ..admin }, &server), ["chain-invalid"]);
+}

@@ -69,6 +69,7 @@ fn earlier_generations_beside_a_current_link_are_history() {
         dir.write(&format!("{new}{inside}"), &good);
         point_at(new);
         assert_eq!(codes(&dir, "."), [""; 0]);
+        assert!(call(&dir, "check").stdout.contains(&format!("not checked: ./{old}")));
         assert_eq!(codes(&dir, old), ["expired"]);
         point_at(old);
         assert_eq!(codes(&dir, "."), ["expired"]);
@@ -100,6 +101,9 @@ fn a_crl_is_judged_by_its_dates_and_by_the_ca_beside_it() {
         dir.write("pki/ca.crl", list);
         assert_eq!(codes(&dir, "pki"), expected, "case {index}");
     }
+
+    dir.write("pki/ca.crl", Ca::new("root").crl(1, &[]));
+    assert_eq!(codes(&dir, "pki/ca.crl"), ["ca-mismatch"]);
 
     dir.write("pki/ca.crl", overdue);
     let listed = &call(&dir, "check pki/ca.crl -o json").expect(1).json()["crls"][0];

@@ -134,9 +134,25 @@ fn a_served_certificate_must_be_for_servers() {
 
 #[test]
 fn a_url_that_names_no_endpoint_is_refused_without_its_password() {
-    let refused = call(&Dir::new(), "check postgres://app:hunter2@a,b/shop").expect(2);
-    assert!(
-        refused.stderr.contains("one host") && !refused.stderr.contains("hunter2"),
-        "{refused:?}"
-    );
+    for command in ["check", "check file --served", "watch --cert file --exec true --verify"] {
+        let refused =
+            call(&Dir::new(), &format!("{command} postgres://app:hunter2@a,b/shop")).expect(2);
+        assert!(
+            refused.stderr.contains("one host") && !refused.stderr.contains("hunter2"),
+            "{refused:?}"
+        );
+    }
+}
+
+#[test]
+fn what_a_server_sends_beside_a_good_path_is_no_alarm() {
+    let (dir, root) = (Dir::new(), Ca::new("root"));
+    let leaf = root.intermediate("mid").leaf("web");
+    let stray = Ca::from_spec(&Ca::spec("old").days(-900, -1), None);
+    let address =
+        net::tls_server(&testkit::Leaf { chain: leaf.chain.clone() + stray.pem(), ..leaf });
+    dir.write("root.crt", root.pem());
+    for flags in ["root.crt", "--ca root.crt"] {
+        assert_eq!(codes(&dir, &format!("{address} {flags}")), [""; 0], "{flags}");
+    }
 }

@@ -369,6 +369,10 @@ fn check_holds_each_certificate_and_kubeconfig_against_the_nodes_cas() {
     assert_eq!(problems(&files).collect::<Vec<_>>(), one("ca-mismatch", &client));
     assert_eq!(listed(&files, "apiserver-kubelet-client")["status"], "ca-mismatch");
 
+    let for_servers = Spec { server_only: true, ..Spec::new("client") };
+    files.put("apiserver-kubelet-client", &files.ca.issue(&for_servers));
+    assert_eq!(problems(&files).collect::<Vec<_>>(), one("chain-invalid", &client));
+
     let not_a_ca = Ca::impostor("impostor");
     files.dir.write(&format!("{PKI}/ca.crt"), files.ca.pem().to_owned() + not_a_ca.pem());
     files.put("apiserver-kubelet-client", &not_a_ca.leaf("client"));

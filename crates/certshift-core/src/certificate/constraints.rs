@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use x509_parser::certificate::X509Certificate;
-use x509_parser::extensions::{KeyUsage, ParsedExtension, X509Extension};
+use x509_parser::extensions::{KeyUsage, NSCertType, ParsedExtension, X509Extension};
 
 #[derive(Debug, Default)]
 pub(crate) struct Constraints {
@@ -12,6 +12,7 @@ pub(crate) struct Constraints {
     pub(crate) key_usage: Option<KeyUsage>,
     /// Whether an extended key usage limits the certificate to the purposes that it names.
     pub(crate) limits_purposes: bool,
+    pub(crate) netscape_type: Option<NSCertType>,
     pub(crate) limits_names: bool,
     /// The serial by which the authority key identifier names the issuer, if it does.
     pub(crate) issuer_serial: Option<Box<[u8]>>,
@@ -39,6 +40,7 @@ impl Constraints {
                 ParsedExtension::ExtendedKeyUsage(purposes) => {
                     found.limits_purposes = !purposes.any;
                 }
+                ParsedExtension::NSCertType(kind) => found.netscape_type = Some(*kind),
                 ParsedExtension::NameConstraints(_) => found.limits_names = true,
                 ParsedExtension::AuthorityKeyIdentifier(id) => {
                     found.issuer_serial = id.authority_cert_serial.map(Box::from);

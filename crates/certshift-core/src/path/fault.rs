@@ -26,6 +26,8 @@ pub enum PathFaultKind {
     NameNotPermitted(String),
     TooManyNameComparisons,
     WrongPurpose(Usage),
+    /// It allows the purpose only as anyExtendedKeyUsage, or its nsCertType lacks it.
+    PurposeNotNamed(Usage),
     KeyNotForTls,
     /// The authority key identifier has another serial or key identifier than the issuer.
     OtherIssuerIdentifier,
@@ -34,7 +36,8 @@ pub enum PathFaultKind {
 impl PathFault {
     /// Whether Go, and so Kubernetes, accepts the path all the same.
     pub fn is_ignored_by_go(&self) -> bool {
-        matches!(self.kind, PathFaultKind::KeyNotForTls | PathFaultKind::OtherIssuerIdentifier)
+        use PathFaultKind::*;
+        matches!(self.kind, PurposeNotNamed(_) | KeyNotForTls | OtherIssuerIdentifier)
     }
 
     pub fn fix(&self) -> &'static str {
@@ -49,6 +52,9 @@ impl PathFault {
             NameNotPermitted(_) => "leave that name out, or issue from a CA that permits it",
             TooManyNameComparisons => "issue it again with fewer names",
             WrongPurpose(_) => "issue it again with that purpose in its extendedKeyUsage",
+            PurposeNotNamed(_) => {
+                "issue it again with that purpose in its extendedKeyUsage, and no nsCertType"
+            }
             KeyNotForTls => "issue it again with digitalSignature in its keyUsage",
             OtherIssuerIdentifier => "issue it again from the CA's current certificate",
         }
@@ -84,8 +90,12 @@ impl fmt::Display for PathFault {
             TooManyNameComparisons => {
                 f.write_str("has too many name constraints to compare with so many names")
             }
-            WrongPurpose(Usage::Server) => f.write_str("is not for servers (serverAuth)"),
-            WrongPurpose(Usage::Client) => f.write_str("is not for clients (clientAuth)"),
+            WrongPurpose(Usage::Server) | PurposeNotNamed(Usage::Server) => {
+                f.write_str("is not for servers (serverAuth)")
+            }
+            WrongPurpose(Usage::Client) | PurposeNotNamed(Usage::Client) => {
+                f.write_str("is not for clients (clientAuth)")
+            }
             KeyNotForTls => f.write_str("has a keyUsage that does not allow TLS"),
             OtherIssuerIdentifier => {
                 f.write_str("names its issuer by a serial or key identifier that the CA lacks")

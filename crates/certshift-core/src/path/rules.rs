@@ -7,12 +7,13 @@ use crate::{Certificate, Usage};
 type Rule = fn(&Path, Option<Usage>) -> Option<PathFault>;
 
 /// The rules that only OpenSSL applies come last, so that they hide no fault that Go sees.
-const RULES: [Rule; 7] = [
+const RULES: [Rule; 8] = [
     extensions_are_understood,
     issuers_may_issue,
     path_is_short_enough,
     names_are_permitted,
     purpose_is_permitted,
+    purpose_is_named,
     key_serves_tls,
     issuers_are_identified,
 ];
@@ -78,12 +79,31 @@ fn purpose_is_permitted(path: &Path, usage: Option<Usage>) -> Option<PathFault> 
     fault(forbidding?, PathFaultKind::WrongPurpose(wanted))
 }
 
+/// OpenSSL does not take anyExtendedKeyUsage for a TLS purpose, and still obeys nsCertType.
+fn purpose_is_named(path: &Path, usage: Option<Usage>) -> Option<PathFault> {
+    let usage = usage?;
+    let netscape_forbids =
+        path.subject.constraints().netscape_type.is_some_and(|kind| match usage {
+            Usage::Server => !kind.ssl_server(),
+            Usage::Client => !kind.ssl_client(),
+        });
+    let unnamed = path.certificates().find(|each| !each.usages().contains(&usage));
+    fault(
+        unnamed.or(netscape_forbids.then_some(&path.subject))?,
+        PathFaultKind::PurposeNotNamed(usage),
+    )
+}
+
 fn key_serves_tls(path: &Path, usage: Option<Usage>) -> Option<PathFault> {
-    let allowed = path.subject.constraints().key_usage?;
+    let (subject, constraints) = (&path.subject, path.subject.constraints());
+    let allowed = constraints.key_usage?;
+    let named =
+        subject.usages().first().filter(|_| constraints.limits_purposes && !subject.is_ca());
+    let is_server = usage.or(named.copied())? == Usage::Server;
     let serves = allowed.digital_signature()
         || allowed.key_agreement()
-        || (usage? == Usage::Server && allowed.key_encipherment());
-    if serves { None } else { fault(&path.subject, PathFaultKind::KeyNotForTls) }
+        || (is_server && allowed.key_encipherment());
+    if serves { None } else { fault(subject, PathFaultKind::KeyNotForTls) }
 }
 
 fn issuers_are_identified(path: &Path, _: Option<Usage>) -> Option<PathFault> {

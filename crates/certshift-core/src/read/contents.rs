@@ -21,6 +21,7 @@ pub struct Contents {
     /// What else was recognised, for the message when the wanted thing is absent.
     pub other: Option<OtherContent>,
     pub(super) encrypted_keys: usize,
+    pub(super) skips_decryption: bool,
 }
 
 /// Things that get mistaken for a certificate or a private key.

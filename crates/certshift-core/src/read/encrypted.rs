@@ -20,7 +20,13 @@ pub(super) fn read(
         return Err(contents.unreadable(message, "keep one key in a file"));
     }
     #[cfg(feature = "encrypted")]
-    let opened = decrypt::open(contents, part, password);
+    let opened = if contents.skips_decryption {
+        let message =
+            "is encrypted, and is stored with too many other encrypted values to try them all";
+        Err(contents.unreadable(message, "keep it apart from them"))
+    } else {
+        decrypt::open(contents, part, password)
+    };
     #[cfg(not(feature = "encrypted"))]
     let opened: Result<(), Problem> = {
         let _ = password;

@@ -106,3 +106,15 @@ fn cas_that_all_sign_each_other_end_in_an_answer() {
     assert_eq!(verify(&sent, Ca::new("other").pem()).end, PathEnd::TooManyCandidates);
     assert_eq!(verify(&sent, cas[0].pem()).end, PathEnd::Anchor);
 }
+
+#[test]
+fn a_host_matches_its_name_its_address_or_a_wildcard_for_one_label() {
+    let spec = Spec::new("web").names(&["Web.Example", "*.shop.example", "::1"]);
+    let leaf = &parse(&Ca::new("root").issue(&spec).pem)[0];
+    for host in ["web.example", "WEB.example.", "a.shop.example", "0::1"] {
+        assert!(leaf.is_for_host(host), "{host}");
+    }
+    for host in ["web", "shop.example", "a.b.shop.example", "127.0.0.1", ""] {
+        assert!(!leaf.is_for_host(host), "{host}");
+    }
+}

@@ -1,10 +1,9 @@
 //! The `ca-bundle` and `tls` hops: whether the API server would trust what a backend serves.
 
 use certshift_core::path::{IssuerIndex, Path, PathEnd, PathFaultKind, PathVerifier};
-use certshift_core::{Certificate, Code, DateFault, Defect, Trust, Usage, text};
+use certshift_core::{Certificate, Code, DateFault, Defect, Usage, text};
 use certshift_runtime::probe::ServedChain;
 use jiff::Timestamp;
-use rustls::pki_types::ServerName;
 
 use super::fix;
 use super::outcome::{HopFailure, HopOutcome};
@@ -107,8 +106,7 @@ fn name_mismatch(
     leaf: &Certificate,
 ) -> Option<HopFailure> {
     let name = webhook.target.server_name();
-    let server_name = ServerName::try_from(name.as_str());
-    if server_name.is_ok_and(|name| Trust::verify_name(leaf.der(), &name).is_ok()) {
+    if leaf.is_for_host(&name) {
         return None;
     }
     let names = leaf.alt_names().iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");

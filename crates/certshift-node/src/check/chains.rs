@@ -65,8 +65,13 @@ pub(super) fn embed_ca(ca_file: &str) -> String {
 fn verify(stored: &StoredCertificate, anchors: &IssuerIndex, now: Timestamp) -> Path {
     let sent: Vec<&Certificate> = stored.credential.identity.chain().skip(1).collect();
     let issuers = [&IssuerIndex::new(sent)];
-    let verifier =
-        PathVerifier { anchors: Some(anchors), now: Some(now), ..PathVerifier::among(&issuers) };
+    let usage = Some(stored.name().usage());
+    let verifier = PathVerifier {
+        anchors: Some(anchors),
+        usage,
+        now: Some(now),
+        ..PathVerifier::among(&issuers)
+    };
     verifier.verify(stored.leaf())
 }
 

@@ -2,11 +2,10 @@
 
 use certshift_core::gate::Phase;
 use certshift_core::rotation::{CaStore, StoredCa};
-use certshift_core::{AltName, Certificate, Code, Problem, Trust, duration};
+use certshift_core::{AltName, Certificate, Code, Problem, duration};
 use certshift_kube::annotations::WRITTEN;
 use certshift_kube::objects::{InjectionTarget, ObjectMetaExt};
 use jiff::Timestamp;
-use rustls::pki_types::ServerName;
 
 use crate::certificates::observe::Observation;
 use crate::certificates::spec::ResolvedSpec;
@@ -74,8 +73,7 @@ pub(crate) fn check_no_name_is_dropped(
     let Some(leaf) = chain.first() else { return Ok(()) };
     let would_break = |target: &&InjectionTarget| {
         let name = target.server_name();
-        let is_served = ServerName::try_from(name.as_str())
-            .is_ok_and(|name| Trust::verify_name(leaf.der(), &name).is_ok());
+        let is_served = leaf.is_for_host(&name);
         let is_kept = target.service().is_some() && spec.leaf.names.contains(&AltName::Dns(name));
         !target.skips_verification
             && is_served
