@@ -13,6 +13,8 @@ const CREATE: &str = r#"{"metadata": {"name": "probe", "labels": {"judged": "yes
 fn webhooks_and_consumers_come_through_rotations_and_doctor_sees_what_a_port_forward_hides() {
     let lab = Lab::up("operator", 1, "8760h");
     let webhook = Process::built("examples/webhook");
+    let stock = lab.beside("$CERTSHIFT check --cluster").expect(0).stdout;
+    assert!(stock.contains("configmap/kube-system/extension-apiserver-authentication"), "{stock}");
     lab.image("lab/webhook:1", &webhook.display().to_string());
     lab.image("lab/redis:1", "$(command -v redis-server redis-cli)");
     lab.image("lab/haproxy:1", "$(PATH=$PATH:/usr/sbin command -v haproxy)");
