@@ -90,7 +90,7 @@ impl Findings {
     fn add_entry(&mut self, entry: &Entry<'_>) {
         let first_to_expire = entry.found.path.first_to_expire();
         let mut problems = certificate::own_problems(entry);
-        problems.extend(chain::chain_problems(entry));
+        problems.extend(chain::chain_problem(entry));
         let issuer_dates = certificate::issuer_date_problem(entry);
         let codes = problems.iter().chain(issuer_dates.as_ref().map(|(_, problem)| problem));
         let codes = codes.map(|problem| problem.code).chain(entry.group_fault());

@@ -5,6 +5,9 @@ use std::ffi::OsString;
 use std::fs::{self, DirEntry};
 use std::path::Path;
 
+/// Each `current` link is compared with every entry of its folder.
+const MAX_CURRENT_LINKS: usize = 100;
+
 /// Returns the names of the `entries` of `folder` that are history.
 pub(crate) fn superseded(folder: &Path, entries: &[DirEntry]) -> HashSet<OsString> {
     let mut names = HashSet::new();
@@ -27,9 +30,6 @@ pub(crate) fn superseded(folder: &Path, entries: &[DirEntry]) -> HashSet<OsStrin
     }
     names
 }
-
-/// Each such link is compared with every entry of its folder.
-const MAX_CURRENT_LINKS: usize = 100;
 
 /// Whether the name has the word `current`, as `kubelet-client-current.pem` does.
 pub(crate) fn is_named_current(path: &Path) -> bool {

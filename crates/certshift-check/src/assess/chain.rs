@@ -20,7 +20,7 @@ const CHECKS: [fn(&Entry<'_>) -> Option<Problem>; 7] = [
     own_tls_accepts_it,
 ];
 
-pub(super) fn chain_problems(entry: &Entry<'_>) -> Option<Problem> {
+pub(super) fn chain_problem(entry: &Entry<'_>) -> Option<Problem> {
     let certificate = entry.certificate();
     let has_verdict =
         entry.roles.is_subject(certificate) || entry.roles.must_reach_anchor(certificate);

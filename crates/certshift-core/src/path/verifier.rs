@@ -163,8 +163,7 @@ impl<'a> Search<'a> {
 
     /// Whether the path has this CA already. CAs that sign each other would otherwise make a loop.
     fn has(&self, issuer: &Certificate) -> bool {
-        let path = self.issuers.iter().map(|signer| signer.certificate);
-        issuer == self.subject || path.into_iter().any(|earlier| earlier.is_same_ca(issuer))
+        issuer == self.subject || self.issuers.iter().any(|it| it.certificate.is_same_ca(issuer))
     }
 
     fn path(&self, end: PathEnd) -> Path {

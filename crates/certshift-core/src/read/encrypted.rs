@@ -2,7 +2,7 @@
 
 use super::contents::{Contents, EncryptedPart, OtherContent};
 #[cfg(feature = "encrypted")]
-use super::decrypt;
+use super::decrypt::open;
 use crate::Problem;
 
 /// Decrypting one key can take most of a second.
@@ -19,19 +19,11 @@ pub(super) fn read(
         let message = format!("holds more than the limit of {MAX_ENCRYPTED_KEYS} encrypted keys");
         return Err(contents.unreadable(message, "keep one key in a file"));
     }
-    #[cfg(feature = "encrypted")]
     let opened = if contents.skips_decryption {
-        let message =
-            "is encrypted, and is stored with too many other encrypted values to try them all";
+        let message = "is encrypted, and is stored with too many other encrypted values to try";
         Err(contents.unreadable(message, "keep it apart from them"))
     } else {
-        decrypt::open(contents, part, password)
-    };
-    #[cfg(not(feature = "encrypted"))]
-    let opened: Result<(), Problem> = {
-        let _ = password;
-        Err(contents
-            .unreadable("is encrypted", "enable the `encrypted` feature of the certshift crate"))
+        open(contents, part, password)
     };
     if let Err(problem) = opened {
         contents.locked = Some(problem);
@@ -40,4 +32,10 @@ pub(super) fn read(
         }
     }
     Ok(())
+}
+
+#[cfg(not(feature = "encrypted"))]
+fn open(contents: &mut Contents, _: EncryptedPart<'_>, _: Option<&str>) -> Result<(), Problem> {
+    Err(contents
+        .unreadable("is encrypted", "enable the `encrypted` feature of the certshift crate"))
 }
