@@ -76,12 +76,12 @@ impl Findings {
             })
             .map(|each| scan.find_path(group, &own_index, each))
             .collect();
-        let spares = roles.spares(&own_index.all, &paths, scan.criteria.now);
+        let exemptions = roles.exemptions(&own_index.all, &paths, scan.criteria.now);
         let source = group.origin.to_string();
         for found in &paths {
             let entry = Entry { group, roles: &roles, source: &source, found, scan };
-            match spares.get(&found.path.subject.fingerprint()) {
-                Some(spare) => self.rows.push(entry.spare_row(*spare)),
+            match exemptions.get(&found.path.subject.fingerprint()) {
+                Some(exemption) => self.rows.push(entry.exempt_row(*exemption)),
                 None => self.add_entry(&entry),
             }
         }

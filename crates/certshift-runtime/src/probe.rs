@@ -151,7 +151,7 @@ impl Probe<'_> {
         let mut answers = vec![first];
         for key_type in [KeyType::Ecdsa, KeyType::Rsa] {
             if first_type != Some(key_type)
-                && let Ok(answer) = self.ask(address, Some(Only { key_type, is_legacy })).await
+                && let Ok(answer) = self.ask(address, Some(KeyRestriction { key_type, is_legacy })).await
                 && KeyType::of(&answer.chain.leaf) == Some(key_type)
                 // A server that lacks this type of key may send its default certificate instead.
                 && answer.chain.leaf.shares_a_name_with(&first_leaf)
@@ -193,7 +193,7 @@ impl Probe<'_> {
         let first = self.ask(address, None).await?;
         match KeyType::of(&expected.leaf) {
             Some(key_type) if Some(key_type) != KeyType::of(&first.chain.leaf) => {
-                let only = Only { key_type, is_legacy: first.is_legacy };
+                let only = KeyRestriction { key_type, is_legacy: first.is_legacy };
                 Ok(self.ask(address, Some(only)).await.unwrap_or(first))
             }
             _ => Ok(first),
@@ -201,7 +201,11 @@ impl Probe<'_> {
     }
 
     /// Does one handshake. Without `only`, it turns to old ciphers if the server has no others.
-    async fn ask(self, address: SocketAddr, only: Option<Only>) -> Result<Answer, ProbeFailure> {
+    async fn ask(
+        self,
+        address: SocketAddr,
+        only: Option<KeyRestriction>,
+    ) -> Result<Answer, ProbeFailure> {
         let deadline = Instant::now() + self.timeout.min(MAX_TIMEOUT);
         let stream = match timeout_at(deadline, TcpStream::connect(address)).await {
             Ok(connected) => connected.map_err(|error| ProbeFailure::of(&error, false))?,
@@ -248,7 +252,7 @@ impl Probe<'_> {
 
 /// A later handshake with a server, which accepts one type of key.
 #[derive(Clone, Copy)]
-struct Only {
+struct KeyRestriction {
     key_type: KeyType,
     /// Whether the first handshake needed old ciphers.
     is_legacy: bool,

@@ -4,7 +4,7 @@ use certshift_core::{Certificate, Code};
 use certshift_runtime::listing::ListedCertificate;
 
 use super::paths::{FoundPath, ScanIndex};
-use super::roles::{GroupRoles, Spare};
+use super::roles::{Exemption, GroupRoles};
 use crate::inventory::{CertificateGroup, KeyStatus};
 
 /// One certificate of a group, with all that its checks need.
@@ -31,8 +31,8 @@ impl Entry<'_> {
         }
     }
 
-    /// A spare certificate has no problems, but its row never calls an expired one ok.
-    pub(super) fn spare_row(&self, spare: Spare) -> ListedCertificate {
+    /// An exempt certificate has no problems, but its row never calls an expired one ok.
+    pub(super) fn exempt_row(&self, exemption: Exemption) -> ListedCertificate {
         let certificate = self.certificate();
         let problem = certificate.date_problem(self.source, self.scan.criteria.now);
         ListedCertificate {
@@ -40,7 +40,7 @@ impl Entry<'_> {
             certificate: certificate.clone(),
             expires: certificate.validity().not_after,
             status: problem.map(|problem| problem.code),
-            note: Some(spare.note()),
+            note: Some(exemption.note()),
         }
     }
 }

@@ -22,7 +22,7 @@ pub(super) struct GroupRoles<'a> {
 
 /// Why a certificate's faults harm nobody.
 #[derive(Clone, Copy)]
-pub(super) enum Spare {
+pub(super) enum Exemption {
     /// Its subject has a good path without it, as with an old cross-signature.
     OtherPath,
     /// A bundle of public roots always has some that have expired. One that is in use is reported
@@ -30,7 +30,7 @@ pub(super) enum Spare {
     PublicRoot,
 }
 
-impl Spare {
+impl Exemption {
     pub(super) fn note(self) -> &'static str {
         match self {
             Self::OtherPath => "not needed",
@@ -87,15 +87,15 @@ impl<'a> GroupRoles<'a> {
         self.is_leaf(certificate) || stands_alone || is_named_first
     }
 
-    /// Finds the spare certificates, given the path of each of the group's certificates.
-    pub(super) fn spares(
+    /// Finds the exempt certificates, given the path of each of the group's certificates.
+    pub(super) fn exemptions(
         &self,
         own_index: &IssuerIndex,
         paths: &[FoundPath<'_>],
         now: Timestamp,
-    ) -> HashMap<Fingerprint, Spare> {
+    ) -> HashMap<Fingerprint, Exemption> {
         let subjects = || paths.iter().filter(|found| self.is_subject(&found.path.subject));
-        let mut spares = HashMap::new();
+        let mut exemptions = HashMap::new();
         let needed = subjects().flat_map(|found| found.path.certificates());
         let needed: HashSet<_> = needed.map(Certificate::fingerprint).collect();
         if paths.iter().any(|found| !needed.contains(&found.path.subject.fingerprint())) {
@@ -104,8 +104,10 @@ impl<'a> GroupRoles<'a> {
                 // A client ignores whatever else a server sends.
                 if self.group.is_from_endpoint() && path.is_complete() {
                     let unused = paths.iter().map(|other| other.path.subject.fingerprint());
-                    spares.extend(
-                        unused.filter(|it| !needed.contains(it)).map(|it| (it, Spare::OtherPath)),
+                    exemptions.extend(
+                        unused
+                            .filter(|it| !needed.contains(it))
+                            .map(|it| (it, Exemption::OtherPath)),
                     );
                 }
                 for ca in own_index.ancestors(&path.subject) {
@@ -114,7 +116,7 @@ impl<'a> GroupRoles<'a> {
                     // A root that is stored with no leaf is there to be trusted.
                     let is_trusted = ca.is_self_issued() && !self.is_leaf(&path.subject);
                     if is_replaced && !is_trusted && !needed.contains(&ca.fingerprint()) {
-                        spares.insert(ca.fingerprint(), Spare::OtherPath);
+                        exemptions.insert(ca.fingerprint(), Exemption::OtherPath);
                     }
                 }
             }
@@ -124,8 +126,8 @@ impl<'a> GroupRoles<'a> {
             let used: HashSet<_> = used.map(Certificate::fingerprint).collect();
             let roots = self.group.certificates.iter().filter(|each| each.is_self_issued());
             let unused = roots.map(Certificate::fingerprint).filter(|root| !used.contains(root));
-            spares.extend(unused.map(|root| (root, Spare::PublicRoot)));
+            exemptions.extend(unused.map(|root| (root, Exemption::PublicRoot)));
         }
-        spares
+        exemptions
     }
 }

@@ -45,12 +45,14 @@ impl Constraints {
                 ParsedExtension::AuthorityKeyIdentifier(id) => {
                     found.issuer_serial = id.authority_cert_serial.map(Box::from);
                 }
-                ParsedExtension::ParseError { .. } if Support::of(extension) == Support::All => {
+                ParsedExtension::ParseError { .. }
+                    if CriticalSupport::of(extension) == CriticalSupport::All =>
+                {
                     found.is_malformed = true;
                 }
                 _ => {}
             }
-            if extension.critical && Support::of(extension) == Support::None {
+            if extension.critical && CriticalSupport::of(extension) == CriticalSupport::None {
                 found.unknown_critical = Some(extension.oid.to_id_string().into());
             }
         }
@@ -61,15 +63,15 @@ impl Constraints {
 /// Names a critical extension that OpenSSL accepts and rustls does not.
 pub(super) fn critical_beyond_rustls(x509: &X509Certificate<'_>) -> Option<&'static str> {
     let mut critical = x509.extensions().iter().filter(|extension| extension.critical);
-    critical.find_map(|extension| match Support::of(extension) {
-        Support::NotRustls(name) => Some(name),
-        Support::All | Support::Ignored | Support::None => None,
+    critical.find_map(|extension| match CriticalSupport::of(extension) {
+        CriticalSupport::NotRustls(name) => Some(name),
+        CriticalSupport::All | CriticalSupport::Ignored | CriticalSupport::None => None,
     })
 }
 
 /// Which TLS libraries accept an extension that is marked critical.
 #[derive(PartialEq, Eq)]
-enum Support {
+enum CriticalSupport {
     All,
     /// All accept it, and none needs its content to verify a path.
     Ignored,
@@ -77,7 +79,7 @@ enum Support {
     None,
 }
 
-impl Support {
+impl CriticalSupport {
     fn of(extension: &X509Extension<'_>) -> Self {
         match extension.oid.as_bytes() {
             // These are keyUsage, subjectAltName, basicConstraints, nameConstraints and extKeyUsage.

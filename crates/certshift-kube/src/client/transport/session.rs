@@ -53,7 +53,7 @@ struct State {
 
 /// What must be fetched again before the next request.
 #[derive(Debug, PartialEq, Eq)]
-struct Due {
+struct DueReloads {
     files: bool,
     plugin: bool,
 }
@@ -102,7 +102,8 @@ impl Session {
     async fn refresh(&self, state: &mut State) -> Result<(Pool, Option<HeaderValue>), Problem> {
         let context = &self.context;
         let expires = state.from_plugin.as_ref().and_then(|given| given.expires);
-        let due = Due::at(Timestamp::now(), state.read_at.elapsed(), expires, state.is_rejected);
+        let due =
+            DueReloads::at(Timestamp::now(), state.read_at.elapsed(), expires, state.is_rejected);
         if due.files {
             // A file that cannot be read now leaves its last good content in use.
             if let Ok(verification) = read_verification(context) {
@@ -163,7 +164,7 @@ impl State {
     }
 }
 
-impl Due {
+impl DueReloads {
     fn at(
         now: Timestamp,
         since_read: Duration,
@@ -193,9 +194,17 @@ mod tests {
             (0, Some(-1), false, false, true),
             (0, Some(3600), true, true, true),
         ] {
-            let due =
-                Due::at(time(0), Duration::from_secs(since_read), expires.map(time), is_rejected);
-            assert_eq!(due, Due { files, plugin }, "{since_read}, {expires:?}, {is_rejected}");
+            let due = DueReloads::at(
+                time(0),
+                Duration::from_secs(since_read),
+                expires.map(time),
+                is_rejected,
+            );
+            assert_eq!(
+                due,
+                DueReloads { files, plugin },
+                "{since_read}, {expires:?}, {is_rejected}"
+            );
         }
     }
 }
