@@ -86,6 +86,12 @@ impl CertificateGroup {
         self.is_from_endpoint() && self.certificates.first() == Some(certificate)
     }
 
+    /// An endpoint's first certificate is a leaf even if it is marked as a CA, which
+    /// `openssl req -x509` does by default.
+    pub(crate) fn is_leaf(&self, certificate: &Certificate) -> bool {
+        self.serves(certificate) || !certificate.may_issue()
+    }
+
     pub(crate) fn is_from_endpoint(&self) -> bool {
         matches!(*self.origin, Origin::Endpoint(_))
     }

@@ -19,4 +19,4 @@ mod verifier;
 pub use self::fault::{PathFault, PathFaultKind};
 pub use self::found::{Path, PathEnd};
 pub use self::index::{IssuerIndex, MAX_CANDIDATES};
-pub use self::verifier::PathVerifier;
+pub use self::verifier::{MAX_ISSUERS, PathVerifier};

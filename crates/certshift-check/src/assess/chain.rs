@@ -1,6 +1,6 @@
 //! The verdict on a subject's chain.
 
-use certshift_core::path::{MAX_CANDIDATES, Path, PathEnd};
+use certshift_core::path::{MAX_CANDIDATES, MAX_ISSUERS, Path, PathEnd};
 use certshift_core::{Certificate, Code, Problem, Trust, Usage, duration};
 use certshift_runtime::explain;
 use jiff::Timestamp;
@@ -31,7 +31,7 @@ fn search_was_finished(entry: &Entry<'_>) -> Option<Problem> {
     let path = &entry.found.path;
     (path.end == PathEnd::TooManyCandidates).then(|| {
         let message = format!(
-            "has a chain ({}) that was not verified: it is stored with over {MAX_CANDIDATES} possible issuers, or is over 16 issuers long",
+            "has a chain ({}) that was not verified: it is stored with over {MAX_CANDIDATES} possible issuers, or is over {MAX_ISSUERS} issuers long",
             path.subject
         );
         let fix = "keep only its own chain with it, and name the roots with --ca";
@@ -43,7 +43,7 @@ fn reaches_given_ca(entry: &Entry<'_>) -> Option<Problem> {
     entry.scan.criteria.anchors.as_ref()?;
     let (subject, top) = (entry.certificate(), entry.found.top_of_own.as_ref()?);
     // A CA's own issuers may be in other files, since no peer has to be sent them from this one.
-    let may_be_apart = has_chain_elsewhere(entry) || !entry.roles.is_leaf(subject);
+    let may_be_apart = has_chain_elsewhere(entry) || !entry.group.is_leaf(subject);
     if !entry.roles.must_reach_anchor(subject)
         || (may_be_apart && entry.found.path.end == PathEnd::Anchor)
     {
@@ -58,7 +58,7 @@ fn reaches_given_ca(entry: &Entry<'_>) -> Option<Problem> {
 
 fn stored_ca_signed_it(entry: &Entry<'_>) -> Option<Problem> {
     let leaf = entry.certificate();
-    let namesake = entry.found.namesake.as_ref().filter(|_| entry.roles.is_leaf(leaf))?;
+    let namesake = entry.found.namesake.as_ref().filter(|_| entry.group.is_leaf(leaf))?;
     let message = format!(
         "has a certificate ({leaf}) that does not verify with the CA that comes with it ({namesake}), which has its issuer's name but another key or key identifier"
     );
@@ -72,7 +72,7 @@ fn has_its_intermediates(entry: &Entry<'_>) -> Option<Problem> {
     let (group, leaf, path) = (entry.group, entry.certificate(), &entry.found.path);
     let top = entry.found.top_of_own.as_ref().filter(|top| !top.is_self_issued())?;
     if entry.scan.criteria.anchors.is_some()
-        || !entry.roles.is_leaf(leaf)
+        || !entry.group.is_leaf(leaf)
         || has_chain_elsewhere(entry)
     {
         return None;

@@ -23,7 +23,7 @@ impl Entry<'_> {
 
     /// The fault of the group's key or server, unless this is only one of the CAs in its chain.
     pub(super) fn group_fault(&self) -> Option<Code> {
-        let is_owner = self.roles.is_leaf(self.certificate()) || self.group.certificates.len() == 1;
+        let is_owner = self.group.is_leaf(self.certificate()) || self.group.certificates.len() == 1;
         match self.group.key {
             _ if !is_owner => None,
             KeyStatus::Faulty(code) => Some(code),

@@ -119,7 +119,7 @@ impl<'a> ScanIndex<'a> {
         // The CAs that the user named take the place of those that only happen to be nearby.
         let trusted = [&self.stored.paired_with(group), &nearby];
         let trusted = trusted.into_iter().take(if anchors.is_some() { 1 } else { 2 });
-        let is_leaf = !certificate.may_issue() || group.serves(certificate);
+        let is_leaf = group.is_leaf(certificate);
         let mut to_stored = trusted.filter(|cas| is_leaf && !cas.is_empty()).map(|cas| {
             let path = search.among(None, &[&[own.sent()], &cas[..]].concat(), MAX_CANDIDATES);
             (namesake_of_issuer(&path, cas).cloned(), path)

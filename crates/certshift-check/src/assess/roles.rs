@@ -56,12 +56,6 @@ impl<'a> GroupRoles<'a> {
         Self { has_one_subject: subjects.len() == 1, ..roles }
     }
 
-    /// An endpoint's first certificate is a leaf even if it is marked as a CA, which
-    /// `openssl req -x509` does by default.
-    pub(super) fn is_leaf(&self, certificate: &Certificate) -> bool {
-        self.group.serves(certificate) || !certificate.may_issue()
-    }
-
     pub(super) fn is_subject(&self, certificate: &Certificate) -> bool {
         if self.group.is_from_endpoint() {
             return self.group.serves(certificate);
@@ -69,7 +63,7 @@ impl<'a> GroupRoles<'a> {
         let by_itself =
             certificate.issuer() == certificate.subject() && !certificate.is_self_issued();
         let issued = self.issued_by.get(certificate.subject()).copied().unwrap_or_default();
-        self.is_leaf(certificate) || issued <= usize::from(by_itself)
+        self.group.is_leaf(certificate) || issued <= usize::from(by_itself)
     }
 
     /// Whether the certificate must lead to one of the CAs that the user named. A leaf must, and so
@@ -80,11 +74,11 @@ impl<'a> GroupRoles<'a> {
             return group.serves(certificate);
         }
         let stands_alone = self.has_one_subject && self.is_subject(certificate);
-        if certificate.is_self_issued() && !self.is_leaf(certificate) {
+        if certificate.is_self_issued() && !self.group.is_leaf(certificate) {
             return stands_alone && (group.is_named || group.key != KeyStatus::Absent);
         }
         let is_named_first = group.is_named && group.certificates.first() == Some(certificate);
-        self.is_leaf(certificate) || stands_alone || is_named_first
+        self.group.is_leaf(certificate) || stands_alone || is_named_first
     }
 
     /// Finds the exempt certificates, given the path of each of the group's certificates.
@@ -114,7 +108,7 @@ impl<'a> GroupRoles<'a> {
                     let is_replaced =
                         path.is_complete() || path.issuers.iter().any(|used| used.is_same_ca(&ca));
                     // A root that is stored with no leaf is there to be trusted.
-                    let is_trusted = ca.is_self_issued() && !self.is_leaf(&path.subject);
+                    let is_trusted = ca.is_self_issued() && !self.group.is_leaf(&path.subject);
                     if is_replaced && !is_trusted && !needed.contains(&ca.fingerprint()) {
                         exemptions.insert(ca.fingerprint(), Exemption::OtherPath);
                     }

@@ -9,7 +9,7 @@ use super::{IssuerIndex, MAX_CANDIDATES, Path, PathEnd, rules};
 use crate::{Certificate, Fingerprint, Signature, Usage};
 
 /// The most issuers that a path can have.
-const MAX_ISSUERS: usize = 16;
+pub const MAX_ISSUERS: usize = 16;
 
 /// What a path is built from and judged by.
 #[derive(Clone, Copy)]
