@@ -5,8 +5,10 @@
 mod cache;
 mod health;
 mod index;
+mod summaries;
 mod task;
 
 pub use cache::SummaryCache;
 pub use health::{WatchHealth, WatchMonitor};
-pub use index::{Subscription, WatchIndex};
+pub use index::{Subscription, Topic, WatchIndex};
+pub use summaries::TopicsFn;

@@ -36,7 +36,7 @@ impl Context {
         filter: ListFilter,
         summarize: impl Fn(K) -> Option<T> + Send + Sync + 'static,
     ) -> SummaryCache<T> {
-        SummaryCache::watch(&self.client, &self.index, kind, filter, summarize)
+        SummaryCache::watch(&self.client, &self.index, kind, filter, summarize, |_| Vec::new())
     }
 
     pub(crate) fn watch_versions(&self, kind: Kind, filter: ListFilter) -> ResourceVersionCache {

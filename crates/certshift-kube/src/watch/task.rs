@@ -2,15 +2,13 @@
 //!
 //! kube's watcher does not say when a watch has resumed, which the cache's health depends on.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::fmt::Debug;
 use std::pin::pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use certshift_core::{Code, Problem};
-use certshift_files::lock;
 use certshift_runtime::{Backoff, ProblemLog};
 use futures_util::StreamExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -20,9 +18,10 @@ use kube::core::DynamicResourceScope;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use super::{WatchHealth, WatchIndex};
+use super::WatchHealth;
+use super::summaries::Summaries;
 use crate::client::{ApiFailure, Verb};
-use crate::{ApiClient, ApiError, Kind, ListFilter, ObjectRef};
+use crate::{ApiClient, ApiError, Kind, ListFilter};
 
 /// How often a kind that the server does not know is asked for again.
 const ABSENT_RETRY: Duration = Duration::from_secs(5);
@@ -51,12 +50,6 @@ pub(super) struct WatchTask<T> {
 pub(super) enum SummarizeFn<T> {
     Whole(Box<dyn Fn(DynamicObject) -> Option<T> + Send + Sync>),
     Metadata(Box<dyn Fn(ObjectMeta) -> Option<T> + Send + Sync>),
-}
-
-/// What the task writes and the cache reads.
-pub(super) struct Summaries<T> {
-    pub(super) by_object: Mutex<BTreeMap<ObjectRef, Arc<T>>>,
-    index: WatchIndex,
 }
 
 /// What the task remembers of its recent failures.
@@ -215,32 +208,5 @@ impl<T: PartialEq> WatchTask<T> {
 impl Failures {
     fn new() -> Self {
         Self { backoff: BACKOFF, log: ProblemLog::default(), retried: Instant::now() }
-    }
-}
-
-impl<T: PartialEq> Summaries<T> {
-    pub(super) fn new(index: &WatchIndex) -> Self {
-        Self { by_object: Mutex::default(), index: index.clone() }
-    }
-
-    fn set(&self, object: &ObjectRef, summary: Option<T>) {
-        let mut summaries = lock(&self.by_object);
-        if summaries.get(object).map(Arc::as_ref) == summary.as_ref() {
-            return;
-        }
-        match summary {
-            Some(summary) => summaries.insert(object.clone(), Arc::new(summary)),
-            None => summaries.remove(object),
-        };
-        drop(summaries);
-        self.index.notify(object);
-    }
-
-    fn remove_all(&self, objects: BTreeSet<ObjectRef>) {
-        objects.iter().for_each(|object| self.set(object, None));
-    }
-
-    fn objects(&self) -> BTreeSet<ObjectRef> {
-        lock(&self.by_object).keys().cloned().collect()
     }
 }
