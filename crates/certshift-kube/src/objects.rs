@@ -13,7 +13,7 @@ mod workload;
 pub use data_reference::{DataReference, ReadMode};
 pub use injection_target::{CallTarget, InjectableObject, InjectionTarget, WebhookEntry};
 pub use metadata::{ManagedFieldsExt, ObjectMetaExt, StringMap, state_metadata};
-pub use pod::PodSummary;
+pub use pod::{ContainerRun, ContainerSummary, PodSummary};
 pub use rollout::WorkloadRef;
 pub use secret::{SecretOrConfigMap, state_secret};
 pub use selector::selector_of;

@@ -3,15 +3,17 @@
 //! `on_change` delivers changes with it, and `certificates` uses it to refresh volumes and to learn
 //! what a Pod will do with a new certificate.
 
+mod certificate_needs;
 mod go_bool;
 mod pod_policy;
 mod policy;
 mod refresh;
 mod reloader;
 mod rollout;
-mod slots;
-mod trusted_secret_versions;
 
+pub(crate) use certificate_needs::{
+    CertificateNeeds, CertificateNeedsMap, DeliverableVersion, RestartRequest,
+};
 pub(crate) use go_bool::parse_go_bool;
 pub(crate) use pod_policy::PodPolicyLookup;
 pub(crate) use policy::{
@@ -20,5 +22,3 @@ pub(crate) use policy::{
 pub(crate) use refresh::refresh_volumes;
 pub(crate) use reloader::{RELOADER_DOMAIN, ReloaderRules};
 pub(crate) use rollout::{RestartMethod, RunningRollout, last_restart};
-pub(crate) use slots::{RolloutSlot, RolloutSlots};
-pub(crate) use trusted_secret_versions::{TrustedSecretVersions, TrustedVersionEntry};

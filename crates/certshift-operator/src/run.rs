@@ -13,7 +13,7 @@ use futures_util::future::OptionFuture;
 use crate::certificates::CertificateController;
 use crate::cluster_api::ClusterApiController;
 use crate::context::{Context, LEADER_LEASE, ResourceVersionCache};
-use crate::delivery::TrustedSecretVersions;
+use crate::delivery::CertificateNeedsMap;
 use crate::health::OperatorHealth;
 use crate::on_change::OnChangeController;
 use crate::settings::{ControllerName, OperatorSettings};
@@ -120,12 +120,12 @@ impl Controllers {
         let filter = context.scope().fields("type!=helm.sh/release.v1");
         let secrets = (has_certificates || has_on_change)
             .then(|| Arc::new(context.watch_versions(Kind::Secret, filter)));
-        let trusted_versions = TrustedSecretVersions::default();
+        let certificate_needs = CertificateNeedsMap::new(&context.index);
         let start_on_change =
-            |secrets| Arc::new(OnChangeController::start(context, secrets, &trusted_versions));
+            |secrets| Arc::new(OnChangeController::start(context, secrets, &certificate_needs));
         Ok(Self {
             certificates: has_certificates
-                .then(|| Arc::new(CertificateController::start(context, &trusted_versions))),
+                .then(|| Arc::new(CertificateController::start(context, &certificate_needs))),
             on_change: secrets.clone().filter(|_| has_on_change).map(start_on_change),
             cluster_api: settings.cluster_api.then(|| Arc::new(ClusterApiController::new(context))),
             secrets,

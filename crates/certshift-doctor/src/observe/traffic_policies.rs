@@ -118,7 +118,7 @@ impl PodTrafficPolicies {
 impl Mesh {
     /// The mesh that receives the connections to `port` of `pod`.
     fn intercepting(pod: &PodSummary, linkerd: &LinkerdSettings, port: u16) -> Option<Self> {
-        let has_container = |name| pod.container_names.iter().any(|it| it == name);
+        let has_container = |name| pod.containers.iter().any(|it| it.name == name);
         let annotation = |name| pod.annotations.get(name).map(String::as_str);
         let lists_port = |list: Option<&str>| list.is_some_and(|list| includes_port(list, port));
 

@@ -16,6 +16,8 @@ pub struct DataReference {
     pub key: Option<String>,
     pub read_mode: ReadMode,
     pub is_optional: bool,
+    /// The container that reads it. This is empty for what KEDA or Reloader reads.
+    pub container: String,
     /// The path to the source, for a person: "env PASSWORD of app".
     pub through: String,
 }
@@ -72,6 +74,7 @@ impl DataReference {
             key: Some(key.clone()),
             read_mode: ReadMode::AtStart,
             is_optional: optional == Some(true),
+            container: container.to_owned(),
             through: format!("env {} of {container}", variable.name),
         })
     }
@@ -91,6 +94,7 @@ impl DataReference {
             key: None,
             read_mode: ReadMode::AtStart,
             is_optional: optional == Some(true),
+            container: container.to_owned(),
             through: format!("envFrom of {container}"),
         })
     }
@@ -171,6 +175,7 @@ impl<'a> VolumeSource<'a> {
             read_mode: if has_sub_path { ReadMode::AtStart } else { read_mode },
             // In a projected volume, the file that a subPath names may come from another source.
             is_optional: self.is_optional || (sub_path.is_some() && self.items.is_empty()),
+            container: container.to_owned(),
             through: format!("{what} {} of {container}", mount.name),
         };
         keys.into_iter().map(reference).collect()

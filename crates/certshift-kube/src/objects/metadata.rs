@@ -32,6 +32,14 @@ pub trait ObjectMetaExt {
         self.annotations().get(name).map(String::as_str)
     }
 
+    /// When the object was last written, by the API server's clock. Writes of its status do not
+    /// count. This is `None` if the API server keeps no managed fields for it.
+    fn last_written(&self) -> Option<Timestamp> {
+        let entries = self.managed_fields().iter().filter(|entry| !entry.is_for_subresource());
+        // An object that was restored from a backup has the times of its original.
+        Some(entries.map(ManagedFieldsExt::time).max()?.max(self.created()))
+    }
+
     /// The manager other than certshift that last wrote a field of this name or, failing that, any field.
     fn other_manager(&self, field: &str) -> Option<&str> {
         let entries = self.managed_fields().iter();

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
@@ -31,17 +31,33 @@ pub struct PodSummary {
     pub is_ready: bool,
     pub is_terminating: bool,
     pub created: Timestamp,
-    /// When the container that has run longest started.
-    pub started: Option<Timestamp>,
-    pub container_names: Vec<String>,
+    pub containers: Vec<ContainerSummary>,
     pub references: Vec<DataReference>,
     named_ports: Vec<(String, i32)>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ContainerSummary {
+    pub name: String,
+    /// This is `None` until the container has started for the first time.
+    pub run: Option<ContainerRun>,
+}
+
+/// Tells one run of a container from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ContainerRun {
+    pub restart_count: i32,
+    /// When it started, if it is running. This is the node's clock, so it is compared with no other.
+    pub running_since: Option<Timestamp>,
+}
+
 impl PodSummary {
-    /// Start times are whole seconds, so a start within the same second does not count.
-    pub fn started_after(&self, time: Timestamp) -> bool {
-        self.started.is_some_and(|started| started.as_second() > time.as_second())
+    /// `time` must be from the API server's clock. That gives whole seconds, so a Pod from the
+    /// same second does not count.
+    ///
+    /// A container's start would prove less: the kubelet fills a volume before it pulls the image.
+    pub fn created_after(&self, time: Timestamp) -> bool {
+        self.created.as_second() > time.as_second()
     }
 
     /// The ways in which it uses the Secret or ConfigMap `source`.
@@ -71,7 +87,11 @@ impl From<Pod> for PodSummary {
         let containers = || spec.init_containers.iter().flatten().chain(&spec.containers);
         let ports = containers().flat_map(|container| container.ports.iter().flatten());
         let statuses =
-            status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
+            || status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
+        let container_summary = |Container { name, .. }: &Container| ContainerSummary {
+            name: name.clone(),
+            run: statuses().find(|status| status.name == *name).and_then(run_of),
+        };
         let mut conditions = status.conditions.iter().flatten();
         let mut annotations = metadata.annotations().clone();
         annotations.retain(|name, _| KEPT_DOMAINS.iter().any(|domain| name.contains(domain)));
@@ -90,8 +110,7 @@ impl From<Pod> for PodSummary {
                 .any(|condition| condition.type_ == "Ready" && condition.status == "True"),
             is_terminating: metadata.deletion_timestamp.is_some(),
             created: metadata.created(),
-            started: statuses.filter_map(running_since).min(),
-            container_names: containers().map(|container| container.name.clone()).collect(),
+            containers: containers().map(container_summary).collect(),
             references: DataReference::all_in(&spec, metadata.namespace()),
             named_ports: ports
                 .filter_map(|port| Some((port.name.clone()?, port.container_port)))
@@ -100,6 +119,9 @@ impl From<Pod> for PodSummary {
     }
 }
 
-fn running_since(container: &ContainerStatus) -> Option<Timestamp> {
-    Some(container.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0)
+fn run_of(container: &ContainerStatus) -> Option<ContainerRun> {
+    let (state, restart_count) = (container.state.as_ref()?, container.restart_count);
+    let running_since = state.running.as_ref().and_then(|it| Some(it.started_at.as_ref()?.0));
+    let has_started = state.running.is_some() || state.terminated.is_some() || restart_count > 0;
+    has_started.then_some(ContainerRun { restart_count, running_since })
 }

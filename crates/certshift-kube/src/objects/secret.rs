@@ -24,6 +24,8 @@ pub struct SecretOrConfigMap {
     /// A ConfigMap has none.
     #[serde(rename = "type")]
     pub secret_type: Option<String>,
+    /// The kubelet stops watching an immutable object.
+    pub immutable: bool,
     data: BTreeMap<String, Zeroizing<String>>,
     binary_data: BTreeMap<String, Zeroizing<String>>,
 }

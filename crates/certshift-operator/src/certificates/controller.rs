@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 use super::observe::CertificateCaches;
 use super::reconciler::{CertificateReconciler, SharedByCertificates};
 use crate::context::Context;
-use crate::delivery::TrustedSecretVersions;
+use crate::delivery::CertificateNeedsMap;
 use crate::reconcile::{StatusMap, run_task_per_object};
 
 pub(crate) struct CertificateController {
@@ -22,12 +22,12 @@ pub(crate) struct CertificateController {
 
 impl CertificateController {
     /// Starts the watches. Nothing is reconciled until `run`.
-    pub(crate) fn start(context: &Arc<Context>, trusted_versions: &TrustedSecretVersions) -> Self {
+    pub(crate) fn start(context: &Arc<Context>, certificate_needs: &CertificateNeedsMap) -> Self {
         let shared = SharedByCertificates {
             context: context.clone(),
             caches: Arc::new(CertificateCaches::start(context)),
             counters: Arc::default(),
-            trusted_versions: trusted_versions.clone(),
+            certificate_needs: certificate_needs.clone(),
             statuses: StatusMap::default(),
         };
         Self { shared }

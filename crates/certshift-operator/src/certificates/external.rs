@@ -18,14 +18,14 @@ use super::spec::ResolvedSpec;
 use super::state::ExternalState;
 use super::x509::are_same;
 use crate::context::Context;
-use crate::delivery::{TrustedSecretVersions, TrustedVersionEntry};
+use crate::delivery::{CertificateNeeds, CertificateNeedsMap, DeliverableVersion};
 use crate::reconcile::ReconcileError;
 
 pub(super) struct ExternalReconciler {
     context: Arc<Context>,
-    trusted_versions: TrustedSecretVersions,
+    certificate_needs: CertificateNeedsMap,
     /// While this is set, `on_change` holds a new version of the Secret back until it is injected.
-    trusted_version: Option<TrustedVersionEntry>,
+    trusted_version: Option<certshift_kube::ObjectRef>,
     /// The zero of the monotonic clock that soaks run on.
     started: Instant,
     /// The soak is not stored, so a new leader soaks again.
@@ -34,10 +34,10 @@ pub(super) struct ExternalReconciler {
 }
 
 impl ExternalReconciler {
-    pub(super) fn new(context: Arc<Context>, trusted_versions: TrustedSecretVersions) -> Self {
+    pub(super) fn new(context: Arc<Context>, certificate_needs: CertificateNeedsMap) -> Self {
         Self {
             context,
-            trusted_versions,
+            certificate_needs,
             trusted_version: None,
             started: Instant::now(),
             soak: None,
@@ -47,7 +47,7 @@ impl ExternalReconciler {
 
     /// Stops holding `on_change` back, once the spec is no longer external.
     pub(super) fn release_secret(&mut self) {
-        self.trusted_version = None;
+        self.trusted_version.take().inspect(|secret| self.certificate_needs.remove(secret));
     }
 
     pub(super) async fn reconcile(
@@ -57,8 +57,13 @@ impl ExternalReconciler {
         injector: &mut Injector,
     ) -> Result<ReobserveOrDone, ReconcileError> {
         let context = &*self.context;
-        let trusted_version =
-            self.trusted_version.get_or_insert_with(|| self.trusted_versions.track(&spec.secret));
+        let only = |version| CertificateNeeds {
+            deliverable: DeliverableVersion::Only(version),
+            ..CertificateNeeds::default()
+        };
+        if self.trusted_version.replace(spec.secret.clone()).is_none() {
+            self.certificate_needs.set(&spec.secret, only(None));
+        }
         let announced = CasInSecret::of(spec, &observation)?;
         let stored = observation.state.external()?;
         let known_cas = [
@@ -95,8 +100,14 @@ impl ExternalReconciler {
             problems.extend(injection.problems);
             // Hurrying a Pod to a leaf that a caBundle does not trust would bring the outage forward.
             if injection.bundles == BundleState::Complete {
-                trusted_version.set(
-                    observation.secret.as_ref().and_then(|it| it.metadata.resource_version.clone()),
+                self.certificate_needs.set(
+                    &spec.secret,
+                    only(
+                        observation
+                            .secret
+                            .as_ref()
+                            .and_then(|it| it.metadata.resource_version.clone()),
+                    ),
                 );
                 problems.extend(
                     apply::refresh_pods(client, spec, &observation, &trust.state.write_record)

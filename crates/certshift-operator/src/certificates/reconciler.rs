@@ -22,7 +22,7 @@ use super::plan::{claims, status};
 use super::spec::ResolvedSpec;
 use super::state::StateSecret;
 use crate::context::Context;
-use crate::delivery::TrustedSecretVersions;
+use crate::delivery::CertificateNeedsMap;
 use crate::reconcile::{ProblemReporter, RETRY_BACKOFF, ReconcileError, StatusMap, StatusMapEntry};
 
 /// No reconcile needs this many writes in a row, unless something undoes each of them.
@@ -38,7 +38,7 @@ pub(super) struct SharedByCertificates {
     pub(super) context: Arc<Context>,
     pub(super) caches: Arc<CertificateCaches>,
     pub(super) counters: Arc<RotationCounters>,
-    pub(super) trusted_versions: TrustedSecretVersions,
+    pub(super) certificate_needs: CertificateNeedsMap,
     pub(super) statuses: StatusMap<ServiceCertificateStatus>,
 }
 
@@ -57,13 +57,14 @@ pub(super) struct CertificateReconciler {
 
 impl CertificateReconciler {
     pub(super) fn new(shared: SharedByCertificates, object: ObjectRef) -> Self {
-        let SharedByCertificates { context, caches, counters, trusted_versions, statuses } = shared;
+        let SharedByCertificates { context, caches, counters, certificate_needs, statuses } =
+            shared;
         Self {
             pods: caches.watch_pods(&context, &object.namespace),
             subscription: context.index.subscription(),
             injector: Injector::default(),
             own_ca: OwnCaReconciler::new(context.clone(), caches.clone(), counters),
-            external: ExternalReconciler::new(context.clone(), trusted_versions),
+            external: ExternalReconciler::new(context.clone(), certificate_needs),
             status: statuses.entry(&object),
             reporter: ProblemReporter::default(),
             object,

@@ -23,6 +23,7 @@ pub(crate) enum OnChangeMode {
     Restart,
     Reload,
     Auto,
+    ReloadOrRestart,
     Reloader(Box<ReloaderRules>),
 }
 
@@ -82,6 +83,7 @@ impl OnChangePolicy {
                 "restart" => OnChangeMode::Restart,
                 "reload" => OnChangeMode::Reload,
                 "auto" => OnChangeMode::Auto,
+                "reload-or-restart" => OnChangeMode::ReloadOrRestart,
                 "ignore" => return Ok(None),
                 _ => {
                     return Err(invalid(ON_CHANGE, value, "write restart, reload, auto or ignore"));
@@ -106,17 +108,24 @@ impl OnChangePolicy {
         source: Option<&ObjectMeta>,
     ) -> Option<RequiredAction> {
         match (&self.mode, reference.read_mode) {
-            (OnChangeMode::Restart, _) | (OnChangeMode::Auto, ReadMode::AtStart) => {
+            (OnChangeMode::Restart, _)
+            | (OnChangeMode::Auto | OnChangeMode::ReloadOrRestart, ReadMode::AtStart) => {
                 Some(RequiredAction::Restart)
             }
-            (OnChangeMode::Reload | OnChangeMode::Auto, ReadMode::Volume) => {
-                Some(RequiredAction::Refresh)
-            }
+            (
+                OnChangeMode::Reload | OnChangeMode::Auto | OnChangeMode::ReloadOrRestart,
+                ReadMode::Volume,
+            ) => Some(RequiredAction::Refresh),
             (OnChangeMode::Reload, ReadMode::AtStart) => Some(RequiredAction::CannotUpdate),
             (OnChangeMode::Reloader(rules), _) => {
                 rules.restarts_for(&reference.source, source).then_some(RequiredAction::Restart)
             }
         }
+    }
+
+    /// Whether a Pod that is seen not to have reloaded `source` is restarted.
+    pub(crate) fn restarts_if_stale(&self, _source: &ObjectRef) -> bool {
+        matches!(self.mode, OnChangeMode::ReloadOrRestart)
     }
 
     pub(crate) fn reloader_rules(&self) -> Option<&ReloaderRules> {

@@ -13,7 +13,8 @@ use k8s_openapi::api::core::v1::PodTemplateSpec;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use serde::Serialize;
 
-use super::{OnChangePolicy, RolloutSlot};
+use super::OnChangePolicy;
+use crate::reconcile::Permit;
 
 const POLL_BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(3));
 
@@ -65,13 +66,13 @@ pub(crate) fn last_restart(workload: &Workload) -> Option<Timestamp> {
 
 /// A restart that has begun. It keeps its slot until it is dropped.
 pub(crate) struct RunningRollout {
-    _slot: RolloutSlot,
+    _slot: Permit,
     began: Timestamp,
     method: RestartMethod,
 }
 
 impl RunningRollout {
-    pub(crate) fn new(slot: RolloutSlot, began: Timestamp, method: RestartMethod) -> Self {
+    pub(crate) fn new(slot: Permit, began: Timestamp, method: RestartMethod) -> Self {
         Self { _slot: slot, began, method }
     }
 

@@ -13,7 +13,7 @@ use super::observe::Consumer;
 use super::reconciler::ConsumerReconciler;
 use super::shared::SharedByConsumers;
 use crate::context::{Context, ResourceVersionCache};
-use crate::delivery::TrustedSecretVersions;
+use crate::delivery::CertificateNeedsMap;
 use crate::reconcile::run_task_per_object;
 
 pub(crate) struct OnChangeController {
@@ -25,9 +25,9 @@ impl OnChangeController {
     pub(crate) fn start(
         context: &Arc<Context>,
         secrets: Arc<ResourceVersionCache>,
-        trusted_versions: &TrustedSecretVersions,
+        certificate_needs: &CertificateNeedsMap,
     ) -> Self {
-        Self { shared: Arc::new(SharedByConsumers::start(context, secrets, trusted_versions)) }
+        Self { shared: Arc::new(SharedByConsumers::start(context, secrets, certificate_needs)) }
     }
 
     pub(crate) fn monitors(&self) -> Vec<WatchMonitor> {
@@ -61,7 +61,7 @@ impl AdminSource for OnChangeController {
     fn status(&self, status: &mut Map<String, Value>) {
         let own = json!({
             "consumers": self.consumer_count(),
-            "rollouts": self.shared.slots.running(),
+            "rollouts": self.shared.slots.held(),
             "waiting": self.shared.slots.waiting(),
             "actions": Value::from_iter(self.shared.actions.all()),
         });
@@ -76,7 +76,7 @@ impl AdminSource for OnChangeController {
         let help = "Workloads and KEDA objects that are followed";
         metrics.gauge("certshift_change_consumers", help, &[], self.consumer_count());
         for (state, count) in
-            [("running", self.shared.slots.running()), ("waiting", self.shared.slots.waiting())]
+            [("running", self.shared.slots.held()), ("waiting", self.shared.slots.waiting())]
         {
             let help = "Rollouts that certshift began or has queued";
             metrics.gauge("certshift_rollouts", help, &[("state", &state)], count);

@@ -253,7 +253,8 @@ impl ConsumerReconciler {
         // Hurrying Pods to a leaf that a caBundle does not trust yet would bring an outage forward.
         let awaits_injection = |input: &&Input| {
             let is_pending = |source| {
-                self.shared.trusted_versions.is_pending(source, input.source_version.as_deref())
+                let needs = self.shared.certificate_needs.get(source);
+                needs.is_some_and(|it| !it.deliverable.allows(input.source_version.as_deref()))
             };
             input.source.as_ref().is_some_and(is_pending)
         };

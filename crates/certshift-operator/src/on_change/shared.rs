@@ -9,7 +9,8 @@ use super::apply::ActionCounters;
 use super::fingerprint_key::FingerprintKeyCache;
 use super::observe::{KedaDetector, OnChangeCaches};
 use crate::context::{Context, ResourceVersionCache};
-use crate::delivery::{RolloutSlots, TrustedSecretVersions};
+use crate::delivery::CertificateNeedsMap;
+use crate::reconcile::FairSemaphore;
 use crate::reconcile::StatusMap;
 
 /// This bounds both the load on the API server and the Secret data that is in memory.
@@ -21,8 +22,8 @@ pub(super) struct SharedByConsumers {
     pub(super) key: FingerprintKeyCache,
     pub(super) keda: KedaDetector,
     pub(super) observation_permits: Semaphore,
-    pub(super) slots: Arc<RolloutSlots>,
-    pub(super) trusted_versions: TrustedSecretVersions,
+    pub(super) slots: Arc<FairSemaphore>,
+    pub(super) certificate_needs: CertificateNeedsMap,
     pub(super) actions: ActionCounters,
     pub(super) problems: StatusMap<Vec<Problem>>,
 }
@@ -31,7 +32,7 @@ impl SharedByConsumers {
     pub(super) fn start(
         context: &Arc<Context>,
         secrets: Arc<ResourceVersionCache>,
-        trusted_versions: &TrustedSecretVersions,
+        certificate_needs: &CertificateNeedsMap,
     ) -> Self {
         Self {
             context: context.clone(),
@@ -39,8 +40,8 @@ impl SharedByConsumers {
             key: FingerprintKeyCache::default(),
             keda: KedaDetector::new(&context.settings),
             observation_permits: Semaphore::new(MAX_CONCURRENT_OBSERVATIONS),
-            slots: RolloutSlots::new(context.settings.on_change.max_rollouts),
-            trusted_versions: trusted_versions.clone(),
+            slots: FairSemaphore::new(context.settings.on_change.max_rollouts as usize),
+            certificate_needs: certificate_needs.clone(),
             actions: ActionCounters::default(),
             problems: StatusMap::default(),
         }

@@ -78,7 +78,7 @@ impl PodProber<'_> {
         let SecretWriteRecord { at, issuer, issuer_since, authorities, authorities_since, .. } =
             self.write_record;
         let leaf_since = if self.phase == Phase::Steady { *at } else { *issuer_since };
-        let is_still_starting = uses_secret && !pod.is_ready && pod.started_after(leaf_since);
+        let is_still_starting = uses_secret && !pod.is_ready && pod.created_after(leaf_since);
         let issuer = match served {
             Seen::Unknown(_) if is_still_starting => Seen::Is(*issuer),
             Seen::Is(served) if must_infer && served == *issuer => {
@@ -103,7 +103,7 @@ impl PodProber<'_> {
         since: Timestamp,
         content: T,
     ) -> Result<Seen<T>, ApiError> {
-        if pod.started_after(since) {
+        if pod.created_after(since) {
             return Ok(Seen::Is(content));
         }
         let unknown =

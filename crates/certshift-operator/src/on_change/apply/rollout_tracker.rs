@@ -10,10 +10,11 @@ use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use tokio::sync::oneshot;
 
-use crate::delivery::{RestartMethod, RolloutSlot, RolloutSlots, RunningRollout, last_restart};
+use crate::delivery::{RestartMethod, RunningRollout, last_restart};
+use crate::reconcile::{FairSemaphore, Permit};
 
 pub(crate) struct RolloutTracker {
-    slots: Arc<RolloutSlots>,
+    slots: Arc<FairSemaphore>,
     timeout: Duration,
     request: SlotState,
     running: Option<RunningRollout>,
@@ -32,12 +33,12 @@ pub(crate) enum RolloutEvent {
 enum SlotState {
     #[default]
     None,
-    Waiting(oneshot::Receiver<RolloutSlot>),
-    Granted(RolloutSlot),
+    Waiting(oneshot::Receiver<Permit>),
+    Granted(Permit),
 }
 
 impl RolloutTracker {
-    pub(crate) fn new(slots: Arc<RolloutSlots>, timeout: Duration) -> Self {
+    pub(crate) fn new(slots: Arc<FairSemaphore>, timeout: Duration) -> Self {
         Self { slots, timeout, request: SlotState::None, running: None }
     }
 
@@ -69,12 +70,11 @@ impl RolloutTracker {
     pub(crate) fn resume(&mut self, namespace: &str, workload: &Workload, now: Timestamp) {
         let is_recent =
             |began: &Timestamp| *began <= now && duration::between(*began, now) < self.timeout;
-        if let Some(began) = last_restart(workload).filter(is_recent) {
-            self.running = Some(RunningRollout::new(
-                self.slots.occupy(namespace),
-                began,
-                RestartMethod::TemplateAnnotation,
-            ));
+        if let Some(began) = last_restart(workload).filter(is_recent)
+            && let Ok(slot) = self.slots.request(namespace).try_recv()
+        {
+            self.running =
+                Some(RunningRollout::new(slot, began, RestartMethod::TemplateAnnotation));
         }
     }
 

@@ -155,5 +155,12 @@ impl FromObject for ConsumerObject {
 
 fn listed_by_reloader(source: ObjectRef) -> DataReference {
     let through = "a Reloader annotation".to_owned();
-    DataReference { source, key: None, read_mode: ReadMode::AtStart, is_optional: true, through }
+    DataReference {
+        source,
+        key: None,
+        read_mode: ReadMode::AtStart,
+        is_optional: true,
+        container: String::new(),
+        through,
+    }
 }

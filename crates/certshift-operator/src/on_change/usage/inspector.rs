@@ -75,7 +75,7 @@ impl UsageInspector<'_> {
         let on_change = policy.map_or(OnChangeSetting::Ignore, |policy| match policy.mode {
             OnChangeMode::Restart => OnChangeSetting::Restart,
             OnChangeMode::Reload => OnChangeSetting::Reload,
-            OnChangeMode::Auto => OnChangeSetting::Auto,
+            OnChangeMode::Auto | OnChangeMode::ReloadOrRestart => OnChangeSetting::Auto,
             OnChangeMode::Reloader(_) => OnChangeSetting::Reloader,
         });
         Ok(Some(ConsumerUsage {
@@ -104,7 +104,7 @@ impl UsageInspector<'_> {
     fn by_start_time(&self, pods: &[&PodSummary]) -> Option<FreshnessWithReason> {
         let written =
             self.metadata.as_ref()?.managed_fields().iter().map(ManagedFieldsExt::time).max()?;
-        let all_are_newer = !pods.is_empty() && pods.iter().all(|pod| pod.started_after(written));
+        let all_are_newer = !pods.is_empty() && pods.iter().all(|pod| pod.created_after(written));
         all_are_newer.then_some((Current, "started after the last write"))
     }
 

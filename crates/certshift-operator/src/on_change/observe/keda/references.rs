@@ -98,6 +98,7 @@ impl ReferenceResolver<'_> {
                 key: Some(selector.key),
                 read_mode: ReadMode::AtStart,
                 is_optional: false,
+                container: String::new(),
                 through: name.clone(),
             }));
         }
