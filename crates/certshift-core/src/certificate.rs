@@ -20,7 +20,7 @@ use x509_parser::x509::X509Version;
 
 use self::constraints::{Constraints, critical_beyond_rustls};
 pub use self::fingerprint::Fingerprint;
-pub use self::name::{AltName, Name};
+pub use self::name::{AltName, Name, NameId};
 use crate::asn1::{CONTEXT_0, Element, without_leading_zeros};
 use crate::{KeyAlgorithm, Problem, Signature, Validity, signature, text};
 

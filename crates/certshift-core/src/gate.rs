@@ -9,5 +9,5 @@ mod evidence;
 mod phase;
 
 pub use decision::{Decision, Gate, Hold, Soak};
-pub use evidence::{Consumer, Evidence, Seen, Terms, UnverifiedPolicy, Verdict};
+pub use evidence::{Basis, Consumer, Evidence, Inferred, Seen, Terms, UnverifiedPolicy, Verdict};
 pub use phase::{Phase, Stage};

@@ -29,7 +29,7 @@ pub mod text;
 mod trust;
 mod validity;
 
-pub use certificate::{AltName, Certificate, Defect, Fingerprint, Name, Usage};
+pub use certificate::{AltName, Certificate, Defect, Fingerprint, Name, NameId, Usage};
 pub use crl::Crl;
 pub use identity::{Identity, mismatch};
 pub use key::PrivateKey;

@@ -9,7 +9,8 @@ use zeroize::Zeroizing;
 use crate::{Code, Problem};
 
 /// A stored format. To change one, raise its `VERSION`, convert each older version in `upgrade`,
-/// and keep a sample of the old version in the tests.
+/// and keep a sample of the old version in the tests. A new field that may be absent needs no new
+/// version, and so lets an older release still read the record.
 pub trait Record: Serialize + DeserializeOwned {
     /// The version that is written.
     const VERSION: u32;

@@ -11,6 +11,10 @@ pub const ROTATE: &str = "certshift.dev/rotate";
 pub const WRITTEN: &str = "certshift.dev/written";
 pub const MANAGED_LABEL: &str = "certshift.dev/managed";
 
+// On the Secret that holds a certificate's state.
+pub const NAMESPACE_UID: &str = "certshift.dev/namespace-uid";
+pub const UNUSED_SINCE: &str = "certshift.dev/unused-since";
+
 // On workloads, Pods and KEDA objects.
 pub const ON_CHANGE: &str = "certshift.dev/on-change";
 pub const DELAY: &str = "certshift.dev/delay";

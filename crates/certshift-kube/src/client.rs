@@ -12,6 +12,7 @@ mod port_forward;
 mod raw;
 mod response;
 mod segment;
+mod server_clock;
 mod throttling;
 mod transport;
 

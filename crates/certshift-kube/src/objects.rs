@@ -15,7 +15,7 @@ pub use injection_target::{CallTarget, InjectableObject, InjectionTarget, Webhoo
 pub use metadata::{ManagedFieldsExt, ObjectMetaExt, StringMap, state_metadata};
 pub use pod::{ContainerRun, ContainerSummary, PodSummary};
 pub use rollout::WorkloadRef;
-pub use secret::{SecretOrConfigMap, state_secret};
+pub use secret::{STATE_SECRET_TYPE, SecretOrConfigMap, state_secret};
 pub use selector::selector_of;
-pub use service::ServiceExt;
+pub use service::{ServiceExt, ServiceSummary};
 pub use workload::Workload;

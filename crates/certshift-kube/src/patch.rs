@@ -39,8 +39,12 @@ struct MetadataPatch {
 
 impl MergePatch {
     /// Makes the patch fail with a conflict if the object has changed since `metadata` was read.
-    pub fn if_unchanged(mut self, metadata: &ObjectMeta) -> Self {
-        self.metadata.resource_version.clone_from(&metadata.resource_version);
+    pub fn if_unchanged(self, metadata: &ObjectMeta) -> Self {
+        self.if_version(&metadata.resource_version)
+    }
+
+    pub fn if_version(mut self, version: &Option<String>) -> Self {
+        self.metadata.resource_version.clone_from(version);
         self
     }
 

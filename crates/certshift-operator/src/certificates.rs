@@ -1,23 +1,28 @@
 //! `ServiceCertificate`: a Secret, the caBundles that trust it, and the Pods that serve it.
 //!
-//! The `controller` runs one `reconciler` for each resource. That hands over to `own_ca` if certshift
-//! holds the CA, or to `external` if someone else issues the certificate. Both read with `observe`,
-//! decide with `plan` and write with `apply`. `list` and `rotate` are the side that the CLI uses.
+//! The `controller` runs one `reconciler` for each resource. That fills an `observation` with
+//! `observe`, has `plan` turn it into `step`s, and carries those out with `apply`. `list` and
+//! `rotate` are the side that the CLI uses.
 
 mod apply;
+mod claim;
+mod clocks;
 mod controller;
-mod dry_run;
-mod external;
 mod list;
+mod memory;
+mod observation;
 mod observe;
-mod outcome;
-mod own_ca;
 mod plan;
+mod pod_facts;
 mod reconciler;
 mod refresh_annotation;
 mod rotate;
 mod spec;
 mod state;
+mod step;
+#[cfg(test)]
+mod tests;
+mod unused_state;
 mod write_record;
 mod x509;
 

@@ -3,6 +3,7 @@
 use certshift_kube::watch::{SummaryCache, WatchIndex};
 use certshift_kube::{ApiClient, FromObject, Kind, ListFilter};
 
+use crate::delivery::CertificateNeedsMap;
 use crate::settings::OperatorSettings;
 
 /// The name of the Lease that the leading replica holds.
@@ -15,6 +16,7 @@ pub(crate) struct Context {
     pub(crate) client: ApiClient,
     pub(crate) index: WatchIndex,
     pub(crate) settings: OperatorSettings,
+    pub(crate) certificate_needs: CertificateNeedsMap,
     /// Where the operator keeps its Lease, its CAs and its fingerprint key.
     pub(crate) state_namespace: String,
 }

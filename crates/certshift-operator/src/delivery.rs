@@ -5,7 +5,6 @@
 
 mod certificate_needs;
 mod go_bool;
-mod pod_policy;
 mod policy;
 mod refresh;
 mod reloader;
@@ -15,7 +14,6 @@ pub(crate) use certificate_needs::{
     CertificateNeeds, CertificateNeedsMap, DeliverableVersion, RestartRequest,
 };
 pub(crate) use go_bool::parse_go_bool;
-pub(crate) use pod_policy::PodPolicyLookup;
 pub(crate) use policy::{
     NamespaceDefaults, OnChangeMode, OnChangePolicy, PolicyAnnotations, RequiredAction,
 };

@@ -24,8 +24,9 @@ pub async fn run(settings: OperatorSettings, admin: Option<&Endpoint>) -> Result
     let client = settings.kubeconfig.connect().await?;
     let state_namespace =
         settings.state_namespace.clone().unwrap_or_else(|| client.default_namespace().to_owned());
-    let context =
-        Arc::new(Context { client, index: WatchIndex::default(), settings, state_namespace });
+    let index = WatchIndex::default();
+    let certificate_needs = CertificateNeedsMap::new(&index);
+    let context = Arc::new(Context { client, index, settings, certificate_needs, state_namespace });
     let controllers = Controllers::start(&context)?;
     let health = Arc::new(OperatorHealth::new(controllers.monitors()));
     admin.serve(
@@ -120,12 +121,12 @@ impl Controllers {
         let filter = context.scope().fields("type!=helm.sh/release.v1");
         let secrets = (has_certificates || has_on_change)
             .then(|| Arc::new(context.watch_versions(Kind::Secret, filter)));
-        let certificate_needs = CertificateNeedsMap::new(&context.index);
-        let start_on_change =
-            |secrets| Arc::new(OnChangeController::start(context, secrets, &certificate_needs));
+        let start_certificates = |secrets| Arc::new(CertificateController::start(context, secrets));
+        let start_on_change = |secrets| {
+            Arc::new(OnChangeController::start(context, secrets, &context.certificate_needs))
+        };
         Ok(Self {
-            certificates: has_certificates
-                .then(|| Arc::new(CertificateController::start(context, &certificate_needs))),
+            certificates: secrets.clone().filter(|_| has_certificates).map(start_certificates),
             on_change: secrets.clone().filter(|_| has_on_change).map(start_on_change),
             cluster_api: settings.cluster_api.then(|| Arc::new(ClusterApiController::new(context))),
             secrets,

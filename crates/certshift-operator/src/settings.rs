@@ -37,6 +37,10 @@ pub struct OperatorSettings {
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = parse_lease_duration)]
     pub(crate) lease_duration: Duration,
 
+    /// Delete the stored CA of a certificate once no ServiceCertificate has named it for this long
+    #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = duration::parse)]
+    pub(crate) keep_unused_state: Duration,
+
     /// In a Cluster API management cluster, reset a Machine's expiry date after the agent renews its node
     #[arg(long)]
     pub(crate) cluster_api: bool,

@@ -72,12 +72,32 @@ impl Mismatch {
     }
 }
 
+impl Answers<Answer> {
+    /// A stale address is reported before a silent one, and of several stale ones, the one with the
+    /// oldest leaf.
+    pub fn mismatch(self, expected: &ExpectedChain) -> Result<Option<Mismatch>, Problem> {
+        let mismatches = self.servers.into_iter().filter_map(|(server, Answer { chain, .. })| {
+            Some(Mismatch { server, difference: expected.difference(&chain)?, chain })
+        });
+        let oldest = mismatches.min_by_key(|mismatch| mismatch.chain.leaf.validity().not_before);
+        match (oldest, self.problems.into_iter().next()) {
+            (None, Some(problem)) => Err(problem),
+            (mismatch, _) => Ok(mismatch),
+        }
+    }
+}
+
 impl Probe<'_> {
     /// Returns the chain that a client would get, from the first address that has one.
     pub async fn first(self) -> Result<ServedChain, Problem> {
-        let answers = self.each_address(|address| self.ask(address, None)).await;
+        let answers = self.as_a_client().await;
         let first = answers.servers.into_iter().next().map(|(_, answer)| answer.chain);
         first.ok_or_else(|| self.first_problem(answers.problems))
+    }
+
+    /// Returns what a client would get from each address.
+    pub async fn as_a_client(self) -> Answers<Answer> {
+        self.each_address(|address| self.ask(address, None)).await
     }
 
     /// Returns every chain that each address serves, for RSA and for ECDSA.
@@ -85,18 +105,14 @@ impl Probe<'_> {
         self.each_address(|address| self.ask_for_each_key_type(address)).await
     }
 
-    /// Checks that every address serves `expected`. A stale address is reported before a silent one,
-    /// and of several stale ones, the one with the oldest leaf.
+    /// Returns what each address serves to a client that wants `expected`.
+    pub async fn look_for(self, expected: &ExpectedChain) -> Answers<Answer> {
+        self.each_address(|address| self.ask_for(address, expected)).await
+    }
+
+    /// Checks that every address serves `expected`.
     pub async fn compare(self, expected: &ExpectedChain) -> Result<Option<Mismatch>, Problem> {
-        let answers = self.each_address(|address| self.ask_for(address, expected)).await;
-        let mismatches =
-            answers.servers.into_iter().filter_map(|(server, Answer { chain, .. })| {
-                Some(Mismatch { server, difference: expected.difference(&chain)?, chain })
-            });
-        match mismatches.min_by_key(|mismatch| mismatch.chain.leaf.validity().not_before) {
-            None if !answers.problems.is_empty() => Err(self.first_problem(answers.problems)),
-            mismatch => Ok(mismatch),
-        }
+        self.look_for(expected).await.mismatch(expected)
     }
 
     async fn each_address<T: PartialEq, F: Future<Output = Result<T, ProbeFailure>>>(
@@ -108,9 +124,12 @@ impl Probe<'_> {
                 let results = join_all(addresses.iter().copied().map(ask)).await;
                 Answers::of(self.target, addresses.into_iter().zip(results).collect())
             }
-            Err(problem) => {
-                Answers { servers: Vec::new(), problems: vec![problem], unreached: Vec::new() }
-            }
+            Err(problem) => Answers {
+                servers: Vec::new(),
+                problems: vec![problem],
+                unreached: Vec::new(),
+                is_refused: false,
+            },
         }
     }
 

@@ -37,6 +37,14 @@ impl RotationCounters {
         self.leaves.fetch_add(1, Relaxed);
     }
 
+    pub fn count_authority(&self) {
+        self.authorities.fetch_add(1, Relaxed);
+    }
+
+    pub fn count_short_cut(&self) {
+        self.short_cuts.fetch_add(1, Relaxed);
+    }
+
     pub fn count_phase(&self, plan: &Plan, stored: &Transition) {
         self.short_cuts.fetch_add(plan.short_cut.into(), Relaxed);
         self.authorities.fetch_add(stored.is_new.into(), Relaxed);

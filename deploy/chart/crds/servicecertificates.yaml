@@ -173,7 +173,7 @@ spec:
                 nullable: true
                 type: array
               conditions:
-                description: "Ready: the Secret is written and the bundles are injected. Verified: every Pod is current."
+                description: "Ready: the Secret has a usable leaf and the bundles are injected. Verified: every Pod is current."
                 items:
                   properties:
                     lastTransitionTime:
@@ -236,6 +236,12 @@ spec:
                 description: What is being waited for.
                 nullable: true
                 type: string
+              services:
+                description: The Services of the spec that no other ServiceCertificate has.
+                items:
+                  type: string
+                nullable: true
+                type: array
               since:
                 description: When the phase began.
                 nullable: true

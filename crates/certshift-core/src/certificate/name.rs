@@ -6,17 +6,30 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use rustls::pki_types::DnsName;
-use x509_parser::asn1_rs::Tag;
+use x509_parser::asn1_rs::{FromDer, Tag};
 use x509_parser::extensions::GeneralName;
 use x509_parser::x509::{AttributeTypeAndValue, X509Name};
 
+use super::fingerprint::Fingerprint;
 use crate::text;
 
 /// A distinguished name. Names that differ only in their ASN.1 string types are equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Name(Box<[(Cow<'static, str>, Box<str>)]>);
 
+/// A small stand-in for a [`Name`]. Names that match have the same one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NameId(Fingerprint);
+
 impl Name {
+    pub fn from_der(der: &[u8]) -> Option<Self> {
+        Some(Self::from_x509(&X509Name::from_der(der).ok()?.1))
+    }
+
+    pub fn id(&self) -> NameId {
+        NameId(Fingerprint::of(self.folded().as_bytes()))
+    }
+
     pub(crate) fn from_x509(name: &X509Name<'_>) -> Self {
         Self(
             name.iter_attributes()

@@ -17,6 +17,8 @@ pub struct Gate<'a, Id> {
     /// The bundles and credentials that do not hold what this phase needs yet.
     pub unwritten: &'a [String],
     pub verdicts: &'a [Verdict],
+    /// Whether the evidence is too old or too incomplete to end a phase on.
+    pub needs_fresh_evidence: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +27,8 @@ pub enum Decision<Id> {
     Held(Vec<Hold>),
     /// Nothing holds the phase, but the soak has time `left`. Pass `soak` to the next decision.
     Soaking { soak: Soak<Id>, left: Duration },
+    /// The phase may end if fresh evidence agrees. Pass the soak to the next decision.
+    AwaitingEvidence(Soak<Id>),
     /// The phase may end.
     Open,
 }
@@ -61,11 +65,14 @@ impl<Id: Clone + PartialEq> Gate<'_, Id> {
         };
         let since = soak.filter(is_of_this_phase).map_or(now, |soak| soak.since);
         let left = self.soak_time.saturating_sub(now.saturating_sub(since));
-        if left.is_zero() || !phase.needs_soak() {
-            return Decision::Open;
-        }
         let soak = Soak { since, phase: *phase, newest: newest.clone(), bundles: self.bundles };
-        Decision::Soaking { soak, left }
+        if !left.is_zero() && phase.needs_soak() {
+            Decision::Soaking { soak, left }
+        } else if self.needs_fresh_evidence {
+            Decision::AwaitingEvidence(soak)
+        } else {
+            Decision::Open
+        }
     }
 
     fn holds(&self) -> Vec<Hold> {

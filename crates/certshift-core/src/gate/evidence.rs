@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{Phase, Stage};
 
 /// A process that presents a credential, trusts a bundle, or does both.
+///
+/// What was observed directly is kept apart from what was inferred. The worst of them decides, so a
+/// handshake that shows only one side of a process can lower its verdict and never raise it.
 #[derive(Clone, Debug)]
 pub struct Consumer<Id> {
     pub name: String,
@@ -14,6 +17,54 @@ pub struct Consumer<Id> {
     pub issuer: Seen<Option<Id>>,
     /// The signers that it trusts.
     pub trust: Seen<BTreeSet<Id>>,
+    pub inferred_issuer: Option<Inferred<Option<Id>>>,
+    pub inferred_trust: Option<Inferred<BTreeSet<Id>>>,
+    /// Whether it may keep an old signer without holding `Retiring`, as a program that reloads
+    /// may: many of those only ever add to what they trust.
+    pub may_keep_old_signers: bool,
+}
+
+impl<Id> Consumer<Id> {
+    /// A consumer with no side yet.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            issuer: Seen::Unused,
+            trust: Seen::Unused,
+            inferred_issuer: None,
+            inferred_trust: None,
+            may_keep_old_signers: false,
+        }
+    }
+}
+
+/// One side of a consumer that was not observed directly.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Inferred<T> {
+    pub basis: Basis,
+    pub state: Seen<T>,
+}
+
+/// What a verdict rests on, ordered from strongest to weakest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Basis {
+    /// A handshake showed it.
+    Seen,
+    /// It follows from when the process started.
+    Started,
+    /// Only a setting says that the process reloads.
+    Declared,
+}
+
+impl Basis {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Seen => "seen",
+            Self::Started => "started",
+            Self::Declared => "declared",
+        }
+    }
 }
 
 /// What could be learned about one side of a consumer.
@@ -69,8 +120,14 @@ pub enum UnverifiedPolicy {
 pub struct Verdict {
     pub name: String,
     pub evidence: Evidence,
+    /// An unverified consumer has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub basis: Option<Basis>,
     /// Completes a sentence that begins with the name.
     pub detail: String,
+    /// The names of the retired signers that it is seen to trust. The gate leaves this to its caller.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub still_trusts: Vec<String>,
 }
 
 impl Verdict {
@@ -78,31 +135,52 @@ impl Verdict {
     /// a credential disturbs nothing.
     pub fn of<Id: Ord>(consumer: &Consumer<Id>, stage: &Stage<Id>, terms: Terms) -> Self {
         let (Stage { phase, newest, previous }, Terms { signer, credential }) = (stage, terms);
-        let presented = judge(&consumer.issuer, |issuer| match phase {
+        let check_issuer = |issuer: &Option<Id>| match phase {
             Phase::Trusting => Ok(format!("has a {credential}")),
             _ if issuer.as_ref() == Some(newest) => {
                 Ok(format!("has a {credential} from the current {signer}"))
             }
             _ => Err(format!("has a {credential} from another {signer} than the current one")),
-        });
-        let trusted = judge(&consumer.trust, |loaded| match phase {
+        };
+        let keeps_old = |loaded: &BTreeSet<Id>| {
+            !consumer.may_keep_old_signers && previous.iter().any(|old| loaded.contains(old))
+        };
+        let check_trust = |loaded: &BTreeSet<Id>| match phase {
             _ if !loaded.contains(newest) => Err(format!("has not loaded the newest {signer}")),
-            Phase::Retiring if previous.iter().any(|old| loaded.contains(old)) => {
-                Err(format!("still trusts the old {signer}"))
-            }
+            Phase::Retiring if keeps_old(loaded) => Err(format!("still trusts the old {signer}")),
             Phase::Trusting => Ok(format!("trusts the new {signer}")),
             _ => Ok(format!("trusts the current {signer}")),
-        });
+        };
 
-        let sides: Vec<_> = presented.into_iter().chain(trusted).collect();
-        let worst = sides.iter().map(|(evidence, _)| *evidence).max().unwrap_or(Evidence::Current);
-        let mut details: Vec<_> = sides
-            .into_iter()
-            .filter(|(evidence, _)| *evidence == worst)
-            .map(|(_, detail)| detail)
-            .collect();
-        details.dedup();
-        Self { name: consumer.name.clone(), evidence: worst, detail: details.join(" and ") }
+        let (issuer, trust) = (consumer.inferred_issuer.as_ref(), consumer.inferred_trust.as_ref());
+        let sides = [
+            judge(Basis::Seen, &consumer.issuer, check_issuer),
+            issuer.and_then(|it| judge(it.basis, &it.state, check_issuer)),
+            judge(Basis::Seen, &consumer.trust, check_trust),
+            trust.and_then(|it| judge(it.basis, &it.state, check_trust)),
+        ];
+        let evidence = sides.iter().flatten().map(|side| side.evidence).max();
+        let evidence = evidence.unwrap_or(Evidence::Current);
+        let worst = || sides.iter().flatten().filter(|side| side.evidence == evidence);
+        // One side is enough to show that a consumer lags, but every side must show that it does not.
+        let basis = match evidence {
+            Evidence::Current => worst().map(|side| side.basis).max(),
+            Evidence::Stale => worst().map(|side| side.basis).min(),
+            Evidence::Unverified => None,
+        };
+        let mut details = Vec::new();
+        for side in worst() {
+            if !details.contains(&side.detail.as_str()) {
+                details.push(&side.detail);
+            }
+        }
+        Self {
+            name: consumer.name.clone(),
+            evidence,
+            basis,
+            detail: details.join(" and "),
+            still_trusts: Vec::new(),
+        }
     }
 
     /// Whether this consumer keeps the phase from ending.
@@ -112,17 +190,26 @@ impl Verdict {
     }
 }
 
+/// The verdict on one side of a consumer.
+struct SideVerdict {
+    evidence: Evidence,
+    basis: Basis,
+    detail: String,
+}
+
 /// `check` describes a value that was seen, with `Ok` if it is current and `Err` if it is stale.
 fn judge<T>(
+    basis: Basis,
     seen: &Seen<T>,
     check: impl Fn(&T) -> Result<String, String>,
-) -> Option<(Evidence, String)> {
-    match seen {
-        Seen::Is(value) => Some(
-            check(value).map_or_else(|why| (Evidence::Stale, why), |why| (Evidence::Current, why)),
-        ),
-        Seen::Failed(why) => Some((Evidence::Stale, why.clone())),
-        Seen::Unknown(why) => Some((Evidence::Unverified, why.clone())),
-        Seen::Unused => None,
-    }
+) -> Option<SideVerdict> {
+    let (evidence, detail) = match seen {
+        Seen::Is(value) => {
+            check(value).map_or_else(|why| (Evidence::Stale, why), |why| (Evidence::Current, why))
+        }
+        Seen::Failed(why) => (Evidence::Stale, why.clone()),
+        Seen::Unknown(why) => (Evidence::Unverified, why.clone()),
+        Seen::Unused => return None,
+    };
+    Some(SideVerdict { evidence, basis, detail })
 }

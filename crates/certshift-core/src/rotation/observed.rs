@@ -23,6 +23,11 @@ pub struct Observed {
     pub requests: Requests,
     /// The soak that the last plan returned. It is not stored, so a restart begins the soak again.
     pub soak: Option<Soak>,
+    /// Whether the consumers must be observed again before a phase may end.
+    pub needs_fresh_evidence: bool,
+    /// Whether another clock confirms the time. A CA that is not valid yet was then made under a
+    /// wrong clock, and is replaced. Otherwise this clock may be the wrong one.
+    pub is_clock_confirmed: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

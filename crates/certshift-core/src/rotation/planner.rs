@@ -27,6 +27,10 @@ pub struct Plan {
     pub held_by: Vec<String>,
     /// The soak in progress, which the caller passes to the next plan.
     pub soak: Option<Soak>,
+    /// Whether the phase ends as soon as fresh evidence agrees.
+    pub awaits_evidence: bool,
+    /// Whether the CAs that leave the bundles were declared compromised.
+    pub retires_compromised: bool,
     /// How long until the plan changes through time alone.
     pub requeue_after: Option<Duration>,
 }
@@ -63,6 +67,7 @@ pub enum Step {
 pub fn plan(observed: &Observed, now: Now) -> Plan {
     let Some(state) = &observed.state else { return first_authority(observed, now.wall) };
     let mut plan = replace_compromised(observed, state)
+        .or_else(|| replace_future_authority(observed, state, now.wall))
         .or_else(|| wait_for_clock(state, now.wall))
         .or_else(|| recover_from_older_state(observed, state, now.wall))
         .or_else(|| begin_rotation(observed, state, now.wall))
@@ -92,14 +97,28 @@ fn first_authority(observed: &Observed, now: Timestamp) -> Plan {
 
 fn replace_compromised(observed: &Observed, state: &State) -> Option<Plan> {
     state.trusted().find(|authority| observed.requests.compromised.contains(&authority.id))?;
-    let previous = state
-        .previous
-        .iter()
-        .chain([&state.newest])
-        .map(|authority| authority.without_key())
-        .collect();
     let reason = "the CA was declared compromised, so it is replaced with no wait";
-    Some(short_cut(Step::NewAuthority { phase: Phase::Retiring, previous }, reason))
+    Some(Plan { retires_compromised: true, ..short_cut(replace_all(state), reason) })
+}
+
+/// No peer accepts a CA that was made under a clock that ran ahead. If an older CA still works, an
+/// ordinary rotation replaces it.
+fn replace_future_authority(observed: &Observed, state: &State, now: Timestamp) -> Option<Plan> {
+    if !observed.is_clock_confirmed || now >= state.newest.validity.not_before {
+        return None;
+    }
+    if state.trusted().any(|ca| ca.validity.contains(now)) {
+        let previous = state.trusted().filter(|ca| ca.validity.contains(now)).copied().collect();
+        let reason = "the newest CA was made under a clock that ran ahead";
+        return Some(single(Step::NewAuthority { phase: Phase::Trusting, previous }, reason));
+    }
+    let reason = "the CA was made under a clock that ran ahead, so it is replaced with no wait";
+    Some(short_cut(replace_all(state), reason))
+}
+
+fn replace_all(state: &State) -> Step {
+    let previous = state.previous.iter().chain([&state.newest]).map(|ca| ca.without_key());
+    Step::NewAuthority { phase: Phase::Retiring, previous: previous.collect() }
 }
 
 /// Writes nothing while the clock is before the CA's start. A certificate issued then would be out
@@ -204,6 +223,7 @@ fn converge(observed: &Observed, state: &State, now: Now) -> Plan {
         bundles: observed.bundles.iter().map(|bundle| bundle.name.clone()).collect(),
         unwritten: &plan.held_by,
         verdicts: &verdicts,
+        needs_fresh_evidence: observed.needs_fresh_evidence,
     };
     match gate.decide(observed.soak.as_ref(), now.monotonic) {
         Decision::Held(holds) => {
@@ -212,11 +232,13 @@ fn converge(observed: &Observed, state: &State, now: Now) -> Plan {
             plan.held_by = holds.into_iter().map(|hold| hold.name).collect();
         }
         Decision::Soaking { soak, left } => {
-            let (time, proof) =
-                (duration::format(observed.policy.soak), proof(state.phase, &verdicts));
-            plan.reason = format!("soaking for {time}, now that {proof}");
+            plan.reason = soaking(observed, state.phase, &verdicts);
             plan.requeue_after = Some(plan.requeue_after.map_or(left, |later| later.min(left)));
             plan.soak = Some(soak);
+        }
+        Decision::AwaitingEvidence(soak) => {
+            plan.reason = soaking(observed, state.phase, &verdicts);
+            (plan.soak, plan.awaits_evidence) = (Some(soak), true);
         }
         Decision::Open => {
             return single(Step::Advance(next_phase(state)), proof(state.phase, &verdicts));
@@ -244,6 +266,14 @@ fn repairs(observed: &Observed, state: &State, now: Timestamp) -> Plan {
         }
     }
     plan
+}
+
+fn soaking(observed: &Observed, phase: Phase, verdicts: &[Verdict]) -> String {
+    let (time, proof) = (duration::format(observed.policy.soak), proof(phase, verdicts));
+    match phase {
+        Phase::Retiring => format!("checking once more that {proof}"),
+        _ => format!("soaking for {time}, now that {proof}"),
+    }
 }
 
 /// Describes what has been verified in this phase, and names the consumers that have not.

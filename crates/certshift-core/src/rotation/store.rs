@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::{Authority, Plan, Policy, State, Step};
+use super::{Authority, Plan, Policy, RetiredCa, State, Step};
 use crate::gate::Phase;
 use crate::issue::{self, Issued};
 use crate::read::Contents;
@@ -18,6 +18,8 @@ pub struct CaStore {
     pub since: Timestamp,
     pub newest: StoredCa,
     pub previous: Vec<StoredCa>,
+    /// A CA joins these when `Retiring` begins.
+    pub retired: Vec<RetiredCa>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,7 +46,8 @@ impl CaStore {
         let read =
             |stored: &PemCa| stored.read().map_err(|detail| record::damaged(&source, detail, fix));
         let previous = file.previous.iter().map(read).collect::<Result<_, _>>()?;
-        Ok(Self { phase: file.phase, since: file.since, newest: read(&file.newest)?, previous })
+        let (newest, retired) = (read(&file.newest)?, file.retired);
+        Ok(Self { phase: file.phase, since: file.since, newest, previous, retired })
     }
 
     pub fn record(&self) -> impl Record + use<> {
@@ -57,6 +60,7 @@ impl CaStore {
             since: self.since,
             newest: stored(&self.newest),
             previous: self.previous.iter().map(stored).collect(),
+            retired: self.retired.clone(),
         }
     }
 
@@ -102,8 +106,14 @@ impl CaStore {
         let is_unusual = previous.iter().any(|old| stored(old).is_none())
             || known.is_some_and(|known| is_new && known.newest.key.is_none());
         let since = duration::whole_second(now);
-        let store =
-            Self { phase, since, newest, previous: previous.iter().filter_map(kept).collect() };
+        let previous: Vec<_> = previous.iter().filter_map(kept).collect();
+        let mut store = Self { phase, since, newest, previous, retired: Vec::new() };
+        let leaving = store.previous.iter().map(|ca| RetiredCa {
+            certificate: ca.certificate.clone(),
+            was_compromised: plan.retires_compromised,
+        });
+        let retired = known.map(|known| known.retired.as_slice()).unwrap_or_default();
+        store.retired = RetiredCa::list_after(retired, leaving, &store.bundle(), now);
         Ok(Some(Transition { store, line, is_new, is_unusual }))
     }
 
@@ -122,6 +132,10 @@ impl CaStore {
     /// All the CAs, oldest first.
     pub fn all(&self) -> impl Iterator<Item = &StoredCa> {
         self.previous.iter().chain([&self.newest])
+    }
+
+    pub fn certificates(&self) -> Vec<Certificate> {
+        self.all().map(|ca| ca.certificate.clone()).collect()
     }
 
     pub fn find(&self, id: Fingerprint) -> Option<&StoredCa> {
@@ -154,6 +168,8 @@ struct StateRecord {
     since: Timestamp,
     newest: PemCa,
     previous: Vec<PemCa>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    retired: Vec<RetiredCa>,
 }
 
 impl Record for StateRecord {

@@ -5,7 +5,8 @@ use std::time::Duration;
 use certshift_core::gate::Evidence::{Current, Stale, Unverified};
 use certshift_core::gate::Phase::{Retiring, Steady, Switching, Trusting};
 use certshift_core::gate::{
-    Consumer, Decision, Evidence, Gate, Phase, Seen, Soak, Stage, Terms, UnverifiedPolicy, Verdict,
+    Basis, Consumer, Decision, Evidence, Gate, Inferred, Phase, Seen, Soak, Stage, Terms,
+    UnverifiedPolicy, Verdict,
 };
 
 const TERMS: Terms = Terms { signer: "key", credential: "token" };
@@ -23,6 +24,7 @@ fn gate<'a>(stage: &'a Stage<&'static str>) -> Gate<'a, &'static str> {
         bundles: ["bundle".to_owned()].into(),
         unwritten: &[],
         verdicts: &[],
+        needs_fresh_evidence: false,
     }
 }
 
@@ -71,8 +73,11 @@ fn the_worse_side_of_a_consumer_decides_its_verdict() {
         (Retiring, from("new"), trusts(&["old", "new"]), Stale, "still trusts the old key"),
         (Retiring, Seen::Unused, trusts(&["new"]), Current, "trusts the current key"),
     ] {
-        let verdict =
-            Verdict::of(&Consumer { name: "app".to_owned(), issuer, trust }, &stage(phase), TERMS);
+        let verdict = Verdict::of(
+            &Consumer { issuer, trust, ..Consumer::named("app") },
+            &stage(phase),
+            TERMS,
+        );
         assert_eq!((verdict.evidence, verdict.detail.as_str()), (evidence, detail), "{phase}");
     }
 }
@@ -82,7 +87,13 @@ fn a_lagging_consumer_or_an_unwritten_bundle_holds_the_phase_however_long_it_has
     let stage = stage(Trusting);
     let soak = soak_begun_at_zero(&stage);
     let holders = |evidence: Evidence, unverified, unwritten: &[String]| {
-        let verdicts = [Verdict { name: "app".to_owned(), evidence, detail: "lags".to_owned() }];
+        let verdicts = [Verdict {
+            name: "app".to_owned(),
+            evidence,
+            basis: None,
+            detail: "lags".to_owned(),
+            still_trusts: Vec::new(),
+        }];
         let gate = Gate { unverified, unwritten, verdicts: &verdicts, ..gate(&stage) };
         match gate.decide(Some(&soak), SOAK_TIME * 100) {
             Decision::Held(holds) => holds.iter().map(ToString::to_string).collect(),
@@ -125,4 +136,46 @@ fn retiring_needs_no_soak_and_leads_back_to_steady() {
         [Trusting, Switching, Retiring, Steady].map(Phase::next),
         [Switching, Retiring, Steady, Steady]
     );
+}
+
+#[test]
+fn what_is_seen_can_lower_an_inferred_verdict_and_never_raise_it() {
+    let trusts = |signers: &[&'static str]| Seen::Is(signers.iter().copied().collect());
+    let (both, old) = (trusts(&["old", "new"]), trusts(&["old"]));
+    let inferred = |basis, state| Some(Inferred { basis, state });
+    let (declared, started) = (Basis::Declared, Basis::Started);
+    for (trust, inferred_trust, evidence, basis) in [
+        (both.clone(), None, Current, Some(Basis::Seen)),
+        (both.clone(), inferred(declared, both.clone()), Current, Some(declared)),
+        (Seen::Unused, inferred(started, both.clone()), Current, Some(started)),
+        (old.clone(), inferred(declared, both.clone()), Stale, Some(Basis::Seen)),
+        (old, inferred(started, Seen::Failed("lags".into())), Stale, Some(Basis::Seen)),
+        (both.clone(), inferred(started, Seen::Failed("lags".into())), Stale, Some(started)),
+        (both, inferred(started, Seen::Unknown("is silent".into())), Unverified, None),
+    ] {
+        let consumer = Consumer { trust, inferred_trust, ..Consumer::named("app") };
+        let verdict = Verdict::of(&consumer, &stage(Trusting), TERMS);
+        assert_eq!((verdict.evidence, verdict.basis), (evidence, basis), "{consumer:?}");
+    }
+}
+
+#[test]
+fn a_program_that_only_adds_signers_holds_trusting_but_not_retiring() {
+    for (phase, signers, evidence) in [
+        (Retiring, &["old", "new"][..], Current),
+        (Retiring, &["old"], Stale),
+        (Trusting, &["old"], Stale),
+    ] {
+        let trust = Seen::Is(signers.iter().copied().collect());
+        let consumer = Consumer { trust, may_keep_old_signers: true, ..Consumer::named("app") };
+        assert_eq!(Verdict::of(&consumer, &stage(phase), TERMS).evidence, evidence, "{phase}");
+    }
+}
+
+#[test]
+fn waiting_for_fresh_evidence_keeps_the_soak() {
+    let stage = stage(Trusting);
+    let soak = soak_begun_at_zero(&stage);
+    let waiting = Gate { needs_fresh_evidence: true, ..gate(&stage) };
+    assert_eq!(waiting.decide(Some(&soak), SOAK_TIME), Decision::AwaitingEvidence(soak));
 }

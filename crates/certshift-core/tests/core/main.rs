@@ -6,6 +6,7 @@
     clippy::string_slice
 )]
 
+mod accepted;
 mod gate;
 mod issuing;
 mod paths;

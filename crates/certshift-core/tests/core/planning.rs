@@ -227,3 +227,17 @@ fn a_state_from_before_the_last_rotation_is_rotated_away_from_and_not_gone_back_
     }
     assert_eq!(world.phase(), Phase::Steady);
 }
+
+#[test]
+fn a_ca_from_the_future_is_replaced_only_when_another_clock_confirms_the_time() {
+    let mut world = World::new(&[Reloads(1)], UnverifiedPolicy::Hold);
+    let future = world.state().newest.id;
+    world.jump(-86_400);
+    assert!(world.pass().reason.contains("the clock is before") && world.acted.is_empty());
+
+    world.is_clock_confirmed = true;
+    world.run(3);
+    assert!(world.acted[0].short_cut && !world.acted[0].retires_compromised);
+    assert!(world.phase() == Phase::Steady && world.state().newest.id != future);
+    assert!(world.sites[0].loaded.leaf.unwrap().validity.contains(world.wall));
+}

@@ -44,6 +44,7 @@ pub(crate) struct World {
     pub(crate) policy: Policy,
     pub(crate) wall: Timestamp,
     pub(crate) uptime: u64,
+    pub(crate) is_clock_confirmed: bool,
     pub(crate) state: Option<State>,
     pub(crate) sites: Vec<Site>,
     pub(crate) requests: Requests,
@@ -70,6 +71,7 @@ impl World {
             },
             wall: "2030-01-01T00:00:00Z".parse().unwrap(),
             uptime: 0,
+            is_clock_confirmed: false,
             state: None,
             sites: behaviours.iter().map(site).collect(),
             requests: Requests::default(),
@@ -155,6 +157,8 @@ impl World {
                 .collect(),
             requests: self.requests.clone(),
             soak: self.soak.clone(),
+            needs_fresh_evidence: false,
+            is_clock_confirmed: self.is_clock_confirmed,
         };
         let plan = rotation::plan(
             &observed,
@@ -221,12 +225,14 @@ impl Site {
         let trusted: BTreeSet<_> = self.loaded.bundle.iter().map(|ca| ca.id).collect();
         match self.behaviour {
             Behaviour::Dead => {
-                Consumer { name, issuer: Seen::Failed("is down".into()), trust: Seen::Unused }
+                Consumer { issuer: Seen::Failed("is down".into()), ..Consumer::named(name) }
             }
-            Behaviour::Opaque => {
-                Consumer { name, issuer, trust: Seen::Unknown("shows only its leaf".into()) }
-            }
-            _ => Consumer { name, issuer, trust: Seen::Is(trusted) },
+            Behaviour::Opaque => Consumer {
+                issuer,
+                trust: Seen::Unknown("shows only its leaf".into()),
+                ..Consumer::named(name)
+            },
+            _ => Consumer { issuer, trust: Seen::Is(trusted), ..Consumer::named(name) },
         }
     }
 }

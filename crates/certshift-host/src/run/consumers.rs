@@ -1,12 +1,13 @@
 //! Observing the consumers: what the `verify` endpoints serve, and what `run`'s own proxies have loaded.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use certshift::{Kind, Status};
-use certshift_core::gate::Seen;
-use certshift_core::rotation::Consumer;
-use certshift_core::{Certificate, Fingerprint, Problem, Usage};
+use certshift_core::gate::{Basis, Inferred, Seen, Verdict};
+use certshift_core::rotation::{AcceptedCas, Consumer, KnownCas};
+use certshift_core::{Certificate, Fingerprint, NameId, Problem, Usage};
 use certshift_runtime::Endpoint;
 use certshift_runtime::probe::{Difference, ExpectedChain, Probe, ProbeTarget, Server};
 use futures_util::future::join_all;
@@ -21,7 +22,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 const RELOAD_GRACE: Duration = Duration::from_secs(3);
 const UNOBSERVED: &str = "cannot be seen (set on-change or verify)";
 const TRUST_UNKNOWN: &str =
-    "may not have loaded the bundle, which a handshake cannot show (set on-change)";
+    "may not have loaded the bundle as a client, which a handshake cannot show (set on-change)";
 
 pub(super) struct Consumers {
     endpoints: Vec<VerifyEndpoint>,
@@ -37,7 +38,9 @@ impl Consumers {
                 certificate_index,
                 address: address.clone(),
                 served: None,
+                ca_lists: Vec::new(),
                 behind_since: None,
+                trusts_retired_since: None,
             }));
         }
         Self { endpoints, proxies: Vec::new(), last_probe: None }
@@ -61,14 +64,15 @@ impl Consumers {
     /// Returns the consumers for the planner, with what was last seen of each.
     pub(super) fn observed(&self, config: &Config, disk: &DiskState) -> Vec<Consumer> {
         let proxies = self.proxy_sides().filter_map(|side| side.observed(config, disk));
+        let unknown =
+            Inferred { basis: Basis::Declared, state: Seen::Unknown(TRUST_UNKNOWN.into()) };
         let endpoints = self.endpoints.iter().map(|endpoint| Consumer {
-            name: endpoint.address.to_string(),
             issuer: endpoint.issuer(disk),
-            trust: if self.has_unknown_trust(config, endpoint) {
-                Seen::Unknown(TRUST_UNKNOWN.to_owned())
-            } else {
-                Seen::Unused
-            },
+            trust: endpoint.accepted_cas(disk).map_or(Seen::Unused, |accepted| accepted.trust),
+            inferred_trust: self.has_unknown_trust(config, endpoint).then(|| unknown.clone()),
+            // `run` cannot restart a program, so it reports one that keeps the old CA.
+            may_keep_old_signers: true,
+            ..Consumer::named(endpoint.address.to_string())
         });
         proxies.chain(endpoints).chain(self.unobserved(config)).collect()
     }
@@ -82,11 +86,26 @@ impl Consumers {
     }
 
     pub(super) fn problems(&self, config: &Config, disk: &DiskState) -> Vec<Problem> {
-        self.endpoints.iter().filter_map(|endpoint| endpoint.problem(config, disk)).collect()
+        let problems = |it: &VerifyEndpoint| [it.problem(config, disk), it.still_trusts(disk)];
+        self.endpoints.iter().flat_map(problems).flatten().collect()
+    }
+
+    /// Says in the verdict of each endpoint which retired CAs it still trusts.
+    pub(super) fn note_retired_cas(&self, disk: &DiskState, verdicts: &mut [Verdict]) {
+        for verdict in verdicts {
+            let endpoint = self.endpoints.iter().find(|it| it.address.to_string() == verdict.name);
+            endpoint.and_then(|it| it.accepted_cas(disk)).inspect(|it| it.note_in(verdict));
+        }
+    }
+
+    /// Whether an endpoint that trusts a retired CA may yet drop it before that is reported.
+    pub(super) fn awaits_drop_of_retired_ca(&self) -> bool {
+        let mut times = self.endpoints.iter().filter_map(|endpoint| endpoint.trusts_retired_since);
+        times.any(|since| since.elapsed() <= RELOAD_GRACE)
     }
 
     /// Whether the program at `endpoint` may verify peers with a bundle that nothing shows it has
-    /// loaded. A TLS handshake shows only the leaf.
+    /// loaded. A TLS handshake shows at most what it trusts as a server.
     fn has_unknown_trust(&self, config: &Config, endpoint: &VerifyEndpoint) -> bool {
         let is_own_proxy =
             self.proxies.iter().any(|proxy| proxy.listens_on(&endpoint.address.endpoint));
@@ -115,9 +134,8 @@ impl Consumers {
         for (index, wanted) in config.certificates.iter().enumerate() {
             if wanted.on_change.is_none() && wanted.verify.is_empty() && !is_proxied(index) {
                 consumers.push(Consumer {
-                    name: format!("whatever uses {}", wanted.name),
                     issuer: Seen::Unknown(UNOBSERVED.to_owned()),
-                    trust: Seen::Unused,
+                    ..Consumer::named(format!("whatever uses {}", wanted.name))
                 });
             }
         }
@@ -136,23 +154,45 @@ struct VerifyEndpoint {
     address: ProbeTarget,
     /// The leaf that the last probe showed, at the address that lags most.
     served: Option<Result<(Server, Certificate), Problem>>,
+    /// The CAs that each address named when it asked for a client certificate.
+    ca_lists: Vec<BTreeSet<NameId>>,
     behind_since: Option<Instant>,
+    trusts_retired_since: Option<Instant>,
 }
 
 impl VerifyEndpoint {
     async fn probe(&mut self, disk: &DiskState) {
         let Some(leaf) = disk.leaf(self.certificate_index) else { return };
         let probe = Probe { target: &self.address, server_name: None, timeout: PROBE_TIMEOUT };
-        let compared = probe.compare(&ExpectedChain::new(leaf, &[])).await;
-        self.served = Some(compared.map(|mismatch| match mismatch {
+        let expected = ExpectedChain::new(leaf, &[]);
+        let answers = probe.look_for(&expected).await;
+        self.ca_lists =
+            answers.servers.iter().map(|(_, it)| it.chain.accepted_cas.clone()).collect();
+        self.served = Some(answers.mismatch(&expected).map(|mismatch| match mismatch {
             Some(mismatch) => (mismatch.server, mismatch.chain.leaf),
             None => (self.address.clone().into(), leaf.clone()),
         }));
-        if self.is_behind(disk) {
-            self.behind_since.get_or_insert_with(Instant::now);
-        } else {
-            self.behind_since = None;
-        }
+        let since =
+            |old: Option<Instant>, holds: bool| holds.then(|| old.unwrap_or_else(Instant::now));
+        let trusts_retired = self.accepted_cas(disk).is_some_and(|it| !it.retired.is_empty());
+        self.behind_since = since(self.behind_since, self.is_behind(disk));
+        self.trusts_retired_since = since(self.trusts_retired_since, trusts_retired);
+    }
+
+    fn accepted_cas<'a>(&self, disk: &'a DiskState) -> Option<AcceptedCas<'a>> {
+        let store = disk.store.as_ref()?;
+        let newest = store.newest.certificate.fingerprint();
+        let known = KnownCas { newest, trusted: &store.bundle(), retired: &store.retired };
+        Some(known.accepted_by(&self.ca_lists))
+    }
+
+    /// A compromised CA is reported at once, and any other once a reload would have dropped it.
+    fn still_trusts(&self, disk: &DiskState) -> Option<Problem> {
+        let accepted = self.accepted_cas(disk)?;
+        let has_had_time = self.trusts_retired_since.is_some_and(|it| it.elapsed() > RELOAD_GRACE);
+        let fix = "restart the program; a reload may only add CAs";
+        let problem = accepted.problem(&self.address.to_string(), fix);
+        problem.filter(|_| has_had_time || accepted.includes_compromised())
     }
 
     fn issuer(&self, disk: &DiskState) -> Seen<Option<Fingerprint>> {
@@ -233,9 +273,9 @@ impl ProxySide {
         let trust = written_by_run(Kind::Trust)
             .map(|set| certificates(set).map(|ca| ca.fingerprint()).collect());
         (issuer.is_some() || trust.is_some()).then(|| Consumer {
-            name: self.name.clone(),
             issuer: issuer.map_or(Seen::Unused, Seen::Is),
             trust: trust.map_or(Seen::Unused, Seen::Is),
+            ..Consumer::named(&self.name)
         })
     }
 

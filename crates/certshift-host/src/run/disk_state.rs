@@ -65,6 +65,8 @@ impl DiskState {
             consumers,
             requests,
             soak,
+            needs_fresh_evidence: false,
+            is_clock_confirmed: false,
         }
     }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use certshift_core::gate::Seen;
+use certshift_core::gate::{Basis, Inferred, Seen};
 use certshift_core::record::Record;
 use certshift_core::rotation::Consumer;
 use certshift_core::{Certificate, Code, Fingerprint, Problem, text};
@@ -119,14 +119,18 @@ impl OnChangeCommand {
         format!("on-change of {}", self.certificate.name)
     }
 
-    /// A command's success is taken as proof that its program has loaded the files.
+    /// A command's success declares that its program has loaded the files.
     fn observed(&self) -> Consumer {
         let (issuer, trust) = match (&self.failed, &self.succeeded) {
             (Some(failed), _) => (Seen::Failed(failed.cause.clone()), Seen::Unused),
             (None, None) => (Seen::Failed("has not run yet".to_owned()), Seen::Unused),
             (None, Some(loaded)) => (Seen::Is(loaded.issuer), Seen::Is(loaded.trusted.clone())),
         };
-        Consumer { name: self.name(), issuer, trust }
+        Consumer {
+            inferred_issuer: Some(Inferred { basis: Basis::Declared, state: issuer }),
+            inferred_trust: Some(Inferred { basis: Basis::Declared, state: trust }),
+            ..Consumer::named(self.name())
+        }
     }
 
     fn revision_on(&self, disk: &DiskState) -> Option<FolderRevision> {

@@ -132,7 +132,10 @@ impl Reconciler {
     /// Probes are frequent during a CA rotation, and while any consumer lacks its newest leaf.
     fn probe_interval(&self, disk: &DiskState) -> Duration {
         let is_rotating = disk.store.as_ref().is_some_and(|store| store.phase != Phase::Steady);
-        if is_rotating || !self.pending_consumers(disk).is_empty() {
+        if is_rotating
+            || !self.pending_consumers(disk).is_empty()
+            || self.consumers.awaits_drop_of_retired_ca()
+        {
             (self.config.policy.soak / 10).clamp(Duration::from_millis(100), Duration::from_secs(2))
         } else {
             IDLE_PROBE_INTERVAL
@@ -194,6 +197,7 @@ impl Reconciler {
         let Some(store) = &disk.store else { return self.problem_log.log_new(&problems) };
         let mut report = RunReport::new(&self.config, disk, store, plan, Timestamp::now());
         report.pending = Pending::Consumers(self.pending_consumers(disk));
+        self.consumers.note_retired_cas(disk, &mut report.consumers);
         problems.extend(self.commands.problems());
         problems.extend(self.consumers.problems(&self.config, disk));
         for problem in problems {

@@ -4,9 +4,13 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use certshift_core::{Code, Problem};
+use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
-use kube::api::{ApiResource, DynamicObject, PartialObjectMeta, Patch, PatchParams, PostParams};
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, PartialObjectMeta, Patch, PatchParams, PostParams,
+    Preconditions,
+};
 use kube::core::DynamicResourceScope;
 use kube::{Api, Resource};
 use serde::Serialize;
@@ -14,6 +18,7 @@ use serde::de::DeserializeOwned;
 
 use super::http_status::with_status_errors;
 use super::segment::confine;
+use super::server_clock::ServerClock;
 use super::{ApiError, ApiFailure, ListFilter, TransportError, Verb, WithCappedTimes};
 use crate::annotations::FIELD_MANAGER;
 use crate::patch::{JsonPatch, MergePatch};
@@ -27,16 +32,19 @@ pub struct ApiClient {
     pub(super) raw_client: kube::Client,
     pub(crate) server: String,
     pub(crate) timeout: Duration,
+    clock: ServerClock,
 }
 
 impl ApiClient {
     pub(super) fn new(raw_client: kube::Client, server: String, timeout: Duration) -> Self {
-        Self {
-            client: with_status_errors(raw_client.clone(), timeout),
-            raw_client,
-            server,
-            timeout,
-        }
+        let clock = ServerClock::default();
+        let client = with_status_errors(raw_client.clone(), timeout, clock.clone());
+        Self { client, raw_client, server, timeout, clock }
+    }
+
+    /// The API server's time, to within a second or so. It is `None` before the first response.
+    pub fn server_time(&self) -> Option<Timestamp> {
+        self.clock.now()
     }
 
     /// The namespace of the kubeconfig's context, or of the Pod that this process runs in.
@@ -46,7 +54,8 @@ impl ApiClient {
 
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
-        Self::new(self.raw_client.clone(), self.server.clone(), timeout)
+        let client = with_status_errors(self.raw_client.clone(), timeout, self.clock.clone());
+        Self { client, timeout, ..self.clone() }
     }
 
     /// Returns `None` if the object, or its whole kind, does not exist.
@@ -118,6 +127,18 @@ impl ApiClient {
         let api = Api::<K>::namespaced(self.client.clone(), &confine(&object.namespace));
         let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), dry_run: false };
         self.call(Verb::Create, object, api.create(&params, &content)).await.map(drop)
+    }
+
+    /// Fails with a conflict if the object is no longer at `version`.
+    pub async fn delete_if_version(
+        &self,
+        object: &ObjectRef,
+        version: &Option<String>,
+    ) -> Result<(), ApiError> {
+        let (api, name) = (self.api::<DynamicObject>(object), confine(&object.name));
+        let preconditions = Preconditions { resource_version: version.clone(), uid: None };
+        let params = DeleteParams::default().preconditions(preconditions);
+        self.call(Verb::Delete, object, api.delete(&name, &params)).await.map(drop)
     }
 
     pub async fn merge_patch(&self, object: &ObjectRef, patch: MergePatch) -> Result<(), ApiError> {

@@ -60,6 +60,7 @@ pub(crate) enum Verb {
     Watch,
     Create,
     Patch,
+    Delete,
     PortForward,
 }
 
@@ -141,7 +142,7 @@ impl From<ApiError> for Problem {
                 Self::new(Code::Forbidden, object, format!("is out of reach: {message}"), fix)
             }
             _ => {
-                let is_write = matches!(verb, Verb::Create | Verb::Patch);
+                let is_write = matches!(verb, Verb::Create | Verb::Patch | Verb::Delete);
                 let code = if is_write { Code::CannotWrite } else { Code::Unreadable };
                 let message = format!("is refused by the API server ({verb}): {failure}");
                 Self::new(code, object, message, "mend what the API server names")
@@ -241,6 +242,7 @@ impl fmt::Display for Verb {
             Self::Watch => "watch",
             Self::Create => "create",
             Self::Patch => "patch",
+            Self::Delete => "delete",
             Self::PortForward => "port-forward to",
         })
     }

@@ -12,6 +12,7 @@ use serde_json::json;
 use tower::BoxError;
 
 use super::RawResponse;
+use super::server_clock::ServerClock;
 use super::throttling::{retry_after, send_with_retries};
 
 /// The size limit for the body of an error.
@@ -19,11 +20,22 @@ const MAX_ERROR_BYTES: usize = 4 << 20;
 
 /// Returns a client whose every error response is a `Status` with the HTTP status as its code. It
 /// repeats throttled reads within `timeout`.
-pub(super) fn with_status_errors(client: kube::Client, timeout: Duration) -> kube::Client {
+pub(super) fn with_status_errors(
+    client: kube::Client,
+    timeout: Duration,
+    clock: ServerClock,
+) -> kube::Client {
     let namespace = client.default_namespace().to_owned();
     let service = tower::service_fn(move |request| {
-        let client = client.clone();
-        async move { error_as_status(send_with_retries(&client, request, timeout).await?).await }
+        let (client, clock) = (client.clone(), clock.clone());
+        async move {
+            let response = send_with_retries(&client, request, timeout).await?;
+            // An error may be a proxy's own, and so have its date.
+            if response.status().is_success() {
+                clock.note(response.headers());
+            }
+            error_as_status(response).await
+        }
     });
     kube::Client::new(service, namespace)
 }

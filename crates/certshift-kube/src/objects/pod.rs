@@ -60,6 +60,10 @@ impl PodSummary {
         self.created.as_second() > time.as_second()
     }
 
+    pub fn uses(&self, source: &ObjectRef) -> bool {
+        self.references_to(source).next().is_some()
+    }
+
     /// The ways in which it uses the Secret or ConfigMap `source`.
     pub fn references_to<'a>(
         &'a self,

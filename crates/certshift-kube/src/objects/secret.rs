@@ -15,6 +15,8 @@ use zeroize::Zeroizing;
 use super::{ObjectMetaExt, state_metadata};
 use crate::Kind;
 
+pub const STATE_SECRET_TYPE: &str = "certshift.dev/state";
+
 /// Unlike k8s-openapi's `Secret`, this has no `Debug`, so it cannot reach a log, and its values are
 /// wiped when it is dropped.
 #[derive(Default, Deserialize)]
@@ -78,7 +80,7 @@ impl SecretOrConfigMap {
 pub fn state_secret(key: &str, value: &[u8]) -> Secret {
     Secret {
         metadata: state_metadata(),
-        type_: Some("certshift.dev/state".to_owned()),
+        type_: Some(STATE_SECRET_TYPE.to_owned()),
         data: Some([(key.to_owned(), ByteString(value.to_vec()))].into()),
         ..Secret::default()
     }

@@ -2,8 +2,19 @@
 
 use k8s_openapi::api::core::v1::{Service, ServicePort};
 use kube::core::{Selector, SelectorExt};
+use serde::Deserialize;
 
-use super::PodSummary;
+use super::{PodSummary, StringMap};
+use crate::{Kind, ObjectRef};
+
+/// What a watch keeps of a Service.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "Service")]
+pub struct ServiceSummary {
+    pub object: ObjectRef,
+    pub selector: StringMap,
+    ports: Vec<ServicePort>,
+}
 
 pub trait ServiceExt {
     /// Returns `None` for a Service without a selector, whose endpoints someone else writes.
@@ -35,5 +46,23 @@ impl ServiceExt for Service {
 
     fn ports(&self) -> &[ServicePort] {
         self.spec.as_ref().and_then(|spec| spec.ports.as_deref()).unwrap_or_default()
+    }
+}
+
+impl ServiceExt for ServiceSummary {
+    fn selector(&self) -> Option<Selector> {
+        (!self.selector.is_empty()).then(|| self.selector.clone().into_iter().collect())
+    }
+
+    fn ports(&self) -> &[ServicePort] {
+        &self.ports
+    }
+}
+
+impl From<Service> for ServiceSummary {
+    fn from(Service { metadata, spec, .. }: Service) -> Self {
+        let spec = spec.unwrap_or_default();
+        let (selector, ports) = (spec.selector.unwrap_or_default(), spec.ports.unwrap_or_default());
+        Self { object: Kind::Service.object(&metadata), selector, ports }
     }
 }

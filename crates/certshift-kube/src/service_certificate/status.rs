@@ -28,6 +28,9 @@ pub struct ServiceCertificateStatus {
     /// The bundles and Pods that hold the rotation up.
     #[schemars(with = "Option<Vec<String>>")]
     pub held_by: Vec<String>,
+    /// The Services of the spec that no other ServiceCertificate has.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub services: Vec<String>,
     /// The certificate in the Secret.
     #[schemars(with = "Option<OpenObject>")]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -44,7 +47,7 @@ pub struct ServiceCertificateStatus {
     /// What is wrong, each with its fix.
     #[schemars(with = "Option<Vec<OpenObject>>")]
     pub problems: Vec<Problem>,
-    /// Ready: the Secret is written and the bundles are injected. Verified: every Pod is current.
+    /// Ready: the Secret has a usable leaf and the bundles are injected. Verified: every Pod is current.
     #[schemars(with = "Option<Vec<Condition>>")]
     pub conditions: Vec<Condition>,
 }
@@ -91,7 +94,9 @@ pub enum VerifiedReason {
     Current,
     Stale,
     Unverified,
+    StillTrusts,
     NoConsumers,
+    NoEndpoints,
     NotReady,
 }
 
@@ -149,7 +154,9 @@ impl VerifiedReason {
             Self::Current => "Current",
             Self::Stale => "Stale",
             Self::Unverified => "Unverified",
+            Self::StillTrusts => "StillTrusts",
             Self::NoConsumers => "NoConsumers",
+            Self::NoEndpoints => "NoEndpoints",
             Self::NotReady => "NotReady",
         }
     }
@@ -157,8 +164,10 @@ impl VerifiedReason {
     pub fn status(self) -> ConditionStatus {
         match self {
             Self::Current => ConditionStatus::True,
-            Self::Stale => ConditionStatus::False,
-            Self::Unverified | Self::NoConsumers | Self::NotReady => ConditionStatus::Unknown,
+            Self::Stale | Self::StillTrusts => ConditionStatus::False,
+            Self::Unverified | Self::NoConsumers | Self::NoEndpoints | Self::NotReady => {
+                ConditionStatus::Unknown
+            }
         }
     }
 }

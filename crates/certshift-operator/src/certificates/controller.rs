@@ -1,36 +1,57 @@
 //! Runs a reconciler for each `ServiceCertificate`, and shows them all on the admin endpoint.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use certshift_core::Problem;
 use certshift_kube::Kind;
 use certshift_kube::service_certificate::{ConditionStatus, ServiceCertificateStatus};
 use certshift_kube::watch::WatchMonitor;
 use certshift_runtime::admin::AdminSource;
-use certshift_runtime::{Labels, Metrics, RotationMetrics};
+use certshift_runtime::{Labels, Metrics, RotationCounters, RotationMetrics};
 use serde_json::{Map, Value, json};
 
-use super::observe::CertificateCaches;
+use super::observe::{CertificateCaches, Permits};
+use super::plan::PlanSettings;
 use super::reconciler::{CertificateReconciler, SharedByCertificates};
-use crate::context::Context;
-use crate::delivery::CertificateNeedsMap;
-use crate::reconcile::{StatusMap, run_task_per_object};
+use super::unused_state;
+use crate::context::{Context, ResourceVersionCache};
+use crate::reconcile::{FairSemaphore, StatusMap, run_task_per_object};
+use crate::settings::ControllerName;
+
+/// This many certificates may be using the API server at a time.
+const MAX_RECONCILES: usize = 16;
+/// This many Pods may be in a probe at a time.
+const MAX_PROBES: usize = 128;
 
 pub(crate) struct CertificateController {
-    shared: SharedByCertificates,
+    shared: Arc<SharedByCertificates>,
 }
 
 impl CertificateController {
     /// Starts the watches. Nothing is reconciled until `run`.
-    pub(crate) fn start(context: &Arc<Context>, certificate_needs: &CertificateNeedsMap) -> Self {
+    pub(crate) fn start(context: &Arc<Context>, secrets: Arc<ResourceVersionCache>) -> Self {
+        let settings = &context.settings;
         let shared = SharedByCertificates {
             context: context.clone(),
-            caches: Arc::new(CertificateCaches::start(context)),
-            counters: Arc::default(),
-            certificate_needs: certificate_needs.clone(),
+            caches: Arc::new(CertificateCaches::start(context, secrets)),
+            settings: PlanSettings {
+                cluster_domain: settings.cluster_domain.clone(),
+                honours_reloader: settings.on_change.reloader_annotations,
+                has_on_change: settings.is_enabled(ControllerName::OnChange),
+                rollout_timeout: settings.on_change.rollout_timeout,
+            },
+            counters: RotationCounters::default(),
             statuses: StatusMap::default(),
+            permits: Permits {
+                requests: FairSemaphore::new(MAX_RECONCILES),
+                probes: FairSemaphore::new(MAX_PROBES),
+            },
+            skew_log: Mutex::default(),
+            started: Instant::now(),
         };
-        Self { shared }
+        Self { shared: Arc::new(shared) }
     }
 
     pub(crate) fn monitors(&self) -> Vec<WatchMonitor> {
@@ -38,18 +59,30 @@ impl CertificateController {
     }
 
     pub(crate) async fn run(&self) {
+        let caches = &self.shared.caches;
+        // With only part of the list, too many namespaces would get a watch of Pods each.
+        let _ = caches.resources.monitor.require_synced().await;
         let subscription = self.shared.context.index.subscription();
         subscription.subscribe(&Kind::ServiceCertificate.all_in(""));
-        let resources =
-            || self.shared.caches.resources.all().into_iter().map(|(object, _)| object).collect();
-        let reconcile = |object| CertificateReconciler::new(self.shared.clone(), object).run();
-        run_task_per_object(subscription, resources, reconcile).await;
+        let resources = || {
+            let all: BTreeSet<_> =
+                caches.resources.all().into_iter().map(|(object, _)| object).collect();
+            caches.pods.set_namespaces(all.iter().map(|object| object.namespace.clone()).collect());
+            all
+        };
+        let shared = self.shared.clone();
+        let reconcile = move |object| CertificateReconciler::new(shared.clone(), object).run();
+        tokio::join!(
+            run_task_per_object(subscription, resources, reconcile),
+            unused_state::collect_forever(&self.shared),
+        );
     }
 }
 
 impl AdminSource for CertificateController {
     fn problems(&self) -> Vec<Problem> {
-        self.shared.statuses.all().into_values().flat_map(|status| status.problems).collect()
+        let problems = self.shared.statuses.all().into_values().flat_map(|status| status.problems);
+        problems.chain(self.shared.clocks().skew_problem()).collect()
     }
 
     fn status(&self, status: &mut Map<String, Value>) {

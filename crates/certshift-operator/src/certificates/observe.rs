@@ -1,9 +1,10 @@
 //! Reads all that one `ServiceCertificate` depends on, and probes its Pods.
 
 mod caches;
-mod observation;
-mod pod_evidence;
+mod gatherer;
+mod pod_watches;
+mod reader;
 
-pub(super) use caches::{CertificateCaches, ServiceCertificateSummary};
-pub(super) use observation::{Observation, ReadFrom};
-pub(super) use pod_evidence::PodProber;
+pub(super) use caches::CertificateCaches;
+pub(super) use gatherer::{Gatherer, Permits};
+pub(super) use reader::{ReadFrom, Reader};

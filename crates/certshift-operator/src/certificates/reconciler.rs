@@ -1,185 +1,240 @@
-//! The task that reconciles one `ServiceCertificate`, and writes its status.
+//! The task of one `ServiceCertificate`: it observes, plans and applies, and publishes the status.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use certshift_core::{Code, Problem};
+use certshift_core::Problem;
+use certshift_files::lock;
 use certshift_kube::events::EventTarget;
-use certshift_kube::objects::{InjectableObject, ObjectMetaExt, PodSummary};
 use certshift_kube::patch::JsonPatch;
 use certshift_kube::service_certificate::{ServiceCertificate, ServiceCertificateStatus};
-use certshift_kube::watch::{Subscription, SummaryCache};
+use certshift_kube::watch::Subscription;
 use certshift_kube::{Kind, ObjectRef};
-use certshift_runtime::RotationCounters;
+use certshift_runtime::{ProblemLog, RotationCounters};
 use jiff::Timestamp;
 
-use super::apply::Injector;
-use super::external::ExternalReconciler;
-use super::observe::{CertificateCaches, Observation, ReadFrom};
-use super::outcome::{ReconcileOutcome, ReobserveOrDone};
-use super::own_ca::OwnCaReconciler;
-use super::plan::{claims, status};
-use super::spec::ResolvedSpec;
-use super::state::StateSecret;
+use super::apply::Applier;
+use super::clocks::Clocks;
+use super::memory::Memory;
+use super::observe::{CertificateCaches, Gatherer, Permits, ReadFrom, Reader};
+use super::plan::{self, Plan, PlanSettings};
+use super::step::Step;
 use crate::context::Context;
-use crate::delivery::CertificateNeedsMap;
+use crate::delivery::CertificateNeeds;
 use crate::reconcile::{ProblemReporter, RETRY_BACKOFF, ReconcileError, StatusMap, StatusMapEntry};
 
-/// No reconcile needs this many writes in a row, unless something undoes each of them.
-const MAX_OBSERVATIONS: usize = 16;
+/// No reconcile needs this many plans in a row, unless something undoes each write.
+const MAX_PLANS: usize = 16;
 /// Pods that come and go must not keep a reconciler busy all the time.
-const MIN_RECONCILE_INTERVAL: Duration = Duration::from_millis(200);
-const REQUEUE_AFTER_PROBLEM: Duration = Duration::from_secs(10);
+const MIN_RECONCILE_INTERVAL: Duration = Duration::from_millis(100);
 const REQUEUE_WHEN_DELETED: Duration = Duration::from_secs(30);
 
 /// What the reconcilers of all certificates share.
-#[derive(Clone)]
 pub(super) struct SharedByCertificates {
     pub(super) context: Arc<Context>,
     pub(super) caches: Arc<CertificateCaches>,
-    pub(super) counters: Arc<RotationCounters>,
-    pub(super) certificate_needs: CertificateNeedsMap,
+    pub(super) settings: PlanSettings,
+    pub(super) counters: RotationCounters,
     pub(super) statuses: StatusMap<ServiceCertificateStatus>,
+    pub(super) permits: Permits,
+    pub(super) skew_log: Mutex<ProblemLog>,
+    /// The zero of the monotonic clock.
+    pub(super) started: Instant,
 }
 
 pub(super) struct CertificateReconciler {
     object: ObjectRef,
-    context: Arc<Context>,
-    caches: Arc<CertificateCaches>,
-    pods: Arc<SummaryCache<PodSummary>>,
-    subscription: Subscription,
-    injector: Injector,
-    own_ca: OwnCaReconciler,
-    external: ExternalReconciler,
+    shared: Arc<SharedByCertificates>,
+    subscription: Arc<Subscription>,
+    reader: Reader,
+    gatherer: Gatherer,
+    memory: Memory,
     status: StatusMapEntry<ServiceCertificateStatus>,
     reporter: ProblemReporter,
+    /// The Secret for which needs were published.
+    needs_published_for: Option<ObjectRef>,
+    /// What a dry run last logged, so that each step is logged once.
+    logged_steps: Vec<String>,
+}
+
+impl SharedByCertificates {
+    pub(super) fn clocks(&self) -> Clocks {
+        Clocks {
+            own: Timestamp::now(),
+            api_server: self.context.client.server_time(),
+            monotonic: self.started.elapsed(),
+        }
+    }
 }
 
 impl CertificateReconciler {
-    pub(super) fn new(shared: SharedByCertificates, object: ObjectRef) -> Self {
-        let SharedByCertificates { context, caches, counters, certificate_needs, statuses } =
-            shared;
+    pub(super) fn new(shared: Arc<SharedByCertificates>, object: ObjectRef) -> Self {
+        let SharedByCertificates { context, caches, permits, started, .. } = &*shared;
+        let subscription = Arc::new(context.index.subscription());
         Self {
-            pods: caches.watch_pods(&context, &object.namespace),
-            subscription: context.index.subscription(),
-            injector: Injector::default(),
-            own_ca: OwnCaReconciler::new(context.clone(), caches.clone(), counters),
-            external: ExternalReconciler::new(context.clone(), certificate_needs),
-            status: statuses.entry(&object),
+            reader: Reader::new(
+                object.clone(),
+                context.clone(),
+                caches.clone(),
+                subscription.clone(),
+            ),
+            gatherer: Gatherer::new(
+                &object.namespace,
+                context.clone(),
+                subscription.clone(),
+                permits.clone(),
+                *started,
+            ),
+            memory: Memory::default(),
+            status: shared.statuses.entry(&object),
             reporter: ProblemReporter::default(),
+            needs_published_for: None,
+            logged_steps: Vec::new(),
+            subscription,
             object,
-            context,
-            caches,
+            shared,
         }
     }
 
+    /// Large futures are boxed here, so that the many tasks that are idle stay small.
     pub(super) async fn run(mut self) {
         let mut backoff = RETRY_BACKOFF;
+        Box::pin(self.reader.wait_for_lists()).await;
         loop {
-            let requeue_after = match self.reconcile().await {
+            let permit = self.shared.permits.requests.acquire(&self.object.namespace).await;
+            let result = Box::pin(self.reconcile()).await;
+            drop(permit);
+            let requeue_after = match result {
                 Ok(requeue_after) => {
                     backoff = RETRY_BACKOFF;
                     requeue_after
                 }
-                Err(ReconcileError::Conflict) => backoff.pause(),
-                Err(ReconcileError::Problem(problem)) => {
-                    self.own_ca.restart_soak();
-                    self.reporter.log_only(&[problem]);
+                Err(error) => {
+                    self.memory.soak_clock.pause();
+                    if let ReconcileError::Problem(problem) = error {
+                        self.reporter.log_only(&[problem]);
+                    }
                     backoff.pause()
                 }
             };
             let min_interval = tokio::time::sleep(MIN_RECONCILE_INTERVAL.min(requeue_after));
-            tokio::join!(self.subscription.changed(Some(requeue_after)), min_interval);
+            tokio::select! {
+                () = self.subscription.changed(Some(requeue_after)) => {}
+                () = self.gatherer.answered() => {}
+            }
+            min_interval.await;
         }
     }
 
-    /// Returns how long to wait before the next reconcile, if nothing changes meanwhile.
+    /// Observes, plans and applies until nothing is left to write. Returns how long to wait before
+    /// the next reconcile, if nothing changes meanwhile.
     async fn reconcile(&mut self) -> Result<Duration, ReconcileError> {
-        self.subscription.clear();
-        for kind in InjectableObject::KINDS.into_iter().chain([Kind::ServiceCertificate, Kind::Pod])
-        {
-            self.subscription.subscribe(&kind.all_in(&self.object.namespace));
-        }
-        let Some(resource) = self.context.client.get::<ServiceCertificate>(&self.object).await?
-        else {
-            return Ok(REQUEUE_WHEN_DELETED);
-        };
-        let (status, requeue_after) = match self.converge(&resource).await {
-            Ok((spec, outcome)) => {
-                let now = Timestamp::now();
-                (
-                    status::after_reconcile(&resource, &spec, &outcome, now),
-                    status::requeue_after(&spec, &outcome, now),
-                )
-            }
-            Err(ReconcileError::Problem(problem)) if problem.code != Code::Unreachable => {
-                self.own_ca.restart_soak();
-                (status::after_failure(&resource, problem, Timestamp::now()), REQUEUE_AFTER_PROBLEM)
-            }
-            Err(error) => return Err(error),
-        };
-        self.publish_status(&resource, &status).await?;
-        Ok(requeue_after)
-    }
-
-    /// Observes, decides and writes, again and again, until nothing is left to write.
-    async fn converge(
-        &mut self,
-        resource: &ServiceCertificate,
-    ) -> Result<(ResolvedSpec, ReconcileOutcome), ReconcileError> {
-        let spec = self.resolve_spec(resource).await?;
-        if !spec.is_external {
-            self.external.release_secret();
-        }
-        self.subscription.subscribe(&spec.secret);
-        self.subscription
-            .subscribe(&StateSecret::object_for(&self.context.state_namespace, &spec.secret));
-
+        let shared = self.shared.clone();
         let mut from = ReadFrom::Cache;
-        for _ in 0..MAX_OBSERVATIONS {
-            let observation =
-                Observation::read(&self.context, &self.caches, &self.pods, &spec, from).await?;
-            let progress = if spec.is_external {
-                self.external.reconcile(&spec, observation, &mut self.injector).await?
-            } else {
-                self.own_ca.reconcile(&spec, observation, &mut self.injector).await?
+        for _ in 0..MAX_PLANS {
+            self.gatherer.note_changes();
+            let observation = match self.reader.observe(from, &self.gatherer.facts).await {
+                Ok(Some(observation)) => observation,
+                Ok(None) => return Ok(REQUEUE_WHEN_DELETED),
+                Err(problem) => return self.publish_read_failure(problem).await,
             };
-            if let ReobserveOrDone::Done(mut outcome) = progress {
-                outcome.problems.extend(self.injector.conflicts());
-                return Ok((spec, *outcome));
+            let clocks = shared.clocks();
+            lock(&shared.skew_log).log_new(clocks.skew_problem().as_slice());
+            let Plan { steps, status, inquiry, needs, memory, requeue_after } =
+                plan::plan(&observation, &self.memory, &shared.settings, clocks);
+            let (resource, pods) = (observation.resource, observation.pods);
+
+            let is_writing =
+                shared.context.writer().is_some() && steps.iter().any(Step::needs_live_read);
+            if is_writing && std::mem::replace(&mut from, ReadFrom::ApiServer) == ReadFrom::Cache {
+                continue;
             }
-            from = ReadFrom::ApiServer;
+            self.memory = memory;
+            self.publish_needs(&resource, needs);
+            self.apply(&resource, &steps).await;
+            if !is_writing {
+                self.subscription.drop_unused();
+                self.gatherer.retain(&pods);
+                self.gatherer.start(inquiry);
+                if let Some(status) = status {
+                    self.publish_status(&resource, status).await?;
+                }
+                return Ok(
+                    requeue_after.saturating_sub(shared.started.elapsed() - clocks.monotonic)
+                );
+            }
         }
         Err(ReconcileError::Conflict)
     }
 
-    /// Fails if the spec is invalid, or if an older resource has its Secret or one of its Services.
-    async fn resolve_spec(&self, resource: &ServiceCertificate) -> Result<ResolvedSpec, Problem> {
-        let claims = &self.caches.resources;
-        claims.monitor.require_synced().await?;
-        claims::check(
-            &self.object,
-            claims.matching(|other, _| other.namespace == self.object.namespace),
-        )?;
-        ResolvedSpec::of(resource, &self.context.settings.cluster_domain)
+    /// Stops at the first step that fails, since the later ones may depend on it.
+    async fn apply(&mut self, resource: &ServiceCertificate, steps: &[Step]) {
+        let Some(client) = self.shared.context.writer() else {
+            let lines: Vec<_> = steps.iter().map(Step::describe).collect();
+            for line in lines.iter().filter(|line| !self.logged_steps.contains(line)) {
+                tracing::info!("{}: would {line}", self.object);
+            }
+            self.logged_steps = lines;
+            return;
+        };
+        let resource = &EventTarget::new(Kind::ServiceCertificate, &resource.metadata);
+        let applier = Applier { client, counters: &self.shared.counters, resource };
+        for step in steps {
+            let result = applier.apply(step).await;
+            let has_failed = result.is_err();
+            self.memory.note_result(step, result, self.shared.started.elapsed());
+            if has_failed {
+                return;
+            }
+        }
+    }
+
+    async fn publish_read_failure(&mut self, problem: Problem) -> Result<Duration, ReconcileError> {
+        let now = self.shared.clocks().wall();
+        if let Some(resource) = self.reader.last_resource()
+            && let Some(status) = plan::after_read_failure(&resource, &problem, now)
+        {
+            self.publish_status(&resource, status).await?;
+        }
+        Err(problem.into())
+    }
+
+    fn publish_needs(&mut self, resource: &ServiceCertificate, needs: Option<CertificateNeeds>) {
+        let (all, secret) = (&self.shared.context.certificate_needs, resource.secret());
+        if let Some(old) = self.needs_published_for.take_if(|old| *old != secret || needs.is_none())
+        {
+            all.remove(&old);
+        }
+        if let Some(needs) = needs {
+            all.set(self.needs_published_for.insert(secret), needs);
+        }
     }
 
     /// Shows `status` on the admin endpoint and on the resource, and reports its new problems.
     async fn publish_status(
         &mut self,
         resource: &ServiceCertificate,
-        status: &ServiceCertificateStatus,
+        status: ServiceCertificateStatus,
     ) -> Result<(), ReconcileError> {
         self.status.set(status.clone());
-        let writer = self.context.writer();
-        if let Some(client) = writer.filter(|_| *status != resource.status) {
-            let patch = JsonPatch::default()
-                .test(&["metadata", "uid"], &resource.metadata.uid())
-                .add(&["status"], status);
-            client.json_patch_status(&self.object, patch).await?;
-        }
+        let writer = self.shared.context.writer();
         let target = EventTarget::new(Kind::ServiceCertificate, &resource.metadata);
+        if let Some(client) = writer.filter(|_| status != resource.status) {
+            let patch = JsonPatch::default()
+                .test(&["metadata", "uid"], &target.uid)
+                .add(&["status"], &status);
+            client.json_patch_status(&self.object, patch).await?;
+            self.reader.set_status(status.clone());
+        }
         self.reporter.report(writer, &target, &status.problems).await;
         Ok(())
+    }
+}
+
+impl Drop for CertificateReconciler {
+    fn drop(&mut self) {
+        if let Some(secret) = &self.needs_published_for {
+            self.shared.context.certificate_needs.remove(secret);
+        }
     }
 }

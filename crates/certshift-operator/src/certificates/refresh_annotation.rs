@@ -1,10 +1,11 @@
-//! The annotation that shows whether the kubelet was asked to give a Pod the Secret's latest content.
+//! The annotation that makes the kubelet give a Pod the Secret's latest content now, and that shows
+//! how far this has come.
 
 use aws_lc_rs::digest::{SHA256, digest};
 use certshift_core::text;
 use certshift_kube::ObjectRef;
 use certshift_kube::annotations::REFRESH_PREFIX;
-use certshift_kube::objects::{PodSummary, ReadMode};
+use certshift_kube::objects::PodSummary;
 use jiff::Timestamp;
 
 use super::write_record::SecretWriteRecord;
@@ -13,16 +14,24 @@ use super::write_record::SecretWriteRecord;
 const MAX_NAME_BYTES: usize = 63;
 
 /// The annotation that a Pod gets for one write of one Secret.
-pub(super) struct RefreshAnnotation<'a> {
+pub(super) struct RefreshAnnotation {
     pub(super) name: String,
-    pub(super) value: String,
-    secret: &'a ObjectRef,
-    written: Timestamp,
+    stamp: String,
+    stored_at: Option<Timestamp>,
 }
 
-impl<'a> RefreshAnnotation<'a> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum RefreshStage {
+    /// The kubelet may have seen this annotation before it saw the new Secret, so another follows.
+    Asked,
+    Refreshed,
+    /// Each container that uses the Secret was seen to start again after the refresh.
+    Restarted,
+}
+
+impl RefreshAnnotation {
     /// Each Secret has an annotation of its own, since a Pod may mount several.
-    pub(super) fn new(secret: &'a ObjectRef, write_record: &SecretWriteRecord) -> Self {
+    pub(super) fn new(secret: &ObjectRef, write_record: &SecretWriteRecord) -> Self {
         let name = match secret.name.get(..46) {
             Some(start) if secret.name.len() > MAX_NAME_BYTES => {
                 let hash = digest(&SHA256, secret.name.as_bytes());
@@ -33,13 +42,33 @@ impl<'a> RefreshAnnotation<'a> {
             }
             _ => format!("{REFRESH_PREFIX}{}", secret.name),
         };
-        Self { name, value: format!("{:.3}", write_record.at), secret, written: write_record.at }
+        let stamp = format!("{:.3}", write_record.at);
+        Self { name, stamp, stored_at: write_record.stored.content }
     }
 
-    /// Whether `pod` mounts the Secret, and may still have an older content of it.
-    pub(super) fn is_needed_on(&self, pod: &PodSummary) -> bool {
-        pod.references_to(self.secret).any(|reference| reference.read_mode == ReadMode::Volume)
-            && pod.created.as_second() <= self.written.as_second() + 1
-            && pod.annotations.get(&self.name) != Some(&self.value)
+    pub(super) fn value(&self, stage: RefreshStage) -> String {
+        match stage {
+            RefreshStage::Asked => format!("{} (asked)", self.stamp),
+            RefreshStage::Refreshed => self.stamp.clone(),
+            RefreshStage::Restarted => format!("{} (restarted)", self.stamp),
+        }
+    }
+
+    /// Returns `None` if `pod` has no annotation for this write.
+    pub(super) fn stage_of(&self, pod: &PodSummary) -> Option<RefreshStage> {
+        let value = pod.annotations.get(&self.name)?;
+        [RefreshStage::Asked, RefreshStage::Refreshed, RefreshStage::Restarted]
+            .into_iter()
+            .find(|stage| self.value(*stage) == *value)
+    }
+
+    /// Whether `pod` may have been given an older content. A kubelet's cache lags a little, so that
+    /// includes a Pod from the second after the write.
+    pub(super) fn concerns(&self, pod: &PodSummary) -> bool {
+        self.stored_at.is_none_or(|time| pod.created.as_second() <= time.as_second() + 1)
+    }
+
+    pub(super) fn is_pending_on(&self, pod: &PodSummary) -> bool {
+        self.concerns(pod) && self.stage_of(pod) < Some(RefreshStage::Refreshed)
     }
 }

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use certshift_core::gate::{Evidence, Phase};
+use certshift_core::gate::{Evidence, Phase, Verdict};
 use certshift_core::rotation::{Requests, RotateScope};
 use certshift_core::{Code, Fingerprint, Problem, record};
 use certshift_kube::annotations::ROTATE;
@@ -14,14 +14,13 @@ use certshift_kube::service_certificate::{
 use certshift_kube::{ApiClient, Kind, ObjectRef};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const MAX_ATTEMPTS: u32 = 10;
 
 /// A request to replace the leaf or the CA of a `ServiceCertificate`. It holds the fingerprints of
 /// the certificates to replace, so submitting it twice rotates only once.
 pub struct RotateRequest {
     object: ObjectRef,
     requested: Requests,
-    /// The same, merged with earlier requests that are still open.
-    all_open: Requests,
     /// The phase of a CA rotation that had begun already.
     pub under_way: Option<Phase>,
 }
@@ -45,14 +44,9 @@ impl RotateRequest {
         };
         let (authorities, leaf) = (authority_ids(&resource.status), leaf_id(&resource.status));
         let requested = scope.request(phase, &authorities, leaf);
-        let mut all_open = resource.rotate_requests();
-        all_open.merge(&requested);
-        for ids in [&mut all_open.leaves, &mut all_open.authorities, &mut all_open.compromised] {
-            ids.retain(|id| authorities.contains(id) || leaf == Some(*id));
-        }
         let under_way =
             (scope == RotateScope::Authority && phase != Phase::Steady).then_some(phase);
-        Ok(Self { object, requested, all_open, under_way })
+        Ok(Self { object, requested, under_way })
     }
 
     /// The `ServiceCertificate`, as messages name it.
@@ -60,10 +54,34 @@ impl RotateRequest {
         self.object.to_string()
     }
 
+    /// Merges the request with those that are still open. The write is conditional, or it could undo
+    /// someone else's `--compromised`.
     pub async fn submit(&self, client: &ApiClient) -> Result<(), Problem> {
-        let patch =
-            MergePatch::default().annotation(ROTATE, Some(&record::encode_line(&self.all_open)));
-        Ok(client.merge_patch(&self.object, patch).await?)
+        let mut attempts = 1;
+        loop {
+            let resource = read(client, &self.object).await?;
+            let (authorities, leaf) = (authority_ids(&resource.status), leaf_id(&resource.status));
+            let mut open = resource.rotate_requests();
+            for ids in [&mut open.leaves, &mut open.authorities, &mut open.compromised] {
+                ids.retain(|id| authorities.contains(id) || leaf == Some(*id));
+            }
+            open.merge(&self.requested);
+            let patch = MergePatch::default()
+                .if_unchanged(&resource.metadata)
+                .annotation(ROTATE, Some(&record::encode_line(&open)));
+            match client.merge_patch(&self.object, patch).await {
+                Err(error) if error.is_conflict() && attempts < MAX_ATTEMPTS => attempts += 1,
+                result => return Ok(result?),
+            }
+        }
+    }
+
+    /// What still trusts a retired CA, each as a sentence. A finished rotation leaves these behind.
+    pub async fn still_trusting(&self, client: &ApiClient) -> Result<Vec<String>, Problem> {
+        let consumers = read(client, &self.object).await?.status.consumers.into_iter();
+        let sentence =
+            |it: Verdict| format!("{} still trusts {}", it.name, it.still_trusts.join(", "));
+        Ok(consumers.filter(|it| !it.still_trusts.is_empty()).map(sentence).collect())
     }
 
     /// Returns when the named certificates are gone and no Pod is seen to lag.

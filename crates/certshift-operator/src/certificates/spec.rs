@@ -28,7 +28,12 @@ pub(super) struct ResolvedSpec {
 }
 
 impl ResolvedSpec {
-    pub(super) fn of(resource: &ServiceCertificate, cluster_domain: &str) -> Result<Self, Problem> {
+    /// Only the Services whose names pass `is_ours` are kept.
+    pub(super) fn of(
+        resource: &ServiceCertificate,
+        cluster_domain: &str,
+        is_ours: impl Fn(&str) -> bool,
+    ) -> Result<Self, Problem> {
         let spec = &resource.spec;
         let invalid = |why: &str, fix: &str| {
             Problem::new(Code::InvalidConfig, resource.object(), format!("is invalid: {why}"), fix)
@@ -55,17 +60,36 @@ impl ResolvedSpec {
         if lifetime.min(policy.lifetime) < MIN_LIFETIME {
             return Err(invalid("a lifetime is under 10s", "lengthen it"));
         }
-        let names = dns_names(&spec.services, resource.metadata.namespace(), cluster_domain);
+        let services: Vec<_> =
+            spec.services.iter().filter(|it| is_ours(&it.name)).cloned().collect();
+        let names = dns_names(
+            services.iter().map(|it| it.name.as_str()),
+            resource.metadata.namespace(),
+            cluster_domain,
+        );
         Ok(Self {
             resource: EventTarget::new(Kind::ServiceCertificate, &resource.metadata),
             secret: resource.secret(),
-            services: spec.services.clone(),
+            services,
             leaf: LeafSpec { names, usages: usages(spec.usages.as_deref()), lifetime },
             policy,
             is_external: spec.external.is_some(),
             adopts: spec.adopt == Some(true),
             requests: resource.rotate_requests(),
         })
+    }
+
+    /// The leaf with the names of `more` Services too.
+    pub(super) fn leaf_with<'a>(
+        &'a self,
+        more: impl Iterator<Item = &'a str>,
+        cluster_domain: &str,
+    ) -> LeafSpec {
+        let services = self.services.iter().map(|it| it.name.as_str()).chain(more);
+        LeafSpec {
+            names: dns_names(services, &self.secret.namespace, cluster_domain),
+            ..self.leaf.clone()
+        }
     }
 
     pub(super) fn lists_service(&self, service: &ObjectRef) -> bool {
@@ -79,15 +103,19 @@ impl ResolvedSpec {
 }
 
 /// Every name by which the Services can be called. The first becomes the common name.
-fn dns_names(services: &[ServiceSpec], namespace: &str, cluster_domain: &str) -> Vec<AltName> {
+fn dns_names<'a>(
+    services: impl Iterator<Item = &'a str>,
+    namespace: &str,
+    cluster_domain: &str,
+) -> Vec<AltName> {
     let mut names = Vec::new();
-    for ServiceSpec { name, .. } in services {
+    for name in services {
         let full = format!("{name}.{namespace}.svc");
         for form in [
             full.clone(),
             format!("{full}.{cluster_domain}"),
             format!("{name}.{namespace}"),
-            name.clone(),
+            name.to_owned(),
         ] {
             let form = AltName::Dns(form);
             if !names.contains(&form) {

@@ -7,26 +7,40 @@ use std::collections::BTreeSet;
 
 use certshift_core::read::Contents;
 use certshift_core::record::{self, Record};
-use certshift_core::rotation::CaStore;
+use certshift_core::rotation::{CaStore, RetiredCa};
 use certshift_core::{Certificate, Problem};
-use certshift_kube::annotations::STATE_LABEL;
-use certshift_kube::objects::{InjectionTarget, SecretOrConfigMap, state_secret};
-use certshift_kube::patch::MergePatch;
-use certshift_kube::{ApiClient, ApiError, Kind, ObjectRef};
+use certshift_kube::annotations::NAMESPACE_UID;
+use certshift_kube::objects::{InjectionTarget, ObjectMetaExt, SecretOrConfigMap};
+use certshift_kube::{Kind, ObjectRef};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
 
 use super::write_record::SecretWriteRecord;
 
+const NAME_PREFIX: &str = "ca.";
 const CA_STORE_KEY: &str = "state.json";
 const EXTERNAL_KEY: &str = "external.json";
 const OWNED_TARGETS_KEY: &str = "bundles.json";
 const DAMAGE_FIX: &str = "restore that Secret from a backup, or delete it to have a new CA made";
 
-/// The state Secret as it was read. Every write fails with a conflict if it has changed since.
+/// The state Secret as it was read.
 pub(super) struct StateSecret {
-    object: ObjectRef,
-    stored: Option<SecretOrConfigMap>,
+    pub(super) object: ObjectRef,
+    /// This is `None` if it does not exist.
+    pub(super) version: Option<String>,
+    pub(super) created: Timestamp,
+    /// The UID that the certificate's Namespace had at the last write.
+    pub(super) namespace_uid: Option<String>,
+    pub(super) records: Result<StateRecords, Problem>,
+}
+
+/// Only an older release leaves both `store` and `external` behind.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct StateRecords {
+    pub(super) store: Option<CaStore>,
+    pub(super) external: Option<ExternalState>,
+    pub(super) owned_targets: OwnedTargets,
 }
 
 /// The CAs that certshift has seen from an external issuer.
@@ -40,84 +54,87 @@ pub(super) struct ExternalState {
     pub(super) since: Timestamp,
     /// Whether the leaf changed to a CA that no caBundle had yet.
     pub(super) was_unannounced: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) retired: Vec<RetiredCa>,
+    /// The UID of the issuer's Secret, if that is immutable.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) immutable_uid: Option<String>,
 }
 
 /// The caBundles that certshift manages. One stays on this list even if another tool overwrites it,
 /// so that certshift repairs it and does not take it for that tool's.
-#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct OwnedTargets {
     /// The UID of each object, with the name of the webhook in it.
     #[serde(rename = "sites")]
     targets: BTreeSet<(String, Option<String>)>,
+    /// The UID of the `ServiceCertificate` that the list was made for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    resource: Option<String>,
 }
 
 impl StateSecret {
     /// A namespace's name has no dot, so no two certificates share a state Secret.
     pub(super) fn object_for(state_namespace: &str, secret: &ObjectRef) -> ObjectRef {
-        Kind::Secret.named(state_namespace, &format!("ca.{}.{}", secret.namespace, secret.name))
+        let name = format!("{NAME_PREFIX}{}.{}", secret.namespace, secret.name);
+        Kind::Secret.named(state_namespace, &name)
     }
 
-    pub(super) async fn read(client: &ApiClient, object: ObjectRef) -> Result<Self, ApiError> {
-        Ok(Self { stored: client.get(&object).await?, object })
+    /// The inverse of [`Self::object_for`].
+    pub(super) fn certificate_secret_of(state: &ObjectRef) -> Option<ObjectRef> {
+        let (namespace, name) = state.name.strip_prefix(NAME_PREFIX)?.split_once('.')?;
+        Some(Kind::Secret.named(namespace, name))
     }
 
-    pub(super) fn ca_store(&self) -> Result<Option<CaStore>, Problem> {
-        self.decode(CA_STORE_KEY, CaStore::decode)
+    pub(super) fn new(object: ObjectRef, stored: Option<&SecretOrConfigMap>) -> Self {
+        let metadata = stored.map(|stored| &stored.metadata);
+        Self {
+            version: metadata.and_then(|it| it.resource_version.clone()),
+            created: metadata.map(ObjectMetaExt::created).unwrap_or_default(),
+            namespace_uid: metadata.and_then(|it| Some(it.annotation(NAMESPACE_UID)?.to_owned())),
+            records: stored
+                .map_or(Ok(StateRecords::default()), |it| StateRecords::decode(&object, it)),
+            object,
+        }
+    }
+}
+
+impl StateRecords {
+    /// Each key of the Secret with its content, or with `None` if it is to be absent.
+    pub(super) fn encode(&self) -> [(&'static str, Option<Zeroizing<Vec<u8>>>); 3] {
+        [
+            (CA_STORE_KEY, self.store.as_ref().map(|store| record::encode(&store.record()))),
+            (EXTERNAL_KEY, self.external.as_ref().map(record::encode)),
+            (OWNED_TARGETS_KEY, Some(record::encode(&self.owned_targets))),
+        ]
     }
 
-    pub(super) fn external(&self) -> Result<Option<ExternalState>, Problem> {
-        self.decode(EXTERNAL_KEY, record::decode)
+    /// The CAs that the bundles were last meant to hold.
+    pub(super) fn trusted(&self) -> Vec<Certificate> {
+        let own = self.store.iter().flat_map(CaStore::bundle);
+        own.chain(self.external.iter().flat_map(ExternalState::authorities)).collect()
     }
 
-    pub(super) fn owned_targets(&self) -> Result<OwnedTargets, Problem> {
-        Ok(self.decode(OWNED_TARGETS_KEY, record::decode)?.unwrap_or_default())
+    pub(super) fn retired(&self) -> Vec<RetiredCa> {
+        let own = self.store.iter().flat_map(|store| &store.retired);
+        own.chain(self.external.iter().flat_map(|external| &external.retired)).cloned().collect()
     }
 
-    pub(super) async fn write_ca_store(
-        &self,
-        client: &ApiClient,
-        store: &CaStore,
-    ) -> Result<(), ApiError> {
-        self.write(client, CA_STORE_KEY, &record::encode(&store.record())).await
-    }
-
-    pub(super) async fn write_external(
-        &self,
-        client: &ApiClient,
-        state: &ExternalState,
-    ) -> Result<(), ApiError> {
-        self.write(client, EXTERNAL_KEY, &record::encode(state)).await
-    }
-
-    pub(super) async fn write_owned_targets(
-        &self,
-        client: &ApiClient,
-        owned: &OwnedTargets,
-    ) -> Result<(), ApiError> {
-        self.write(client, OWNED_TARGETS_KEY, &record::encode(owned)).await
-    }
-
-    fn decode<T>(
-        &self,
-        key: &str,
-        decode: impl Fn(String, &[u8], &str) -> Result<T, Problem>,
-    ) -> Result<Option<T>, Problem> {
-        let bytes = self.stored.as_ref().and_then(|stored| stored.bytes(key));
-        bytes
-            .map(|bytes| decode(format!("{} ({key})", self.object), &bytes, DAMAGE_FIX))
-            .transpose()
-    }
-
-    async fn write(&self, client: &ApiClient, key: &str, bytes: &[u8]) -> Result<(), ApiError> {
-        let Some(stored) = &self.stored else {
-            return client.create(&self.object, state_secret(key, bytes)).await;
-        };
-        let (label, value) = STATE_LABEL;
-        let patch = MergePatch::default()
-            .if_unchanged(&stored.metadata)
-            .label(label, value)
-            .data(key, Some(bytes));
-        client.merge_patch(&self.object, patch).await
+    fn decode(object: &ObjectRef, stored: &SecretOrConfigMap) -> Result<Self, Problem> {
+        fn field<T>(
+            (object, stored): (&ObjectRef, &SecretOrConfigMap),
+            key: &str,
+            decode: impl Fn(String, &[u8], &str) -> Result<T, Problem>,
+        ) -> Result<Option<T>, Problem> {
+            let bytes = stored.bytes(key);
+            bytes.map(|bytes| decode(format!("{object} ({key})"), &bytes, DAMAGE_FIX)).transpose()
+        }
+        let secret = (object, stored);
+        Ok(Self {
+            store: field(secret, CA_STORE_KEY, CaStore::decode)?,
+            external: field(secret, EXTERNAL_KEY, record::decode)?,
+            owned_targets: field(secret, OWNED_TARGETS_KEY, record::decode)?.unwrap_or_default(),
+        })
     }
 }
 
@@ -132,12 +149,29 @@ impl Record for ExternalState {
 }
 
 impl OwnedTargets {
-    pub(super) fn of(targets: &[InjectionTarget]) -> Self {
-        Self { targets: targets.iter().map(identity).collect() }
+    /// The list for `targets`. If `is_complete` is false, some may not have been seen, and so none
+    /// is taken off.
+    #[must_use]
+    pub(super) fn updated<'a>(
+        &self,
+        resource_uid: &str,
+        targets: impl Iterator<Item = &'a InjectionTarget>,
+        is_complete: bool,
+    ) -> Self {
+        let kept = self.targets.iter().filter(|_| !is_complete).cloned();
+        let targets = targets.map(identity).chain(kept).collect();
+        if targets == self.targets && self.is_for(resource_uid) {
+            return self.clone();
+        }
+        Self { targets, resource: Some(resource_uid.to_owned()) }
     }
 
     pub(super) fn contains(&self, target: &InjectionTarget) -> bool {
         self.targets.contains(&identity(target))
+    }
+
+    pub(super) fn is_for(&self, resource_uid: &str) -> bool {
+        self.resource.as_ref().is_none_or(|uid| uid == resource_uid)
     }
 }
 

@@ -1,6 +1,7 @@
-//! What a certificate's Secret holds, and since when. A Pod that started later has loaded it.
+//! What a certificate's Secret holds, and since when. A Pod that was created later has loaded it.
 
 use std::collections::BTreeSet;
+use std::ops::Not;
 
 use certshift_core::record::Record;
 use certshift_core::{Certificate, Fingerprint};
@@ -13,37 +14,111 @@ use super::x509::fingerprints;
 /// `certshift.dev/written` or, if an external issuer owns that Secret, in certshift's state Secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct SecretWriteRecord {
-    /// When the leaf or the CAs last changed.
+    /// When the chain or the CAs last changed. This and the two `since` are by the operator's
+    /// clock, so they only name a change, and are compared with nothing.
     pub(super) at: Timestamp,
     pub(super) leaf: Option<Fingerprint>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    intermediates: BTreeSet<Fingerprint>,
     /// The CA that the leaf is from.
     pub(super) issuer: Option<Fingerprint>,
-    pub(super) issuer_since: Timestamp,
+    issuer_since: Timestamp,
     /// The CAs in `ca.crt`.
     pub(super) authorities: BTreeSet<Fingerprint>,
-    pub(super) authorities_since: Timestamp,
+    authorities_since: Timestamp,
+    #[serde(default)]
+    pub(super) stored: StoredTimes,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    leaf_expiry: Option<Timestamp>,
+    /// When the leaf that the last change replaced expires.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) replaced_leaf_expiry: Option<Timestamp>,
+    /// Whether the Secret took the place of an immutable one, whose content a kubelet may keep.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(super) replaces_immutable: bool,
+}
+
+/// When the API server stored each part, by its own clock. A writer cannot know that time, so it is
+/// absent for what the Secret's last write changed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct StoredTimes {
+    /// The last change of any part.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) content: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) issuer: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) authorities: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct SecretContent<'a> {
+    /// The leaf comes first.
+    pub(super) chain: &'a [Certificate],
+    pub(super) issuer: Option<Fingerprint>,
+    pub(super) authorities: &'a [Certificate],
 }
 
 impl SecretWriteRecord {
     /// The record that follows `old`. Each time of `old` is kept if its content has not changed.
-    pub(super) fn after(
-        old: Option<&Self>,
-        leaf: Option<&Certificate>,
-        issuer: Option<Fingerprint>,
-        authorities: &[Certificate],
-        now: Timestamp,
-    ) -> Self {
-        let (leaf, authorities) = (leaf.map(Certificate::fingerprint), fingerprints(authorities));
+    pub(super) fn after(old: Option<&Self>, content: SecretContent<'_>, now: Timestamp) -> Self {
+        let SecretContent { chain, issuer, authorities } = content;
+        let (leaf, authorities) = (chain.first(), fingerprints(authorities));
+        let intermediates = fingerprints(chain.get(1..).unwrap_or_default());
+        let same_leaf = |old: &&Self| old.leaf == leaf.map(Certificate::fingerprint);
         let same_issuer = old.filter(|old| old.issuer == issuer);
         let same_trust = old.filter(|old| old.authorities == authorities);
+        let same = same_trust.filter(same_leaf).filter(|old| old.intermediates == intermediates);
         Self {
-            at: same_trust.filter(|old| old.leaf == leaf).map_or(now, |old| old.at),
+            at: same.map_or(now, |old| old.at),
             issuer_since: same_issuer.map_or(now, |old| old.issuer_since),
             authorities_since: same_trust.map_or(now, |old| old.authorities_since),
-            leaf,
+            stored: StoredTimes {
+                content: same.and_then(|old| old.stored.content),
+                issuer: same_issuer.and_then(|old| old.stored.issuer),
+                authorities: same_trust.and_then(|old| old.stored.authorities),
+            },
+            leaf_expiry: leaf.map(|leaf| leaf.validity().not_after),
+            replaced_leaf_expiry: match same {
+                Some(old) => old.replaced_leaf_expiry,
+                None => old.filter(|old| !same_leaf(old)).and_then(|old| old.leaf_expiry),
+            },
+            replaces_immutable: old.is_some_and(|old| old.replaces_immutable),
+            leaf: leaf.map(Certificate::fingerprint),
+            intermediates,
             issuer,
             authorities,
         }
+    }
+
+    /// Fills the absent times in with that of the Secret's last write.
+    #[must_use]
+    pub(super) fn stored_at(mut self, last_written: Option<Timestamp>) -> Self {
+        let StoredTimes { content, issuer, authorities } = &mut self.stored;
+        for time in [content, issuer, authorities] {
+            *time = time.or(last_written);
+        }
+        self
+    }
+
+    /// Marks the content as the first that any Pod can have seen, however early it was created.
+    #[must_use]
+    pub(super) fn stored_before_any_pod(self) -> Self {
+        self.stored_at(Some(Timestamp::UNIX_EPOCH))
+    }
+
+    /// Whether the two differ in more than times, so that storing one in place of the other is needed.
+    pub(super) fn differs_from(&self, other: &Self) -> bool {
+        (self.content_id(), self.issuer, self.replaces_immutable)
+            != (other.content_id(), other.issuer, other.replaces_immutable)
+    }
+
+    /// Changes exactly when the Secret's certificates do.
+    pub(super) fn content_id(&self) -> Fingerprint {
+        let ids = self.leaf.iter().chain(&self.intermediates).map(ToString::to_string);
+        let cas = self.authorities.iter().map(|ca| format!("ca:{ca}"));
+        Fingerprint::of(ids.chain(cas).collect::<String>().as_bytes())
     }
 }
 

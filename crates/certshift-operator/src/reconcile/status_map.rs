@@ -14,10 +14,6 @@ impl<T: Clone> StatusMap<T> {
         StatusMapEntry { map: self.clone(), object: object.clone() }
     }
 
-    pub(crate) fn get(&self, object: &ObjectRef) -> Option<T> {
-        lock(&self.0).get(object).cloned()
-    }
-
     pub(crate) fn all(&self) -> BTreeMap<ObjectRef, T> {
         lock(&self.0).clone()
     }

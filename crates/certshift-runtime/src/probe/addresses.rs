@@ -15,6 +15,8 @@ use crate::explain;
 pub(super) struct ProbeFailure {
     /// Whether it accepted the TCP connection.
     pub(super) connected: bool,
+    /// Whether its host answered that nothing listens on the port.
+    pub(super) is_refused: bool,
     /// A clause that says what went wrong.
     pub(super) cause: String,
     /// Whether it behaved like a server that starts in plain text.
@@ -25,12 +27,13 @@ impl ProbeFailure {
     pub(super) fn of(error: &io::Error, connected: bool) -> Self {
         let is_plain = matches!(explain::as_tls_error(error), Some(Error::InvalidMessage(_)));
         let may_want_starttls = connected && (is_plain || explain::is_hang_up(error));
-        Self { connected, cause: explain::connection_error(error), may_want_starttls }
+        let is_refused = !connected && error.kind() == io::ErrorKind::ConnectionRefused;
+        Self { connected, is_refused, cause: explain::connection_error(error), may_want_starttls }
     }
 
     pub(super) fn timeout(limit: Duration, connected: bool) -> Self {
         let cause = format!("it did not answer within {}", duration::format(limit));
-        Self { connected, cause, may_want_starttls: false }
+        Self { connected, is_refused: false, cause, may_want_starttls: false }
     }
 
     pub(super) fn problem(&self, server: &Server) -> Problem {
@@ -81,6 +84,8 @@ pub struct Answers<T> {
     /// The addresses of a family that cannot be reached from here at all. Clients fall back on the
     /// other family, as they do for `localhost`, so these are no fault.
     pub unreached: Vec<IpAddr>,
+    /// Whether every address refused the connection.
+    pub is_refused: bool,
 }
 
 impl<T: PartialEq> Answers<T> {
@@ -88,6 +93,7 @@ impl<T: PartialEq> Answers<T> {
         target: &ProbeTarget,
         results: Vec<(SocketAddr, Result<T, ProbeFailure>)>,
     ) -> Self {
+        let is_refused = results.iter().all(|(_, it)| it.as_ref().is_err_and(|it| it.is_refused));
         let connected = results.iter().filter(|(_, result)| {
             result.as_ref().map_or_else(|failure| failure.connected, |_| true)
         });
@@ -105,7 +111,7 @@ impl<T: PartialEq> Answers<T> {
             counted.truncate(1);
         }
         let unreached = unreached.iter().map(|(address, _)| address.ip()).collect();
-        let mut answers = Self { servers: Vec::new(), problems: Vec::new(), unreached };
+        let mut answers = Self { servers: Vec::new(), problems: Vec::new(), unreached, is_refused };
         for (address, result) in counted {
             let address = (!all_agree).then_some(address.ip());
             let server = Server { target: target.clone(), address };

@@ -1,10 +1,11 @@
 //! One TLS handshake that records what the server sends, trusted or not.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use certshift_core::{Certificate, KeyAlgorithm, provider};
+use certshift_core::{Certificate, KeyAlgorithm, Name, NameId, provider};
 use certshift_files::lock;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{ResolvesClientCert, Resumption};
@@ -23,6 +24,8 @@ pub struct ServedChain {
     /// The other certificates that the server sent, in its order.
     pub others: Vec<Certificate>,
     pub wants_client_certificate: bool,
+    /// The subjects of the CAs that the server named when it asked for a client certificate.
+    pub accepted_cas: BTreeSet<NameId>,
 }
 
 /// A server may have one certificate for each type of key, and chooses by what the client accepts.
@@ -125,7 +128,8 @@ pub(super) async fn handshake_for(
 
     let mut chain = std::mem::take(&mut *lock(&recorder.chain)).into_iter();
     let leaf = chain.next().ok_or_else(|| invalid(CertificateError::BadEncoding.into()))?;
-    Ok(ServedChain { leaf, others: chain.collect(), wants_client_certificate })
+    let accepted_cas = std::mem::take(&mut *lock(&recorder.accepted_cas));
+    Ok(ServedChain { leaf, others: chain.collect(), wants_client_certificate, accepted_cas })
 }
 
 async fn send(
@@ -147,6 +151,7 @@ struct Recorder {
     chain: Mutex<Vec<Certificate>>,
     signature_seen: AtomicBool,
     client_certificate_requested: AtomicBool,
+    accepted_cas: Mutex<BTreeSet<NameId>>,
 }
 
 impl Recorder {
@@ -222,7 +227,9 @@ impl ServerCertVerifier for Recorder {
 }
 
 impl ResolvesClientCert for Recorder {
-    fn resolve(&self, _hints: &[&[u8]], _schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+    fn resolve(&self, hints: &[&[u8]], _schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        *lock(&self.accepted_cas) =
+            hints.iter().filter_map(|der| Some(Name::from_der(der)?.id())).collect();
         self.client_certificate_requested.store(true, Ordering::Relaxed);
         None
     }

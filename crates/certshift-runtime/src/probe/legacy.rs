@@ -87,7 +87,12 @@ fn parse_chain(message: &[u8]) -> Option<ServedChain> {
         Some(Certificate::from_der(der))
     });
     let leaf = chain.next()??;
-    Some(ServedChain { leaf, others: chain.flatten().collect(), wants_client_certificate: false })
+    Some(ServedChain {
+        leaf,
+        others: chain.flatten().collect(),
+        wants_client_certificate: false,
+        accepted_cas: [].into(),
+    })
 }
 
 /// Splits off a field that follows its 24-bit length.

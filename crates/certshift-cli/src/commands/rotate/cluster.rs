@@ -1,6 +1,7 @@
 //! `certshift rotate NAME`, for a `ServiceCertificate`.
 
 use certshift_core::Problem;
+use certshift_core::text::printable;
 use certshift_operator::certificates::RotateRequest;
 
 use super::progress::{self, describe_scope, describe_under_way};
@@ -26,6 +27,9 @@ pub(super) async fn rotate(args: &Args) -> Result<(), Problem> {
     if args.wait {
         let waiting = async |show: &mut dyn FnMut(String)| request.wait(&client, show).await;
         progress::follow(request.source(), args.timeout, waiting).await?;
+        for line in request.still_trusting(&client).await? {
+            print_line(&format!("note: {}", printable(&line)))?;
+        }
     }
     Ok(())
 }

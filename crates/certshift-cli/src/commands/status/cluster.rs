@@ -129,11 +129,16 @@ fn print_report(terminal: &mut Terminal, report: &ServiceCertificateReport) -> i
         )?;
     }
     writeln!(terminal)?;
-    if let Some(verified) = status
-        .condition(ConditionType::Verified)
-        .filter(|it| it.reason == VerifiedReason::NoConsumers.as_str())
-    {
-        writeln!(terminal, "Nothing is proven yet: {}", printable(&verified.message))?;
+    // The table of consumers explains every other reason.
+    for (reason, lead) in [
+        (VerifiedReason::NoConsumers, "Nothing is proven yet"),
+        (VerifiedReason::NoEndpoints, "Not proven"),
+    ] {
+        if let Some(verified) =
+            status.condition(ConditionType::Verified).filter(|it| it.reason == reason.as_str())
+        {
+            writeln!(terminal, "{lead}: {}", printable(&verified.message))?;
+        }
     }
     let Some((phase, since)) = status.phase.zip(status.since) else { return Ok(()) };
     print_phase(terminal, phase, since, &status.reason)?;

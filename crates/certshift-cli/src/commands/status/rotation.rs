@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use certshift_core::gate::{Evidence, Phase, Verdict};
+use certshift_core::gate::{Basis, Evidence, Phase, Verdict};
 use certshift_core::text::printable;
 use certshift_core::{CertificateSummary, duration};
 use jiff::Timestamp;
@@ -64,12 +64,18 @@ pub(super) fn print_consumers(terminal: &mut Terminal, consumers: &[Verdict]) ->
         [
             plain(&verdict.name),
             (verdict.evidence.as_str().to_owned(), colour),
+            plain(verdict.basis.map_or("-", Basis::as_str)),
             plain(&verdict.detail),
         ]
     });
     table::print(
         terminal,
-        [("CONSUMER", Fit::CutStart), ("EVIDENCE", Fit::Fixed), ("DETAIL", Fit::CutEnd)],
+        [
+            ("CONSUMER", Fit::CutStart),
+            ("EVIDENCE", Fit::Fixed),
+            ("BASIS", Fit::Fixed),
+            ("DETAIL", Fit::CutEnd),
+        ],
         rows,
     )
 }

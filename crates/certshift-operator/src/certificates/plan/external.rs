@@ -1,150 +1,131 @@
 //! The policy for a certificate that someone else issues: every caBundle holds the Secret's CAs, and
 //! keeps an old CA until no Pod has served a leaf from it for a whole soak.
 
-use std::collections::BTreeSet;
-use std::time::Duration;
-
-use certshift_core::gate::{Decision, Gate, Phase, Stage, Verdict};
-use certshift_core::rotation::{Consumer, Plan, Soak, X509_TERMS};
+use certshift_core::gate::{Decision, Gate, Phase, Seen, Stage, Verdict};
+use certshift_core::rotation::{self, Consumer, RetiredCa, X509_TERMS};
 use certshift_core::{Certificate, Code, Problem, duration};
-use jiff::Timestamp;
+use certshift_kube::objects::ObjectMetaExt;
 
-use super::adoption;
-use crate::certificates::observe::Observation;
-use crate::certificates::spec::ResolvedSpec;
-use crate::certificates::state::ExternalState;
-use crate::certificates::write_record::SecretWriteRecord;
+use super::bundles::Bundles;
+use super::inputs::{Decided, GateInputs, Inputs, TrustState, Writes};
+use super::ownership::{self, MAX_CAS, PriorState};
+use crate::certificates::memory::Memory;
+use crate::certificates::observation::{CertificateSecret, Target};
+use crate::certificates::state::{ExternalState, StateRecords};
+use crate::certificates::step::{Announcement, ChangeKind, Step};
+use crate::certificates::write_record::{SecretContent, SecretWriteRecord};
 use crate::certificates::x509::{distinct, root_of, to_pem};
 
-/// The CAs that the external issuer has put in the Secret.
-pub(crate) struct CasInSecret {
-    pub(crate) all: Vec<Certificate>,
-    /// The one that the leaf is from.
-    issuer: Certificate,
+/// While a Pod holds the old CAs back, each new one adds to them. A caBundle gets at most this many.
+const MAX_CAS_IN_BUNDLE: usize = 2 * MAX_CAS;
+
+pub(super) struct ExternalIssuer<'a> {
+    inputs: Inputs<'a>,
+    pub(super) bundles: Bundles<'a>,
+    /// Its phase is `Switching` while an old CA is kept, and otherwise `Steady`.
+    pub(super) trust: TrustState,
+    /// The CAs that the issuer has put in the Secret.
+    announced: Vec<Certificate>,
+    /// What the state should hold now.
+    state: ExternalState,
+    is_stored: bool,
 }
 
-/// What the caBundles and the state should hold now.
-pub(crate) struct ExternalPlan {
-    /// This is `Switching` while an old CA is kept, and otherwise `Steady`.
-    pub(crate) phase: Phase,
-    pub(crate) cas: Vec<Certificate>,
-    pub(crate) state: ExternalState,
-    announced: CasInSecret,
-}
-
-/// Whether the old CAs may leave the caBundles.
-pub(crate) struct Retirement {
-    pub(crate) is_due: bool,
-    /// The Pods' verdicts and the soak, for the status. This plan never has steps to carry out.
-    pub(crate) plan: Plan,
-}
-
-impl CasInSecret {
-    /// They come from `ca.crt` or, if that is empty, from the roots in `tls.crt`.
-    pub(crate) fn of(spec: &ResolvedSpec, observation: &Observation) -> Result<Self, Problem> {
-        let Observation { chain, secret_cas, .. } = observation;
-        if chain.is_empty() {
-            let message = "is missing, or has no certificate in tls.crt";
-            return Err(Problem::new(
-                Code::NotFound,
-                &spec.secret,
-                message,
-                "have its issuer write it",
-            ));
-        }
-        let roots = chain.iter().filter(|each| secret_cas.is_empty() && each.is_self_issued());
-        let all = distinct(secret_cas.iter().chain(roots).cloned());
-        let id = root_of(chain, &all);
-        let Some(issuer) = all.iter().find(|ca| Some(ca.fingerprint()) == id).cloned() else {
-            let message =
-                "has no CA in ca.crt that its tls.crt is from, so the caBundles stay as they are";
-            return Err(Problem::new(
-                Code::NoTrust,
-                &spec.secret,
-                message,
-                "have its issuer write the CA to ca.crt",
-            ));
-        };
-        Ok(Self { all, issuer })
-    }
-}
-
-impl ExternalPlan {
-    pub(crate) fn of(
-        spec: &ResolvedSpec,
-        observation: &Observation,
-        announced: CasInSecret,
-        stored: Option<&ExternalState>,
-        now: Timestamp,
-    ) -> Self {
+impl<'a> ExternalIssuer<'a> {
+    /// Fails if the Secret has no leaf, or not that leaf's CA.
+    pub(super) fn new(
+        inputs: Inputs<'a>,
+        prior: PriorState,
+        memory: &Memory,
+    ) -> Result<Self, Problem> {
+        let (secret, announced, issuer) = read_secret(inputs)?;
+        let (bundles, now) = (Bundles::of(inputs, &prior), inputs.wall());
+        let stored = prior.records.external.as_ref().filter(|_| prior.records.store.is_none());
         let remembered = stored.map(ExternalState::authorities);
-        // With no state yet, Pods may still serve a leaf from any CA that the caBundles hold.
-        let before = remembered.clone().unwrap_or_else(|| observation.published_cas());
-        let candidates = [
-            adoption::cas_to_adopt(spec, observation, &before, now),
-            before,
-            announced.all.clone(),
-        ]
-        .concat();
-        let is_kept =
-            |ca: &Certificate| announced.all.contains(ca) || !ca.validity().is_expired(now);
-        let cas = distinct(candidates.into_iter().filter(is_kept));
-        let phase = if cas.len() == announced.all.len() { Phase::Steady } else { Phase::Switching };
+        let before = match (&remembered, &prior.records.external) {
+            (Some(remembered), _) => [remembered.clone(), bundles.to_adopt.clone()].concat(),
+            // With both records, an older release has left one of them stale.
+            (None, Some(_)) => bundles.in_use.clone(),
+            (None, None) => [bundles.in_use.clone(), prior.records.trusted()].concat(),
+        };
+        let is_kept = |ca: &Certificate| announced.contains(ca) || !ca.validity().is_expired(now);
+        let cas = distinct(before.into_iter().chain(announced.clone()).filter(is_kept));
+        let phase = if cas.len() == announced.len() { Phase::Steady } else { Phase::Switching };
 
         let unchanged = stored.filter(|_| remembered.as_ref() == Some(&cas));
-        let is_unannounced = remembered.is_some_and(|known| !known.contains(&announced.issuer))
-            && !observation.targets.is_empty();
-        let (old_record, issuer) =
-            (stored.map(|it| &it.write_record), announced.issuer.fingerprint());
+        let is_unannounced =
+            remembered.is_some_and(|known| !known.contains(&issuer)) && !bundles.managed.is_empty();
+        let content = SecretContent {
+            chain: &secret.chain,
+            issuer: Some(issuer.fingerprint()),
+            authorities: &announced,
+        };
         let state = ExternalState {
             authorities: to_pem(&cas),
-            write_record: SecretWriteRecord::after(
-                old_record,
-                observation.leaf(),
-                Some(issuer),
-                &announced.all,
-                now,
-            ),
+            write_record: write_record(inputs, secret, content, stored, memory),
             since: unchanged.map_or(duration::whole_second(now), |it| it.since),
             was_unannounced: phase != Phase::Steady
                 && (is_unannounced || stored.is_some_and(|it| it.was_unannounced)),
+            retired: RetiredCa::list_after(&prior.retired, [], &cas, now),
+            immutable_uid: secret.is_immutable.then(|| secret.metadata.uid().to_owned()),
         };
-        Self { phase, cas, state, announced }
+        let is_stored = unchanged.is_some_and(|stored| {
+            !stored.write_record.differs_from(&state.write_record)
+                && (stored.was_unannounced, &stored.immutable_uid)
+                    == (state.was_unannounced, &state.immutable_uid)
+        });
+        let is_deliverable =
+            is_stored && bundles.all_hold(&issuer) && inputs.observation.target_gaps.is_empty();
+        let trust = TrustState {
+            stage: Stage { phase, newest: issuer.fingerprint(), previous: Vec::new() },
+            since: state.since,
+            authorities: cas.clone(),
+            trusted: cas,
+            retired: state.retired.clone(),
+            record: state.write_record.clone(),
+            is_deliverable,
+            is_complete: is_deliverable,
+        };
+        Ok(Self { inputs, bundles, trust, announced, state, is_stored })
     }
 
-    /// `unwritten` names the caBundles that differ from `cas`, and `now` is monotonic.
-    pub(crate) fn retirement(
-        &self,
-        spec: &ResolvedSpec,
-        consumers: &[Consumer],
-        unwritten: &[String],
-        soak: Option<&Soak>,
-        now: Duration,
-    ) -> Retirement {
-        let stage = &Stage {
-            phase: self.phase,
-            newest: self.announced.issuer.fingerprint(),
-            previous: Vec::new(),
+    pub(super) fn decide(&self, gate: GateInputs) -> Decided {
+        let (rotation, is_open) = self.ask_gate(&gate);
+        let first = if !self.is_stored {
+            Some(self.store_state(self.state.clone(), None))
+        } else if is_open {
+            let line = "Steady: the old CA is dropped, because no Pod needs it any more";
+            Some(self.retire(|ca| !self.announced.contains(ca), line, ChangeKind::Routine))
+        } else {
+            self.limit_cas(&gate.consumers)
         };
-        let verdicts = consumers.iter().map(|consumer| Verdict::of(consumer, stage, X509_TERMS));
-        let mut plan = Plan { consumers: verdicts.collect(), ..Plan::default() };
-        if self.phase == Phase::Steady {
-            return Retirement {
-                is_due: false,
-                plan: Plan { reason: "someone else renews it".to_owned(), ..plan },
-            };
+        let writes = first.map_or_else(|| Writes::InOrder(self.repairs()), Writes::First);
+        Decided { rotation, writes, problems: self.unannounced().into_iter().collect() }
+    }
+
+    /// Also returns whether the old CAs may go.
+    fn ask_gate(&self, inputs: &GateInputs) -> (rotation::Plan, bool) {
+        let (stage, policy) = (&self.trust.stage, self.inputs.spec.policy);
+        let verdicts = inputs.consumers.iter().map(|it| Verdict::of(it, stage, X509_TERMS));
+        let mut plan =
+            rotation::Plan { consumers: verdicts.collect(), ..rotation::Plan::default() };
+        if stage.phase == Phase::Steady {
+            return (rotation::Plan { reason: "someone else renews it".to_owned(), ..plan }, false);
         }
+        let name = |target: &Target| target.field.to_string();
         let gate = Gate {
             stage,
-            soak_time: spec.policy.soak,
-            unverified: spec.policy.unverified,
-            bundles: BTreeSet::new(),
-            unwritten,
+            soak_time: policy.soak,
+            unverified: policy.unverified,
+            bundles: self.bundles.managed.iter().copied().map(name).collect(),
+            unwritten: &self.bundles.lagging(&self.trust.trusted).map(name).collect::<Vec<_>>(),
             verdicts: &plan.consumers,
+            needs_fresh_evidence: inputs.needs_fresh_evidence,
         };
-        let decision = gate.decide(soak, now);
-        let is_due = decision == Decision::Open;
-        let time = duration::format(spec.policy.soak);
+        // A soak counts for one set of CAs, so it starts again with each change of the state.
+        let decision =
+            gate.decide(inputs.soak.as_ref().filter(|_| self.is_stored), inputs.soak_time);
+        let time = duration::format(policy.soak);
         plan.reason = format!("soaking for {time}, now that no Pod is seen to need the old CA");
         match decision {
             Decision::Held(holds) => {
@@ -154,44 +135,119 @@ impl ExternalPlan {
             Decision::Soaking { soak, left } => {
                 (plan.soak, plan.requeue_after) = (Some(soak), Some(left))
             }
-            Decision::Open => {}
+            Decision::AwaitingEvidence(soak) => {
+                (plan.soak, plan.awaits_evidence) = (Some(soak), true)
+            }
+            Decision::Open => return (rotation::Plan { soak: inputs.soak.clone(), ..plan }, true),
         }
-        Retirement { is_due, plan }
+        (plan, false)
     }
 
-    /// The state to store once the old CAs are retired.
-    pub(crate) fn state_without_old_cas(&self, now: Timestamp) -> ExternalState {
-        ExternalState {
-            authorities: to_pem(&self.announced.all),
-            write_record: self.state.write_record.clone(),
-            since: duration::whole_second(now),
-            was_unannounced: false,
-        }
+    /// Past the limit, the oldest CA that no Pod is seen to serve a leaf from goes without a soak.
+    fn limit_cas(&self, consumers: &[Consumer]) -> Option<Step> {
+        let is_served = |ca: &Certificate| {
+            consumers.iter().any(|it| it.issuer == Seen::Is(Some(ca.fingerprint())))
+        };
+        let mut cas =
+            self.trust.trusted.iter().filter(|_| self.trust.trusted.len() > MAX_CAS_IN_BUNDLE);
+        let oldest = cas.find(|ca| !self.announced.contains(ca) && !is_served(ca))?;
+        let line = format!(
+            "Switching: {} is dropped early, because a caBundle holds at most {MAX_CAS_IN_BUNDLE} CAs",
+            oldest.subject().short()
+        );
+        Some(self.retire(|ca| ca == oldest, &line, ChangeKind::ShortCut))
     }
 
-    /// What the external issuer has done wrong, or has failed to do.
-    pub(crate) fn issuer_problems(
+    fn retire(
         &self,
-        spec: &ResolvedSpec,
-        leaf: Option<&Certificate>,
-        now: Timestamp,
-    ) -> Vec<Problem> {
-        let unannounced = self.state.was_unannounced.then(|| {
-            let message = "changed to a CA that it had not announced, so calls may have failed before the caBundles had it";
-            let fix = "have its writer add a new CA to ca.crt before it issues from it";
-            Problem::new(Code::UnannouncedCa, &spec.secret, message, fix).warning()
-        });
-        unannounced.into_iter().chain(leaf.and_then(|leaf| overdue(spec, leaf, now))).collect()
+        is_leaving: impl Fn(&Certificate) -> bool,
+        line: &str,
+        kind: ChangeKind,
+    ) -> Step {
+        let (leaving, kept): (Vec<_>, Vec<_>) =
+            self.trust.trusted.iter().cloned().partition(is_leaving);
+        let (leaving, now) = (leaving.into_iter().map(RetiredCa::routine), self.inputs.wall());
+        let phase =
+            if kept.len() == self.announced.len() { Phase::Steady } else { Phase::Switching };
+        let state = ExternalState {
+            authorities: to_pem(&kept),
+            since: duration::whole_second(now),
+            was_unannounced: self.state.was_unannounced && phase != Phase::Steady,
+            retired: RetiredCa::list_after(&self.state.retired, leaving, &kept, now),
+            ..self.state.clone()
+        };
+        let announcement = Announcement {
+            reason: phase.to_string(),
+            line: line.to_owned(),
+            kind,
+            new_ca_reason: None,
+        };
+        self.store_state(state, Some(announcement))
+    }
+
+    fn repairs(&self) -> Vec<Step> {
+        let stored = self.inputs.observation.state.records.as_ref();
+        let is_outdated = stored.is_ok_and(|records| records.owned_targets != self.bundles.owned);
+        let bookkeeping = is_outdated.then(|| self.store_state(self.state.clone(), None));
+        bookkeeping.into_iter().chain(self.bundles.injections(&self.trust.trusted, None)).collect()
+    }
+
+    /// This also destroys the keys of a CA that certshift held before the spec became external.
+    fn store_state(&self, state: ExternalState, announcement: Option<Announcement>) -> Step {
+        let owned_targets = self.bundles.owned.clone();
+        self.inputs.store_state(
+            StateRecords { store: None, external: Some(state), owned_targets },
+            announcement,
+        )
+    }
+
+    fn unannounced(&self) -> Option<Problem> {
+        let leaf = self.inputs.observation.leaf().filter(|_| self.state.was_unannounced)?;
+        let message = "changed to a CA that it had not announced, so calls may have failed before the caBundles had it";
+        let fix = if self.announced.contains(leaf) {
+            "a self-signed leaf is its own CA, and cannot be announced: have a CA issue it, or replace spec.external with adopt: true"
+        } else {
+            "have its writer add a new CA to ca.crt before it issues from it; if it cannot, as cert-manager cannot, replace spec.external with adopt: true"
+        };
+        Some(Problem::new(Code::UnannouncedCa, &self.inputs.spec.secret, message, fix).warning())
     }
 }
 
-/// The message gives dates and no relative time, so that the status does not change at each reconcile.
-fn overdue(spec: &ResolvedSpec, leaf: &Certificate, now: Timestamp) -> Option<Problem> {
-    let validity = leaf.validity();
-    let problem = leaf.expiry_problem(&spec.secret.to_string(), validity.overdue_window(), now)?;
-    let message = format!(
-        "has a leaf that is valid only from {:.0} to {:.0}",
-        validity.not_before, validity.not_after
-    );
-    Some(Problem { message, ..problem }.with_fix("see why its issuer has not renewed it"))
+/// Returns the Secret, its CAs, and the one that the leaf is from. The CAs come from `ca.crt` or, if
+/// that is empty, from the roots in `tls.crt`.
+fn read_secret(
+    inputs: Inputs<'_>,
+) -> Result<(&CertificateSecret, Vec<Certificate>, Certificate), Problem> {
+    let problem = |code, message, fix| Problem::new(code, &inputs.spec.secret, message, fix);
+    let secret = inputs.observation.secret.as_deref().filter(|secret| !secret.chain.is_empty());
+    let message = "is missing, or has no certificate in tls.crt";
+    let secret =
+        secret.ok_or_else(|| problem(Code::NotFound, message, "have its issuer write it"))?;
+    ownership::check_ca_count(inputs)?;
+    let roots = secret.chain.iter().filter(|each| secret.cas.is_empty() && each.is_self_issued());
+    let all = distinct(secret.cas.iter().chain(roots.take(MAX_CAS)).cloned());
+    let id = root_of(&secret.chain, &all);
+    let message = "has no CA in ca.crt that its tls.crt is from, so the caBundles stay as they are";
+    let issuer = all.iter().find(|ca| Some(ca.fingerprint()) == id).cloned();
+    let issuer = issuer
+        .ok_or_else(|| problem(Code::NoTrust, message, "have its issuer write the CA to ca.crt"))?;
+    Ok((secret, all, issuer))
+}
+
+fn write_record(
+    inputs: Inputs<'_>,
+    secret: &CertificateSecret,
+    content: SecretContent<'_>,
+    stored: Option<&ExternalState>,
+    memory: &Memory,
+) -> SecretWriteRecord {
+    let mut record =
+        SecretWriteRecord::after(stored.map(|it| &it.write_record), content, inputs.wall());
+    if memory.pods_await_secret && secret.last_written == Some(secret.metadata.created()) {
+        record = record.stored_before_any_pod();
+    }
+    let was_immutable = stored.and_then(|stored| stored.immutable_uid.as_deref());
+    record.replaces_immutable |= was_immutable.is_some_and(|uid| uid != secret.metadata.uid());
+    record.replaces_immutable &= inputs.observation.may_have_users();
+    record.stored_at(secret.last_written)
 }

@@ -1,192 +1,272 @@
-//! Translates between a cluster and core's rotation planner, for a CA that certshift holds.
+//! The policy for a CA that certshift holds. It translates between a cluster and core's planner.
 
-use certshift_core::issue::{self, Issued};
+use std::time::Duration;
+
+use certshift_core::gate::Phase;
 use certshift_core::rotation::{
-    Authority, Bundle, CaStore, Consumer, Leaf, Observed, Plan, Soak, Step, StoredLeaf,
+    self, Authority, Bundle, CaStore, Leaf, Now, Observed, RetiredCa, StoredCa,
 };
-use certshift_core::{Certificate, Identity, Problem, duration};
-use certshift_kube::annotations::MANAGED_LABEL;
-use certshift_kube::objects::{InjectionTarget, ObjectMetaExt};
-use jiff::Timestamp;
+use certshift_core::{Certificate, Code, Problem, duration};
 
-use crate::certificates::observe::Observation;
-use crate::certificates::spec::ResolvedSpec;
-use crate::certificates::write_record::SecretWriteRecord;
-use crate::certificates::x509::{are_same, root_of};
+use super::bundles::Bundles;
+use super::inputs::{Decided, GateInputs, Inputs, TrustState, Writes};
+use super::ownership::{self, MAX_CAS, PriorState, SecretOwnership};
+use super::secret_update::OwnSecret;
+use crate::certificates::memory::Memory;
+use crate::certificates::state::StateRecords;
+use crate::certificates::step::{Announcement, ChangeKind, Step};
+use crate::certificates::x509::{are_same, distinct, root_of};
 
-/// One write to the certificate's Secret. The leaf, its key, `ca.crt` and the write record change
-/// together.
-pub(crate) struct SecretUpdate {
-    pub(crate) new_leaf: Option<NewLeaf>,
-    /// The new content of `ca.crt`, if that changes.
-    pub(crate) cas: Option<Vec<Certificate>>,
-    pub(crate) write_record: SecretWriteRecord,
+pub(super) struct OwnCa<'a> {
+    inputs: Inputs<'a>,
+    pub(super) bundles: Bundles<'a>,
+    pub(super) trust: TrustState,
+    secret: OwnSecret<'a>,
+    ownership: SecretOwnership,
+    store: CaStore,
+    /// This is set if `store` has only just been made, and is not stored yet.
+    first_ca: Option<Announcement>,
 }
 
-pub(crate) struct NewLeaf {
-    pub(crate) issued: Issued,
-    /// A line for the log and the Event.
-    pub(crate) summary: String,
-}
+impl<'a> OwnCa<'a> {
+    /// Fails if the Secret is someone else's.
+    pub(super) fn new(
+        inputs: Inputs<'a>,
+        prior: PriorState,
+        memory: &Memory,
+    ) -> Result<Self, Problem> {
+        let observation = inputs.observation;
+        let ownership = ownership::secret_ownership(inputs, &prior.records)?;
+        let is_adopting = ownership != SecretOwnership::Ours;
+        if is_adopting {
+            ownership::check_ca_count(inputs)?;
+            ownership::check_no_name_is_dropped(inputs)?;
+        }
+        let bundles = Bundles::of(inputs, &prior);
+        let in_use = distinct(usable_secret_cas(inputs).into_iter().chain(bundles.in_use.clone()));
+        // Another issuer has had the Secret since this store was last used.
+        let is_obsolete = |store: &CaStore| {
+            is_adopting
+                && root_of(observation.chain(), &in_use).is_some()
+                && root_of(observation.chain(), &store.certificates()).is_none()
+        };
+        let (store, first_ca) = match prior.records.store.clone().filter(|it| !is_obsolete(it)) {
+            Some(store) => (store, None),
+            None => first_store(inputs, &prior, in_use, is_adopting)
+                .map(|(it, news)| (it, Some(news)))?,
+        };
 
-/// Whether every caBundle holds the CAs that it should.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum BundleState {
-    Complete,
-    Lagging,
-}
+        let secret = OwnSecret::new(inputs, &store, &bundles, memory);
+        let (trusted, stage) = (store.bundle(), store.state().stage());
+        let is_from_signer =
+            stage.phase == Phase::Trusting || secret.record.issuer == Some(stage.newest);
+        let trust = TrustState {
+            is_deliverable: secret.is_as_written(),
+            is_complete: is_from_signer && are_same(observation.secret_cas(), &trusted),
+            stage,
+            since: store.since,
+            authorities: store.certificates(),
+            trusted,
+            retired: store.retired.clone(),
+            record: secret.record.clone(),
+        };
+        Ok(Self { inputs, bundles, trust, secret, ownership, store, first_ca })
+    }
 
-/// Every CA in the store, oldest first.
-pub(crate) fn stored_cas(store: Option<&CaStore>) -> Vec<Certificate> {
-    store.into_iter().flat_map(CaStore::all).map(|ca| ca.certificate.clone()).collect()
-}
+    pub(super) fn decide(&self, gate: GateInputs) -> Result<Decided, Problem> {
+        let now = Now { wall: self.inputs.wall(), monotonic: gate.soak_time };
+        let rotation = rotation::plan(&self.planner_input(gate), now);
+        let mut problems = Vec::new();
+        let writes = match self.first_step(&rotation)? {
+            Some(step) => Writes::First(step),
+            None => Writes::InOrder(self.repairs(&rotation, &mut problems)?),
+        };
+        Ok(Decided { rotation, writes, problems })
+    }
 
-/// The input of the rotation planner.
-pub(crate) fn planner_input(
-    spec: &ResolvedSpec,
-    observation: &Observation,
-    store: Option<&CaStore>,
-    consumers: Vec<Consumer>,
-    soak: Option<Soak>,
-) -> Observed {
-    let bundle = |name: String, cas: &[Certificate]| Bundle {
-        name,
-        holds: cas.iter().map(Authority::of).collect(),
-    };
-    // `ca.crt` comes first, so that an adopted CA keeps its place there: cert-controller reads only one.
-    let ca_crt = bundle(spec.secret.to_string(), &observation.secret_cas);
-    let ca_bundles =
-        observation.targets.iter().map(|target| bundle(target.to_string(), &target.authorities()));
-    Observed {
-        policy: spec.policy,
-        state: store.map(CaStore::state),
-        bundles: [ca_crt].into_iter().chain(ca_bundles).collect(),
-        leaves: vec![Leaf {
-            name: spec.secret.to_string(),
-            lifetime: spec.leaf.lifetime,
-            stored: stored_leaf(spec, observation, store),
-        }],
-        consumers,
-        requests: spec.requests.clone(),
-        soak,
+    fn planner_input(&self, gate: GateInputs) -> Observed {
+        let Inputs { observation, spec, clocks, .. } = self.inputs;
+        // `ca.crt` comes first, so that an adopted CA keeps its place there: cert-controller reads only one.
+        let ca_crt = bundle(&spec.secret, &usable_secret_cas(self.inputs));
+        let ca_bundles =
+            self.bundles.managed.iter().map(|target| bundle(&target.field, &target.cas));
+        let stored = self.secret.stored_leaf(&self.store);
+        Observed {
+            policy: spec.policy,
+            state: Some(self.store.state()),
+            bundles: [ca_crt].into_iter().chain(ca_bundles).collect(),
+            leaves: vec![Leaf {
+                name: spec.secret.to_string(),
+                lifetime: spec.leaf.lifetime,
+                stored,
+            }],
+            consumers: gate.consumers,
+            requests: spec.requests.clone(),
+            soak: gate.soak,
+            needs_fresh_evidence: gate.needs_fresh_evidence,
+            // Two clocks that agree may still both have been set back.
+            is_clock_confirmed: clocks.agree() && clocks.wall() >= observation.state.created,
+        }
+    }
+
+    /// The step that must be stored before anything else is written, if there is one.
+    fn first_step(&self, rotation: &rotation::Plan) -> Result<Option<Step>, Problem> {
+        let Inputs { observation, spec, .. } = self.inputs;
+        if self.ownership == SecretOwnership::ToAdoptAgain {
+            let version =
+                observation.secret.as_ref().and_then(|it| it.metadata.resource_version.clone());
+            return Ok(Some(Step::ForgetWrite { secret: spec.secret.clone(), version }));
+        }
+        if let Some(announcement) = &self.first_ca {
+            return Ok(Some(self.store_state(self.store.clone(), Some(announcement.clone()))));
+        }
+        let in_bundles = self.bundles.managed.iter().flat_map(|target| target.cas.clone());
+        let published: Vec<_> =
+            usable_secret_cas(self.inputs).into_iter().chain(in_bundles).collect();
+        let next = CaStore::after(
+            Some(&self.store),
+            rotation,
+            spec.policy,
+            &published,
+            self.inputs.wall(),
+        )?;
+        let change = match next {
+            Some(next) => Some((announce(&next, rotation, false), next.store)),
+            None => self.adoption(),
+        };
+        Ok(change.map(|(announcement, store)| self.store_state(store, Some(announcement))))
+    }
+
+    /// Trusts the CAs of a caBundle that has just become ours, until every Pod is seen on the newest.
+    fn adoption(&self) -> Option<(Announcement, CaStore)> {
+        let mut store = self.store.clone();
+        let is_new = |ca: &&Certificate| !self.trust.trusted.contains(ca);
+        let adopted: Vec<_> = self.bundles.to_adopt.iter().filter(is_new).cloned().collect();
+        adopted.first()?;
+        if !store.phase.trusts_previous() {
+            (store.phase, store.since) =
+                (Phase::Switching, duration::whole_second(self.inputs.wall()));
+            store.previous.clear();
+        }
+        store.retired.retain(|retired| !adopted.contains(&retired.certificate));
+        store
+            .previous
+            .extend(adopted.into_iter().map(|certificate| StoredCa { certificate, key: None }));
+        let announcement = Announcement {
+            reason: store.phase.to_string(),
+            line: format!(
+                "{}: adopted a caBundle, whose CA stays until no Pod needs it",
+                store.phase
+            ),
+            kind: ChangeKind::Routine,
+            new_ca_reason: None,
+        };
+        Some((announcement, store))
+    }
+
+    /// The caBundles come before the Secret, so that trust goes out before a leaf that needs it. The
+    /// CA of the stored leaf stays in them until that leaf has been replaced.
+    fn repairs(
+        &self,
+        rotation: &rotation::Plan,
+        problems: &mut Vec<Problem>,
+    ) -> Result<Vec<Step>, Problem> {
+        let Inputs { observation, spec, .. } = self.inputs;
+        let mut steps = Vec::new();
+        let is_outdated =
+            |it: &StateRecords| it.owned_targets != self.bundles.owned || it.external.is_some();
+        if observation.state.records.as_ref().is_ok_and(is_outdated) {
+            steps.push(self.store_state(self.store.clone(), None));
+        }
+        let retired = self.store.retired.iter().map(|retired| &retired.certificate);
+        let known = self.trust.authorities.iter().chain(retired);
+        let issuer = root_of(observation.chain(), known.clone());
+        let kept = known.into_iter().find(|ca| Some(ca.fingerprint()) == issuer);
+        steps.extend(self.bundles.injections(&self.trust.trusted, kept));
+
+        let update = self.secret.update(&self.store, rotation, &self.bundles)?;
+        if observation.secret.as_ref().is_some_and(|secret| secret.is_immutable) {
+            let fix = "delete it, and certshift writes it again; then replace the Pods that mount it, all at once";
+            let problem = |message| Problem::new(Code::CannotWrite, &spec.secret, message, fix);
+            let changes_data =
+                update.as_ref().is_some_and(|it| it.new_leaf.is_some() || it.cas.is_some());
+            if changes_data {
+                problems.push(problem("is immutable, so its new content cannot be written"));
+                return Ok(steps);
+            }
+            problems.push(problem("is immutable, so it cannot be renewed").warning());
+        }
+        steps.extend(update.map(|update| Step::WriteSecret(Box::new(update))));
+        Ok(steps)
+    }
+
+    fn store_state(&self, store: CaStore, announcement: Option<Announcement>) -> Step {
+        let owned_targets = self.bundles.owned.clone();
+        let records = StateRecords { store: Some(store), external: None, owned_targets };
+        self.inputs.store_state(records, announcement)
     }
 }
 
-/// What `plan` means for the Secret, or `None` if that is up to date.
-pub(crate) fn secret_update(
-    spec: &ResolvedSpec,
-    observation: &Observation,
-    store: &CaStore,
-    plan: &Plan,
-    bundles: BundleState,
-    now: Timestamp,
-) -> Result<Option<SecretUpdate>, Problem> {
-    let (trusted, known) = (store.bundle(), stored_cas(Some(store)));
-    // A leaf from another CA waits for the caBundles, unless the present leaf cannot wait.
-    let may_change_ca =
-        bundles == BundleState::Complete || !can_keep_leaf(spec, observation, store, now);
-    let new_leaf = match plan.renewal(0) {
-        Some((signer, reason))
-            if may_change_ca || root_of(&observation.chain, &known) == Some(signer) =>
-        {
-            store.signer(signer).map(|signer| new_leaf(spec, &signer, reason, now)).transpose()?
-        }
-        _ => None,
+/// Makes the first CA. Every CA that a Pod may need stays, until a rotation has replaced it.
+fn first_store(
+    inputs: Inputs<'_>,
+    prior: &PriorState,
+    mut in_use: Vec<Certificate>,
+    is_adopting: bool,
+) -> Result<(CaStore, Announcement), Problem> {
+    let (spec, now) = (inputs.spec, inputs.wall());
+    // With both records, an older release has left one of them stale.
+    if prior.records.store.is_none() {
+        in_use.extend(prior.records.trusted());
+    }
+    let observed = Observed {
+        policy: spec.policy,
+        state: None,
+        bundles: vec![bundle(&spec.secret, &in_use)],
+        leaves: Vec::new(),
+        consumers: Vec::new(),
+        requests: spec.requests.clone(),
+        soak: None,
+        needs_fresh_evidence: false,
+        is_clock_confirmed: false,
     };
-    let chain = new_leaf.as_ref().map_or(observation.chain.as_slice(), |leaf| {
-        std::slice::from_ref(&leaf.issued.certificate)
-    });
-    let old_record = observation.annotated_revision();
-    let write_record = SecretWriteRecord::after(
-        old_record.as_ref(),
-        chain.first(),
-        root_of(chain, &known),
-        &trusted,
-        now,
-    );
-    let cas = (!are_same(&observation.secret_cas, &trusted)).then_some(trusted);
-
-    let is_labelled = observation
-        .secret
-        .as_ref()
-        .is_some_and(|it| it.metadata.labels().contains_key(MANAGED_LABEL));
-    let is_current = new_leaf.is_none()
-        && cas.is_none()
-        && old_record.as_ref() == Some(&write_record)
-        && is_labelled;
-    let is_needed = !chain.is_empty() && !is_current;
-    Ok(is_needed.then_some(SecretUpdate { new_leaf, cas, write_record }))
+    let plan = rotation::plan(&observed, Now { wall: now, monotonic: Duration::ZERO });
+    let unplanned =
+        || Problem::new(Code::CannotIssue, &spec.secret, "got no first CA", "report this as a bug");
+    let first = CaStore::after(None, &plan, spec.policy, &in_use, now)?.ok_or_else(unplanned)?;
+    let announcement =
+        announce(&first, &plan, is_adopting || spec.adopts || prior.records.external.is_some());
+    let leaving = prior.records.trusted().into_iter().map(RetiredCa::routine);
+    let retired = RetiredCa::list_after(&prior.retired, leaving, &first.store.bundle(), now);
+    Ok((CaStore { retired, ..first.store }, announcement))
 }
 
-/// The steps of `plan` in words that follow "would", for a dry run.
-pub(crate) fn describe_steps(plan: &Plan, observed: &Observed) -> Vec<String> {
-    let describe = |step: &Step| match step {
-        Step::NewAuthority { phase, .. } => {
-            format!("make a CA and go to {phase}, because {}", plan.reason)
-        }
-        Step::Advance(state) => format!("go to {}, because {}", state.phase, plan.reason),
-        Step::Publish { bundle } => {
-            format!(
-                "write the CAs to {}",
-                observed.bundles.get(*bundle).map_or("a bundle", |it| &it.name)
-            )
-        }
-        Step::Issue { reason, .. } => format!("issue a leaf, because {reason}"),
+/// A CA whose key is not here is no cause for a warning if taking it over was asked for.
+fn announce(next: &rotation::Transition, plan: &rotation::Plan, is_takeover: bool) -> Announcement {
+    let kind = match next.is_unusual && !is_takeover {
+        _ if plan.short_cut => ChangeKind::ShortCut,
+        true => ChangeKind::Recovery,
+        false => ChangeKind::Routine,
     };
-    plan.steps.iter().map(describe).collect()
+    let new_ca_reason = next.is_new.then(|| plan.reason.clone());
+    Announcement {
+        reason: next.store.phase.to_string(),
+        line: next.line.clone(),
+        kind,
+        new_ca_reason,
+    }
 }
 
-fn new_leaf(
-    spec: &ResolvedSpec,
-    signer: &Issued,
-    reason: &str,
-    now: Timestamp,
-) -> Result<NewLeaf, Problem> {
-    let issued = issue::leaf(&spec.leaf, signer, now)?;
-    let (issuer, lifetime) =
-        (signer.certificate.subject().short(), issued.certificate.validity().lifetime());
-    let summary = format!(
-        "new leaf from {issuer}, good for {}, because {reason}",
-        duration::format(lifetime)
-    );
-    Ok(NewLeaf { issued, summary })
+/// Of a `ca.crt` that someone has overfilled, only the leaf's CA counts. The rest is written over.
+fn usable_secret_cas(Inputs { observation, .. }: Inputs<'_>) -> Vec<Certificate> {
+    let cas = observation.secret_cas();
+    if cas.len() <= MAX_CAS {
+        return cas.to_vec();
+    }
+    let issuer = root_of(observation.chain(), cas.iter().take(MAX_CAS));
+    cas.iter().find(|ca| Some(ca.fingerprint()) == issuer).cloned().into_iter().collect()
 }
 
-fn stored_leaf(
-    spec: &ResolvedSpec,
-    observation: &Observation,
-    store: Option<&CaStore>,
-) -> Option<StoredLeaf> {
-    let secret = observation.secret.as_ref()?;
-    let identity = Identity::assemble(
-        &secret.contents_or_empty("tls.crt"),
-        &secret.contents_or_empty("tls.key"),
-    )
-    .ok()?;
-    let leaf = identity.leaf();
-    // `ca.crt` is left out, or whoever may write the Secret could bring a CA into a caBundle.
-    let in_bundles: Vec<_> =
-        observation.targets.iter().flat_map(InjectionTarget::authorities).collect();
-    let issuer = root_of(&observation.chain, stored_cas(store).iter().chain(&in_bundles));
-    let is_adopted = issuer.zip(store).is_none_or(|(id, store)| store.signer(id).is_none());
-    Some(StoredLeaf {
-        id: leaf.fingerprint(),
-        issuer,
-        validity: leaf.validity(),
-        as_specified: is_adopted || spec.leaf.describes(leaf),
-    })
-}
-
-/// Whether the stored leaf is from a trusted CA, and has over a tenth of its lifetime left.
-fn can_keep_leaf(
-    spec: &ResolvedSpec,
-    observation: &Observation,
-    store: &CaStore,
-    now: Timestamp,
-) -> bool {
-    let has_time_left = |leaf: StoredLeaf| {
-        duration::between(now, leaf.validity.not_after) > leaf.validity.lifetime() / 10
-    };
-    root_of(&observation.chain, &store.bundle()).is_some()
-        && stored_leaf(spec, observation, Some(store)).is_some_and(has_time_left)
+fn bundle(name: &impl ToString, cas: &[Certificate]) -> Bundle {
+    Bundle { name: name.to_string(), holds: cas.iter().map(Authority::of).collect() }
 }

@@ -1,123 +1,152 @@
-//! Turns the outcome of a reconcile into the resource's status, and the time of the next reconcile.
+//! Turns the outcome of a plan into the resource's status.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
 
-use certshift_core::gate::{Evidence, Phase, Verdict};
-use certshift_core::{CertificateSummary, Code, Problem, Severity, duration, text};
+use certshift_core::gate::{Evidence, Verdict};
+use certshift_core::{Certificate, CertificateSummary, Code, Problem, Severity, rotation, text};
+use certshift_kube::ObjectRef;
 use certshift_kube::events::reason_for;
-use certshift_kube::objects::ObjectMetaExt;
+use certshift_kube::objects::{ObjectMetaExt, ServiceExt};
 use certshift_kube::service_certificate::{
     BundleStatus, ConditionStatus, ConditionType, ServiceCertificate, ServiceCertificateStatus,
     VerifiedReason,
 };
 use jiff::Timestamp;
 
-use crate::certificates::outcome::ReconcileOutcome;
-use crate::certificates::spec::ResolvedSpec;
+use super::bundles::Bundles;
+use super::evidence::PodsEvidence;
+use super::inputs::{Inputs, TrustState};
+use crate::certificates::observation::{Observation, Target};
 use crate::certificates::x509::are_same;
 
-/// A Pod has this long after a write of the Secret before its lagging is a problem.
-const RELOAD_GRACE: Duration = Duration::from_secs(5);
-/// No watch shows what a Pod serves, so Pods are probed this often even when all is well.
-const RESYNC_INTERVAL: Duration = Duration::from_secs(30);
-/// For this long after a write of the Secret, Pods that lag are probed often.
-const FAST_PROBING_TIME: Duration = Duration::from_secs(120);
 // These limits keep the resource small, however many Pods there are.
 const MAX_LISTED: usize = 100;
 const MAX_PROBLEMS: usize = 20;
 const MAX_REASON_CHARS: usize = 1000;
 
-pub(crate) fn requeue_after(
-    spec: &ResolvedSpec,
-    outcome: &ReconcileOutcome,
-    now: Timestamp,
-) -> Duration {
-    let plan = &outcome.plan;
-    let is_at_rest = outcome.phase == Phase::Steady
-        && plan.steps.is_empty()
-        && outcome.problems.is_empty()
-        && plan.consumers.iter().all(|verdict| verdict.evidence == Evidence::Current);
-    let was_just_written = duration::between(outcome.secret_written_at, now) < FAST_PROBING_TIME;
-    let interval = if is_at_rest {
-        RESYNC_INTERVAL
-    } else if was_just_written || (plan.soak.is_some() && !spec.is_external) {
-        (spec.policy.soak / 10).clamp(Duration::from_millis(250), Duration::from_secs(2))
-    } else {
-        RESYNC_INTERVAL / 3
-    };
-    plan.requeue_after.map_or(interval, |due| due.min(interval))
+pub(super) struct Outcome<'a> {
+    pub(super) trust: &'a TrustState,
+    pub(super) bundles: &'a Bundles<'a>,
+    pub(super) pods: &'a PodsEvidence<'a>,
+    pub(super) rotation: &'a rotation::Plan,
+    /// An error among them means that the certificate is not ready.
+    pub(super) problems: Vec<Problem>,
+    /// The problems of the Pods.
+    pub(super) advice: Vec<Problem>,
 }
 
-pub(crate) fn after_reconcile(
-    resource: &ServiceCertificate,
-    spec: &ResolvedSpec,
-    outcome: &ReconcileOutcome,
-    now: Timestamp,
+pub(super) fn after_reconcile(
+    inputs: Inputs<'_>,
+    outcome: Outcome<'_>,
 ) -> ServiceCertificateStatus {
-    let ReconcileOutcome { observation, plan, .. } = outcome;
-    let summary =
-        |key, certificate| CertificateSummary::new(format!("{} ({key})", spec.secret), certificate);
-    let bundles = observation.targets.iter().map(|target| BundleStatus {
-        name: target.to_string(),
-        injected: are_same(&target.authorities(), &outcome.trusted),
-    });
-    let mut status = ServiceCertificateStatus {
-        observed_generation: resource.metadata.generation(),
-        phase: Some(outcome.phase),
-        since: Some(outcome.phase_since),
-        reason: plan.reason.chars().take(MAX_REASON_CHARS).collect(),
-        held_by: plan.held_by.iter().take(MAX_LISTED).cloned().collect(),
-        leaf: observation.leaf().map(|leaf| summary("tls.crt", leaf)),
-        authorities: outcome.authorities.iter().map(|ca| summary("ca.crt", ca)).collect(),
-        bundles: bundles.collect(),
-        consumers: plan.consumers.clone(),
-        problems: outcome.problems.clone(),
-        conditions: resource.status.conditions.clone(),
+    let Inputs { observation, spec, .. } = inputs;
+    let Outcome { trust, bundles, pods, rotation, problems, advice } = outcome;
+    let bundle_status = |target: &&Target| BundleStatus {
+        name: target.field.to_string(),
+        injected: are_same(&target.cas, &trust.trusted),
     };
-    status.consumers.sort_by_key(|verdict| std::cmp::Reverse(verdict.evidence));
-    set_ready(&mut status, now);
-    let names = spec.services.iter().map(|each| each.name.as_str());
-    let missing_services: Vec<_> = names
-        .filter(|name| observation.services.iter().all(|it| it.metadata.name() != *name))
-        .collect();
-    set_verified(&mut status, &missing_services, now);
-    if duration::between(outcome.secret_written_at, now) > RELOAD_GRACE {
-        status.problems.extend(
-            status.consumers.iter().filter_map(|verdict| lagging_pod(spec, &plan.held_by, verdict)),
-        );
-    }
+    let mut status = ServiceCertificateStatus {
+        observed_generation: observation.resource.metadata.generation(),
+        phase: Some(trust.phase()),
+        since: Some(trust.since),
+        reason: rotation.reason.chars().take(MAX_REASON_CHARS).collect(),
+        held_by: rotation.held_by.iter().take(MAX_LISTED).cloned().collect(),
+        services: spec.services.iter().map(|service| service.name.clone()).collect(),
+        leaf: observation.leaf().map(|leaf| summary(&spec.secret, "tls.crt", leaf)),
+        authorities: trust
+            .authorities
+            .iter()
+            .map(|ca| summary(&spec.secret, "ca.crt", ca))
+            .collect(),
+        bundles: bundles.managed.iter().map(bundle_status).collect(),
+        consumers: verdicts(rotation, pods),
+        problems,
+        conditions: observation.resource.status.conditions.clone(),
+    };
+    let (reason, message) = readiness(observation, &status);
+    let ready = if reason == WRITTEN { ConditionStatus::True } else { ConditionStatus::False };
+    status.set_condition(ConditionType::Ready, ready, &reason, message, inputs.wall());
+    let (reason, message) = verification(inputs, &status, bundles, pods, &advice);
+    status.set_condition(
+        ConditionType::Verified,
+        reason.status(),
+        reason.as_str(),
+        message,
+        inputs.wall(),
+    );
+
+    status.problems.extend(advice);
+    status.problems.sort_by_key(|problem| problem.severity);
+    status.problems.truncate(MAX_PROBLEMS);
     status.bundles.sort_by_key(|bundle| bundle.injected);
     status.bundles.truncate(MAX_LISTED);
     status.consumers.truncate(MAX_LISTED);
-    status.problems.truncate(MAX_PROBLEMS);
     status
 }
 
-/// The status of a resource that `problem` keeps from being reconciled. What was last known stays.
-pub(crate) fn after_failure(
-    resource: &ServiceCertificate,
+/// Whether `new` differs from `old` in more than what is known of the Pods.
+pub(super) fn has_news(old: &ServiceCertificateStatus, new: &ServiceCertificateStatus) -> bool {
+    let facts = |it: &ServiceCertificateStatus| {
+        (
+            it.observed_generation,
+            it.phase,
+            it.leaf.clone(),
+            it.authorities.clone(),
+            it.bundles.clone(),
+        )
+    };
+    let is_ready =
+        |it: &ServiceCertificateStatus| it.condition(ConditionType::Ready).map(|it| it.status);
+    facts(old) != facts(new) || is_ready(old) != is_ready(new)
+}
+
+/// The status of a resource that `problem` keeps from being reconciled. It shows the leaf that is in
+/// the Secret now, whoever wrote that.
+pub(super) fn after_failure(
+    observation: &Observation<'_>,
     problem: Problem,
     now: Timestamp,
 ) -> ServiceCertificateStatus {
+    let resource = &observation.resource;
     let last = resource.status.clone();
     // A resource that has lost its claim must not show the winner's certificate as its own.
-    let mut status = if problem.code == Code::ClaimConflict {
+    let status = if problem.code == Code::ClaimConflict {
         ServiceCertificateStatus {
             conditions: last.conditions,
             ..ServiceCertificateStatus::default()
         }
     } else {
-        ServiceCertificateStatus { consumers: Vec::new(), held_by: Vec::new(), ..last }
+        let leaf = observation.leaf().map(|leaf| summary(&resource.secret(), "tls.crt", leaf));
+        ServiceCertificateStatus { leaf, ..last }
     };
-    status.observed_generation = resource.metadata.generation();
-    status.reason = format!("{} {}", problem.source, problem.message);
-    status.set_condition(
-        ConditionType::Ready,
-        ConditionStatus::False,
-        &reason_for(problem.code),
-        status.reason.clone(),
-        now,
-    );
+    not_ready(resource, status, problem, now)
+}
+
+/// The same after a failed read. An API server that is away or busy changes no status.
+pub(crate) fn after_read_failure(
+    resource: &ServiceCertificate,
+    problem: &Problem,
+    now: Timestamp,
+) -> Option<ServiceCertificateStatus> {
+    (problem.code != Code::Unreachable)
+        .then(|| not_ready(resource, resource.status.clone(), problem.clone(), now))
+}
+
+fn not_ready(
+    resource: &ServiceCertificate,
+    last: ServiceCertificateStatus,
+    problem: Problem,
+    now: Timestamp,
+) -> ServiceCertificateStatus {
+    let mut status = ServiceCertificateStatus {
+        observed_generation: resource.metadata.generation(),
+        reason: format!("{} {}", problem.source, problem.message),
+        consumers: Vec::new(),
+        held_by: Vec::new(),
+        ..last
+    };
+    let (reason, message) = (reason_for(problem.code), status.reason.clone());
+    status.set_condition(ConditionType::Ready, ConditionStatus::False, &reason, message, now);
     let (reason, message) =
         (VerifiedReason::NotReady, "nothing is checked until it is ready".to_owned());
     status.set_condition(ConditionType::Verified, reason.status(), reason.as_str(), message, now);
@@ -125,80 +154,92 @@ pub(crate) fn after_failure(
     status
 }
 
-fn set_ready(status: &mut ServiceCertificateStatus, now: Timestamp) {
-    let error = status.problems.iter().find(|problem| problem.severity == Severity::Error);
-    let not_ready = match (error, status.bundles.iter().find(|bundle| !bundle.injected)) {
-        (Some(error), _) => {
-            Some((reason_for(error.code), format!("{} {}", error.source, error.message)))
-        }
-        (None, Some(bundle)) => {
-            Some(("NotInjected".to_owned(), format!("{} is not written yet", bundle.name)))
-        }
-        (None, None) if status.leaf.is_none() => {
-            Some(("NotWritten".to_owned(), "the Secret is not written yet".to_owned()))
-        }
-        (None, None) => None,
-    };
-    match not_ready {
-        Some((reason, message)) => status.set_condition(
-            ConditionType::Ready,
-            ConditionStatus::False,
-            &reason,
-            message,
-            now,
-        ),
-        None => {
-            let message = format!(
-                "the Secret and {} are written",
-                text::count(status.bundles.len(), "caBundle")
-            );
-            status.set_condition(
-                ConditionType::Ready,
-                ConditionStatus::True,
-                "Written",
-                message,
-                now,
-            );
-        }
-    }
+fn summary(secret: &ObjectRef, key: &str, certificate: &Certificate) -> CertificateSummary {
+    CertificateSummary::new(format!("{secret} ({key})"), certificate)
 }
 
-/// The consumers of `status` must be sorted with the worst first.
-fn set_verified(status: &mut ServiceCertificateStatus, missing_services: &[&str], now: Timestamp) {
+/// The worst come first, and among the current ones those that still trust a retired CA.
+fn verdicts(rotation: &rotation::Plan, pods: &PodsEvidence<'_>) -> Vec<Verdict> {
+    let accepted: BTreeMap<_, _> =
+        pods.pods.iter().filter_map(|pod| Some((&pod.verdict()?.name, &pod.accepted))).collect();
+    let mut verdicts = rotation.consumers.clone();
+    for verdict in &mut verdicts {
+        accepted.get(&verdict.name).inspect(|accepted| accepted.note_in(verdict));
+    }
+    verdicts.sort_by_key(|it| std::cmp::Reverse((it.evidence, !it.still_trusts.is_empty())));
+    verdicts
+}
+
+const WRITTEN: &str = "Written";
+
+/// The reason and the message of the `Ready` condition.
+fn readiness(observation: &Observation<'_>, status: &ServiceCertificateStatus) -> (String, String) {
+    let error = status.problems.iter().find(|problem| problem.severity == Severity::Error);
+    let was_ready = observation.resource.status.condition(ConditionType::Ready);
+    let was_ready = was_ready.is_some_and(|ready| ready.status == ConditionStatus::True);
+    // A watch that is briefly down changes nothing, but one that never was up has shown no caBundle.
+    let gap = observation.target_gaps.first().filter(|_| !was_ready);
+    let (reason, message) = if let Some(problem) = error.or(gap) {
+        return (reason_for(problem.code), format!("{} {}", problem.source, problem.message));
+    } else if let Some(bundle) = status.bundles.iter().find(|bundle| !bundle.injected) {
+        ("NotInjected", format!("{} is not written yet", bundle.name))
+    } else if status.leaf.is_none() {
+        ("NotWritten", "the Secret is not written yet".to_owned())
+    } else {
+        (
+            WRITTEN,
+            format!("the Secret and {} are written", text::count(status.bundles.len(), "caBundle")),
+        )
+    };
+    (reason.to_owned(), message)
+}
+
+/// The reason and the message of the `Verified` condition. The worst consumer must come first.
+fn verification(
+    inputs: Inputs<'_>,
+    status: &ServiceCertificateStatus,
+    bundles: &Bundles<'_>,
+    pods: &PodsEvidence<'_>,
+    advice: &[Problem],
+) -> (VerifiedReason, String) {
+    let Inputs { observation, spec, .. } = inputs;
+    let is_unanswered = |target: &&&Target| {
+        let Some((service, port)) = target.field.service() else { return false };
+        let is_behind = |pod| {
+            observation
+                .service(service)
+                .is_some_and(|it| it.selects(pod) && it.target_port(port, pod).is_some())
+        };
+        !pods.pods.iter().any(|it| it.verdict().is_some() && is_behind(it.pod))
+    };
+    let compromised =
+        advice.iter().find(|it| it.code == Code::StillTrusts && it.severity == Severity::Error);
     let (reason, mut message) = match status.consumers.first() {
         None => (VerifiedReason::NoConsumers, "no running Pod uses the Secret".to_owned()),
-        Some(Verdict { name, evidence, detail }) => match evidence {
-            Evidence::Current => (
-                VerifiedReason::Current,
-                format!("all of {} are current", text::count(status.consumers.len(), "Pod")),
-            ),
-            Evidence::Unverified => (VerifiedReason::Unverified, format!("{name} {detail}")),
-            Evidence::Stale => (VerifiedReason::Stale, format!("{name} {detail}")),
+        Some(Verdict { name, evidence, detail, .. }) => match (evidence, compromised) {
+            (Evidence::Stale, _) => (VerifiedReason::Stale, format!("{name} {detail}")),
+            (_, Some(problem)) => (VerifiedReason::StillTrusts, problem.summary()),
+            (Evidence::Unverified, None) => {
+                (VerifiedReason::Unverified, format!("{name} {detail}"))
+            }
+            (Evidence::Current, None) => match bundles.managed.iter().find(is_unanswered) {
+                Some(Target { field, .. }) => (
+                    VerifiedReason::NoEndpoints,
+                    format!("no running Pod is behind the port that {field} calls"),
+                ),
+                None => (
+                    VerifiedReason::Current,
+                    format!("all of {} are current", text::count(status.consumers.len(), "Pod")),
+                ),
+            },
         },
     };
-    if !missing_services.is_empty() {
-        message += &format!("; there is no Service named {}", missing_services.join(" or "));
+    let names = spec.services.iter().map(|each| each.name.as_str());
+    let missing: Vec<_> = names
+        .filter(|name| observation.services.iter().all(|it| it.object.name != *name))
+        .collect();
+    if !missing.is_empty() {
+        message += &format!("; there is no Service named {}", missing.join(" or "));
     }
-    status.set_condition(ConditionType::Verified, reason.status(), reason.as_str(), message, now);
-}
-
-/// A stale Pod is always a problem, and an unverified one only while it holds the rotation.
-fn lagging_pod(spec: &ResolvedSpec, held_by: &[String], verdict: &Verdict) -> Option<Problem> {
-    let section = if spec.is_external { "external" } else { "authority" };
-    let (code, fix) = match verdict.evidence {
-        Evidence::Stale => (
-            Code::Stale,
-            "restart it now; certshift.dev/on-change: restart on its workload does that from the next change on".to_owned(),
-        ),
-        Evidence::Unverified if held_by.contains(&verdict.name) => (
-            Code::Unverified,
-            format!(
-                "restart it now (certshift.dev/on-change: restart on its workload does that from the next \
-                 change on), set certshift.dev/on-change: reload if it rereads its files, list its \
-                 port in spec.services, or set spec.{section}.unverified: soak"
-            ),
-        ),
-        _ => return None,
-    };
-    Some(Problem::new(code, &verdict.name, &verdict.detail, fix).warning())
+    (reason, message)
 }

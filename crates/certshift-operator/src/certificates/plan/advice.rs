@@ -1,0 +1,150 @@
+//! Reports the Pods that lag for longer than their policy explains, each with what would help it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use certshift_core::gate::Evidence;
+use certshift_core::{Code, Problem};
+use certshift_kube::ObjectRef;
+
+use super::evidence::{PodEvidence, PodsEvidence};
+use super::inputs::{Inputs, TrustState};
+use super::needs;
+use super::pod_policy::{PodPolicy, PolicyGap};
+use crate::certificates::memory::Memory;
+use crate::delivery::RequiredAction;
+
+/// A Pod has this long to reload, once it has the files, before its lagging is a problem.
+const RELOAD_GRACE: Duration = Duration::from_secs(10);
+
+pub(super) struct Advice {
+    pub(super) problems: Vec<Problem>,
+    /// When the next grace time ends.
+    pub(super) next_due: Duration,
+}
+
+pub(super) fn for_pods(
+    inputs: Inputs<'_>,
+    trust: &TrustState,
+    pods: &PodsEvidence<'_>,
+    held_by: &[String],
+    memory: &Memory,
+) -> Advice {
+    let held_by: BTreeSet<_> = held_by.iter().collect();
+    let deadline = needs::deadline(inputs, trust, pods);
+    let gaps = inputs.observation.pod_gaps.iter().filter(|gap| gap.code != Code::Unreachable);
+    let mut advice =
+        Advice { problems: gaps.cloned().map(Problem::warning).collect(), next_due: Duration::MAX };
+    for pod in &pods.pods {
+        let (Some(verdict), Some(own)) = (pod.verdict(), memory.pods.get(&pod.pod.uid)) else {
+            continue;
+        };
+        let restarted = restarted_workload(inputs, pod);
+        let mut is_overdue = |since: Option<Duration>| {
+            let policy = pod.known_policy().and_then(|policy| policy.on_change.as_ref());
+            let Some(since) = since else { return false };
+            let grace = match restarted.and(policy) {
+                Some(policy) if policy.awaits_window(deadline, inputs.wall()) => return false,
+                Some(policy) => policy.delay + inputs.settings.rollout_timeout + RELOAD_GRACE * 3,
+                None => RELOAD_GRACE,
+            };
+            let due = needs::has_files_from(inputs, trust, pod, since, memory) + grace;
+            if due > inputs.now() {
+                advice.next_due = advice.next_due.min(due);
+            }
+            due <= inputs.now()
+        };
+        let lagging = match verdict.evidence {
+            Evidence::Stale => Some((Code::Stale, restart_fix(inputs, pod))),
+            Evidence::Unverified if held_by.contains(&verdict.name) => {
+                Some((Code::Unverified, unverified_fix(inputs, pod)))
+            }
+            _ => None,
+        };
+        let lagging = lagging.filter(|_| trust.is_complete && is_overdue(own.lagging_since));
+        // A CA that was reported stays reported while the next content is on its way.
+        let has_long_trusted = own.trusts_retired_since < memory.content.map(|(_, since)| since);
+        let is_reported = pod.accepted.includes_compromised()
+            || (own.trusts_retired_since.is_some() && has_long_trusted && restarted.is_none())
+            || (trust.is_complete && is_overdue(own.trusts_retired_since));
+        let problem =
+            |(code, fix)| Problem::new(code, &verdict.name, &verdict.detail, fix).warning();
+        advice.problems.extend(lagging.map(problem));
+        advice.problems.extend(
+            pod.accepted.problem(&verdict.name, &restart_fix(inputs, pod)).filter(|_| is_reported),
+        );
+    }
+    advice
+}
+
+/// The workload of `pod`, if certshift restarts that by itself.
+fn restarted_workload<'p>(inputs: Inputs<'_>, pod: &'p PodEvidence<'_>) -> Option<&'p ObjectRef> {
+    let restarts = |policy: &&PodPolicy| {
+        policy.action == Some(RequiredAction::Restart)
+            || (policy.restarts_if_stale && pod.probe.is_some())
+    };
+    pod.known_policy().filter(restarts).filter(|_| inputs.settings.has_on_change)?.workload.as_ref()
+}
+
+fn restart_fix(inputs: Inputs<'_>, pod: &PodEvidence<'_>) -> String {
+    let secret = &inputs.spec.secret;
+    if !pod.pod.uses(secret) {
+        return format!("have it mount {secret}, or take it from behind the Service");
+    }
+    let Some(policy) = pod.known_policy() else { return "restart it now".to_owned() };
+    let restart = match &policy.workload {
+        Some(it) if it.kind.group() == "apps" => {
+            format!(
+                "kubectl -n {} rollout restart {}/{}",
+                it.namespace,
+                it.kind.name().to_lowercase(),
+                it.name
+            )
+        }
+        _ => "restart it now".to_owned(),
+    };
+    let is_restarted = policy.restarts_if_stale || policy.action == Some(RequiredAction::Restart);
+    match (&policy.workload, policy.action) {
+        (Some(_), _) if is_restarted && !inputs.settings.has_on_change => {
+            format!("{restart}; the operator restarts nothing while on-change is disabled")
+        }
+        (Some(workload), _) if is_restarted => {
+            format!("see the Events of {workload}; if no restart is under way: {restart}")
+        }
+        (Some(_), Some(RequiredAction::Refresh)) => format!(
+            "{restart}; certshift.dev/on-change: reload-or-restart does that whenever a reload is not enough"
+        ),
+        (None, Some(RequiredAction::Refresh)) => restart,
+        _ => format!(
+            "{restart}; certshift.dev/on-change: restart on its workload does that from the next change on"
+        ),
+    }
+}
+
+fn unverified_fix(inputs: Inputs<'_>, pod: &PodEvidence<'_>) -> String {
+    let answers = pod.probe.iter().flat_map(|probe| probe.answers.values());
+    let is_silent = answers.into_iter().any(|answer| answer.chain().is_none());
+    let mut options = Vec::new();
+    match &pod.policy {
+        Some(Err(PolicyGap::Unreadable(problem))) if pod.is_inferred => {
+            options.push(problem.fix.clone())
+        }
+        Some(Ok(policy)) if pod.is_inferred && policy.action != Some(RequiredAction::Refresh) => {
+            options.push(restart_fix(inputs, pod));
+            if policy.action.is_none() {
+                options.push(
+                    "or set certshift.dev/on-change: reload if it rereads its files".to_owned(),
+                );
+            }
+        }
+        _ => {}
+    }
+    if is_silent {
+        options.push("check that it serves TLS at that port, and that no NetworkPolicy keeps the operator out".to_owned());
+    } else if pod.ports.is_empty() && !inputs.spec.is_for_clients() {
+        options.push("or list its port in spec.services".to_owned());
+    }
+    let section = if inputs.spec.is_external { "external" } else { "authority" };
+    options.push(format!("or set spec.{section}.unverified: soak"));
+    options.join("; ").trim_start_matches("or ").to_owned()
+}

@@ -1,0 +1,147 @@
+//! Decides which caBundles are this certificate's to write, and which of their CAs must stay.
+
+use certshift_core::{Certificate, Code, Problem};
+use certshift_kube::objects::{InjectionTarget, ObjectMetaExt, ServiceExt};
+
+use super::inputs::Inputs;
+use super::ownership::PriorState;
+use crate::certificates::observation::{KeyState, Target};
+use crate::certificates::state::OwnedTargets;
+use crate::certificates::step::{Injection, Step};
+use crate::certificates::x509::{are_same, distinct};
+
+pub(super) struct Bundles<'a> {
+    /// The caBundles that certshift writes for this certificate.
+    pub(super) managed: Vec<&'a Target>,
+    /// Those whose Service has left the spec, while its Pods still use this Secret.
+    pub(super) former: Vec<&'a Target>,
+    /// The CAs in the managed ones that a Pod may serve a leaf from.
+    pub(super) in_use: Vec<Certificate>,
+    /// The same, without what another tool has put in a caBundle that was ours already.
+    pub(super) to_adopt: Vec<Certificate>,
+    /// What the state should say is ours.
+    pub(super) owned: OwnedTargets,
+    /// There is one for each caBundle that is someone else's, and one for each former.
+    pub(super) problems: Vec<Problem>,
+}
+
+impl<'a> Bundles<'a> {
+    pub(super) fn of(inputs: Inputs<'a>, prior: &PriorState) -> Self {
+        let Inputs { observation, spec, .. } = inputs;
+        let is_listed =
+            |it: &&Target| it.field.service().is_some_and(|(it, _)| spec.lists_service(it));
+        let (listed, unlisted): (Vec<_>, Vec<_>) = observation.targets.iter().partition(is_listed);
+        let (managed, foreign): (Vec<_>, Vec<_>) =
+            listed.into_iter().partition(|target| may_write(inputs, prior, target));
+        let former: Vec<_> =
+            unlisted.into_iter().filter(|it| is_still_served(inputs, it)).collect();
+
+        let owned = &prior.records.owned_targets;
+        let cas_of = |targets: &mut dyn Iterator<Item = &&Target>| {
+            distinct(targets.flat_map(|target| cas_in_use(inputs, prior, target)).cloned())
+        };
+        // certshift's field manager also writes for other resources, as when a Service has moved.
+        let may_bring_cas =
+            |it: &&&Target| it.field.was_written_by_us || !owned.contains(&it.field);
+        let (uid, is_complete) =
+            (observation.resource.metadata.uid(), observation.target_gaps.is_empty());
+        let problems = foreign.iter().map(|target| not_ours(inputs, target));
+        Self {
+            in_use: cas_of(&mut managed.iter()),
+            to_adopt: cas_of(&mut managed.iter().filter(may_bring_cas)),
+            owned: owned.updated(uid, managed.iter().map(|target| &target.field), is_complete),
+            problems: problems.chain(former.iter().map(|it| name_kept(inputs, it))).collect(),
+            managed,
+            former,
+        }
+    }
+
+    pub(super) fn lagging(&self, trusted: &[Certificate]) -> impl Iterator<Item = &Target> {
+        self.managed.iter().copied().filter(|target| !are_same(&target.cas, trusted))
+    }
+
+    /// Whether a leaf from `ca` would be accepted by all of them.
+    pub(super) fn all_hold(&self, ca: &Certificate) -> bool {
+        self.managed.iter().all(|target| target.cas.contains(ca))
+    }
+
+    /// One step for each object with a caBundle that differs. `kept` stays wherever it is already.
+    pub(super) fn injections(
+        &self,
+        trusted: &[Certificate],
+        kept: Option<&Certificate>,
+    ) -> Vec<Step> {
+        let with_wanted_cas = |target: &&Target| {
+            let kept = kept.filter(|ca| target.cas.contains(ca) && !trusted.contains(ca));
+            let wanted: Vec<_> = kept.into_iter().chain(trusted).cloned().collect();
+            (!are_same(&target.cas, &wanted)).then(|| (target.field.clone(), wanted))
+        };
+        let differing: Vec<_> = self.managed.iter().filter_map(with_wanted_cas).collect();
+        let step = |bundles: &[(InjectionTarget, _)]| {
+            let object = bundles.first()?.0.object.clone();
+            Some(Step::Inject(Injection { object, bundles: bundles.to_vec() }))
+        };
+        differing.chunk_by(|(a, _), (b, _)| a.object == b.object).filter_map(step).collect()
+    }
+}
+
+/// Without `adopt`, writing someone else's caBundle must give the Secret's owner nothing new. A CA's
+/// certificate is public, so having it in `ca.crt` proves nothing.
+fn may_write(inputs: Inputs<'_>, prior: &PriorState, target: &Target) -> bool {
+    let observation = inputs.observation;
+    let mut signers = prior.records.store.iter().flat_map(|store| store.all());
+    let has_working_leaf =
+        observation.secret.as_ref().is_some_and(|it| it.key == KeyState::Matches)
+            && observation.leaf().is_some_and(|leaf| leaf.validity().contains(inputs.wall()));
+    target.cas.is_empty()
+        || target.field.was_written_by_us
+        || prior.records.owned_targets.contains(&target.field)
+        || inputs.spec.adopts
+        || signers.any(|ca| ca.key.is_some() && target.cas.contains(&ca.certificate))
+        || (has_working_leaf && target.accepts(observation.chain()))
+}
+
+/// A retired CA is no longer needed where this resource has seen to that itself. It may be where
+/// another has written since.
+fn cas_in_use<'t>(
+    inputs: Inputs<'_>,
+    prior: &PriorState,
+    target: &'t Target,
+) -> Vec<&'t Certificate> {
+    let owned = &prior.records.owned_targets;
+    let was_ours_throughout = target.field.was_written_by_us
+        && owned.contains(&target.field)
+        && owned.is_for(inputs.observation.resource.metadata.uid());
+    let is_needed = |ca: &&Certificate| {
+        let retired = prior.retired.iter().find(|retired| retired.certificate == **ca);
+        ca.validity().contains(inputs.wall())
+            && !inputs.spec.requests.compromised.contains(&ca.fingerprint())
+            && retired.is_none_or(|retired| !retired.was_compromised && !was_ours_throughout)
+    };
+    target.cas.iter().filter(is_needed).collect()
+}
+
+fn is_still_served(Inputs { observation, spec, .. }: Inputs<'_>, target: &Target) -> bool {
+    let service = target.field.service().and_then(|(service, _)| observation.service(service));
+    !spec.is_external
+        && service.is_some_and(|service| observation.users().any(|pod| service.selects(pod)))
+        && target.accepts(observation.chain())
+}
+
+fn not_ours(inputs: Inputs<'_>, Target { field, .. }: &Target) -> Problem {
+    let writer = field.other_manager.as_deref().unwrap_or("someone else");
+    let message = format!("has a caBundle from {writer}, so it is left alone");
+    let fix =
+        format!("stop that writer and set spec.adopt: true in {}", inputs.spec.resource.object);
+    Problem::new(Code::NotOurs, field, message, fix)
+}
+
+fn name_kept(Inputs { spec, .. }: Inputs<'_>, Target { field, .. }: &Target) -> Problem {
+    let message = format!(
+        "keeps the name {}, because {field} calls it and its Pods still use {}",
+        field.server_name(),
+        spec.secret
+    );
+    let fix = "give those Pods the Secret of the resource that lists that Service now, or list it here again";
+    Problem::new(Code::NameDropped, &spec.resource.object, message, fix).warning()
+}

@@ -1,0 +1,160 @@
+//! Puts together what is seen of one Pod and what is inferred.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use certshift_core::gate::{Evidence, Phase, Seen, Verdict};
+use certshift_core::rotation::{AcceptedCas, Consumer, X509_TERMS};
+use certshift_kube::objects::PodSummary;
+
+use super::handshake::ChainJudge;
+use super::inference::Inference;
+use crate::certificates::memory::Memory;
+use crate::certificates::plan::inputs::{Inputs, TrustState};
+use crate::certificates::plan::pod_policy::{PodPolicies, PodPolicy, PolicyGap};
+use crate::certificates::pod_facts::{PodProbe, PortAnswer, PortUse};
+use crate::delivery::RequiredAction;
+
+pub(super) struct ProbedPod<'a> {
+    pub(super) pod: &'a Arc<PodSummary>,
+    pub(super) ports: BTreeMap<u16, PortUse>,
+    pub(super) probe: Option<&'a PodProbe>,
+}
+
+pub(super) struct Judged<'t> {
+    pub(super) consumer: Option<(Consumer, Verdict)>,
+    pub(super) accepted: AcceptedCas<'t>,
+    pub(super) is_inferred: bool,
+    pub(super) policy: Option<Result<PodPolicy, PolicyGap>>,
+}
+
+pub(super) struct PodJudge<'a> {
+    inputs: Inputs<'a>,
+    chains: ChainJudge<'a>,
+    inference: Inference<'a>,
+    policies: &'a PodPolicies<'a>,
+    /// For each port and each controller's UID, one of its Pods that answers there.
+    answering: BTreeMap<(u16, &'a str), &'a PodSummary>,
+}
+
+impl<'a> PodJudge<'a> {
+    pub(super) fn new(
+        inputs: Inputs<'a>,
+        trust: &'a TrustState,
+        memory: &'a Memory,
+        policies: &'a PodPolicies<'a>,
+        all: &'a [ProbedPod<'a>],
+    ) -> Self {
+        let mut answering = BTreeMap::new();
+        for ProbedPod { pod, probe, .. } in all {
+            for (port, answer) in probe.iter().flat_map(|probe| &probe.answers) {
+                if let (PortAnswer::Served(_), Some(controller)) = (answer, &pod.controller) {
+                    answering.insert((*port, controller.uid.as_str()), pod.as_ref());
+                }
+            }
+        }
+        let chains = ChainJudge::new(trust, inputs.observation.chain());
+        Self {
+            inputs,
+            chains,
+            inference: Inference::new(inputs, trust, memory),
+            policies,
+            answering,
+        }
+    }
+
+    pub(super) fn judge<'t>(&self, probed: &ProbedPod<'_>, trust: &'t TrustState) -> Judged<'t> {
+        let (pod, record) = (probed.pod.as_ref(), &trust.record);
+        let answers =
+            probed.probe.iter().flat_map(|probe| &probe.answers).map(|(port, it)| (*port, it));
+        let answers: Vec<_> =
+            answers.filter(|(port, it)| !self.is_standby_at(probed, *port, it)).collect();
+        let mut served = match probed.probe {
+            None if !probed.ports.is_empty() => Seen::Unknown("has not been probed yet".to_owned()),
+            _ => self.chains.worst(answers.iter().copied()),
+        };
+        let lists = answers.iter().filter_map(|(_, answer)| Some(&answer.chain()?.accepted_cas));
+        let accepted = trust.known_cas().accepted_by(lists);
+
+        let uses_secret = pod.uses(&self.inputs.spec.secret);
+        let (has_no_port, is_silent) = (served == Seen::Unused, matches!(served, Seen::Unknown(_)));
+        if (pod.is_terminating && is_silent && probed.probe.is_some())
+            || (!uses_secret && has_no_port)
+        {
+            return Judged { consumer: None, accepted, is_inferred: false, policy: None };
+        }
+        let leaf_stored = if trust.phase() == Phase::Steady {
+            record.stored.content
+        } else {
+            record.stored.issuer
+        };
+        let is_still_starting = is_silent
+            && uses_secret
+            && !pod.is_ready
+            && self.inference.has_started_since(pod, leaf_stored);
+        if is_still_starting {
+            served = Seen::Unused;
+        }
+
+        // A handshake shows neither what a Pod trusts nor what it presents as a client.
+        let is_inferred = uses_secret && (self.inputs.spec.is_for_clients() || has_no_port);
+        let looked_up = OnceCell::new();
+        let policy = || looked_up.get_or_init(|| self.policies.of(pod));
+        let mut consumer = Consumer {
+            inferred_issuer: (is_inferred || is_still_starting)
+                .then(|| self.inference.infer(pod, policy, leaf_stored, record.issuer)),
+            inferred_trust: is_inferred.then(|| {
+                self.inference.infer(
+                    pod,
+                    policy,
+                    record.stored.authorities,
+                    record.authorities.clone(),
+                )
+            }),
+            issuer: served,
+            trust: accepted.trust.clone(),
+            ..Consumer::named(pod.object.to_string())
+        };
+        if !accepted.retired.is_empty() {
+            consumer.may_keep_old_signers = policy().as_ref().is_ok_and(|policy| {
+                policy.action == Some(RequiredAction::Refresh) && !policy.restarts_if_stale
+            });
+        }
+        let verdict = Verdict::of(&consumer, &trust.stage, X509_TERMS);
+        // What would help a Pod that lags depends on its policy.
+        if verdict.evidence != Evidence::Current && probed.probe.is_some() {
+            policy();
+        }
+        Judged {
+            consumer: Some((consumer, verdict)),
+            accepted,
+            is_inferred,
+            policy: looked_up.into_inner(),
+        }
+    }
+
+    /// A replica that refuses a port at which another replica of its workload answers is a standby.
+    /// That is never so for a port that the API server calls, since it may call any replica.
+    fn is_standby_at(
+        &self,
+        ProbedPod { pod, ports, .. }: &ProbedPod<'_>,
+        port: u16,
+        answer: &PortAnswer,
+    ) -> bool {
+        let is_refused = matches!(answer, PortAnswer::Silent { is_refused: true, .. });
+        let is_called = ports.get(&port).is_none_or(|port| port.is_called);
+        let Some(controller) = pod.controller.as_ref().filter(|_| is_refused && !is_called) else {
+            return false;
+        };
+        // In a rollout, the replicas of one workload belong to two ReplicaSets.
+        let workload =
+            |pod| self.policies.workload_of(pod).ok().flatten().map(|(object, _)| object);
+        let shares_workload = |other| {
+            let (own, other) = (workload(pod), workload(other));
+            own.is_some() && own == other
+        };
+        self.answering.contains_key(&(port, controller.uid.as_str()))
+            || self.answering.iter().any(|((at, _), other)| *at == port && shares_workload(other))
+    }
+}

@@ -1,0 +1,132 @@
+//! Decides what the certificate asks of `on_change`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use certshift_core::duration;
+use certshift_core::gate::{Basis, Evidence, Phase};
+use certshift_kube::service_certificate::ServiceCertificate;
+use jiff::Timestamp;
+
+use super::evidence::{PodEvidence, PodsEvidence};
+use super::inputs::{Inputs, TrustState};
+use crate::certificates::memory::Memory;
+use crate::certificates::refresh_annotation::RefreshAnnotation;
+use crate::delivery::{CertificateNeeds, DeliverableVersion, RestartRequest};
+
+/// Under `reload-or-restart`, a Pod has this long to reload once it has the files.
+const TIME_TO_RELOAD: Duration = Duration::from_secs(15);
+/// The kubelet has updated a volume by then, even if the Pod could not be annotated.
+const KUBELET_SYNC_TIME: Duration = Duration::from_secs(120);
+
+pub(super) fn of(
+    inputs: Inputs<'_>,
+    trust: &TrustState,
+    pods: &PodsEvidence<'_>,
+    memory: &mut Memory,
+) -> CertificateNeeds {
+    let observation = inputs.observation;
+    if trust.is_deliverable {
+        memory.trusted_version =
+            observation.secret.as_ref().and_then(|it| it.metadata.resource_version.clone());
+    }
+    let request = |pod: &PodEvidence<'_>| {
+        let policy = pod.known_policy().filter(|policy| policy.restarts_if_stale)?;
+        let reason = has_failed_to_reload(inputs, trust, pod, memory)?;
+        Some((policy.workload.clone()?, RestartRequest { occasion: occasion(trust), reason }))
+    };
+    let restarts: BTreeMap<_, _> = pods.pods.iter().filter_map(request).collect();
+    CertificateNeeds {
+        deadline: deadline(inputs, trust, pods),
+        restarts,
+        ..while_stopped(&observation.resource, memory)
+    }
+}
+
+/// The needs of a certificate about whose Pods nothing is known.
+pub(super) fn while_stopped(resource: &ServiceCertificate, memory: &Memory) -> CertificateNeeds {
+    let deliverable = match resource.spec.external {
+        Some(_) => DeliverableVersion::Only(memory.trusted_version.clone()),
+        None => DeliverableVersion::Any,
+    };
+    CertificateNeeds { deliverable, ..CertificateNeeds::default() }
+}
+
+/// The earliest time at which a Pod that lags may stop working.
+pub(super) fn deadline(
+    inputs: Inputs<'_>,
+    trust: &TrustState,
+    pods: &PodsEvidence<'_>,
+) -> Option<Timestamp> {
+    let behind: Vec<_> =
+        pods.pods.iter().filter(|pod| pod.lags() || !pod.accepted.retired.is_empty()).collect();
+    behind.first()?;
+    let mut leaving = trust
+        .retired
+        .iter()
+        .filter(|ca| trust.stage.previous.contains(&ca.certificate.fingerprint()));
+    if leaving.any(|ca| ca.was_compromised)
+        || behind.iter().any(|pod| pod.accepted.includes_compromised())
+    {
+        return Some(Timestamp::UNIX_EPOCH);
+    }
+    let answers =
+        behind.iter().filter_map(|pod| pod.probe).flat_map(|probe| probe.answers.values());
+    let leaves =
+        answers.filter_map(|answer| Some(&answer.chain()?.leaf)).chain(inputs.observation.leaf());
+    let old_cas = trust.trusted.iter().filter(|ca| ca.fingerprint() != trust.stage.newest);
+    // The rotation needs its two soaks before the last old CA expires.
+    let old_ca_end = old_cas
+        .map(|ca| duration::before(ca.validity().not_after, inputs.spec.policy.soak * 2))
+        .max();
+    leaves
+        .map(|leaf| leaf.validity().not_after)
+        .chain(trust.record.replaced_leaf_expiry)
+        .chain(old_ca_end)
+        .min()
+}
+
+/// When a Pod that has been behind since `since` has had its new files, by the monotonic clock.
+pub(super) fn has_files_from(
+    inputs: Inputs<'_>,
+    trust: &TrustState,
+    pod: &PodEvidence<'_>,
+    since: Duration,
+    memory: &Memory,
+) -> Duration {
+    let secret = &inputs.spec.secret;
+    let refreshed = memory.pods.get(&pod.pod.uid).and_then(|own| own.refreshed.as_ref());
+    if pod.pod.uses(secret) && RefreshAnnotation::new(secret, &trust.record).is_pending_on(pod.pod)
+    {
+        since + KUBELET_SYNC_TIME
+    } else {
+        refreshed.map_or(since, |(at, _)| since.max(*at))
+    }
+}
+
+/// The reason for a restart, if a handshake shows the Pod behind after it has had time to reload.
+fn has_failed_to_reload(
+    inputs: Inputs<'_>,
+    trust: &TrustState,
+    pod: &PodEvidence<'_>,
+    memory: &Memory,
+) -> Option<String> {
+    let own =
+        memory.pods.get(&pod.pod.uid).filter(|_| trust.is_complete && !pod.pod.is_terminating)?;
+    let verdict = pod.verdict()?;
+    let (since, detail) = match (verdict.evidence, verdict.basis) {
+        (Evidence::Stale, Some(Basis::Seen)) => (own.lagging_since?, verdict.detail.clone()),
+        _ => (own.trusts_retired_since?.max(memory.content?.1), pod.accepted.describe_retired()?),
+    };
+    let has_had_time =
+        pod.probe?.began >= has_files_from(inputs, trust, pod, since, memory) + TIME_TO_RELOAD;
+    has_had_time.then(|| format!("{} {detail}", verdict.name))
+}
+
+/// Names the phase. Outside a rotation, each new content of the Secret counts as one.
+fn occasion(trust: &TrustState) -> String {
+    let id =
+        if trust.phase() == Phase::Steady { trust.record.content_id() } else { trust.stage.newest };
+    let hash: String = id.to_string().chars().take(12).collect();
+    format!("{}-{hash}", trust.phase()).to_lowercase()
+}

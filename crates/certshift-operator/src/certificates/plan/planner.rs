@@ -1,0 +1,217 @@
+//! The one function that decides everything about a `ServiceCertificate`.
+
+use std::time::Duration;
+
+use certshift_core::{Code, Problem};
+use certshift_kube::objects::ObjectMetaExt;
+use certshift_kube::service_certificate::ServiceCertificateStatus;
+
+use super::bundles::Bundles;
+use super::evidence::PodsEvidence;
+use super::external::ExternalIssuer;
+use super::inputs::{Decided, GateInputs, Inputs, PlanSettings, TrustState, Writes};
+use super::inquiry::PlannedInquiry;
+use super::own_ca::OwnCa;
+use super::ownership::PriorState;
+use super::schedule::Schedule;
+use super::status::{self, Outcome};
+use super::{advice, claims, leaf_problems, needs, refresh};
+use crate::certificates::clocks::Clocks;
+use crate::certificates::memory::Memory;
+use crate::certificates::observation::Observation;
+use crate::certificates::pod_facts::Inquiry;
+use crate::certificates::spec::ResolvedSpec;
+use crate::certificates::step::Step;
+use crate::delivery::CertificateNeeds;
+
+/// At rest, a plan is made this often. That costs no request.
+const MAX_REQUEUE: Duration = Duration::from_secs(30);
+const REQUEUE_AFTER_PROBLEM: Duration = Duration::from_secs(10);
+/// No watch shows that another has recovered.
+const REQUEUE_WITH_GAPS: Duration = Duration::from_secs(1);
+/// A status waits this long for the first probes, so that it does not flicker at each new Pod or leader.
+const MAX_STATUS_DELAY: Duration = Duration::from_secs(10);
+
+pub(crate) struct Plan {
+    /// They are carried out in order, up to the first that fails.
+    pub(crate) steps: Vec<Step>,
+    /// This is `None` while it would only say that something is about to be known.
+    pub(crate) status: Option<ServiceCertificateStatus>,
+    pub(crate) inquiry: Inquiry,
+    /// This is `None` if the Secret is another resource's.
+    pub(crate) needs: Option<CertificateNeeds>,
+    pub(crate) memory: Memory,
+    pub(crate) requeue_after: Duration,
+}
+
+/// Who issues the certificate.
+enum Policy<'a> {
+    Own(Box<OwnCa<'a>>),
+    External(Box<ExternalIssuer<'a>>),
+}
+
+pub(crate) fn plan(
+    observation: &Observation<'_>,
+    memory: &Memory,
+    settings: &PlanSettings,
+    clocks: Clocks,
+) -> Plan {
+    let planned = resolve_spec(observation, settings).and_then(|(spec, problems)| {
+        converge(Inputs { observation, spec: &spec, settings, clocks }, memory.clone(), problems)
+    });
+    let mut plan =
+        planned.unwrap_or_else(|problem| stop(observation, memory.clone(), problem, clocks));
+    note_secret(observation, &mut plan.memory);
+    plan
+}
+
+/// Leaves out the Services that another resource has, and returns a problem for each.
+fn resolve_spec(
+    observation: &Observation<'_>,
+    settings: &PlanSettings,
+) -> Result<(ResolvedSpec, Vec<Problem>), Problem> {
+    let lost = claims::lost_services(&observation.resource.object(), &observation.claims)?;
+    let is_ours = |name: &str| lost.keys().all(|service| service.name != name);
+    let spec = ResolvedSpec::of(&observation.resource, &settings.cluster_domain, is_ours)?;
+    Ok((spec, lost.into_values().collect()))
+}
+
+fn converge(
+    inputs: Inputs<'_>,
+    mut memory: Memory,
+    mut problems: Vec<Problem>,
+) -> Result<Plan, Problem> {
+    let (observation, now) = (inputs.observation, inputs.now());
+    let prior = PriorState::of(inputs)?;
+    let policy = if inputs.spec.is_external {
+        Policy::External(Box::new(ExternalIssuer::new(inputs, prior, &memory)?))
+    } else {
+        Policy::Own(Box::new(OwnCa::new(inputs, prior, &memory)?))
+    };
+    let (trust, bundles) = policy.trust_and_bundles();
+
+    refresh::track(inputs, trust, &mut memory);
+    let pods = PodsEvidence::of(inputs, trust, bundles, &memory);
+    pods.note_lagging(&mut memory, now);
+    let inquiry = PlannedInquiry::of(inputs, trust, &pods, &memory);
+    let decided = policy.decide(GateInputs {
+        consumers: pods.consumers(),
+        soak: memory.soak.clone(),
+        soak_time: memory.soak_clock.read(now),
+        needs_fresh_evidence: !inquiry.is_evidence_fresh || !observation.target_gaps.is_empty(),
+    })?;
+    note_gate(&decided, &pods, &mut memory, now);
+    // The end of a soak, as just noted, asks for new probes.
+    let inquiry = PlannedInquiry::of(inputs, trust, &pods, &memory);
+
+    let Decided { rotation, writes, problems: policy_problems } = decided;
+    let comes_alone = matches!(writes, Writes::First(_));
+    let mut schedule = Schedule::of(observation, writes, &mut memory, now);
+    if comes_alone && let Some(problem) = schedule.problems.pop() {
+        let waiting = stop(observation, memory, problem, inputs.clocks);
+        return Ok(Plan { requeue_after: schedule.next_attempt.saturating_sub(now), ..waiting });
+    }
+    let mut next = schedule.next_attempt.min(inquiry.next_due);
+    if schedule.steps.is_empty() {
+        let refresh = refresh::plan(inputs, trust, &mut memory);
+        schedule.steps.extend(refresh.step);
+        schedule.problems.extend(refresh.problem);
+        next = next.min(refresh.next_due);
+    }
+
+    problems.extend(leaf_problems::of(inputs, trust, bundles));
+    problems.extend(policy_problems.into_iter().chain(bundles.problems.clone()));
+    problems.extend(schedule.problems.into_iter().chain(memory.injections.conflicts()));
+    problems.extend(observation.target_gaps.iter().filter(|it| !is_transient(it)).cloned());
+    let advice = advice::for_pods(inputs, trust, &pods, &rotation.held_by, &memory);
+    let outcome = Outcome {
+        trust,
+        bundles,
+        pods: &pods,
+        rotation: &rotation,
+        problems,
+        advice: advice.problems,
+    };
+    let status = status::after_reconcile(inputs, outcome);
+
+    let has_gaps = observation.target_gaps.iter().chain(&observation.pod_gaps).any(is_transient);
+    let is_incomplete = has_gaps || pods.awaits_first_result() || schedule.has_unreported_failure;
+    let incomplete_since = is_incomplete.then(|| memory.incomplete_since.unwrap_or(now));
+    memory.incomplete_since = incomplete_since;
+    let is_held_back = (comes_alone && schedule.has_unreported_failure)
+        || (incomplete_since.is_some_and(|since| now < since + MAX_STATUS_DELAY)
+            && !status::has_news(&observation.resource.status, &status));
+
+    let requeue_after = [
+        Some(next.min(advice.next_due).saturating_sub(now)),
+        rotation.requeue_after,
+        is_incomplete.then_some(REQUEUE_WITH_GAPS),
+    ];
+    Ok(Plan {
+        steps: schedule.steps,
+        status: (!is_held_back).then_some(status),
+        inquiry: inquiry.inquiry,
+        needs: Some(needs::of(inputs, trust, &pods, &mut memory)),
+        memory,
+        requeue_after: requeue_after.into_iter().flatten().fold(MAX_REQUEUE, Duration::min),
+    })
+}
+
+/// The plan for a certificate that `problem` keeps from being reconciled.
+fn stop(
+    observation: &Observation<'_>,
+    mut memory: Memory,
+    problem: Problem,
+    clocks: Clocks,
+) -> Plan {
+    memory.soak_clock.pause();
+    let has_secret = problem.code != Code::ClaimConflict;
+    Plan {
+        steps: Vec::new(),
+        needs: has_secret.then(|| needs::while_stopped(&observation.resource, &memory)),
+        status: Some(status::after_failure(observation, problem, clocks.wall())),
+        inquiry: Inquiry::default(),
+        memory,
+        requeue_after: REQUEUE_AFTER_PROBLEM,
+    }
+}
+
+/// A hold voids the soak, unless it is only that something could not be observed.
+fn note_gate(decided: &Decided, pods: &PodsEvidence<'_>, memory: &mut Memory, now: Duration) {
+    let rotation = &decided.rotation;
+    if !rotation.held_by.is_empty() && pods.are_only_unobserved(&rotation.held_by) {
+        memory.soak_clock.pause();
+    } else if !rotation.rests_on_evidence() {
+        memory.soak.clone_from(&rotation.soak);
+        memory.awaits_evidence_since =
+            rotation.awaits_evidence.then(|| memory.awaits_evidence_since.unwrap_or(now));
+    }
+}
+
+/// What only its absence, or an earlier Secret of the same name, shows about the next content.
+fn note_secret(observation: &Observation<'_>, memory: &mut Memory) {
+    memory.pods_await_secret = observation.do_pods_await_secret();
+    if let Some(secret) = &observation.secret {
+        memory.immutable_uid = secret.is_immutable.then(|| secret.metadata.uid().to_owned());
+    }
+}
+
+fn is_transient(problem: &Problem) -> bool {
+    problem.code == Code::Unreachable
+}
+
+impl<'a> Policy<'a> {
+    fn trust_and_bundles(&self) -> (&TrustState, &Bundles<'a>) {
+        match self {
+            Self::Own(own) => (&own.trust, &own.bundles),
+            Self::External(external) => (&external.trust, &external.bundles),
+        }
+    }
+
+    fn decide(&self, gate: GateInputs) -> Result<Decided, Problem> {
+        match self {
+            Self::Own(own) => own.decide(gate),
+            Self::External(external) => Ok(external.decide(gate)),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Gets the Secret's latest content into the Pods' volumes, and notices containers that start again
+//! after that.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use certshift_core::Problem;
+use certshift_kube::Kind;
+use certshift_kube::objects::{ContainerSummary, PodSummary};
+
+use super::inputs::{Inputs, TrustState};
+use crate::certificates::memory::{Memory, PodMemory, Refusal};
+use crate::certificates::refresh_annotation::{RefreshAnnotation, RefreshStage};
+use crate::certificates::step::Step;
+
+const SECOND_WRITE_DELAY: Duration = Duration::from_secs(1);
+/// An annotation that does not show after this long is sent again.
+const RESEND_AFTER: Duration = Duration::from_secs(10);
+/// More Pods than this get their turn in the next plan, so that they hold up no other write.
+const MAX_PODS_IN_STEP: usize = 128;
+
+pub(super) struct PlannedRefresh {
+    pub(super) step: Option<Step>,
+    /// It is only a warning, because the kubelet updates the volumes by itself within a minute or so.
+    pub(super) problem: Option<Problem>,
+    pub(super) next_due: Duration,
+}
+
+/// Brings the memory of each Pod up to date with its annotation.
+pub(super) fn track(inputs: Inputs<'_>, trust: &TrustState, memory: &mut Memory) {
+    let (observation, now, content) = (inputs.observation, inputs.now(), trust.record.content_id());
+    let uids: BTreeSet<_> = observation.pods.iter().map(|pod| pod.uid.as_str()).collect();
+    memory.pods.retain(|uid, _| uids.contains(uid.as_str()));
+    if memory.content.is_none_or(|(known, _)| known != content) {
+        memory.content = Some((content, now));
+        for pod in memory.pods.values_mut() {
+            *pod = PodMemory {
+                trusts_retired_since: pod.trusts_retired_since,
+                ..PodMemory::default()
+            };
+        }
+    }
+    let annotation = RefreshAnnotation::new(&inputs.spec.secret, &trust.record);
+    for pod in observation.users() {
+        let Some(stage) = annotation.stage_of(pod) else { continue };
+        let own = memory.pods.entry(pod.uid.clone()).or_default();
+        if stage == RefreshStage::Asked {
+            own.asked_at.get_or_insert(now);
+            continue;
+        }
+        let (_, containers) = own.refreshed.get_or_insert_with(|| (now, pod.containers.clone()));
+        // A first start proves nothing: the kubelet fills a volume before it pulls the image.
+        for (known, present) in containers.iter_mut().zip(&pod.containers) {
+            known.run = known.run.or(present.run);
+        }
+    }
+}
+
+/// Whether every container that uses the Secret is known to have started after the refresh.
+pub(super) fn has_restarted(
+    inputs: Inputs<'_>,
+    annotation: &RefreshAnnotation,
+    pod: &PodSummary,
+    memory: &Memory,
+) -> bool {
+    let refreshed = memory.pods.get(&pod.uid).and_then(|own| own.refreshed.as_ref());
+    let has_started_again = |name: &String| {
+        let run_in = |all: &[ContainerSummary]| all.iter().find(|it| it.name == *name)?.run;
+        let (before, present) =
+            (refreshed.and_then(|(_, all)| run_in(all)), run_in(&pod.containers));
+        before.zip(present).is_some_and(|(before, it)| it.running_since.is_some() && it != before)
+    };
+    annotation.stage_of(pod) == Some(RefreshStage::Restarted)
+        || pod.references_to(&inputs.spec.secret).all(|it| has_started_again(&it.container))
+}
+
+pub(super) fn plan(inputs: Inputs<'_>, trust: &TrustState, memory: &mut Memory) -> PlannedRefresh {
+    let (secret, now) = (&inputs.spec.secret, inputs.now());
+    let annotation = RefreshAnnotation::new(secret, &trust.record);
+    let (mut pods, mut next_due, mut is_wanted) = (Vec::new(), Duration::MAX, false);
+    let users =
+        inputs.observation.users().filter(|pod| trust.is_deliverable && annotation.concerns(pod));
+    for pod in users {
+        let stage = match annotation.stage_of(pod) {
+            None => RefreshStage::Asked,
+            Some(RefreshStage::Asked) => RefreshStage::Refreshed,
+            // This puts what was seen on the Pod, where the next leader finds it.
+            Some(RefreshStage::Refreshed) if has_restarted(inputs, &annotation, pod, memory) => {
+                RefreshStage::Restarted
+            }
+            Some(_) => continue,
+        };
+        is_wanted = true;
+        let own = memory.pods.entry(pod.uid.clone()).or_default();
+        let due = match (own.sent, own.asked_at) {
+            (Some((sent, at)), _) if sent == stage => at + RESEND_AFTER,
+            (_, Some(at)) if stage == RefreshStage::Refreshed => at + SECOND_WRITE_DELAY,
+            _ => now,
+        };
+        if due <= now && pods.len() < MAX_PODS_IN_STEP {
+            own.sent = Some((stage, now));
+            pods.push((pod.object.clone(), annotation.value(stage)));
+        }
+        next_due = next_due.min(due);
+    }
+
+    let all_pods = Kind::Pod.all_in(&secret.namespace);
+    if !is_wanted {
+        memory.refusals.remove(&all_pods);
+    }
+    let problem = memory.refusals.get(&all_pods).and_then(Refusal::problem).map(Problem::warning);
+    let step = (!pods.is_empty()).then(|| Step::AnnotatePods {
+        namespace: all_pods.namespace,
+        name: annotation.name,
+        pods,
+    });
+    PlannedRefresh { step, problem, next_due }
+}

@@ -1,0 +1,146 @@
+//! Decides what is written to the Secret of a certificate that certshift issues.
+
+use certshift_core::issue::{self, Issued, LeafSpec};
+use certshift_core::rotation::{self, CaStore, StoredLeaf};
+use certshift_core::{Fingerprint, Problem, duration};
+
+use super::bundles::Bundles;
+use super::inputs::Inputs;
+use crate::certificates::memory::Memory;
+use crate::certificates::observation::KeyState;
+use crate::certificates::step::{NewLeaf, SecretUpdate};
+use crate::certificates::write_record::{SecretContent, SecretWriteRecord};
+use crate::certificates::x509::{are_same, root_of};
+
+pub(super) struct OwnSecret<'a> {
+    inputs: Inputs<'a>,
+    /// What the Secret holds now, whoever wrote it.
+    pub(super) record: SecretWriteRecord,
+    /// The names of the spec, and those that a former caller still needs.
+    wanted: LeafSpec,
+    /// The CA of the stored leaf, if it is in the store or in a caBundle.
+    issuer: Option<Fingerprint>,
+}
+
+impl<'a> OwnSecret<'a> {
+    pub(super) fn new(
+        inputs: Inputs<'a>,
+        store: &CaStore,
+        bundles: &Bundles<'_>,
+        memory: &Memory,
+    ) -> Self {
+        let Inputs { observation, spec, settings, .. } = inputs;
+        let (secret, known) = (observation.secret.as_deref(), store.certificates());
+        let content = SecretContent {
+            chain: observation.chain(),
+            issuer: root_of(observation.chain(), &known),
+            authorities: observation.secret_cas(),
+        };
+        let last_written = secret.and_then(|secret| secret.last_written);
+        let written = secret.and_then(|secret| secret.write_record.as_ref());
+        let mut record =
+            SecretWriteRecord::after(written, content, last_written.unwrap_or_default())
+                .stored_at(last_written);
+        record.replaces_immutable |= secret.is_none() && memory.immutable_uid.is_some();
+        record.replaces_immutable &= observation.may_have_users();
+
+        let former = bundles.former.iter().filter_map(|target| target.field.service());
+        let wanted = spec
+            .leaf_with(former.map(|(service, _)| service.name.as_str()), &settings.cluster_domain);
+        // `ca.crt` is left out, or whoever may write the Secret could bring a CA into a caBundle.
+        let in_bundles = bundles.managed.iter().flat_map(|target| &target.cas);
+        let issuer = content.issuer.or_else(|| root_of(content.chain, in_bundles));
+        Self { inputs, record, wanted, issuer }
+    }
+
+    /// Whether the Secret holds what certshift last wrote.
+    pub(super) fn is_as_written(&self) -> bool {
+        self.written().is_some_and(|written| written.content_id() == self.record.content_id())
+    }
+
+    pub(super) fn stored_leaf(&self, store: &CaStore) -> Option<StoredLeaf> {
+        let secret =
+            self.inputs.observation.secret.as_ref().filter(|it| it.key == KeyState::Matches)?;
+        let leaf = secret.chain.first()?;
+        let is_adopted = self.issuer.is_none_or(|id| store.signer(id).is_none());
+        Some(StoredLeaf {
+            id: leaf.fingerprint(),
+            issuer: self.issuer,
+            validity: leaf.validity(),
+            as_specified: is_adopted || self.wanted.describes(leaf),
+        })
+    }
+
+    /// What `rotation` means for the Secret, or `None` if that is up to date.
+    pub(super) fn update(
+        &self,
+        store: &CaStore,
+        rotation: &rotation::Plan,
+        bundles: &Bundles<'_>,
+    ) -> Result<Option<SecretUpdate>, Problem> {
+        let Inputs { observation, spec, .. } = self.inputs;
+        let renewal =
+            rotation.renewal(0).and_then(|(id, reason)| Some((store.signer(id)?, reason)));
+        let new_leaf = renewal
+            .filter(|(signer, _)| self.may_issue_from(signer, store, bundles))
+            .map(|(signer, reason)| self.new_leaf(&signer, reason))
+            .transpose()?;
+        let chain = new_leaf.as_ref().map(|it| std::slice::from_ref(&it.issued.certificate));
+        let (chain, trusted) = (chain.unwrap_or(observation.chain()), store.bundle());
+        let content = SecretContent {
+            chain,
+            issuer: root_of(chain, &store.certificates()),
+            authorities: &trusted,
+        };
+        let mut write_record =
+            SecretWriteRecord::after(Some(&self.record), content, self.inputs.wall());
+        if observation.do_pods_await_secret() {
+            write_record = write_record.stored_before_any_pod();
+        }
+
+        let secret = observation.secret.as_deref();
+        let is_current = new_leaf.is_none()
+            && secret
+                .is_some_and(|secret| secret.has_managed_label && are_same(&secret.cas, &trusted))
+            && self.written().is_some_and(|written| !written.differs_from(&write_record));
+        if is_current || chain.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(SecretUpdate {
+            object: spec.secret.clone(),
+            version: secret.and_then(|secret| secret.metadata.resource_version.clone()),
+            // cert-controller makes a new CA when its `ca.key` goes, so that key stays as long as its leaf does.
+            removes_ca_key: new_leaf.is_some() && secret.is_some_and(|secret| secret.has_ca_key),
+            new_leaf,
+            cas: (!are_same(observation.secret_cas(), &trusted)).then_some(trusted),
+            write_record,
+        }))
+    }
+
+    fn written(&self) -> Option<&SecretWriteRecord> {
+        self.inputs.observation.secret.as_ref()?.write_record.as_ref()
+    }
+
+    /// A leaf from another CA waits for the caBundles, unless the present leaf cannot wait: it must
+    /// be from a trusted CA, and have over a tenth of its lifetime left.
+    fn may_issue_from(&self, signer: &Issued, store: &CaStore, bundles: &Bundles<'_>) -> bool {
+        let (observation, now) = (self.inputs.observation, self.inputs.wall());
+        let has_time_left = |leaf: StoredLeaf| {
+            leaf.validity.contains(now)
+                && duration::between(now, leaf.validity.not_after) > leaf.validity.lifetime() / 10
+        };
+        let can_wait = root_of(observation.chain(), &store.bundle()).is_some()
+            && self.stored_leaf(store).is_some_and(has_time_left);
+        self.issuer == Some(signer.certificate.fingerprint())
+            || (bundles.all_hold(&signer.certificate) && observation.target_gaps.is_empty())
+            || !can_wait
+    }
+
+    fn new_leaf(&self, signer: &Issued, reason: &str) -> Result<NewLeaf, Problem> {
+        let issued = issue::leaf(&self.wanted, signer, self.inputs.wall())?;
+        let issuer = signer.certificate.subject().short();
+        let lifetime = duration::format(issued.certificate.validity().lifetime());
+        let summary = format!("new leaf from {issuer}, good for {lifetime}, because {reason}");
+        Ok(NewLeaf { issued, summary })
+    }
+}

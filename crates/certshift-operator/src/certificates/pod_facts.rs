@@ -1,0 +1,135 @@
+//! What no watch shows about Pods: their TLS handshakes, and the annotations of their owners.
+//!
+//! A plan asks for these with an [`Inquiry`]. They are gathered in the background, so a Pod or an
+//! API server that does not answer delays no write.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use certshift_core::Problem;
+use certshift_kube::ObjectRef;
+use certshift_kube::objects::{ObjectMetaExt, PodSummary, StringMap, Workload};
+use certshift_runtime::probe::{ExpectedChain, ServedChain, Starttls};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+
+use crate::delivery::RELOADER_DOMAIN;
+
+#[derive(Default)]
+pub(super) struct PodFacts {
+    /// The last probe of each Pod, by its UID.
+    pub(super) probes: BTreeMap<String, PodProbe>,
+    /// The Pods' owners, and their Namespace.
+    pub(super) lookups: BTreeMap<ObjectRef, Lookup>,
+}
+
+pub(super) struct PodProbe {
+    /// The Pod as it was when the probe was asked for.
+    pub(super) pod: Arc<PodSummary>,
+    pub(super) began: Duration,
+    pub(super) answers: BTreeMap<u16, PortAnswer>,
+}
+
+#[derive(Clone)]
+pub(super) enum PortAnswer {
+    Served(Arc<ServedChain>),
+    /// `why` completes a sentence that begins with the port.
+    Silent {
+        why: String,
+        is_refused: bool,
+    },
+}
+
+pub(super) struct Lookup {
+    /// `None` means that the object does not exist.
+    pub(super) result: Result<Option<OwnerFacts>, Problem>,
+    pub(super) at: Duration,
+    /// Whether a watch has shown a change of the object since.
+    pub(super) is_outdated: bool,
+}
+
+/// What decides the policy of the Pods below an object.
+#[derive(Clone, Default)]
+pub(super) struct OwnerFacts {
+    pub(super) annotations: StringMap,
+    pub(super) controller: Option<ObjectRef>,
+}
+
+/// The facts that a plan lacks, or has only in an old version.
+#[derive(Default)]
+pub(super) struct Inquiry {
+    pub(super) probes: Vec<ProbeRequest>,
+    /// The chain in the Secret, which a server with several certificates is asked for.
+    pub(super) expected: Option<ExpectedChain>,
+    pub(super) lookups: BTreeSet<ObjectRef>,
+}
+
+pub(super) struct ProbeRequest {
+    pub(super) pod: Arc<PodSummary>,
+    pub(super) ports: BTreeMap<u16, PortUse>,
+}
+
+/// How a Pod's port is called.
+#[derive(Clone)]
+pub(super) struct PortUse {
+    pub(super) server_name: String,
+    pub(super) starttls: Option<Starttls>,
+    /// Whether a webhook or an APIService leads to it.
+    pub(super) is_called: bool,
+}
+
+impl PodFacts {
+    /// A lookup that fails leaves an earlier result in use, unless that is known to be outdated.
+    pub(super) fn merge(&mut self, new: Self) {
+        self.probes.extend(new.probes);
+        for (object, lookup) in new.lookups {
+            match (self.lookups.get_mut(&object), &lookup.result) {
+                (Some(old), Err(_)) if old.result.is_ok() && !old.is_outdated => old.at = lookup.at,
+                _ => drop(self.lookups.insert(object, lookup)),
+            }
+        }
+    }
+
+    /// Forgets what concerns none of `pods`.
+    pub(super) fn retain(&mut self, namespace: &ObjectRef, pods: &[Arc<PodSummary>]) {
+        let uids: BTreeSet<_> = pods.iter().map(|pod| pod.uid.as_str()).collect();
+        self.probes.retain(|uid, _| uids.contains(uid.as_str()));
+        let mut owners: BTreeSet<_> = pods
+            .iter()
+            .filter_map(|pod| owner_named(&namespace.name, pod.controller.as_ref()?))
+            .collect();
+        let above =
+            |owner| self.lookups.get(owner)?.result.as_ref().ok()?.as_ref()?.controller.clone();
+        owners.extend(owners.iter().filter_map(above).collect::<Vec<_>>());
+        self.lookups.retain(|object, _| {
+            owners.contains(object) || (object == namespace && !pods.is_empty())
+        });
+    }
+}
+
+impl PortAnswer {
+    pub(super) fn chain(&self) -> Option<&ServedChain> {
+        if let Self::Served(chain) = self { Some(chain) } else { None }
+    }
+}
+
+impl Inquiry {
+    pub(super) fn is_empty(&self) -> bool {
+        self.probes.is_empty() && self.lookups.is_empty()
+    }
+}
+
+impl From<ObjectMeta> for OwnerFacts {
+    fn from(metadata: ObjectMeta) -> Self {
+        let controller = metadata.controller().and_then(|it| owner_named(metadata.namespace(), it));
+        let mut annotations = metadata.annotations.unwrap_or_default();
+        annotations
+            .retain(|name, _| name.starts_with("certshift.dev/") || name.contains(RELOADER_DOMAIN));
+        Self { annotations, controller }
+    }
+}
+
+/// Returns `None` for an owner of a kind that certshift does not read.
+pub(super) fn owner_named(namespace: &str, owner: &OwnerReference) -> Option<ObjectRef> {
+    Some(Workload::kind_named(&owner.api_version, &owner.kind)?.named(namespace, &owner.name))
+}
