@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use certshift_core::{Code, Problem};
-use certshift_kube::annotations::MANAGED_LABEL;
+use certshift_kube::annotations::{MANAGED_LABEL, WRITTEN};
 use certshift_kube::objects::{
     InjectableObject, InjectionTarget, ObjectMetaExt, SecretOrConfigMap,
 };
@@ -49,7 +49,7 @@ async fn read_secrets(
     let mut has_managed_secret = false;
     let visit = |secret: SecretOrConfigMap| {
         read_object(collector, Kind::Secret, &secret);
-        if secret.metadata.labels().contains_key(MANAGED_LABEL) && secret.has("tls.crt") {
+        if was_last_issued_by_certshift(&secret) {
             has_managed_secret = true;
             let object = Kind::Secret.object(&secret.metadata);
             if renewed.as_ref().is_ok_and(|renewed| !renewed.contains(&object)) {
@@ -120,6 +120,15 @@ fn add_bundle(target: &InjectionTarget, inventory: &mut Inventory) {
         let problem = Problem::new(Code::CaBundleInvalid, target, message, "see certshift doctor");
         inventory.problems.push(problem);
     }
+}
+
+/// A Secret that was given back to another issuer keeps certshift's label, and is that issuer's to renew.
+fn was_last_issued_by_certshift(secret: &SecretOrConfigMap) -> bool {
+    let leaves = secret.contents_or_empty("tls.crt").certificates;
+    let written = secret.metadata.annotation(WRITTEN).zip(leaves.first());
+    secret.metadata.labels().contains_key(MANAGED_LABEL)
+        && secret.has("tls.crt")
+        && written.is_none_or(|(record, leaf)| record.contains(&leaf.fingerprint().to_string()))
 }
 
 fn not_renewed(secret: ObjectRef) -> Problem {

@@ -15,7 +15,11 @@ pub(super) fn ports_of(
     pod: &PodSummary,
 ) -> BTreeMap<u16, PortUse> {
     let mut ports = BTreeMap::new();
-    let services = observation.services.iter().filter(|it| spec.lists_service(&it.object));
+    // A Service that has left the spec still counts for the Pods that use the Secret.
+    let services = observation
+        .services
+        .iter()
+        .filter(|it| spec.lists_service(&it.object) || pod.uses(&spec.secret));
     for service in services.filter(|service| pod.address.is_some() && service.selects(pod)) {
         let name = &service.object.name;
         let listed =

@@ -52,7 +52,7 @@ fn a_service_that_moves_keeps_its_name_and_its_ca_until_its_pods_follow() {
         world.problem(Code::NameDropped).unwrap().message.contains("keeps the name one.app.svc")
     );
     assert_eq!(world.phase(), Phase::Trusting);
-    assert_eq!(world.status("a").held_by, ["pod/app/pod", "apiservice/one"]);
+    assert_eq!(world.status("a").held_by, ["apiservice/one"]);
     assert_eq!(world.status("b").held_by, ["pod/app/pod"]);
 
     world.start(PodTemplate { secret: "b", ..POD });

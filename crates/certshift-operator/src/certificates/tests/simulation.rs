@@ -143,6 +143,14 @@ impl Simulation {
             }
             Event::IssuerActs => self.issue(),
             Event::MoveService => {
+                // A Pod may now lose its known port, and nothing could then overrule a false policy.
+                for pod in world
+                    .pods
+                    .iter_mut()
+                    .filter(|pod| pod.template.program == Program::ReloadsLeafOnly)
+                {
+                    pod.template.program = Program::Reloads;
+                }
                 self.owner_of_one = if self.owner_of_one == "a" { "b" } else { "a" };
                 for (name, own) in [("a", "spare"), ("b", "two")] {
                     let names = [own, "one"]

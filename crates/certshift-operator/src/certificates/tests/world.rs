@@ -308,10 +308,13 @@ impl World {
     fn has_lost_leaf_and_its_ca_key(&self, name: &str) -> bool {
         let store = self.cluster.state(name).records.clone().unwrap().store.unwrap();
         let signers = || store.all().filter(|ca| ca.key.is_some()).map(|ca| &ca.certificate);
-        let mut users = self.pods.iter().filter(|pod| pod.template.secret == name && pod.summary.is_running);
+        let mut users =
+            self.pods.iter().filter(|pod| pod.template.secret == name && pod.summary.is_running);
         self.cluster.secret(name).is_none()
-            && ((store.phase == Phase::Trusting && store.previous.iter().all(|ca| ca.key.is_none()))
-                || (store.phase == Phase::Steady && users.any(|pod| root_of(&pod.loaded.chain, signers()).is_none())))
+            && ((store.phase == Phase::Trusting
+                && store.previous.iter().all(|ca| ca.key.is_none()))
+                || (store.phase == Phase::Steady
+                    && users.any(|pod| root_of(&pod.loaded.chain, signers()).is_none())))
     }
 
     fn answer(&mut self, name: &'static str, inquiry: Inquiry) {
