@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic, clippy::print_stdout)]
 
+mod certificates;
 mod check;
 mod handshake;
 mod operator;
@@ -13,6 +14,7 @@ use std::time::Duration;
 fn main() {
     for name in std::env::args().skip(1).filter(|argument| argument != "--bench") {
         match name.as_str() {
+            "certificates" => certificates::run(),
             "check" => check::run(),
             "handshake" => handshake::run(),
             "operator" => operator::run(),

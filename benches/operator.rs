@@ -60,7 +60,12 @@ pub(crate) fn run() {
     println!("peak resident memory: {:.1} MiB", operator.memory("VmHWM") as f64 / 1024.0);
 }
 
-fn create(api: &Client, path: &str, count: usize, object: impl Fn(&str) -> Value + Sync) {
+pub(crate) fn create(
+    api: &Client,
+    path: &str,
+    count: usize,
+    object: impl Fn(&str) -> Value + Sync,
+) {
     std::thread::scope(|scope| {
         for first in 0..4 {
             let object = &object;

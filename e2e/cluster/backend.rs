@@ -43,6 +43,14 @@ impl Space<'_> {
         self.apply("discovery.k8s.io/v1 EndpointSlice", name, slice);
     }
 
+    /// Starts the Pod's container again.
+    pub(crate) fn restart_container(&self, pod: &str) {
+        let mut containers = self.api.get(pod)["status"]["containerStatuses"].take();
+        containers[0]["restartCount"] = json!(containers[0]["restartCount"].as_u64().unwrap() + 1);
+        let status = json!({ "status": { "containerStatuses": containers } });
+        self.api.patch(&format!("{pod}/status"), &status);
+    }
+
     pub(crate) fn mark_running(&self, pod: &str, address: &str, since: &str) {
         let container = json!({ "name": "app", "image": "none", "imageID": "", "ready": true, "restartCount": 0, "state": { "running": { "startedAt": since } } });
         let status = json!({
@@ -161,9 +169,21 @@ pub(crate) struct Backend {
     pub(crate) state: Arc<State>,
 }
 
+/// Whether a backend asks for a client certificate, and what a reload does to the CAs that it names.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum ClientCas {
+    None,
+    Reloaded,
+    OnlyAdded,
+    ReadOnce,
+}
+
 pub(crate) struct State {
     pub(crate) reloads: AtomicBool,
     pub(crate) admitted: AtomicUsize,
+    client_cas: Mutex<ClientCas>,
+    /// The content of `ca.crt` that it names when it asks for a client certificate.
+    named_cas: Mutex<String>,
     api: Client,
     paths: [String; 2],
     loaded: Mutex<Option<(Value, Arc<ServerConfig>)>>,
@@ -174,6 +194,8 @@ impl Backend {
         let state = Arc::new(State {
             reloads: AtomicBool::new(true),
             admitted: AtomicUsize::new(0),
+            client_cas: Mutex::new(ClientCas::None),
+            named_cas: Mutex::default(),
             api: space.api.clone(),
             paths: [space.path("v1 Pod", name), space.path("v1 Secret", SECRET)],
             loaded: Mutex::default(),
@@ -191,6 +213,13 @@ impl Backend {
 }
 
 impl State {
+    /// Forgets what it has loaded, as a new process would.
+    pub(crate) fn restart(&self, client_cas: ClientCas) {
+        let mut loaded = self.loaded.lock().unwrap();
+        (*loaded, *self.client_cas.lock().unwrap()) = (None, client_cas);
+        self.named_cas.lock().unwrap().clear();
+    }
+
     fn config(&self) -> Option<Arc<ServerConfig>> {
         let mut loaded = self.loaded.lock().unwrap();
         let annotations = self.api.get(&self.paths[0])["metadata"]["annotations"].clone();
@@ -200,8 +229,16 @@ impl State {
         {
             let data = self.api.get(&self.paths[1])["data"].clone();
             if data["tls.key"].is_string() {
-                let config =
-                    net::server_config_of(&unbase64(&data["tls.crt"]), &unbase64(&data["tls.key"]));
+                let [chain, key, cas] =
+                    ["tls.crt", "tls.key", "ca.crt"].map(|it| unbase64(&data[it]));
+                let mut named = self.named_cas.lock().unwrap();
+                match *self.client_cas.lock().unwrap() {
+                    ClientCas::None => {}
+                    ClientCas::ReadOnce if !named.is_empty() => {}
+                    ClientCas::OnlyAdded => *named += &cas,
+                    ClientCas::Reloaded | ClientCas::ReadOnce => *named = cas,
+                }
+                let config = net::server_config_naming(&chain, &key, &named);
                 *loaded = Some((annotations, Arc::new(config)));
             }
         }

@@ -212,6 +212,10 @@ fn a_dry_run_writes_nothing() {
     let operator = space.operator("--dry-run");
     let certificate = space.certificate("hook", json!({}));
     operator.process.wait_for("would make a CA");
+    // The status is the last thing that a reconcile would write.
+    wait::until("the reconcile is over", || {
+        !items(&net::status(&operator.admin)["service_certificates"]).is_empty()
+    });
     assert!(space.api.get(&certificate)["status"].is_null());
     assert_eq!(space.api.get("/api/v1/namespaces/dry-certificate/secrets")["items"], json!([]));
 }
@@ -251,6 +255,9 @@ fn check_covers_secrets_and_bundles_and_finds_what_nothing_renews() {
     codes.sort();
     assert_eq!(codes, ["expired", "key-mismatch", "not-renewed"]);
     assert!(!report.stdout.contains(expired.key_sample()));
+    let theirs = ca.leaf("hook");
+    space.set("Secret", SECRET, json!({ "tls.crt": theirs.chain, "tls.key": theirs.key }));
+    assert!(!space.run("check --cluster -n checked").stdout.contains("nothing renews it"));
     assert_eq!(space.run("check --cluster -n misspelt -o json").expect(1).codes(), ["not-found"]);
     let misspelt = space.run("status -n misspelt -o json").expect(1);
     assert!(misspelt.codes().contains(&"not-found".to_owned()), "{misspelt:?}");

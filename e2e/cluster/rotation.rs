@@ -7,8 +7,7 @@ use testkit::kube::unbase64;
 use testkit::{Process, wait};
 
 use crate::backend::{Backend, SECRET};
-use crate::on_change::DEPLOYMENT;
-use crate::space::Space;
+use crate::space::{Space, items};
 use crate::webhook::Traffic;
 
 impl Space<'_> {
@@ -131,13 +130,10 @@ fn a_clients_trust_counts_only_after_a_restart_or_when_it_says_that_it_reloads()
     let _operator = space.operator("");
     space.service("hook");
     let spec = json!({ "usages": ["server", "client"], "services": [{ "name": "hook", "ports": [443] }], "authority": { "soak": "1s" } });
-    let certificate = space.certificate("hook", spec);
-    Backend::start(
-        &space,
-        "reloads",
-        json!({ "annotations": { "certshift.dev/on-change": "reload" } }),
-    );
+    let reloads = json!({ "annotations": { "certshift.dev/on-change": "reload" } });
+    Backend::start(&space, "reloads", reloads);
     let silent = Backend::start(&space, "silent", json!({}));
+    let certificate = space.certificate("hook", spec);
     space.wait_for_condition(&certificate, "Verified", "Unverified");
 
     space.run("rotate hook --authority").expect(0);
@@ -150,9 +146,18 @@ fn a_clients_trust_counts_only_after_a_restart_or_when_it_says_that_it_reloads()
         (&json!("Trusting"), &json!(["pod/clients/silent"]))
     );
 
-    space.mark_running(&silent.pod, &silent.address, "2100-01-01T00:00:00Z");
-    space.wait_for_phase(&certificate, "Steady");
-    space.wait_for_condition(&certificate, "Verified", "Current");
+    let bases: Vec<_> = items(&status["consumers"]).iter().map(|it| it["basis"].as_str()).collect();
+    assert_eq!(bases, [None, Some("declared")]);
+
+    wait::until("a restart in each phase has ended the rotation", || {
+        let status = space.api.get(&certificate)["status"].take();
+        if status["consumers"][0]["evidence"] == "unverified" {
+            space.restart_container(&silent.pod);
+        }
+        status["phase"] == "Steady"
+    });
+    let status = space.wait_for_condition(&certificate, "Verified", "Current");
+    assert_eq!(status["consumers"][1]["basis"], "started", "{status}");
 }
 
 #[test]
@@ -204,28 +209,10 @@ fn a_workload_that_allows_it_is_restarted_for_a_new_leaf_and_counts_only_then() 
     let space = Space::new("restarted");
     let _operator = space.operator("--debounce 0s");
     let certificate = space.certificate("hook", json!({ "usages": ["client"] }));
-    let deployment = space.workload(
-        DEPLOYMENT,
-        "web",
-        "restart",
-        json!({ "volume": { "secret": { "secretName": SECRET } } }),
-    );
-    let owned_by = |kind: &str, path: &str| {
-        let uid = &space.api.get(path)["metadata"]["uid"];
-        json!({ "ownerReferences": [{ "apiVersion": "apps/v1", "kind": kind, "name": "web", "uid": uid, "controller": true }] })
-    };
-    let spec = &space.api.get(&deployment)["spec"];
-    let spec = json!({ "selector": spec["selector"], "template": spec["template"] });
-    let set = space.apply(
-        "apps/v1 ReplicaSet",
-        "web",
-        json!({ "metadata": owned_by("Deployment", &deployment), "spec": spec }),
-    );
-    let address = testkit::kube::pod_address();
-    let pod = space.pod("web-1", "web", &address, owned_by("ReplicaSet", &set));
+    let (deployment, metadata) = space.owner("web", "restart");
+    let pod = space.pod("web-1", "web", &testkit::kube::pod_address(), metadata);
     let start_again = || {
-        let now = space.server.shell("date -u +%FT%TZ").stdout;
-        space.mark_running(&pod, &address, now.trim());
+        space.restart_container(&pod);
         space.api.get(&certificate)["status"]["consumers"][0]["evidence"] == "current"
     };
     space.fingerprint(&deployment);

@@ -12,12 +12,14 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use nix::sched::{CloneFlags, setns, unshare};
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub use self::client::{Client, base64, path_of, unbase64};
 use crate::{Ca, Dir, Output, net, output, wait};
 
 const TOKEN: &str = "test-administrator";
+/// The token of a second administrator, whose requests the API server logs.
+const AUDITED_TOKEN: &str = "test-audited";
 
 /// Moves this thread, and all that it starts from now on, into the tests' network.
 pub fn enter_network() {
@@ -90,7 +92,13 @@ impl ApiServer {
         dir.write("tls.crt", &leaf.chain);
         dir.write("tls.key", &leaf.key);
         dir.write("client-ca.crt", ca.pem());
-        dir.write("tokens.csv", format!("{TOKEN},admin,admin,system:masters\n"));
+        dir.write("tokens.csv", format!("{TOKEN},admin,admin,system:masters\n{AUDITED_TOKEN},audited,audited,system:masters\n"));
+        let rule = json!({ "level": "Metadata", "users": ["audited"], "omitStages": ["ResponseStarted", "ResponseComplete"] });
+        dir.write(
+            "audit.json",
+            json!({ "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule] })
+                .to_string(),
+        );
         let (address, peers) = (net::free_address(), net::free_address());
         let arguments = format!(
             "--data-dir etcd --listen-client-urls http://{address} --advertise-client-urls http://{address} \
@@ -118,7 +126,8 @@ impl ApiServer {
              --client-ca-file client-ca.crt --authorization-mode RBAC --service-account-issuer https://kubernetes \
              --service-account-key-file tls.crt --service-account-signing-key-file tls.key \
              --service-cluster-ip-range 10.96.0.0/16 --enable-aggregator-routing \
-             --disable-admission-plugins ServiceAccount --enable-priority-and-fairness=false",
+             --disable-admission-plugins ServiceAccount --enable-priority-and-fairness=false \
+             --audit-policy-file audit.json --audit-log-path audit.log",
             self.etcd.0,
             self.client.address.rsplit(':').next().unwrap(),
         );
@@ -145,6 +154,21 @@ impl ApiServer {
             "contexts": [{ "name": "test", "context": { "cluster": "test", "user": "test", "namespace": namespace } }],
         });
         config.to_string()
+    }
+
+    /// As an administrator whose requests [`Self::audited_requests`] returns.
+    pub fn audited_kubeconfig(&self, namespace: &str) -> String {
+        self.kubeconfig(namespace, None).replace(TOKEN, AUDITED_TOKEN)
+    }
+
+    /// Each as its verb and its resource, such as `get secrets`, oldest first.
+    pub fn audited_requests(&self) -> Vec<String> {
+        let log = std::fs::read_to_string(self.dir.join("audit.log")).unwrap_or_default();
+        let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let describe = |it: Value| {
+            Some(format!("{} {}", it["verb"].as_str()?, it["objectRef"]["resource"].as_str()?))
+        };
+        events.filter_map(describe).collect()
     }
 
     /// A script with kubectl and helm set up for this server.

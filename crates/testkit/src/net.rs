@@ -114,6 +114,22 @@ pub fn demanding_server_config(leaf: &Leaf, ca: &Ca) -> ServerConfig {
         .unwrap()
 }
 
+/// Asks for a client certificate, but does without one, and names the CAs in the PEM text `cas`.
+pub fn server_config_naming(chain: &str, key: &str, cas: &str) -> ServerConfig {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(cas.as_bytes()).flatten());
+    if roots.is_empty() {
+        return server_config_of(chain, key);
+    }
+    let verifier =
+        rustls::server::WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
+    let builder =
+        ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    let (chain, key) = identity(chain, key);
+    let verifier = verifier.allow_unauthenticated().build().unwrap();
+    builder.unwrap().with_client_cert_verifier(verifier).with_single_cert(chain, key).unwrap()
+}
+
 pub fn server_config_of(chain: &str, key: &str) -> ServerConfig {
     let (chain, key) = identity(chain, key);
     let builder = ServerConfig::builder_with_provider(provider())

@@ -1,6 +1,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use certshift_core::Certificate;
 use serde_json::{Value, json};
@@ -212,6 +213,42 @@ fn an_endpoint_that_does_not_reload_holds_the_switch_and_is_reported() {
         (run.status()["phase"].as_str(), certificates(&dir, "web/ca.crt").len()),
         (Some("Switching"), 2)
     );
+}
+
+#[test]
+fn the_cas_that_an_endpoint_names_hold_trusting_and_one_that_it_keeps_is_reported() {
+    // The server reloads its leaf at each connection, and its CAs only when this test does.
+    let (dir, named) = (Dir::new(), Arc::new(Mutex::new(String::new())));
+    let (folder, cas) = (dir.join("web"), named.clone());
+    let address = net::server(move |mut stream| {
+        let Ok(files) = folder.join("tls.crt").canonicalize() else { return };
+        let read = |name| fs::read_to_string(files.with_file_name(name)).unwrap();
+        let config =
+            net::server_config_naming(&read("tls.crt"), &read("tls.key"), &cas.lock().unwrap());
+        let _ = rustls::ServerConnection::new(Arc::new(config)).unwrap().complete_io(&mut stream);
+    });
+    dir.write("run.toml", format!("{WEB}usages = [\"server\"]\nverify = [\"{address}\"]\n"));
+    let run = start(&dir);
+    let add_cas = || *named.lock().unwrap() += &dir.read("web/ca.crt");
+    add_cas();
+    call(&dir, "rotate --config run.toml --authority").expect(0);
+    wait_until_held(&run, "Trusting", &address);
+    wait::until("it is seen to lack the CA", || {
+        let verdict = run.status()["consumers"][0].take();
+        verdict["detail"] == "has not loaded the newest CA" && verdict["basis"] == "seen"
+    });
+
+    add_cas();
+    run.wait_for_problems(&["still-trusts"]);
+    let status = run.status();
+    assert_eq!(
+        (&status["phase"], &status["problems"][0]["severity"]),
+        (&json!("Steady"), &json!("warning"))
+    );
+    call(&dir, "rotate --config run.toml --compromised --yes").expect(0);
+    wait::until("it is an error", || run.status()["problems"].to_string().contains("compromised"));
+    *named.lock().unwrap() = dir.read("web/ca.crt");
+    run.wait_for_problems(&[]);
 }
 
 #[test]
