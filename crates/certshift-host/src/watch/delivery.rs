@@ -78,7 +78,7 @@ impl Delivery {
                 acted_on_generation = current.generation;
                 retry_backoff = RETRY_BACKOFF;
                 let result = tokio::select! {
-                    result = self.verify(chain, &name, verify_timeout.pause()) => result,
+                    result = self.verify(chain, &name, verify_timeout.pause_without_jitter()) => result,
                     _ = generations.changed() => {
                         serves_stale = false;
                         verify_timeout = VERIFY_TIMEOUT;
