@@ -21,6 +21,20 @@ fn one_replica_leads_and_hands_over_when_it_stops() {
 }
 
 #[test]
+fn a_leader_that_was_replaced_leaves_the_lease_to_its_new_holder() {
+    let space = Space::new("replaced");
+    let operator = space.operator("--lease-duration 20s");
+    let path = space.path("coordination.k8s.io/v1 Lease", "certshift-operator");
+    let acquired = space.api.get(&path)["spec"]["acquireTime"].clone();
+    space.api.wait_for(&path, "is renewed", |lease| lease["spec"]["renewTime"] != acquired);
+    let spec = json!({ "holderIdentity": "other", "leaseDurationSeconds": 3600 });
+    let taken = space.api.patch(&path, &json!({ "spec": spec }));
+    operator.process.wait_for("standing by, because other leads");
+    assert_eq!(net::metric(&operator.admin, "certshift_leader", ""), Some(0));
+    assert_eq!(space.api.get(&path)["spec"], taken["spec"]);
+}
+
+#[test]
 fn a_missing_permission_is_named_and_it_is_not_ready() {
     let space = Space::new("powerless");
     space.act_as(Some("nobody"));

@@ -20,6 +20,7 @@ const MAX_RENEW_INTERVAL: Duration = Duration::from_secs(10);
 /// How long a released Lease still counts as in use, which leaves time for the next holder.
 const HANDOVER_TIME: Duration = Duration::from_secs(10);
 const MAX_CLOCK_SKEW: Duration = Duration::from_secs(60);
+const HOLDER: &[&str] = &["spec", "holderIdentity"];
 
 pub struct LeaseLock {
     client: ApiClient,
@@ -92,25 +93,50 @@ impl LeaseLock {
     /// Keeps renewing the Lease. Returns when another process has it, or when renewals have failed
     /// for two thirds of its duration, which leaves the caller time to stop.
     pub async fn renew_until_lost(&mut self) {
+        // The pause counts from when a request was sent, so a slow response does not add to it.
+        let mut sent = self.renewed;
         loop {
-            let (deadline, pause) = (self.renewed + self.duration * 2 / 3, self.retry_period());
+            let deadline = self.renewed + self.duration * 2 / 3;
             let renewal = async {
-                tokio::time::sleep(pause).await;
-                self.try_acquire().await
+                tokio::time::sleep_until((sent + self.retry_period()).into()).await;
+                sent = Instant::now();
+                self.renew().await
             };
-            if let Ok(Ok(LeaseHolder::Other(_))) | Err(_) =
-                tokio::time::timeout_at(deadline.into(), renewal).await
-            {
-                return;
+            match tokio::time::timeout_at(deadline.into(), renewal).await {
+                Ok(Ok(())) => self.renewed = sent,
+                Ok(Err(error)) if error.is_conflict() || error.is_not_found() => {
+                    let holder = tokio::time::timeout_at(deadline.into(), self.try_acquire()).await;
+                    if !matches!(holder, Ok(Ok(LeaseHolder::Us))) {
+                        return;
+                    }
+                }
+                Ok(Err(_)) => {}
+                Err(_) => return,
             }
         }
     }
 
     /// Lets the next holder begin at once. If this fails, the Lease expires by itself.
     pub async fn release(&self) {
-        let holder = ["spec", "holderIdentity"];
-        let patch = JsonPatch::default().test(&holder, &self.identity).replace(&holder, &"");
-        let _ = self.client.json_patch(&self.object, patch).await;
+        let _ = self.client.json_patch(&self.object, self.if_held().replace(HOLDER, &"")).await;
+    }
+
+    /// Needs no read. It tests the holder and not the resourceVersion, so it also succeeds after a
+    /// renewal whose response was lost.
+    async fn renew(&self) -> Result<(), ApiError> {
+        let patch = self
+            .if_held()
+            .add(&["spec", "renewTime"], &MicroTime(Timestamp::now()))
+            .add(&["spec", "leaseDurationSeconds"], &self.duration_seconds());
+        self.client.json_patch(&self.object, patch).await
+    }
+
+    fn if_held(&self) -> JsonPatch {
+        JsonPatch::default().test(HOLDER, &self.identity)
+    }
+
+    fn duration_seconds(&self) -> i32 {
+        self.duration.as_secs().max(1).try_into().unwrap_or(i32::MAX)
     }
 
     fn other_holder<'a>(&self, lease: &'a Lease) -> Option<&'a str> {
@@ -127,9 +153,7 @@ impl LeaseLock {
         let mut spec = LeaseSpec {
             holder_identity: Some(self.identity.clone()),
             renew_time: Some(now.clone()),
-            lease_duration_seconds: Some(
-                self.duration.as_secs().max(1).try_into().unwrap_or(i32::MAX),
-            ),
+            lease_duration_seconds: Some(self.duration_seconds()),
             ..LeaseSpec::default()
         };
         let Some(old) = old else {

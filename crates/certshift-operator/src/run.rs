@@ -68,7 +68,8 @@ async fn run_while_leading(
             Ok(LeaseHolder::Us) => {
                 tracing::info!("leading");
                 health.set_leader(true);
-                tokio::select! { () = controllers.run() => {}, () = lease.renew_until_lost() => {} }
+                // The Lease comes first, so that a process that was suspended notices its loss.
+                tokio::select! { biased; () = lease.renew_until_lost() => {}, () = controllers.run() => {} }
                 health.set_leader(false);
                 tracing::warn!("no longer leading, because the Lease could not be renewed");
                 leader.clear();

@@ -1,8 +1,5 @@
 //! Reads, writes and watches against a server that answers with HTTP 429.
 
-#![allow(clippy::unwrap_used)]
-
-use std::io::{self, BufRead, BufReader, Write};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -10,78 +7,12 @@ use certshift_core::Problem;
 use certshift_kube::client::RawBody;
 use certshift_kube::patch::MergePatch;
 use certshift_kube::watch::{SummaryCache, WatchHealth, WatchIndex};
-use certshift_kube::{ApiClient, Kind, KubeconfigFlags, ListFilter};
+use certshift_kube::{Kind, ListFilter};
 use k8s_openapi::api::core::v1::Secret;
-use serde_json::{Value, json};
-use testkit::{Dir, net, wait};
+use serde_json::json;
+use testkit::wait;
 
-#[derive(Clone)]
-enum Answer {
-    /// A 429 with this `Retry-After`.
-    Throttle(u32),
-    Json(Value),
-    /// A watch that stays open with no event.
-    OpenWatch,
-    Silence,
-}
-
-/// The first line of each request so far.
-type Requests = Arc<Mutex<Vec<String>>>;
-
-/// `answer` gets the number of earlier requests.
-async fn connect(
-    answer: impl Fn(usize) -> Answer + Clone + Send + 'static,
-) -> (ApiClient, Requests) {
-    let requests = Requests::default();
-    let seen = requests.clone();
-    let address = net::server(move |mut stream| {
-        let mut lines = BufReader::new(&stream).lines().map_while(Result::ok);
-        let Some(first) = lines.next() else { return };
-        lines.find(String::is_empty);
-        let mut seen = seen.lock().unwrap();
-        let answer = answer(seen.len());
-        seen.push(first);
-        drop(seen);
-        let whole = |head: &str, body: &str| {
-            format!(
-                "HTTP/1.1 {head}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
-                body.len()
-            )
-        };
-        let response = match answer {
-            Answer::Throttle(seconds) => {
-                whole(&format!("429 X\r\nretry-after: {seconds}"), "slow down")
-            }
-            Answer::Json(body) => whole("200 OK", &format!("{body}\n")),
-            Answer::OpenWatch => "HTTP/1.1 200 OK\r\n\r\n".to_owned(),
-            Answer::Silence => String::new(),
-        };
-        let _ = stream.write_all(response.as_bytes());
-        let _ = io::copy(&mut stream, &mut io::sink());
-    });
-    let kubeconfig = json!({
-        "current-context": "c",
-        "contexts": [{ "name": "c", "context": { "cluster": "c" } }],
-        "clusters": [{ "name": "c", "cluster": { "server": format!("http://{address}") } }],
-    });
-    let dir = Dir::new();
-    let kubeconfig = Some(dir.write("config", kubeconfig.to_string()));
-    (KubeconfigFlags { kubeconfig, context: None }.connect().await.unwrap(), requests)
-}
-
-fn secret(name: &str, version: &str) -> Value {
-    let metadata = json!({ "namespace": "a", "name": name, "resourceVersion": version });
-    json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata })
-}
-
-fn page(name: &str, next: &str) -> Answer {
-    let metadata = json!({ "resourceVersion": "5", "continue": next });
-    Answer::Json(json!({ "metadata": metadata, "items": [secret(name, "1")] }))
-}
-
-fn count(requests: &Requests) -> usize {
-    requests.lock().unwrap().len()
-}
+use crate::server::{Answer, connect, count, page, secret};
 
 #[tokio::test]
 async fn a_get_is_repeated_after_the_pause_that_the_server_asks_for() {
