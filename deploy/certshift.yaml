@@ -39,7 +39,8 @@ rules:
 - {apiGroups: [certshift.dev], resources: [servicecertificates/status], verbs: [patch]}
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
-- {apiGroups: [""], resources: [services, namespaces], verbs: [get]}
+- {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [namespaces], verbs: [get]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets], verbs: [get]}
 - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [get]}
@@ -142,7 +143,7 @@ metadata:
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [certshift-operator], verbs: [get, patch]}
-- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch]}
+- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -225,6 +226,206 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: certshift-called-by-validatingwebhookconfigurations
+  labels:
+    app.kubernetes.io/name: certshift
+    app.kubernetes.io/instance: certshift
+spec:
+  paramKind: {apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration}
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [certshift.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [servicecertificates]}
+    namespaceSelector:
+      matchExpressions:
+        - {key: certshift.dev/allow-injection, operator: NotIn, values: ["true"]}
+  variables:
+    - name: claimed
+      expression: >-
+        object.spec.services.map(s, s.name).filter(name, oldObject == null
+        || !oldObject.spec.services.exists(s, s.name == name)
+        || (object.spec.?adopt.orValue(false) && !oldObject.spec.?adopt.orValue(false))
+        || (has(object.spec.external) && !has(oldObject.spec.external)))
+    - name: called
+      expression: >-
+        dyn(params).?webhooks.orValue([]).map(w, w.clientConfig)
+        .filter(c, c.?service.?namespace.orValue('') == request.namespace && c.service.name in variables.claimed)
+        .map(c, c.service.name)
+  validations:
+    - reason: Forbidden
+      messageExpression: >-
+        'the ValidatingWebhookConfiguration ' + string(dyn(params).metadata.name) + ' calls the Service ' + string(variables.called[0])
+        + ', so only someone who may update it may ask for that certificate' + '; ask an administrator to apply it, or to run: kubectl label namespace ' + request.namespace + ' certshift.dev/allow-injection=true'
+      expression: >-
+        size(variables.called) == 0
+        || authorizer.group('admissionregistration.k8s.io').resource('validatingwebhookconfigurations').name(dyn(params).metadata.name).check('update').allowed()
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: certshift-called-by-mutatingwebhookconfigurations
+  labels:
+    app.kubernetes.io/name: certshift
+    app.kubernetes.io/instance: certshift
+spec:
+  paramKind: {apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration}
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [certshift.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [servicecertificates]}
+    namespaceSelector:
+      matchExpressions:
+        - {key: certshift.dev/allow-injection, operator: NotIn, values: ["true"]}
+  variables:
+    - name: claimed
+      expression: >-
+        object.spec.services.map(s, s.name).filter(name, oldObject == null
+        || !oldObject.spec.services.exists(s, s.name == name)
+        || (object.spec.?adopt.orValue(false) && !oldObject.spec.?adopt.orValue(false))
+        || (has(object.spec.external) && !has(oldObject.spec.external)))
+    - name: called
+      expression: >-
+        dyn(params).?webhooks.orValue([]).map(w, w.clientConfig)
+        .filter(c, c.?service.?namespace.orValue('') == request.namespace && c.service.name in variables.claimed)
+        .map(c, c.service.name)
+  validations:
+    - reason: Forbidden
+      messageExpression: >-
+        'the MutatingWebhookConfiguration ' + string(dyn(params).metadata.name) + ' calls the Service ' + string(variables.called[0])
+        + ', so only someone who may update it may ask for that certificate' + '; ask an administrator to apply it, or to run: kubectl label namespace ' + request.namespace + ' certshift.dev/allow-injection=true'
+      expression: >-
+        size(variables.called) == 0
+        || authorizer.group('admissionregistration.k8s.io').resource('mutatingwebhookconfigurations').name(dyn(params).metadata.name).check('update').allowed()
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: certshift-called-by-apiservices
+  labels:
+    app.kubernetes.io/name: certshift
+    app.kubernetes.io/instance: certshift
+spec:
+  paramKind: {apiVersion: apiregistration.k8s.io/v1, kind: APIService}
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [certshift.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [servicecertificates]}
+    namespaceSelector:
+      matchExpressions:
+        - {key: certshift.dev/allow-injection, operator: NotIn, values: ["true"]}
+  variables:
+    - name: claimed
+      expression: >-
+        object.spec.services.map(s, s.name).filter(name, oldObject == null
+        || !oldObject.spec.services.exists(s, s.name == name)
+        || (object.spec.?adopt.orValue(false) && !oldObject.spec.?adopt.orValue(false))
+        || (has(object.spec.external) && !has(oldObject.spec.external)))
+    - name: called
+      expression: >-
+        [dyn(params).spec]
+        .filter(c, c.?service.?namespace.orValue('') == request.namespace && c.service.name in variables.claimed)
+        .map(c, c.service.name)
+  validations:
+    - reason: Forbidden
+      messageExpression: >-
+        'the APIService ' + string(dyn(params).metadata.name) + ' calls the Service ' + string(variables.called[0])
+        + ', so only someone who may update it may ask for that certificate' + '; ask an administrator to apply it, or to run: kubectl label namespace ' + request.namespace + ' certshift.dev/allow-injection=true'
+      expression: >-
+        size(variables.called) == 0
+        || authorizer.group('apiregistration.k8s.io').resource('apiservices').name(dyn(params).metadata.name).check('update').allowed()
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: certshift-called-by-customresourcedefinitions
+  labels:
+    app.kubernetes.io/name: certshift
+    app.kubernetes.io/instance: certshift
+spec:
+  paramKind: {apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition}
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [certshift.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [servicecertificates]}
+    namespaceSelector:
+      matchExpressions:
+        - {key: certshift.dev/allow-injection, operator: NotIn, values: ["true"]}
+  variables:
+    - name: claimed
+      expression: >-
+        object.spec.services.map(s, s.name).filter(name, oldObject == null
+        || !oldObject.spec.services.exists(s, s.name == name)
+        || (object.spec.?adopt.orValue(false) && !oldObject.spec.?adopt.orValue(false))
+        || (has(object.spec.external) && !has(oldObject.spec.external)))
+    - name: called
+      expression: >-
+        [dyn(params).spec.?conversion.?webhook.?clientConfig.orValue({})]
+        .filter(c, c.?service.?namespace.orValue('') == request.namespace && c.service.name in variables.claimed)
+        .map(c, c.service.name)
+  validations:
+    - reason: Forbidden
+      messageExpression: >-
+        'the CustomResourceDefinition ' + string(dyn(params).metadata.name) + ' calls the Service ' + string(variables.called[0])
+        + ', so only someone who may update it may ask for that certificate' + '; ask an administrator to apply it, or to run: kubectl label namespace ' + request.namespace + ' certshift.dev/allow-injection=true'
+      expression: >-
+        size(variables.called) == 0
+        || authorizer.group('apiextensions.k8s.io').resource('customresourcedefinitions').name(dyn(params).metadata.name).check('update').allowed()
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: certshift-adoption
+  labels:
+    app.kubernetes.io/name: certshift
+    app.kubernetes.io/instance: certshift
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [certshift.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [servicecertificates]}
+    namespaceSelector:
+      matchExpressions:
+        - {key: certshift.dev/allow-injection, operator: NotIn, values: ["true"]}
+  variables:
+    - name: claimed
+      expression: >-
+        object.spec.services.map(s, s.name).filter(name, oldObject == null
+        || !oldObject.spec.services.exists(s, s.name == name)
+        || (object.spec.?adopt.orValue(false) && !oldObject.spec.?adopt.orValue(false))
+        || (has(object.spec.external) && !has(oldObject.spec.external)))
+  validations:
+    - reason: Forbidden
+      messageExpression: >-
+        'adopt also takes over caBundles that are made later, so only someone who may update webhook configurations may set it or extend it'
+        + '; ask an administrator to apply it, or to run: kubectl label namespace ' + request.namespace + ' certshift.dev/allow-injection=true'
+      expression: >-
+        !object.spec.?adopt.orValue(false) || size(variables.claimed) == 0
+        || ['validatingwebhookconfigurations', 'mutatingwebhookconfigurations'].all(r, authorizer.group('admissionregistration.k8s.io').resource(r).check('update').allowed())
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: certshift-injection-label
+  labels:
+    app.kubernetes.io/name: certshift
+    app.kubernetes.io/instance: certshift
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [namespaces, namespaces/status, namespaces/finalize]}
+    objectSelector:
+      matchLabels: {certshift.dev/allow-injection: "true"}
+  validations:
+    - reason: Forbidden
+      message: only someone who may update webhook configurations may set the label certshift.dev/allow-injection
+      expression: >-
+        (oldObject != null && oldObject.metadata.?labels[?'certshift.dev/allow-injection'].orValue('') == 'true')
+        || ['validatingwebhookconfigurations', 'mutatingwebhookconfigurations'].all(r, authorizer.group('admissionregistration.k8s.io').resource(r).check('update').allowed())
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: certshift-own-fields
   labels:
     app.kubernetes.io/name: certshift
@@ -234,6 +435,7 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [secrets, pods]}
+      - {apiGroups: [""], apiVersions: ["*"], operations: [DELETE], resources: [secrets]}
       - apiGroups: [apps, argoproj.io, keda.sh, bootstrap.cluster.x-k8s.io, admissionregistration.k8s.io, apiregistration.k8s.io, apiextensions.k8s.io]
         apiVersions: ["*"]
         operations: [UPDATE]
@@ -242,7 +444,7 @@ spec:
     - name: by-the-operator
       expression: request.userInfo.username == 'system:serviceaccount:certshift:certshift'
   variables:
-    - {name: now, expression: dyn(object)}
+    - {name: now, expression: "object == null ? dyn(oldObject) : dyn(object)"}
     - {name: was, expression: "oldObject == null ? dyn(object) : dyn(oldObject)"}
     - {name: kind, expression: request.kind.kind}
     - name: isState
@@ -250,6 +452,8 @@ spec:
   validations:
     - message: certshift may create only TLS Secrets and its own state
       expression: request.operation != 'CREATE' || variables.isState || (variables.kind == 'Secret' && variables.now.type == 'kubernetes.io/tls')
+    - message: certshift may delete only its own state
+      expression: request.operation != 'DELETE' || variables.isState
     - message: certshift may change only its own labels and annotations
       expression: >-
         variables.now.?metadata.orValue({}).all(k, k in ['labels', 'annotations', 'managedFields', 'generation', 'resourceVersion'] || (k in variables.was.?metadata.orValue({}) && variables.now.?metadata.orValue({})[k] == variables.was.?metadata.orValue({})[k])) && variables.was.?metadata.orValue({}).all(k, k in ['labels', 'annotations', 'managedFields', 'generation', 'resourceVersion'] || k in variables.now.?metadata.orValue({}))
@@ -308,6 +512,64 @@ spec:
         (oldObject != null && object.spec == oldObject.spec
         && dyn(object).metadata.?annotations == dyn(oldObject).metadata.?annotations)
         || authorizer.group('').resource('secrets').namespace(request.namespace).name(object.spec.secretName).check('update').allowed()
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: certshift-called-by-validatingwebhookconfigurations
+  labels: {app.kubernetes.io/name: certshift}
+spec:
+  policyName: certshift-called-by-validatingwebhookconfigurations
+  validationActions: [Deny]
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: certshift-called-by-mutatingwebhookconfigurations
+  labels: {app.kubernetes.io/name: certshift}
+spec:
+  policyName: certshift-called-by-mutatingwebhookconfigurations
+  validationActions: [Deny]
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: certshift-called-by-apiservices
+  labels: {app.kubernetes.io/name: certshift}
+spec:
+  policyName: certshift-called-by-apiservices
+  validationActions: [Deny]
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: certshift-called-by-customresourcedefinitions
+  labels: {app.kubernetes.io/name: certshift}
+spec:
+  policyName: certshift-called-by-customresourcedefinitions
+  validationActions: [Deny]
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: certshift-adoption
+  labels: {app.kubernetes.io/name: certshift}
+spec:
+  policyName: certshift-adoption
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: certshift-injection-label
+  labels: {app.kubernetes.io/name: certshift}
+spec:
+  policyName: certshift-injection-label
+  validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

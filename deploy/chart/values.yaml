@@ -37,6 +37,9 @@ policies:
   confineOperator: true
   # Lets only someone who may update a Secret name it in a ServiceCertificate.
   guardSecrets: true
+  # Lets only someone who may update a webhook, an APIService or a CRD ask for a certificate for the
+  # Service that it calls. The label certshift.dev/allow-injection=true exempts a Namespace.
+  guardBundles: true
 
 # Renews the certificates of kubeadm control-plane nodes. It reads the cluster's CA keys, so whoever
 # may create or enter a Pod in its namespace is equal to cluster-admin.

@@ -1,5 +1,7 @@
 //! The chart's roles and admission policies, and the files that are generated from it.
 
+mod bundle_policies;
+
 use serde_json::{Value, json};
 use testkit::kube::{ApiServer, base64};
 use testkit::{Process, wait};
@@ -92,6 +94,15 @@ fn the_operator_works_within_its_roles_and_can_change_no_other_field() {
             .expect_err(&patch.to_string());
         assert!(refusal.contains("certshift may"), "{patch}: {refusal}");
     }
+
+    let delete = |namespace: &str, kind: &str| {
+        let fields = json!({ "metadata": { "namespace": namespace }, "type": kind });
+        account.call("DELETE", &server.client.apply(&object("v1 Secret", "unused", fields)), None)
+    };
+    delete("certshift", "certshift.dev/state").unwrap();
+    assert!(delete("certshift", "Opaque").unwrap_err().contains("may delete only its own state"));
+    assert!(delete("app", "certshift.dev/state").unwrap_err().contains("cannot delete"));
+    account.call("GET", "/api/v1/services", None).unwrap();
 
     let rules = json!([
         { "apiGroups": ["certshift.dev"], "resources": ["servicecertificates"], "verbs": ["create", "patch"] },

@@ -46,3 +46,16 @@ subjects: [{kind: ServiceAccount, name: {{ $.account.name }}, namespace: {{ $.ac
 {{- $path := index . 0 | replace "." ".?" -}}
 {{ include "certshift.sameBut" (list (printf "variables.now.?%s.orValue({})" $path) (printf "variables.was.?%s.orValue({})" $path) (index . 1)) }}
 {{- end }}
+
+{{/* The binding that enforces an admission policy. Takes the name of the policy. */}}
+{{- define "certshift.binding" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ . }}
+  labels: {app.kubernetes.io/name: certshift}
+spec:
+  policyName: {{ . }}
+  validationActions: [Deny]
+{{- end }}

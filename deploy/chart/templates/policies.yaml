@@ -1,15 +1,3 @@
-{{- define "certshift.binding" }}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ . }}
-  labels: {app.kubernetes.io/name: certshift}
-spec:
-  policyName: {{ . }}
-  validationActions: [Deny]
-{{- end }}
-
 {{- if and .Values.operator.enabled .Values.policies.confineOperator }}
 {{- $name := printf "%s-own-fields" (include "certshift.name" .) }}
 ---
@@ -23,6 +11,7 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [secrets, pods]}
+      - {apiGroups: [""], apiVersions: ["*"], operations: [DELETE], resources: [secrets]}
       - apiGroups: [apps, argoproj.io, keda.sh, bootstrap.cluster.x-k8s.io, admissionregistration.k8s.io, apiregistration.k8s.io, apiextensions.k8s.io]
         apiVersions: ["*"]
         operations: [UPDATE]
@@ -31,7 +20,7 @@ spec:
     - name: by-the-operator
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "certshift.name" . }}'
   variables:
-    - {name: now, expression: dyn(object)}
+    - {name: now, expression: "object == null ? dyn(oldObject) : dyn(object)"}
     - {name: was, expression: "oldObject == null ? dyn(object) : dyn(oldObject)"}
     - {name: kind, expression: request.kind.kind}
     - name: isState
@@ -39,6 +28,8 @@ spec:
   validations:
     - message: certshift may create only TLS Secrets and its own state
       expression: request.operation != 'CREATE' || variables.isState || (variables.kind == 'Secret' && variables.now.type == 'kubernetes.io/tls')
+    - message: certshift may delete only its own state
+      expression: request.operation != 'DELETE' || variables.isState
     - message: certshift may change only its own labels and annotations
       expression: >-
         {{ include "certshift.keeps" (list "metadata" "k in ['labels', 'annotations', 'managedFields', 'generation', 'resourceVersion']") }}

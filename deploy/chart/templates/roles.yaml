@@ -2,7 +2,7 @@
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [certshift-operator], verbs: [get, patch]}
 {{- if .certificates }}
-- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch]}
+- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete]}
 {{- else if .onChange }}
 - {apiGroups: [""], resources: [secrets], verbs: [create]}
 - {apiGroups: [""], resources: [secrets], resourceNames: [certshift-fingerprint-key], verbs: [get]}
@@ -14,7 +14,8 @@
 - {apiGroups: [certshift.dev], resources: [servicecertificates/status], verbs: [patch]}
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
-- {apiGroups: [""], resources: [services, namespaces], verbs: [get]}
+- {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [namespaces], verbs: [get]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets], verbs: [get]}
 - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [get]}
