@@ -12,6 +12,8 @@
 #[cfg(feature = "full")]
 mod agent;
 #[cfg(feature = "full")]
+mod etcd;
+#[cfg(feature = "full")]
 mod expiry;
 #[cfg(feature = "full")]
 mod faults;
