@@ -232,6 +232,11 @@ metadata:
     app.kubernetes.io/instance: certshift
 spec:
   paramKind: {apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration}
+  matchConditions:
+    - name: calls-one-of-its-services
+      expression: >-
+        dyn(params).?webhooks.orValue([]).map(w, w.clientConfig)
+        .exists(c, c.?service.?namespace.orValue('') == request.namespace && object.spec.services.exists(s, s.name == c.service.name))
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
@@ -269,6 +274,11 @@ metadata:
     app.kubernetes.io/instance: certshift
 spec:
   paramKind: {apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration}
+  matchConditions:
+    - name: calls-one-of-its-services
+      expression: >-
+        dyn(params).?webhooks.orValue([]).map(w, w.clientConfig)
+        .exists(c, c.?service.?namespace.orValue('') == request.namespace && object.spec.services.exists(s, s.name == c.service.name))
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
@@ -306,6 +316,11 @@ metadata:
     app.kubernetes.io/instance: certshift
 spec:
   paramKind: {apiVersion: apiregistration.k8s.io/v1, kind: APIService}
+  matchConditions:
+    - name: calls-one-of-its-services
+      expression: >-
+        [dyn(params).spec]
+        .exists(c, c.?service.?namespace.orValue('') == request.namespace && object.spec.services.exists(s, s.name == c.service.name))
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
@@ -343,6 +358,11 @@ metadata:
     app.kubernetes.io/instance: certshift
 spec:
   paramKind: {apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition}
+  matchConditions:
+    - name: calls-one-of-its-services
+      expression: >-
+        [dyn(params).spec.?conversion.?webhook.?clientConfig.orValue({})]
+        .exists(c, c.?service.?namespace.orValue('') == request.namespace && object.spec.services.exists(s, s.name == c.service.name))
   failurePolicy: Fail
   matchConstraints:
     resourceRules:

@@ -59,6 +59,12 @@ metadata:
   labels: {{- include "certshift.labels" $ | nindent 4 }}
 spec:
   paramKind: {apiVersion: {{ $caller.group }}/v1, kind: {{ $caller.kind }}}
+  {{- /* The policy runs once for each object of that kind, so this ends most runs early. */}}
+  matchConditions:
+    - name: calls-one-of-its-services
+      expression: >-
+        {{ $caller.clients }}
+        .exists(c, c.?service.?namespace.orValue('') == request.namespace && object.spec.services.exists(s, s.name == c.service.name))
   {{- include "certshift.claims" $ }}
     - name: called
       expression: >-

@@ -1,7 +1,5 @@
 //! The chart's policies on who may ask for the certificate of a Service that the API server calls.
 
-use std::time::{Duration, Instant};
-
 use serde_json::{Value, json};
 use testkit::kube::ApiServer;
 use testkit::wait;
@@ -76,7 +74,10 @@ fn the_policies_see_new_callers_after_a_reinstall_and_after_a_restart_of_the_api
 }
 
 #[test]
+#[cfg(feature = "long")]
 fn the_policies_hold_with_a_thousand_webhook_configurations() {
+    use std::time::{Duration, Instant};
+
     let server = ApiServer::start();
     install_definitions(&server);
     let space = with_tenant(&server, "app");
