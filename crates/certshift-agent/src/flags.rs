@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
+use certshift_core::MaintenanceWindow;
 use certshift_core::{Code, Problem, duration};
 use certshift_kube::KubeconfigFlags;
 use certshift_kube::lease::host_name;
 use certshift_kube::names::object_name;
-
-use crate::maintenance_window::MaintenanceWindow;
 
 const MIN_LIFETIME: Duration = Duration::from_secs(10);
 const MAX_DEFAULT_LEAD_TIME: Duration = duration::days(90);

@@ -14,7 +14,6 @@ mod decision;
 mod flags;
 mod local_node;
 mod lock;
-mod maintenance_window;
 mod manual_commands;
 mod node_condition;
 mod node_list;

@@ -10,14 +10,14 @@ const MINUTES_PER_WEEK: i64 = 7 * MINUTES_PER_DAY;
 const MIN_LENGTH_MINUTES: i64 = 5;
 
 #[derive(Clone, Debug)]
-pub(crate) struct MaintenanceWindow {
+pub struct MaintenanceWindow {
     /// Each time that the window opens, in minutes since Monday 00:00 UTC.
     starts: Vec<i64>,
     length_minutes: i64,
 }
 
 impl MaintenanceWindow {
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let usage = "write it like Sat,Sun@02:00-04:00, Mon-Fri@22:00-01:00 or 02:00-04:00";
         let window = Self::parse_lowercase(&text.to_lowercase()).ok_or(usage)?;
         if window.length_minutes < MIN_LENGTH_MINUTES {
@@ -26,7 +26,7 @@ impl MaintenanceWindow {
         Ok(window)
     }
 
-    pub(crate) fn contains(&self, time: Timestamp) -> bool {
+    pub fn contains(&self, time: Timestamp) -> bool {
         // 1970 began on a Thursday, three days after a Monday.
         let minute = time.as_second().div_euclid(60) + 3 * MINUTES_PER_DAY;
         let minutes_since = |start: i64| (minute - start).rem_euclid(MINUTES_PER_WEEK);
