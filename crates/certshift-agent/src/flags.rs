@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use certshift_core::MaintenanceWindow;
-use certshift_core::{Code, Problem, duration};
+use certshift_core::{Code, MaintenanceWindow, Problem, duration};
 use certshift_kube::KubeconfigFlags;
 use certshift_kube::lease::host_name;
 use certshift_kube::names::object_name;

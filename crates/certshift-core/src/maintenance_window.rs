@@ -1,4 +1,4 @@
-//! The weekly times in which a renewal may start, as `--window` gives them.
+//! The weekly times in which a renewal or a restart may start.
 
 use jiff::Timestamp;
 
@@ -6,6 +6,8 @@ const DAY_NAMES: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const MINUTES_PER_DAY: i64 = 24 * 60;
 const MINUTES_PER_WEEK: i64 = 7 * MINUTES_PER_DAY;
+/// 1970 began on a Thursday, three days after a Monday.
+const EPOCH_MINUTE: i64 = 3 * MINUTES_PER_DAY;
 /// The agent checks every half minute, and a shorter window could not hold a renewal anyway.
 const MIN_LENGTH_MINUTES: i64 = 5;
 
@@ -27,10 +29,19 @@ impl MaintenanceWindow {
     }
 
     pub fn contains(&self, time: Timestamp) -> bool {
-        // 1970 began on a Thursday, three days after a Monday.
-        let minute = time.as_second().div_euclid(60) + 3 * MINUTES_PER_DAY;
+        let minute = time.as_second().div_euclid(60) + EPOCH_MINUTE;
         let minutes_since = |start: i64| (minute - start).rem_euclid(MINUTES_PER_WEEK);
         self.starts.iter().any(|start| minutes_since(*start) < self.length_minutes)
+    }
+
+    /// The first time after `time` at which the window opens.
+    pub fn next_opening(&self, time: Timestamp) -> Timestamp {
+        let minute = time.as_second().div_euclid(60);
+        let minutes_until = |start: &i64| {
+            MINUTES_PER_WEEK - (minute + EPOCH_MINUTE - start).rem_euclid(MINUTES_PER_WEEK)
+        };
+        let wait = self.starts.iter().map(minutes_until).min().unwrap_or(MINUTES_PER_WEEK);
+        Timestamp::from_second((minute + wait) * 60).unwrap_or(Timestamp::MAX)
     }
 
     fn parse_lowercase(text: &str) -> Option<Self> {
@@ -69,6 +80,19 @@ fn parse_time_of_day(text: &str) -> Option<i64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_next_opening_is_the_nearest_start() {
+        let window = MaintenanceWindow::parse("Sat,Sun@02:00-04:00").unwrap();
+        let at = |time| format!("2026-01-{time}Z").parse::<Timestamp>().unwrap();
+        for (time, opening) in [
+            ("03T01:59:59", "03T02:00:00"),
+            ("03T02:00:00", "04T02:00:00"),
+            ("04T04:00:00", "10T02:00:00"),
+        ] {
+            assert_eq!(window.next_opening(at(time)), at(opening));
+        }
+    }
 
     #[test]
     fn a_window_may_pass_midnight_and_the_end_of_the_week() {
