@@ -17,13 +17,17 @@ pub const UNUSED_SINCE: &str = "certshift.dev/unused-since";
 
 // On workloads, Pods and KEDA objects.
 pub const ON_CHANGE: &str = "certshift.dev/on-change";
+pub const ON_CHANGE_FOR: &str = "certshift.dev/on-change-for";
+pub const WINDOW: &str = "certshift.dev/window";
 pub const DELAY: &str = "certshift.dev/delay";
 pub const FINGERPRINT: &str = "certshift.dev/fingerprint";
+pub const DELIVERY: &str = "certshift.dev/delivery";
 pub const RESTARTED_AT: &str = "certshift.dev/restarted-at";
 pub const REFRESHED_AT: &str = "certshift.dev/refreshed-at";
 /// The name of a Secret follows it.
 pub const REFRESH_PREFIX: &str = "refresh.certshift.dev/";
 pub const NUDGING: &str = "certshift.dev/nudging";
+pub const NUDGED_OWNERS: &str = "certshift.dev/nudged-owners";
 
 // On a Node, the agents' Lease and a KubeadmConfig.
 pub const CERTIFICATES: &str = "certshift.dev/certificates";

@@ -18,4 +18,4 @@ pub use rollout::WorkloadRef;
 pub use secret::{STATE_SECRET_TYPE, SecretOrConfigMap, state_secret};
 pub use selector::selector_of;
 pub use service::{ServiceExt, ServiceSummary};
-pub use workload::Workload;
+pub use workload::{PodCounts, Workload};

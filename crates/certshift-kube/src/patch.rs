@@ -9,7 +9,7 @@ use std::fmt;
 use json_patch::jsonptr::PointerBuf;
 use json_patch::{AddOperation, PatchOperation, ReplaceOperation, TestOperation};
 use k8s_openapi::ByteString;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -35,6 +35,8 @@ struct MetadataPatch {
     labels: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     annotations: BTreeMap<String, Option<String>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    managed_fields: Vec<ManagedFieldsEntry>,
 }
 
 impl MergePatch {
@@ -55,6 +57,12 @@ impl MergePatch {
 
     pub fn annotation(mut self, name: &str, value: Option<&str>) -> Self {
         self.metadata.annotations.insert(name.to_owned(), value.map(str::to_owned));
+        self
+    }
+
+    /// Replaces the list of who owns which field. A field that this patch changes still becomes ours.
+    pub fn managed_fields(mut self, entries: Vec<ManagedFieldsEntry>) -> Self {
+        self.metadata.managed_fields = entries;
         self
     }
 

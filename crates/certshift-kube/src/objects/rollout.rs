@@ -20,6 +20,7 @@ pub(super) struct RolloutSpec {
     pub(super) selector: Option<LabelSelector>,
     pub(super) template: PodTemplateSpec,
     pub(super) workload_ref: Option<WorkloadRef>,
+    pub(super) replicas: Option<i32>,
     pub(super) paused: bool,
     pub(super) restart_at: String,
 }
@@ -30,6 +31,8 @@ pub(super) struct RolloutStatus {
     /// Argo writes this number as text.
     observed_generation: Option<IntOrString>,
     pub(super) phase: String,
+    pub(super) replicas: i32,
+    pub(super) updated_replicas: i32,
     pub(super) restarted_at: String,
     /// They have the fields and reasons of a Deployment's.
     pub(super) conditions: Vec<DeploymentCondition>,

@@ -28,6 +28,20 @@ pub struct Workload {
     pub is_rolled_out: bool,
     /// The controller's message, once the rollout has passed its progress deadline.
     pub deadline_exceeded: Option<String>,
+    /// Whether its controller has seen the present spec.
+    pub is_observed: bool,
+    pub pods: PodCounts,
+    /// Whether a Rollout has stopped at a canary step, or before a blue-green promotion.
+    pub awaits_promotion: bool,
+}
+
+/// How many Pods a workload should have, and how many its controller has last counted.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PodCounts {
+    pub wanted: i32,
+    pub existing: i32,
+    /// These are on the latest template that the controller has seen.
+    pub updated: i32,
 }
 
 impl Workload {
@@ -40,6 +54,11 @@ impl Workload {
         let group = api_version.split_once('/').map(|(group, _)| group);
         let mut known = Self::KINDS.into_iter().chain([Kind::ReplicaSet]);
         known.find(|kind| kind.name() == name && group.is_none_or(|group| group == kind.group()))
+    }
+
+    /// Whether a Pod is still to be made from the present template, or one of another is left.
+    pub fn is_replacing_pods(&self) -> bool {
+        !self.is_observed || self.pods.updated < self.pods.wanted.max(self.pods.existing)
     }
 
     pub fn template_annotations(&self) -> &StringMap {
@@ -70,6 +89,13 @@ impl From<Deployment> for Workload {
             selector: selector_of(Some(&spec.selector)),
             template: spec.template,
             workload_ref: None,
+            is_observed: is_observed(&metadata, status.observed_generation),
+            pods: PodCounts {
+                wanted: spec.replicas.unwrap_or(1),
+                existing: status.replicas.unwrap_or(0),
+                updated,
+            },
+            awaits_promotion: false,
             paused_reason: (spec.paused == Some(true)).then_some(PAUSED),
             is_rolled_out: is_observed(&metadata, status.observed_generation)
                 && updated >= spec.replicas.unwrap_or(1).max(status.replicas.unwrap_or(0))
@@ -94,6 +120,12 @@ impl From<StatefulSet> for Workload {
             is_rolled_out: is_observed(&metadata, status.observed_generation)
                 && status.ready_replicas.unwrap_or(0) >= wanted
                 && status.updated_replicas.unwrap_or(0) >= wanted.saturating_sub(partition),
+            is_observed: is_observed(&metadata, status.observed_generation),
+            pods: PodCounts {
+                wanted,
+                existing: status.replicas,
+                updated: status.updated_replicas.unwrap_or(0),
+            },
             metadata,
             ..Self::default()
         }
@@ -111,6 +143,12 @@ impl From<DaemonSet> for Workload {
             paused_reason: (strategy.type_.as_deref() == Some("OnDelete")).then_some(ON_DELETE),
             is_rolled_out: is_observed(&metadata, status.observed_generation)
                 && done >= status.desired_number_scheduled,
+            is_observed: is_observed(&metadata, status.observed_generation),
+            pods: PodCounts {
+                wanted: status.desired_number_scheduled,
+                existing: status.current_number_scheduled,
+                updated: status.updated_number_scheduled.unwrap_or(0),
+            },
             metadata,
             ..Self::default()
         }
@@ -138,6 +176,15 @@ impl From<Rollout> for Workload {
             is_rolled_out: is_observed(&metadata, observed)
                 && status.phase == "Healthy"
                 && status.restarted_at == spec.restart_at,
+            is_observed: is_observed(&metadata, observed),
+            pods: PodCounts {
+                wanted: spec.replicas.unwrap_or(1),
+                existing: status.replicas,
+                updated: status.updated_replicas,
+            },
+            awaits_promotion: is_observed(&metadata, observed)
+                && status.phase == "Paused"
+                && !spec.paused,
             deadline_exceeded: deadline_exceeded(&metadata, observed, status.conditions),
             metadata,
         }

@@ -98,6 +98,12 @@ impl Subscription {
         self.retain(|state| std::mem::take(&mut state.is_used));
     }
 
+    pub fn unsubscribe(&self, topic: Topic) {
+        let mut index = lock(&self.index.0);
+        lock(&self.subscriber.topics).remove(&topic);
+        index.remove(&(topic, self.id));
+    }
+
     /// Unsubscribes from everything.
     pub fn clear(&self) {
         self.retain(|_| false);
