@@ -5,18 +5,19 @@
 
 mod certificate_needs;
 mod go_bool;
+mod mode;
 mod policy;
 mod refresh;
 mod reloader;
 mod rollout;
+mod source_modes;
 
 pub(crate) use certificate_needs::{
     CertificateNeeds, CertificateNeedsMap, DeliverableVersion, RestartRequest,
 };
 pub(crate) use go_bool::parse_go_bool;
-pub(crate) use policy::{
-    NamespaceDefaults, OnChangeMode, OnChangePolicy, PolicyAnnotations, RequiredAction,
-};
-pub(crate) use refresh::refresh_volumes;
+pub(crate) use mode::OnChangeMode;
+pub(crate) use policy::{NamespaceDefaults, OnChangePolicy, PolicyAnnotations, RequiredAction};
+pub(crate) use refresh::{RefreshWrite, SECOND_WRITE_DELAY, refresh_volumes};
 pub(crate) use reloader::{RELOADER_DOMAIN, ReloaderRules};
-pub(crate) use rollout::{RestartMethod, RunningRollout, last_restart};
+pub(crate) use rollout::{RestartMethod, restart_stamp};

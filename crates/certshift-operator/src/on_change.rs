@@ -2,10 +2,9 @@
 //!
 //! A consumer is a workload or a KEDA object. It carries a fingerprint of the content that it was last
 //! given. The `controller` runs one `reconciler` for each consumer, which reads the present content
-//! with `observe`, compares and debounces with `plan`, and restarts, refreshes or nudges with `apply`.
+//! with `observe`, decides with `plan`, and restarts, refreshes or nudges with `apply`.
 //! `usage` is the side that the CLI uses.
 
-mod actions;
 mod apply;
 mod controller;
 mod fingerprint;
@@ -13,8 +12,12 @@ mod fingerprint_key;
 mod observe;
 mod plan;
 mod reconciler;
+mod record;
 mod shared;
 mod usage;
 
 pub(crate) use controller::OnChangeController;
 pub use usage::{ConsumerUsage, Freshness, OnChangeSetting, UsageReport, usage};
+
+#[cfg(test)]
+mod tests;

@@ -1,13 +1,15 @@
-//! Delivers a change: restarts a workload, refreshes its volumes, or nudges KEDA.
+//! Carries out the steps of a plan, or prints them in a dry run.
 
 mod counters;
-mod fingerprint_store;
+mod dry_run;
 mod keda_nudge;
 mod refresh;
-mod rollout_tracker;
+mod rollout_slot;
+mod steps;
+mod work_permit;
 
 pub(super) use counters::ActionCounters;
-pub(super) use fingerprint_store::FingerprintStore;
-pub(super) use keda_nudge::{nudge, undo_nudge};
-pub(super) use refresh::refresh_pods;
-pub(super) use rollout_tracker::{RolloutEvent, RolloutTracker};
+pub(super) use dry_run::DryRun;
+pub(super) use rollout_slot::RolloutSlot;
+pub(super) use steps::StepRunner;
+pub(super) use work_permit::WorkPermit;

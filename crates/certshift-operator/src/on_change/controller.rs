@@ -1,20 +1,26 @@
 //! Runs a reconciler for each consumer that has opted in, and shows them on the admin endpoint.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
 use certshift_core::Problem;
-use certshift_kube::Kind;
+use certshift_files::lock;
 use certshift_kube::watch::WatchMonitor;
+use certshift_kube::{Kind, ObjectRef};
 use certshift_runtime::Metrics;
 use certshift_runtime::admin::AdminSource;
 use serde_json::{Map, Value, json};
 
-use super::observe::Consumer;
+use super::apply::RolloutSlot;
+use super::observe::{SharedReaders, UnfinishedRestart, membership_topic, unfinished_restarts};
 use super::reconciler::ConsumerReconciler;
 use super::shared::SharedByConsumers;
 use crate::context::{Context, ResourceVersionCache};
 use crate::delivery::CertificateNeedsMap;
-use crate::reconcile::run_task_per_object;
+use crate::reconcile::{RETRY_BACKOFF, run_task_per_object};
+
+/// A kind whose list keeps failing must not stop the delivery to all others.
+const RESUME_RETRIES: u32 = 5;
 
 pub(crate) struct OnChangeController {
     shared: Arc<SharedByConsumers>,
@@ -31,21 +37,62 @@ impl OnChangeController {
     }
 
     pub(crate) fn monitors(&self) -> Vec<WatchMonitor> {
-        self.shared.caches.monitors()
+        self.shared.readers.caches.monitors()
     }
 
     pub(crate) async fn run(&self) {
-        let shared = &self.shared;
+        let (shared, readers) = (&self.shared, &self.shared.readers);
         // Another leader may have made a new key meanwhile.
-        shared.key.clear().await;
+        readers.key.clear().await;
         // Wait for the caches to sync; otherwise the initial lists would requeue every consumer.
-        shared.caches.wait_for_first_lists().await;
-        let subscription = shared.context.index.subscription();
-        for kind in Consumer::kinds().chain([Kind::Namespace]) {
-            subscription.subscribe(&kind.all_in(""));
+        readers.caches.wait_for_first_lists().await;
+        let subscription = readers.context.index.subscription();
+        subscription.subscribe(membership_topic());
+        subscription.subscribe(&Kind::Namespace.all_in(""));
+        let resumed = Mutex::new(self.resume_rollouts().await);
+        let consumers = || {
+            let consumers = readers.caches.opted_in_consumers();
+            lock(&resumed).retain(|object, _| consumers.contains(object));
+            consumers
+        };
+        let reconcile = |object: ObjectRef| {
+            let resumed = lock(&resumed).remove(&object);
+            ConsumerReconciler::new(shared.clone(), object, resumed).run()
+        };
+        run_task_per_object(subscription, consumers, reconcile).await;
+    }
+
+    /// Gives slots to the restarts that an earlier leader began, before any task can ask for one.
+    /// This happens only here, so no workload can claim a slot later by looking restarted.
+    async fn resume_rollouts(&self) -> BTreeMap<ObjectRef, (UnfinishedRestart, RolloutSlot)> {
+        let SharedReaders { context, caches, .. } = &self.shared.readers;
+        let mut resumed = BTreeMap::new();
+        // A dry run is no leader, and has no Lease to tell the API server's time.
+        if context.writer().is_none() {
+            return resumed;
         }
-        let reconcile = |object| ConsumerReconciler::new(shared.clone(), object).run();
-        run_task_per_object(subscription, || shared.caches.opted_in_consumers(), reconcile).await;
+        let mut backoff = RETRY_BACKOFF;
+        let mut restarts = unfinished_restarts(context).await;
+        for _ in 0..RESUME_RETRIES {
+            if restarts.is_err() {
+                tokio::time::sleep(backoff.pause()).await;
+                restarts = unfinished_restarts(context).await;
+            }
+        }
+        let restarts = restarts.unwrap_or_else(|error| {
+            tracing::warn!("earlier restarts are not counted: {}", Problem::from(error));
+            Vec::new()
+        });
+        let consumers = caches.opted_in_consumers();
+        for restart in restarts.into_iter().filter(|it| consumers.contains(&it.object)) {
+            let mut slot = RolloutSlot::None;
+            if restart.age < context.settings.on_change.rollout_timeout {
+                slot.request(&self.shared.slots, &restart.object.namespace);
+            }
+            let slot = if slot.is_held() { slot } else { RolloutSlot::None };
+            resumed.insert(restart.object.clone(), (restart, slot));
+        }
+        resumed
     }
 
     fn consumer_count(&self) -> usize {

@@ -4,13 +4,14 @@
 //! the consumer an HMAC of its name and one of its content. Both also cover the consumer's UID, so a
 //! reader cannot tell that two consumers use equal Secrets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
 use aws_lc_rs::hmac;
 use certshift_core::text;
 
 const VERSION: &str = "1";
+const MAX_KEY_TAGS: usize = 64;
 
 /// The value of `certshift.dev/fingerprint` on a consumer.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,8 +24,8 @@ pub(super) struct ConsumerFingerprint {
 /// The HMACs of the name and of the content of one input.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct InputFingerprint {
-    name: String,
-    content: String,
+    pub(super) name: String,
+    pub(super) content: String,
 }
 
 /// How an input compares with a stored fingerprint.
@@ -49,6 +50,24 @@ impl ConsumerFingerprint {
             Some(_) => Comparison::Changed,
             None => Comparison::NotRecorded,
         }
+    }
+
+    /// The HMAC of the content that is recorded under the name of `input`.
+    pub(super) fn content_of(&self, input: &InputFingerprint) -> Option<&str> {
+        self.entries.get(&input.name).map(String::as_str)
+    }
+
+    pub(super) fn set(&mut self, input: &InputFingerprint, content: &str) {
+        self.entries.insert(input.name.clone(), content.to_owned());
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Whether it has an input that `other` lacks.
+    pub(super) fn has_more_than(&self, other: &Self) -> bool {
+        self.entries.keys().any(|name| !other.entries.contains_key(name))
     }
 }
 
@@ -80,6 +99,15 @@ impl FingerprintKey {
             name: self.sign(6, head("name")),
             content: self.sign(12, head("content").chain(pairs)),
         }
+    }
+
+    /// Short HMACs of the names of a source's keys, which show later whether one was removed. A
+    /// source with many keys gets one for all of them, so that the annotation stays small.
+    pub(super) fn key_tags(&self, uid: &str, keys: &[&str]) -> BTreeSet<String> {
+        let group_size = if keys.len() > MAX_KEY_TAGS { keys.len() } else { 1 };
+        let tag =
+            |keys: &[&str]| self.sign(4, ["keys", uid].into_iter().chain(keys.iter().copied()));
+        keys.chunks(group_size).map(tag).collect()
     }
 
     pub(super) fn fingerprint<'a>(

@@ -2,8 +2,19 @@
 
 mod change;
 mod debounce;
+mod delivery_state;
+mod field_owners;
 mod keda_nudge;
+mod memory;
+mod planner;
+mod pod_evidence;
+mod problems;
+mod rollout;
+mod steps;
 
-pub(super) use change::{ActionTaken, Change};
-pub(super) use debounce::Debouncer;
-pub(super) use keda_nudge::{is_paused_in_keda, nudge_patch, undo_nudge_patch};
+pub(super) use delivery_state::DeliveryState;
+pub(super) use keda_nudge::undo_nudge_patch;
+pub(super) use memory::{Memory, Now};
+pub(super) use planner::{Timing, plan};
+pub(super) use pod_evidence::PodEvidence;
+pub(super) use steps::{Action, ActionTaken, Need, Plan, Step};

@@ -1,32 +1,19 @@
-//! The task that reconciles one workload or KEDA object.
+//! The task that reconciles one workload or KEDA object: it observes, plans and applies.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use certshift_core::{Code, Problem, duration, text};
-use certshift_kube::annotations::NUDGING;
+use certshift_core::Problem;
+use certshift_kube::ObjectRef;
 use certshift_kube::events::EventTarget;
-use certshift_kube::objects::{ObjectMetaExt, Workload};
-use certshift_kube::patch::MergePatch;
-use certshift_kube::watch::Subscription;
-use certshift_kube::{Kind, ObjectRef};
+use certshift_kube::objects::ObjectMetaExt;
 use jiff::Timestamp;
-use tokio::sync::SemaphorePermit;
 
-use super::actions::{ActionResult, ActionRunner};
-use super::apply::{self, FingerprintStore, RolloutEvent, RolloutTracker};
-use super::fingerprint::ConsumerFingerprint;
-use super::observe::{Consumer, ConsumerObject, Input, SubscribingReader, read_inputs};
-use super::plan::{Change, Debouncer};
+use super::apply::{DryRun, RolloutSlot, StepRunner, WorkPermit};
+use super::observe::{Observation, Observer, UnfinishedRestart, membership_topic};
+use super::plan::{Memory, Need, Now, Plan, Timing, plan};
 use super::shared::SharedByConsumers;
-use crate::delivery::OnChangePolicy;
 use crate::reconcile::{ProblemReporter, RETRY_BACKOFF, ReconcileError, StatusMapEntry};
-
-/// A workload's status wakes nobody, so a stuck rollout is checked this often.
-const STUCK_ROLLOUT_INTERVAL: Duration = Duration::from_secs(30);
-/// A change waits this long for the caBundles. By then the kubelet updates the volume anyway.
-const MAX_INJECTION_WAIT: Duration = Duration::from_secs(60);
-const INJECTION_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// When to reconcile again if nothing changes meanwhile. `None` means only after a change.
 type RequeueAfter = Option<Duration>;
@@ -34,43 +21,56 @@ type RequeueAfter = Option<Duration>;
 pub(super) struct ConsumerReconciler {
     shared: Arc<SharedByConsumers>,
     /// The UID is empty until the consumer has been read.
-    event_target: EventTarget,
-    subscription: Subscription,
-    debouncer: Debouncer<ConsumerFingerprint>,
-    fingerprints: FingerprintStore,
-    rollouts: RolloutTracker,
+    target: EventTarget,
+    observer: Observer,
+    memory: Memory,
+    slot: RolloutSlot,
+    dry_run: Option<Box<DryRun>>,
     /// What the last reconcile found wrong.
     problems: Vec<Problem>,
-    /// What the last action left wrong. It is reported until the next action.
-    last_action_problem: Option<Problem>,
     status: StatusMapEntry<Vec<Problem>>,
     reporter: ProblemReporter,
 }
 
 impl ConsumerReconciler {
-    pub(super) fn new(shared: Arc<SharedByConsumers>, object: ObjectRef) -> Self {
+    /// `resumed` is a restart that an earlier leader began, with the slot that was kept for it.
+    pub(super) fn new(
+        shared: Arc<SharedByConsumers>,
+        object: ObjectRef,
+        resumed: Option<(UnfinishedRestart, RolloutSlot)>,
+    ) -> Self {
+        let (context, mut memory) = (&shared.readers.context, Memory::default());
+        let slot = resumed.map_or(RolloutSlot::None, |(restart, slot)| {
+            memory.begin_rollout(restart.method, restart.age, Instant::now());
+            slot
+        });
         Self {
-            subscription: shared.context.index.subscription(),
-            debouncer: Debouncer::default(),
-            fingerprints: FingerprintStore::default(),
-            rollouts: RolloutTracker::new(
-                shared.slots.clone(),
-                shared.context.settings.on_change.rollout_timeout,
-            ),
+            observer: Observer::new(&context.index),
+            dry_run: context.settings.dry_run.then(Box::default),
             problems: Vec::new(),
-            last_action_problem: None,
             status: shared.problems.entry(&object),
             reporter: ProblemReporter::default(),
-            event_target: EventTarget { object, uid: String::new() },
+            target: EventTarget { object, uid: String::new() },
+            memory,
+            slot,
             shared,
         }
     }
 
-    /// Large futures are boxed here, so that the many tasks that are idle stay small.
+    /// Every consumer queues here at once after a change of a shared Secret. So the large futures
+    /// are allocated only under a permit, and the tasks that wait or are idle stay small.
     pub(super) async fn run(mut self) {
+        let (shared, namespace) = (self.shared.clone(), self.target.object.namespace.clone());
         let mut backoff = RETRY_BACKOFF;
         loop {
-            let requeue_after = match self.reconcile_with_permit().await {
+            let synced = shared.readers.caches.require_synced().await;
+            let mut permit = WorkPermit::acquire(&shared.work, &namespace).await;
+            self.problems.clear();
+            let result = match synced {
+                Ok(()) => Box::pin(self.reconcile(&mut permit)).await,
+                Err(problem) => Err(problem.into()),
+            };
+            let requeue_after = match result {
                 Ok(requeue_after) => {
                     backoff = RETRY_BACKOFF;
                     requeue_after
@@ -82,218 +82,120 @@ impl ConsumerReconciler {
                     Some(backoff.pause())
                 }
             };
-            self.rollouts.release_unused_slot();
+            // A slot that was granted but not used goes to the next workload in the queue.
+            if self.slot.is_held() && self.memory.rollout.is_none() {
+                self.slot = RolloutSlot::None;
+            }
             Box::pin(self.report_problems()).await;
+            drop(permit);
             self.wait(requeue_after).await;
         }
     }
 
-    /// Every consumer queues here at start-up, so the large future is allocated only after the wait.
-    async fn reconcile_with_permit(&mut self) -> Result<RequeueAfter, ReconcileError> {
-        let shared = self.shared.clone();
-        self.problems.clear();
-        shared.caches.require_synced().await?;
-        // The semaphore is never closed.
-        let permit = shared.observation_permits.acquire().await.ok();
-        Box::pin(self.reconcile(permit)).await
-    }
-
     async fn reconcile(
         &mut self,
-        permit: Option<SemaphorePermit<'_>>,
+        permit: &mut WorkPermit<'_>,
     ) -> Result<RequeueAfter, ReconcileError> {
         let shared = self.shared.clone();
-        let context = &*shared.context;
-        let object = &self.event_target.object;
-        let namespace = Kind::Namespace.named("", &object.namespace);
-        self.subscription.clear();
-        self.subscription.subscribe(&namespace);
-        let reader =
-            SubscribingReader { client: &context.client, subscription: Some(&self.subscription) };
-        let Some(content) = reader.get(object).await? else { return Ok(None) };
-        let consumer = Consumer::new(reader, object.kind, content).await?;
-        if let (ConsumerObject::Keda(scaled), Some(client)) = (&consumer.content, context.writer())
-            && scaled.metadata.annotation(NUDGING).is_some()
-        {
-            apply::undo_nudge(client, object, scaled).await?;
-            return Ok(Some(Duration::ZERO));
-        }
-
-        let is_first_read = self.event_target.uid != consumer.metadata().uid();
-        consumer.metadata().uid().clone_into(&mut self.event_target.uid);
-        let defaults = shared.caches.defaults_of(&namespace);
-        let Some(policy) =
-            consumer.policy(&defaults, context.settings.on_change.reloader_annotations)?
-        else {
-            return self.opt_out(&consumer).await;
-        };
-        let key = shared.key.get(context).await?;
-        let existing = |kind| shared.caches.sources_in(kind, &namespace.name);
-        let mut dependencies =
-            consumer.dependencies(reader, &shared.keda, Some(&policy), &existing).await?;
-        let inputs = read_inputs(reader, &consumer, &policy, &key, &mut dependencies).await?;
-        drop(permit);
-
-        let is_incomplete = dependencies.is_incomplete();
-        self.problems = dependencies.problems;
-        match consumer.workload() {
-            Some(Workload { is_rolled_out: true, .. }) => {
-                self.last_action_problem.take_if(|problem| problem.code == Code::RolloutStuck);
-            }
-            Some(workload) if is_first_read => {
-                self.rollouts.resume(&namespace.name, workload, Timestamp::now())
-            }
-            _ => {}
-        }
-        if is_incomplete {
-            self.rollouts.leave_queue();
+        let readers = &shared.readers;
+        let Some(mut observation) = Box::pin(self.observe()).await? else {
+            (self.memory, self.slot) = Default::default();
+            readers.context.index.notify(membership_topic());
             return Ok(None);
+        };
+        let mut plan = Box::pin(self.plan(&mut observation)).await?;
+        self.problems = std::mem::take(&mut plan.problems);
+        if !plan.follows_progress {
+            self.observer.ignore_progress(&self.target.object);
         }
-        let fingerprint = key.fingerprint(inputs.iter().map(|input| &input.fingerprint));
-        match Change::find(self.fingerprints.load(&consumer, &key).as_ref(), &inputs) {
-            Some(change) => self.deliver(&consumer, &policy, &change, &fingerprint).await,
+        let result = match &mut self.dry_run {
+            Some(dry_run) => {
+                dry_run.print(&self.target.object, &mut plan);
+                Ok(())
+            }
             None => {
-                self.record_unchanged(&consumer, Some(&fingerprint).filter(|_| !inputs.is_empty()))
+                let (client, needs) = (&readers.context.client, &readers.certificate_needs);
+                StepRunner::new(client, &shared.actions, needs, observation)
+                    .run(&mut plan, permit)
                     .await
             }
+        };
+        self.memory = plan.memory;
+        result.map(|()| plan.requeue_after)
+    }
+
+    async fn observe(&mut self) -> Result<Option<Box<Observation>>, ReconcileError> {
+        let found = self.observer.observe(&self.shared.readers, &self.target.object).await?;
+        let Some(mut observation) = found else { return Ok(None) };
+        let uid = observation.consumer.metadata().uid();
+        // A workload that was created again inherits neither a slot nor a place in the queue.
+        if !self.target.uid.is_empty() && self.target.uid != uid {
+            (self.memory, self.slot) = Default::default();
         }
-    }
-
-    /// Removes the fingerprint; otherwise opting in again would act on all that changed in between.
-    async fn opt_out(&mut self, consumer: &Consumer) -> Result<RequeueAfter, ReconcileError> {
-        self.rollouts.leave_queue();
-        self.last_action_problem = None;
-        self.fingerprints
-            .save(self.shared.context.writer(), consumer, None, MergePatch::default())
-            .await?;
-        Ok(None)
-    }
-
-    /// Stores the fingerprint, which may have gained or lost references without any content changing.
-    async fn record_unchanged(
-        &mut self,
-        consumer: &Consumer,
-        fingerprint: Option<&ConsumerFingerprint>,
-    ) -> Result<RequeueAfter, ReconcileError> {
-        self.debouncer.clear_pending();
-        self.rollouts.leave_queue();
-        self.fingerprints
-            .save(self.shared.context.writer(), consumer, fingerprint, MergePatch::default())
-            .await?;
-        let is_stuck = self
-            .last_action_problem
-            .as_ref()
-            .is_some_and(|problem| problem.code == Code::RolloutStuck);
-        Ok(is_stuck.then_some(STUCK_ROLLOUT_INTERVAL))
-    }
-
-    async fn deliver(
-        &mut self,
-        consumer: &Consumer,
-        policy: &OnChangePolicy,
-        change: &Change<'_>,
-        fingerprint: &ConsumerFingerprint,
-    ) -> Result<RequeueAfter, ReconcileError> {
-        if let Some(wait) = self.time_until_due(policy, change, fingerprint, Instant::now()) {
-            return Ok(Some(wait));
+        uid.clone_into(&mut self.target.uid);
+        if let Some(stored) = self.dry_run.as_ref().and_then(|it| it.stored.clone()) {
+            observation.stored = stored;
         }
-        let Self { shared, fingerprints, rollouts, .. } = self;
-        match (ActionRunner {
-            shared,
-            consumer,
-            policy,
-            change,
-            fingerprint,
-            fingerprints,
-            rollouts,
-        })
-        .run()
-        .await?
-        {
-            ActionResult::Queued => {}
-            ActionResult::Skipped { problem } => {
-                self.debouncer.clear_pending();
-                self.last_action_problem = problem.or(self.last_action_problem.take());
+        Ok(Some(Box::new(observation)))
+    }
+
+    /// Plans again after each need of the plan that can be met at once.
+    async fn plan(&mut self, observation: &mut Observation) -> Result<Plan, ReconcileError> {
+        let settings = &self.shared.readers.context.settings.on_change;
+        let timing =
+            Timing { debounce: settings.debounce, rollout_timeout: settings.rollout_timeout };
+        loop {
+            self.memory.has_slot = self.slot.is_held();
+            let now = Now { wall: Timestamp::now(), monotonic: Instant::now() };
+            let plan = plan(observation, &self.memory, timing, now);
+            if plan.needs == Some(Need::Pods) {
+                observation.pods = self.shared.readers.pods(observation).await?;
+                continue;
             }
-            ActionResult::Taken { action, summary, problem } => {
-                self.debouncer.record_action(Instant::now());
-                self.last_action_problem = problem;
-                if self.shared.context.settings.dry_run {
-                    tracing::info!(
-                        "{}: would {}",
-                        self.event_target.object,
-                        text::printable(&summary)
-                    );
-                } else {
-                    self.shared.actions.count(action);
-                    self.emit_event(action.event_reason(), &summary).await;
+            let needs_slot = plan.needs == Some(Need::RolloutSlot);
+            let keeps_slot = if self.slot.is_held() { plan.memory.has_slot } else { needs_slot };
+            if !keeps_slot {
+                self.slot = RolloutSlot::None;
+            }
+            if needs_slot {
+                self.slot.request(&self.shared.slots, &self.target.object.namespace);
+                // If a rollout has just ended, this plan must be applied before the next begins.
+                let has_ended = self.memory.rollout.is_some() && plan.memory.rollout.is_none();
+                if self.slot.is_held() && has_ended {
+                    return Ok(Plan { requeue_after: Some(Duration::ZERO), ..plan });
+                } else if self.slot.is_held() {
+                    continue;
                 }
             }
+            return Ok(plan);
         }
-        Ok(None)
-    }
-
-    /// Returns `None` once `change` is due.
-    fn time_until_due(
-        &mut self,
-        policy: &OnChangePolicy,
-        change: &Change<'_>,
-        fingerprint: &ConsumerFingerprint,
-        now: Instant,
-    ) -> Option<Duration> {
-        let quiet =
-            change.quiet_time(self.shared.context.settings.on_change.debounce) + policy.delay;
-        let left = self.debouncer.time_left(fingerprint, change.required_action, quiet, now);
-        if !left.is_zero() {
-            self.problems.extend(
-                self.debouncer.is_backing_off().then(|| change.flapping(&self.event_target.object)),
-            );
-            return Some(left);
-        }
-        // Hurrying Pods to a leaf that a caBundle does not trust yet would bring an outage forward.
-        let awaits_injection = |input: &&Input| {
-            let is_pending = |source| {
-                let needs = self.shared.certificate_needs.get(source);
-                needs.is_some_and(|it| !it.deliverable.allows(input.source_version.as_deref()))
-            };
-            input.source.as_ref().is_some_and(is_pending)
-        };
-        let may_wait = self.debouncer.pending_for(now) < policy.delay + MAX_INJECTION_WAIT;
-        (may_wait && change.inputs.iter().any(awaits_injection)).then_some(INJECTION_POLL_INTERVAL)
     }
 
     async fn report_problems(&mut self) {
-        self.problems.extend(self.last_action_problem.clone());
+        self.problems.extend(self.memory.last_problem.clone());
         self.status.set(self.problems.clone());
-        self.reporter
-            .report(self.shared.context.writer(), &self.event_target, &self.problems)
-            .await;
+        let writer = self.shared.readers.context.writer();
+        self.reporter.report(writer, &self.target, &self.problems).await;
     }
 
-    /// Returns when something changes, `requeue_after` is over, a slot is granted or a rollout ends.
+    /// Returns when something that matters changes, `requeue_after` is over or a slot is granted.
     async fn wait(&mut self, requeue_after: RequeueAfter) {
-        let event = tokio::select! {
-            () = self.subscription.changed(requeue_after) => return,
-            event = self.rollouts.next_event(&self.shared.context.client, &self.event_target.object) => event,
-        };
-        match event {
-            RolloutEvent::Finished(elapsed) => {
-                let elapsed = duration::format(Duration::from_secs(elapsed.as_secs()));
-                Box::pin(self.emit_event(
-                    "RolledOut",
-                    &format!("its restart has finished, after {elapsed}"),
-                ))
-                .await;
+        let Self { shared, observer, slot, target, .. } = self;
+        let timeout = shared.readers.context.settings.on_change.rollout_timeout;
+        loop {
+            tokio::select! {
+                () = observer.object_changed(requeue_after) => return,
+                () = slot.granted(timeout) => return,
+                () = observer.source_written() => {}
             }
-            RolloutEvent::Failed(problem) => self.last_action_problem = Some(problem),
-            RolloutEvent::SlotGranted | RolloutEvent::Abandoned => {}
-        }
-    }
-
-    async fn emit_event(&self, reason: &str, message: &str) {
-        tracing::info!("{}: {}", self.event_target.object, text::printable(message));
-        if let Some(client) = self.shared.context.writer() {
-            self.event_target.emit(client, reason, message).await;
+            // A change that is waiting also depends on its source's version.
+            if requeue_after.is_some() {
+                return;
+            }
+            let _permit = WorkPermit::acquire(&shared.work, &target.object.namespace).await;
+            if Box::pin(observer.sources_differ(&shared.readers)).await {
+                return;
+            }
         }
     }
 }

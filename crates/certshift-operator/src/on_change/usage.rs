@@ -1,23 +1,30 @@
 //! `certshift status secret/NAME`: what uses a Secret or ConfigMap, and whether each has its latest
 //! content. This runs in the CLI, needs no operator, and only reads.
 
+mod freshness;
 mod inspector;
 mod report;
 
+use std::sync::Arc;
+
 use certshift_core::{Code, Problem};
 use certshift_kube::objects::PodSummary;
-use certshift_kube::{ApiClient, ApiError, Kind, ListFilter, ObjectRef};
+use certshift_kube::{ApiClient, ApiError, FromObject, Kind, ListFilter, ObjectRef};
+use kube::api::DynamicObject;
 use kube::core::SelectorExt;
 
+use self::freshness::AWAITS_WINDOW;
 use self::inspector::UsageInspector;
 pub use self::report::{ConsumerUsage, Freshness, OnChangeSetting, UsageReport};
 use super::fingerprint_key::readable_keys;
-use super::observe::{Consumer, KedaDetector, ScaledResource, SubscribingReader};
+use super::observe::{Consumer, ConsumerObject, KedaDetector, ScaledResource, SubscribingReader};
 
 /// `source` is a Secret or a ConfigMap. Whatever the user may not read becomes a warning.
 pub async fn usage(client: &ApiClient, source: &ObjectRef) -> Result<UsageReport, Problem> {
     let mut problems = Vec::new();
-    let metadata = match client.get_metadata(source).await {
+    let found = client.get(source).await;
+    let may_read = found.is_ok();
+    let data = match found {
         Ok(None) => {
             let fix = "check its name, and the namespace given with -n";
             problems.push(Problem::new(Code::NotFound, source, "does not exist", fix));
@@ -37,24 +44,33 @@ pub async fn usage(client: &ApiClient, source: &ObjectRef) -> Result<UsageReport
         reader,
         keda,
         source,
-        metadata,
-        keys: readable_keys(client).await,
+        data,
+        may_read,
+        keys: readable_keys(client).await.into_iter().map(Arc::new).collect(),
         pods: &pods,
     };
 
     // The Secrets of KEDA's own namespace serve KEDA objects in all namespaces.
     let is_in_kedas_namespace =
         keda.detect(client).await.is_ok_and(|keda| keda.namespace == source.namespace);
-    let (mut users, mut selectors) = (Vec::new(), Vec::new());
+    let (mut users, mut selectors, mut unparsable) = (Vec::new(), Vec::new(), Vec::new());
     for kind in Consumer::kinds() {
         let is_cluster_wide = is_in_kedas_namespace && ScaledResource::KINDS.contains(&kind);
         let filter = if is_cluster_wide { ListFilter::default() } else { here.clone() };
-        for content in client.list(kind, &filter).await.map_err(&mut warn).unwrap_or_default() {
+        for listed in client.list(kind, &filter).await.map_err(&mut warn).unwrap_or_default() {
+            let content = match listed {
+                ListedConsumer::Parsed(content) => content,
+                ListedConsumer::Unparsable(object) => {
+                    unparsable.push(object);
+                    continue;
+                }
+            };
             let Ok(consumer) = Consumer::new(reader, kind, content).await.map_err(&mut warn) else {
                 continue;
             };
-            if let Ok(Some(user)) = inspector.consumer(&consumer).await.map_err(&mut warn) {
-                selectors.extend(consumer.workload().map(|workload| workload.selector.clone()));
+            let selector = consumer.workload().map(|workload| workload.selector.clone());
+            if let Ok(Some(user)) = inspector.consumer(consumer).await.map_err(&mut warn) {
+                selectors.extend(selector.filter(|selector| !selector.selects_all()));
                 users.push(user);
             }
         }
@@ -63,10 +79,30 @@ pub async fn usage(client: &ApiClient, source: &ObjectRef) -> Result<UsageReport
         pods.iter().filter(|pod| !selectors.iter().any(|selector| selector.matches(&pod.labels)));
     users.extend(other_pods.filter_map(|pod| inspector.pod(pod)));
 
-    let stale = users.iter().filter(|user| user.state == Freshness::Stale);
+    problems.extend(unparsable.into_iter().map(|object| {
+        let message = format!("cannot be parsed, so whether it uses {source} is unknown");
+        Problem::new(Code::Unreadable, object, message, "mend the field that has a wrong type")
+            .warning()
+    }));
+    // Waiting for the window is what the workload asked for.
+    let stale =
+        users.iter().filter(|user| user.state == Freshness::Stale && user.detail != AWAITS_WINDOW);
     let fix = "see its Events, and check that certshift operator runs";
     problems.extend(
         stale.map(|user| Problem::new(Code::Stale, &user.name, user.detail, fix).warning()),
     );
     Ok(UsageReport { source: source.to_string(), users, problems })
+}
+
+/// A list skips what it cannot parse, and the report must not.
+enum ListedConsumer {
+    Parsed(ConsumerObject),
+    Unparsable(ObjectRef),
+}
+
+impl FromObject for ListedConsumer {
+    fn from_object(kind: Kind, object: DynamicObject) -> Option<Self> {
+        let name = kind.object(&object.metadata);
+        Some(ConsumerObject::from_object(kind, object).map_or(Self::Unparsable(name), Self::Parsed))
+    }
 }

@@ -114,6 +114,19 @@ impl Queue {
     }
 }
 
+impl Permit {
+    /// Whether its namespace holds several permits, while one that holds none is waiting.
+    pub(crate) fn is_unfair(&self) -> bool {
+        let Some(semaphore) = &self.semaphore else { return false };
+        let queue = lock(&semaphore.queue);
+        let is_left_out = |other: &NamespaceQueue| {
+            other.usage.held == 0 && other.requests.iter().any(|sender| !sender.is_closed())
+        };
+        queue.namespaces.get(&self.namespace).is_some_and(|own| own.usage.held > 1)
+            && queue.namespaces.values().any(is_left_out)
+    }
+}
+
 impl Drop for Permit {
     fn drop(&mut self) {
         let Some(semaphore) = self.semaphore.take() else { return };

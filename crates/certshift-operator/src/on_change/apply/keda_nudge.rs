@@ -1,51 +1,50 @@
-//! Makes the two writes of a nudge.
+//! Makes the writes of a nudge.
 
 use certshift_core::{Code, Problem};
-use certshift_kube::objects::ObjectMetaExt;
 use certshift_kube::patch::MergePatch;
-use certshift_kube::{ApiClient, Kind, ObjectRef};
+use certshift_kube::{ApiClient, ApiError, ObjectRef};
 
 use crate::on_change::observe::ScaledResource;
 use crate::on_change::plan::undo_nudge_patch;
 use crate::reconcile::ReconcileError;
 
-/// Writes `patch` to `scaled`, and undoes it at once.
-pub(crate) async fn nudge(
+/// One write puts the value back, and one gives the field back to its owners.
+const MAX_UNDO_WRITES: usize = 2;
+
+/// Writes `patch`, and returns the object as it was stored.
+pub(super) async fn write(
     client: &ApiClient,
     object: &ObjectRef,
-    scaled: &ScaledResource,
     patch: MergePatch,
+) -> Result<ScaledResource, ReconcileError> {
+    client.merge_patch_and_get(object, patch).await.map_err(|error| refused(object, error))
+}
+
+/// Takes a nudge back. If KEDA has written its status meanwhile, the next reconcile does the rest.
+pub(super) async fn undo(
+    client: &ApiClient,
+    object: &ObjectRef,
+    mut scaled: ScaledResource,
 ) -> Result<(), ReconcileError> {
-    let nudged: ScaledResource = client.merge_patch_and_get(object, patch).await?;
-    match undo_nudge(client, object, &nudged).await {
-        // A conflict means that KEDA has written its status already. The next reconcile undoes the nudge.
-        Ok(()) | Err(ReconcileError::Conflict) => {}
-        Err(error) => return Err(error),
-    }
-    // The API server drops a field that the CRD does not have, and the generation then stays the same.
-    if object.kind == Kind::ScaledObject
-        && nudged.metadata.generation() == scaled.metadata.generation()
-    {
-        let message =
-            "keeps its old credentials, because this KEDA does not know the field that was set";
-        return Err(Problem::new(
-            Code::CannotNudge,
-            object,
-            message,
-            "set --keda-version, and restart keda-operator",
-        )
-        .into());
+    for _ in 0..MAX_UNDO_WRITES {
+        let Some(patch) = undo_nudge_patch(&scaled) else { break };
+        scaled = match write(client, object, patch).await {
+            Err(ReconcileError::Conflict) => break,
+            result => result?,
+        };
     }
     Ok(())
 }
 
-pub(crate) async fn undo_nudge(
-    client: &ApiClient,
-    object: &ObjectRef,
-    scaled: &ScaledResource,
-) -> Result<(), ReconcileError> {
-    match undo_nudge_patch(scaled) {
-        Some(patch) => Ok(client.merge_patch(object, patch).await?),
-        None => Ok(()),
+/// KEDA's webhook checks the whole object at each write, so it may refuse one for an older fault.
+fn refused(object: &ObjectRef, error: ApiError) -> ReconcileError {
+    let cause = error.failure.to_string();
+    match error.into() {
+        ReconcileError::Problem(problem) if problem.code == Code::CannotWrite => {
+            let message = format!("cannot be nudged, because the write is refused: {cause}");
+            let fix = "mend what the refusal names; certshift keeps trying";
+            Problem::new(Code::CannotNudge, object, message, fix).into()
+        }
+        other => other,
     }
 }

@@ -1,50 +1,41 @@
 //! Refreshes the volumes of a workload's Pods.
 
+use std::time::Duration;
+
 use certshift_core::Problem;
 use certshift_kube::annotations::REFRESHED_AT;
-use certshift_kube::objects::{ObjectMetaExt, PodSummary, Workload};
-use certshift_kube::{ApiError, Kind, ListFilter, ObjectRef};
+use certshift_kube::{ApiClient, ApiError, ObjectRef};
 use jiff::Timestamp;
 
-use crate::context::Context;
-use crate::delivery::refresh_volumes;
+use super::WorkPermit;
+use crate::delivery::{RefreshWrite, SECOND_WRITE_DELAY};
 
-pub(crate) struct RefreshResult {
-    pub(crate) pod_count: usize,
-    /// A warning, if the API server refused to annotate a Pod. That Pod gets its files at the
-    /// kubelet's next sync all the same.
-    pub(crate) refusal: Option<Problem>,
-}
+/// A workload with more Pods than this queues again for each batch, so that others get a turn.
+const PODS_PER_PERMIT: usize = 4 * RefreshWrite::MAX_CONCURRENT_PATCHES;
 
-/// Refreshes the Pods of `workload` that use one of `sources`. A dry run only counts them.
-pub(crate) async fn refresh_pods(
-    context: &Context,
-    workload: &Workload,
-    sources: &[&ObjectRef],
-) -> Result<RefreshResult, ApiError> {
-    let mut pods = Vec::new();
-    if !workload.selector.selects_all() {
-        let filter =
-            ListFilter::within(Some(workload.metadata.namespace())).labels(&workload.selector);
-        let collect = |pod: PodSummary| {
-            if !pod.has_finished
-                && pod.references.iter().any(|reference| sources.contains(&&reference.source))
-            {
-                pods.push(pod.object);
+/// Returns a warning if the API server refused to annotate a Pod. That Pod gets its files at the
+/// kubelet's next sync all the same.
+pub(super) async fn refresh_pods(
+    client: &ApiClient,
+    permit: &mut WorkPermit<'_>,
+    pods: &[ObjectRef],
+    time: Timestamp,
+) -> Result<Option<Problem>, ApiError> {
+    let (stamp, mut refusal) = (format!("{time:.3}"), None);
+    for write in [RefreshWrite::First, RefreshWrite::Second] {
+        for (index, batch) in pods.chunks(PODS_PER_PERMIT).enumerate() {
+            match (write, index) {
+                (RefreshWrite::First, 0) => {}
+                (RefreshWrite::Second, 0) => permit.release_for(SECOND_WRITE_DELAY).await,
+                _ => permit.release_for(Duration::ZERO).await,
             }
-        };
-        context.client.for_each(Kind::Pod, &filter, collect).await?;
-    }
-    let mut refusal = None;
-    if let Some(client) = context.writer() {
-        match refresh_volumes(client, &pods, REFRESHED_AT, &format!("{:.3}", Timestamp::now()))
-            .await
-        {
-            Err(error) if matches!(error.status(), Some(400 | 403 | 422)) => {
-                refusal = Some(Problem::from(error).warning())
+            match Box::pin(write.send(client, batch, REFRESHED_AT, &stamp)).await {
+                Err(error) if matches!(error.status(), Some(400 | 403 | 422)) => {
+                    refusal.get_or_insert(Problem::from(error).warning());
+                }
+                result => result?,
             }
-            result => result?,
         }
     }
-    Ok(RefreshResult { pod_count: pods.len(), refusal })
+    Ok(refusal)
 }

@@ -1,21 +1,18 @@
 //! The watches that all consumers share.
 
 use std::collections::BTreeSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use certshift_core::Problem;
-use certshift_kube::annotations::{FINGERPRINT, NUDGING, ON_CHANGE};
 use certshift_kube::objects::ObjectMetaExt;
 use certshift_kube::watch::{SummaryCache, WatchMonitor};
 use certshift_kube::{Kind, ListFilter, ObjectRef};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::Deserialize;
-use serde_json::{Map, Value};
 
-use super::Consumer;
+use super::consumer_summary::{ConsumerSummary, UntypedConsumer};
+use super::{Consumer, TemplateWrite, progress_topic};
 use crate::context::{Context, ResourceVersionCache};
-use crate::delivery::{NamespaceDefaults, RELOADER_DOMAIN};
+use crate::delivery::NamespaceDefaults;
 
 pub(crate) struct OnChangeCaches {
     secrets: Arc<ResourceVersionCache>,
@@ -23,31 +20,14 @@ pub(crate) struct OnChangeCaches {
     /// Only the Namespaces that set a default are kept.
     namespaces: SummaryCache<NamespaceDefaults>,
     /// There is one cache for each kind of consumer.
-    consumers: Vec<SummaryCache<ConsumerSummary>>,
-    keda_authentications: Vec<ResourceVersionCache>,
-}
-
-/// All that is kept of a workload or KEDA object.
-#[derive(PartialEq)]
-struct ConsumerSummary {
-    /// Whether it has an annotation of certshift's or, if they count, of Reloader's.
-    is_annotated: bool,
-    /// A hash that changes with its annotations and its spec, but not with its status or its scale.
-    change_hash: u64,
-}
-
-/// A consumer of any kind. Its spec is only hashed, so it needs no type.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct UntypedConsumer {
-    metadata: ObjectMeta,
-    spec: Map<String, Value>,
+    consumers: Vec<Arc<SummaryCache<ConsumerSummary>>>,
+    /// Each keeps the UID and the generation, so KEDA's writes of the status wake nobody.
+    keda_authentications: Vec<SummaryCache<(String, i64)>>,
 }
 
 impl OnChangeCaches {
     pub(crate) fn start(context: &Context, secrets: Arc<ResourceVersionCache>) -> Self {
-        let honours_reloader = context.settings.on_change.reloader_annotations;
-        let summarize = move |consumer| Some(ConsumerSummary::of(&consumer, honours_reloader));
+        let identify = |it: ObjectMeta| Some((it.uid().to_owned(), it.generation()));
         let mut namespaces = ListFilter::default();
         let mut authentications = vec![Kind::TriggerAuthentication];
         match &context.settings.namespace {
@@ -65,12 +45,12 @@ impl OnChangeCaches {
                 namespaces,
                 NamespaceDefaults::of,
             ),
-            consumers: Consumer::kinds()
-                .map(|kind| context.watch(kind, context.scope(), summarize))
-                .collect(),
+            consumers: Consumer::kinds().map(|kind| watch_consumers(context, kind)).collect(),
             keda_authentications: authentications
                 .into_iter()
-                .map(|kind| context.watch_versions(kind, context.scope()))
+                .map(|kind| {
+                    SummaryCache::watch_metadata(client, index, kind, context.scope(), identify)
+                })
                 .collect(),
         }
     }
@@ -86,10 +66,12 @@ impl OnChangeCaches {
             .collect()
     }
 
-    /// Waits until the first lists of Secrets and ConfigMaps have finished or failed.
+    /// Waits until the first lists of the sources and the consumers have finished or failed.
     pub(crate) async fn wait_for_first_lists(&self) {
-        for cache in [&*self.secrets, &self.config_maps] {
-            let _ = cache.monitor.require_synced().await;
+        let consumers = self.consumers.iter().map(|cache| &cache.monitor);
+        let others = [&self.secrets.monitor, &self.config_maps.monitor, &self.namespaces.monitor];
+        for monitor in others.into_iter().chain(consumers) {
+            let _ = monitor.require_synced().await;
         }
     }
 
@@ -104,8 +86,8 @@ impl OnChangeCaches {
 
     /// The consumers that are annotated, or are in a Namespace that sets a default.
     pub(crate) fn opted_in_consumers(&self) -> BTreeSet<ObjectRef> {
-        let with_default: BTreeSet<_> =
-            self.namespaces.all().into_iter().map(|(it, _)| it.name).collect();
+        let with_default = self.namespaces.matching(|_, defaults| defaults.opts_in());
+        let with_default: BTreeSet<_> = with_default.into_iter().map(|(it, _)| it.name).collect();
         let is_opted_in = |object: &ObjectRef, summary: &ConsumerSummary| {
             summary.is_annotated || with_default.contains(&object.namespace)
         };
@@ -120,33 +102,44 @@ impl OnChangeCaches {
         self.namespaces.get(namespace).unwrap_or_default()
     }
 
+    pub(super) fn template_write(&self, workload: &ObjectRef) -> Option<TemplateWrite> {
+        self.consumers.iter().find_map(|cache| cache.get(workload))?.template_write
+    }
+
     /// The Secrets, or the ConfigMaps, that exist in `namespace`.
-    pub(crate) fn sources_in(&self, kind: Kind, namespace: &str) -> Vec<ObjectRef> {
-        let cache = if kind == Kind::Secret { &*self.secrets } else { &self.config_maps };
-        cache
-            .matching(|object, _| object.namespace == namespace)
-            .into_iter()
-            .map(|(object, _)| object)
-            .collect()
+    pub(super) fn sources_in(&self, kind: Kind, namespace: &str) -> Vec<ObjectRef> {
+        self.sources(kind).in_namespace(namespace).into_iter().map(|(object, _)| object).collect()
+    }
+
+    /// The `resourceVersion` that the watch last saw of a Secret or ConfigMap.
+    pub(super) fn version_of(&self, source: &ObjectRef) -> Option<Arc<String>> {
+        self.sources(source.kind).get(source)
+    }
+
+    fn sources(&self, kind: Kind) -> &ResourceVersionCache {
+        if kind == Kind::Secret { &self.secrets } else { &self.config_maps }
     }
 }
 
-impl ConsumerSummary {
-    fn of(UntypedConsumer { metadata, spec }: &UntypedConsumer, honours_reloader: bool) -> Self {
-        let template = spec
-            .get("template")
-            .and_then(|template| ObjectMeta::deserialize(template.get("metadata")?).ok());
-        let mut names =
-            [metadata].into_iter().chain(&template).flat_map(|it| it.annotations().keys());
-        let is_annotated = names.any(|name| {
-            [ON_CHANGE, FINGERPRINT, NUDGING].contains(&name.as_str())
-                || (honours_reloader && name.contains(RELOADER_DOMAIN))
-        });
-        let mut hasher = DefaultHasher::new();
-        (metadata.uid(), metadata.annotations()).hash(&mut hasher);
-        spec.iter()
-            .filter(|(name, _)| *name != "replicas")
-            .for_each(|field| field.hash(&mut hasher));
-        Self { is_annotated, change_hash: hasher.finish() }
-    }
+/// Each summary is made from the one before it, so the watch has a reference to its own cache.
+fn watch_consumers(context: &Context, kind: Kind) -> Arc<SummaryCache<ConsumerSummary>> {
+    let Context { client, index, settings, .. } = context;
+    let honours_reloader = settings.on_change.reloader_annotations;
+    Arc::new_cyclic(|cache: &Weak<SummaryCache<ConsumerSummary>>| {
+        let (cache, notifier) = (cache.clone(), index.clone());
+        let summarize = move |UntypedConsumer(consumer)| {
+            let object = kind.object(&consumer.metadata);
+            notifier.notify(progress_topic(&object));
+            let previous = cache.upgrade().and_then(|cache| cache.get(&object));
+            Some(ConsumerSummary::of(kind, consumer, previous.as_deref(), honours_reloader))
+        };
+        SummaryCache::watch(
+            client,
+            index,
+            kind,
+            context.scope(),
+            summarize,
+            ConsumerSummary::topics,
+        )
+    })
 }

@@ -1,7 +1,6 @@
 //! A workload or KEDA object, with its policy and its dependencies.
 
 use certshift_core::{Code, Problem};
-use certshift_kube::annotations::FINGERPRINT;
 use certshift_kube::names::object_name;
 use certshift_kube::objects::{DataReference, ObjectMetaExt, ReadMode, Workload};
 use certshift_kube::{ApiError, FromObject, Kind, ObjectRef};
@@ -14,9 +13,8 @@ use crate::delivery::{NamespaceDefaults, OnChangePolicy, PolicyAnnotations, Relo
 pub(crate) struct Consumer {
     pub(crate) object: ObjectRef,
     pub(crate) content: ConsumerObject,
-    /// Whether this is a Rollout whose Pod template belongs to a workload that certshift restarts
-    /// too. The Rollout follows that restart, and needs none of its own.
-    pub(crate) follows_template_owner: bool,
+    /// The workload whose Pod template a Rollout runs, with that workload's metadata.
+    pub(crate) template_owner: Option<(ObjectRef, ObjectMeta)>,
 }
 
 pub(crate) enum ConsumerObject {
@@ -35,14 +33,18 @@ impl Consumer {
         kind: Kind,
         mut content: ConsumerObject,
     ) -> Result<Self, ApiError> {
-        let mut follows_template_owner = false;
+        let mut template_owner = None;
         if let ConsumerObject::Workload(workload) = &mut content
-            && let Some(owner) = reader.template_owner(workload).await?
+            && let Some((object, owner)) = reader.template_owner(workload).await?
         {
-            follows_template_owner = owner.metadata.annotation(FINGERPRINT).is_some();
             workload.template = owner.template;
+            // Argo takes the selector from there too, unless the Rollout has one.
+            if workload.selector.selects_all() {
+                workload.selector = owner.selector;
+            }
+            template_owner = Some((object, owner.metadata));
         }
-        Ok(Self { object: kind.object(content.metadata()), content, follows_template_owner })
+        Ok(Self { object: kind.object(content.metadata()), content, template_owner })
     }
 
     pub(crate) fn metadata(&self) -> &ObjectMeta {
@@ -64,6 +66,19 @@ impl Consumer {
             &self.object,
             PolicyAnnotations { object, pod_template, honours_reloader, namespace },
         )
+    }
+
+    /// The policy of the workload whose Pod template a Rollout runs, if that has a valid one.
+    pub(crate) fn template_owner_policy(
+        &self,
+        namespace: &NamespaceDefaults,
+        honours_reloader: bool,
+    ) -> Option<OnChangePolicy> {
+        let (owner, metadata) = self.template_owner.as_ref()?;
+        let (object, pod_template) =
+            (metadata.annotations(), self.workload()?.template_annotations());
+        let annotations = PolicyAnnotations { object, pod_template, honours_reloader, namespace };
+        OnChangePolicy::of(owner, annotations).ok().flatten()
     }
 
     /// `existing` lists the Secrets, or the ConfigMaps, that a Reloader pattern may name.

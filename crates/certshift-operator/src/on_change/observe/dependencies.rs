@@ -1,6 +1,6 @@
 //! The Secrets, ConfigMaps and KEDA settings that a consumer depends on.
 
-use certshift_core::{Code, Problem, Severity};
+use certshift_core::{Code, Problem};
 use certshift_kube::ObjectRef;
 use certshift_kube::objects::DataReference;
 
@@ -23,14 +23,9 @@ impl Dependencies {
     pub(crate) fn of(references: Vec<DataReference>) -> Self {
         Self { references, ..Self::default() }
     }
-
-    /// Whether something that the consumer requires does not exist. A restart would then break it.
-    pub(crate) fn is_incomplete(&self) -> bool {
-        self.problems.iter().any(|problem| problem.severity == Severity::Error)
-    }
 }
 
-pub(super) fn missing(consumer: &ObjectRef, what: &str) -> Problem {
+pub(crate) fn missing(consumer: &ObjectRef, what: &str) -> Problem {
     let message = format!("needs {what}, which is missing, so certshift holds still");
     Problem::new(Code::MissingReference, consumer, message, "create it, or take the reference out")
 }

@@ -1,13 +1,17 @@
-//! Reads the present content of a consumer's dependencies, and keeps only its fingerprints.
+//! What is kept of a consumer's dependencies once they have been read: fingerprints, and no content.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use certshift_kube::annotations::MANAGED_LABEL;
-use certshift_kube::objects::{DataReference, ObjectMetaExt, ReadMode, SecretOrConfigMap};
-use certshift_kube::{ApiError, ObjectRef};
+use certshift_kube::objects::{ObjectMetaExt, SecretOrConfigMap};
+use certshift_kube::{Kind, ObjectRef};
+use jiff::Timestamp;
 
-use super::dependencies::{ScalerSetting, missing};
-use super::{Consumer, Dependencies, SubscribingReader};
-use crate::delivery::{OnChangePolicy, RequiredAction};
-use crate::on_change::fingerprint::{FingerprintKey, InputFingerprint};
+use crate::delivery::{CertificateNeeds, RequiredAction};
+use crate::on_change::fingerprint::{Comparison, InputFingerprint};
+
+pub(super) const CERTIFICATE_KEY: &str = "tls.crt";
 
 /// One thing that a consumer depends on, as it is now.
 pub(crate) struct Input {
@@ -16,76 +20,54 @@ pub(crate) struct Input {
     pub(crate) fingerprint: InputFingerprint,
     /// What its change leads to.
     pub(crate) required_action: RequiredAction,
-    /// The Secret or ConfigMap that it is from, and that object's `resourceVersion`.
-    pub(crate) source: Option<ObjectRef>,
-    pub(crate) source_version: Option<String>,
-    /// Whether the source is the Secret of a `ServiceCertificate`.
-    pub(crate) is_certificate: bool,
+    /// This is `None` for a setting of KEDA's.
+    pub(crate) source: Option<Arc<Source>>,
+    pub(crate) exists: bool,
+    /// The tags of the source's keys, if a Pod takes all of them when it starts.
+    pub(crate) key_tags: Option<BTreeSet<String>>,
+    /// When the certificate in it expires.
+    pub(crate) expires: Option<Timestamp>,
+    /// How it compares with the fingerprint of the workload whose Pod template a Rollout runs, if
+    /// certshift restarts that workload for it.
+    pub(crate) at_template_owner: Option<Comparison>,
 }
 
-/// Holds one source in memory at a time. What is missing is added to the problems of `dependencies`.
-pub(crate) async fn read_inputs(
-    reader: SubscribingReader<'_>,
-    consumer: &Consumer,
-    policy: &OnChangePolicy,
-    key: &FingerprintKey,
-    dependencies: &mut Dependencies,
-) -> Result<Vec<Input>, ApiError> {
-    let uid = consumer.metadata().uid();
-    let Dependencies { references, scaler_settings, problems } = dependencies;
-    let of_setting = |ScalerSetting { name, content }: &ScalerSetting| Input {
-        name: name.clone(),
-        fingerprint: key.entry(uid, &[name], [(name.as_str(), content.as_str())]),
-        required_action: RequiredAction::Nudge,
-        source: None,
-        source_version: None,
-        is_certificate: false,
-    };
-    let mut inputs: Vec<_> = scaler_settings.iter().map(of_setting).collect();
+/// A Secret or ConfigMap, which need not exist.
+pub(crate) struct Source {
+    pub(crate) object: ObjectRef,
+    /// Its `resourceVersion`.
+    pub(crate) version: Option<String>,
+    /// When it was last written, by the API server's clock. Removing a key does not move this time.
+    pub(crate) written: Option<Timestamp>,
+    pub(crate) is_immutable: bool,
+    /// Whether it is the Secret of a `ServiceCertificate`.
+    pub(crate) is_certificate: bool,
+    pub(crate) is_from_helm: bool,
+    pub(crate) needs: Option<Arc<CertificateNeeds>>,
+}
 
-    references.sort_by(|a, b| a.source.cmp(&b.source));
-    for group in references.chunk_by(|a, b| a.source == b.source) {
-        let Some(DataReference { source, .. }) = group.first() else { continue };
-        let data: Option<SecretOrConfigMap> = reader.get(source).await?;
-        let metadata = data.as_ref().map(|data| &data.metadata);
-        // Reloader acts on changes only, and not when a source is created or deleted.
-        let is_ignored = data.is_none() && policy.reloader_rules().is_some();
-        for reference in group {
-            let name = reference
-                .key
-                .as_ref()
-                .map_or_else(|| source.to_string(), |key| format!("{source} ({key})"));
-            let exists = data
-                .as_ref()
-                .is_some_and(|data| reference.key.as_ref().is_none_or(|key| data.has(key)));
-            if !exists && !reference.is_optional {
-                missing(&consumer.object, &name).add_if_new(problems);
-            }
-            let required_action = if consumer.workload().is_some() {
-                policy.required_action(reference, metadata)
-            } else {
-                Some(RequiredAction::Nudge)
-            };
-            let Some(required_action) = required_action.filter(|_| !is_ignored) else { continue };
-            let entries = data.iter().flat_map(SecretOrConfigMap::entries);
-            let used = entries.filter(|(key, _)| reference.key.as_ref().is_none_or(|it| it == key));
-            inputs.push(Input {
-                fingerprint: key.entry(uid, &[&name, fingerprint_label(reference.read_mode)], used),
-                name,
-                required_action,
-                source: Some(source.clone()),
-                source_version: metadata.and_then(|it| it.resource_version.clone()),
-                is_certificate: metadata.is_some_and(|it| it.labels().contains_key(MANAGED_LABEL)),
-            });
+impl Source {
+    pub(super) fn new(
+        object: &ObjectRef,
+        data: Option<&SecretOrConfigMap>,
+        needs: Option<Arc<CertificateNeeds>>,
+    ) -> Self {
+        let metadata = data.map(|data| &data.metadata);
+        let label = |name| metadata?.labels().get(name);
+        Self {
+            object: object.clone(),
+            version: metadata.and_then(|it| it.resource_version.clone()),
+            written: metadata.and_then(ObjectMetaExt::last_written),
+            is_immutable: data.is_some_and(|data| data.immutable),
+            is_certificate: needs.is_some() || label(MANAGED_LABEL).is_some(),
+            is_from_helm: label("app.kubernetes.io/managed-by").is_some_and(|it| it == "Helm"),
+            needs,
         }
     }
-    Ok(inputs)
 }
 
-/// These words go into stored fingerprints, so they must not change.
-fn fingerprint_label(read_mode: ReadMode) -> &'static str {
-    match read_mode {
-        ReadMode::Volume => "volume",
-        ReadMode::AtStart => "start",
-    }
+/// When the leaf in a TLS Secret expires.
+pub(super) fn expiry_of(kind: Kind, data: &SecretOrConfigMap) -> Option<Timestamp> {
+    let contents = (kind == Kind::Secret).then(|| data.contents_or_empty(CERTIFICATE_KEY))?;
+    Some(contents.leaf()?.validity().not_after)
 }

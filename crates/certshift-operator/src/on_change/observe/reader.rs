@@ -28,11 +28,12 @@ impl SubscribingReader<'_> {
     pub(super) async fn template_owner(
         self,
         workload: &Workload,
-    ) -> Result<Option<Workload>, ApiError> {
+    ) -> Result<Option<(ObjectRef, Workload)>, ApiError> {
         let Some(reference) = &workload.workload_ref else { return Ok(None) };
         match Workload::kind_named(&reference.api_version, &reference.kind) {
             Some(kind) => {
-                self.get(&kind.named(workload.metadata.namespace(), &reference.name)).await
+                let object = kind.named(workload.metadata.namespace(), &reference.name);
+                Ok(self.get(&object).await?.map(|owner| (object, owner)))
             }
             None => Ok(None),
         }

@@ -1,49 +1,26 @@
-//! What differs between a consumer's stored fingerprint and the present content.
+//! A group of inputs that have changed, and that one action delivers.
 
 use std::collections::BTreeSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
-use certshift_core::{Code, Problem};
-use certshift_kube::ObjectRef;
-
 use crate::delivery::RequiredAction;
-use crate::on_change::fingerprint::{Comparison, ConsumerFingerprint};
-use crate::on_change::observe::Input;
+use crate::on_change::observe::{Input, Source};
 
-/// The inputs that have changed since a consumer was last given them. There is at least one.
-pub(crate) struct Change<'a> {
-    pub(crate) inputs: Vec<&'a Input>,
-    /// The greatest action among them.
-    pub(crate) required_action: RequiredAction,
-}
-
-/// What was done about a change, as metrics and Events name it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum ActionTaken {
-    Restart,
-    Reload,
-    Nudge,
+pub(super) struct Change<'a> {
+    pub(super) inputs: Vec<&'a Input>,
+    pub(super) required_action: RequiredAction,
 }
 
 impl<'a> Change<'a> {
-    /// Nothing counts as changed for a consumer that has no stored fingerprint yet.
-    pub(crate) fn find(stored: Option<&ConsumerFingerprint>, inputs: &'a [Input]) -> Option<Self> {
-        let stored = stored?;
-        let inputs: Vec<_> = inputs
-            .iter()
-            .filter(|input| stored.compare(&input.fingerprint) == Comparison::Changed)
-            .collect();
-        Some(Self {
-            required_action: inputs.iter().map(|input| input.required_action).max()?,
-            inputs,
-        })
-    }
-
     /// How long the content must stay the same before it is delivered.
-    pub(crate) fn quiet_time(&self, debounce: Duration) -> Duration {
+    pub(super) fn quiet_time(&self, debounce: Duration) -> Duration {
         match self.required_action {
-            // A Pod is known to have a certificate only if it started in a later second than the write.
-            RequiredAction::Restart if self.inputs.iter().any(|input| input.is_certificate) => {
+            // A Pod is known to have a certificate only if it started in a later second than the
+            // write. Helm writes a workload just after its Secret, which may save the restart.
+            RequiredAction::Restart
+                if self.sources().any(|it| it.is_certificate || it.is_from_helm) =>
+            {
                 debounce.max(Duration::from_secs(1))
             }
             RequiredAction::Restart => debounce,
@@ -57,59 +34,24 @@ impl<'a> Change<'a> {
         }
     }
 
+    /// Whether only certificates have changed. Each CA rotation changes its Secret three times.
+    pub(super) fn is_routine(&self) -> bool {
+        self.inputs.iter().all(|input| input.source.as_ref().is_some_and(|it| it.is_certificate))
+    }
+
+    pub(super) fn content_hash(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.inputs.iter().for_each(|input| input.fingerprint.content.hash(&mut hasher));
+        hasher.finish()
+    }
+
     /// The names of the changed inputs, for a message.
-    pub(crate) fn names(&self) -> String {
+    pub(super) fn names(&self) -> String {
         let names: BTreeSet<_> = self.inputs.iter().map(|input| input.name.as_str()).collect();
         names.into_iter().collect::<Vec<_>>().join(", ")
     }
 
-    /// The sources whose volumes the kubelet can update.
-    pub(crate) fn refreshable_sources(&self) -> Vec<&'a ObjectRef> {
-        let refreshable = self
-            .inputs
-            .iter()
-            .filter(|input| input.required_action != RequiredAction::CannotUpdate);
-        refreshable.filter_map(|input| input.source.as_ref()).collect()
-    }
-
-    /// The warning for a change that only a restart could deliver, where the policy allows none.
-    pub(crate) fn undeliverable(&self, consumer: &ObjectRef) -> Option<Problem> {
-        let input = self
-            .inputs
-            .iter()
-            .find(|input| input.required_action == RequiredAction::CannotUpdate)?;
-        let message = format!(
-            "still has the old {}, since env, subPath and init containers cannot update",
-            input.name
-        );
-        let fix = "restart it, and set certshift.dev/on-change: auto";
-        Some(Problem::new(Code::NeverUpdates, consumer, message, fix).warning())
-    }
-
-    /// The warning for a change that is held back because its source changes too often.
-    pub(crate) fn flapping(&self, consumer: &ObjectRef) -> Problem {
-        let message =
-            format!("is acted on ever more slowly, because {} keeps changing", self.names());
-        Problem::new(Code::Stale, consumer, message, "find what keeps writing it").warning()
-    }
-}
-
-impl ActionTaken {
-    pub(crate) const ALL: [Self; 3] = [Self::Restart, Self::Reload, Self::Nudge];
-
-    pub(crate) fn label(self) -> &'static str {
-        match self {
-            Self::Restart => "restart",
-            Self::Reload => "reload",
-            Self::Nudge => "nudge",
-        }
-    }
-
-    pub(crate) fn event_reason(self) -> &'static str {
-        match self {
-            Self::Restart => "Restarted",
-            Self::Reload => "Refreshed",
-            Self::Nudge => "Nudged",
-        }
+    pub(super) fn sources(&self) -> impl Iterator<Item = &'a Source> {
+        self.inputs.iter().filter_map(|input| input.source.as_deref())
     }
 }

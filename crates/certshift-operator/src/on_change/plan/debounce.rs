@@ -4,11 +4,12 @@ use std::time::{Duration, Instant};
 
 use crate::delivery::RequiredAction;
 
-/// This many actions in a row are not slowed down, since a CA rotation takes three.
+/// This many actions in a row are not slowed down.
 const ACTIONS_BEFORE_BACKOFF: u32 = 3;
 /// Content that never stops changing is acted on after this many times the quiet time.
 const MAX_QUIET_TIMES: u32 = 6;
 
+#[derive(Clone)]
 pub(crate) struct Debouncer<T> {
     pending: Option<PendingChange<T>>,
     last_action: Option<Instant>,
@@ -17,6 +18,7 @@ pub(crate) struct Debouncer<T> {
 }
 
 /// Content that has not been acted on yet.
+#[derive(Clone)]
 struct PendingChange<T> {
     content: T,
     first_seen: Instant,
@@ -24,11 +26,12 @@ struct PendingChange<T> {
 }
 
 impl<T: Clone + PartialEq> Debouncer<T> {
-    /// How much longer `content` has to wait. It must have stayed the same for `quiet`.
+    /// How much longer `content` has to wait. It must have stayed the same for `quiet`. Without an
+    /// action in `slowed_as`, earlier actions do not slow it down.
     pub(crate) fn time_left(
         &mut self,
         content: &T,
-        required_action: RequiredAction,
+        slowed_as: Option<RequiredAction>,
         quiet: Duration,
         now: Instant,
     ) -> Duration {
@@ -40,6 +43,9 @@ impl<T: Clone + PartialEq> Debouncer<T> {
         let settled =
             (pending.last_changed + quiet).min(pending.first_seen + quiet * MAX_QUIET_TIMES);
 
+        let Some(required_action) = slowed_as else {
+            return settled.saturating_duration_since(now);
+        };
         let max_gap = Duration::from_secs(match required_action {
             RequiredAction::Restart => 600,
             RequiredAction::Nudge => 60,
@@ -91,7 +97,7 @@ mod tests {
             let (content, now) = (second / period, start + Duration::from_secs(*second));
             let is_due = content != given
                 && debouncer
-                    .time_left(&content, RequiredAction::Restart, Duration::from_secs(5), now)
+                    .time_left(&content, Some(RequiredAction::Restart), Duration::from_secs(5), now)
                     .is_zero();
             if is_due {
                 debouncer.record_action(now);

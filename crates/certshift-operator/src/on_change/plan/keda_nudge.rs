@@ -2,16 +2,17 @@
 //! once. KEDA rebuilds the object's scalers after any edit, and so reads their Secrets again.
 //!
 //! The first write leaves the annotation `certshift.dev/nudging`, which says what to undo, so a crash
-//! between the two writes loses nothing.
+//! between the writes loses nothing.
 
-use certshift_core::{Code, Problem};
-use certshift_kube::annotations::NUDGING;
+use certshift_core::{Code, Problem, record};
+use certshift_kube::annotations::{NUDGED_OWNERS, NUDGING};
 use certshift_kube::objects::{ManagedFieldsExt, ObjectMetaExt};
 use certshift_kube::patch::MergePatch;
 use certshift_kube::{Kind, ObjectRef};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Map, Value};
 
+use super::field_owners::AnnotationOwners;
 use crate::delivery::parse_go_bool;
 use crate::keda_version::KedaVersion;
 use crate::on_change::observe::{ScaledResource, ScaledSpec};
@@ -57,7 +58,9 @@ pub(crate) fn nudge_patch(
         )),
         (Kind::ScaledJob, Some(_)) => {
             let old = scaled.metadata.annotation(PAUSED).unwrap_or_default();
+            let owners = (!old.is_empty()).then(|| AnnotationOwners::of(&scaled.metadata, PAUSED));
             Ok(patch
+                .annotation(NUDGED_OWNERS, owners.as_ref().map(record::encode_line).as_deref())
                 .annotation(PAUSED, Some(other_spelling_of_false(old)))
                 .annotation(NUDGING, Some(&format!("{PAUSED_MARKER}{old}"))))
         }
@@ -76,18 +79,28 @@ pub(crate) fn nudge_patch(
     }
 }
 
-/// The second write, or `None` if no nudge is pending. What a user has set meanwhile stays.
+/// The next write that takes a nudge back, or `None` if none is pending. What a user has set
+/// meanwhile stays.
 pub(crate) fn undo_nudge_patch(
     ScaledResource { metadata, spec }: &ScaledResource,
 ) -> Option<MergePatch> {
     let marker = metadata.annotation(NUDGING)?;
-    let patch = MergePatch::default().if_unchanged(metadata).annotation(NUDGING, None);
+    let unchanged = MergePatch::default().if_unchanged(metadata);
+    let patch = unchanged.clone().annotation(NUDGING, None).annotation(NUDGED_OWNERS, None);
     if let Some(old) = marker.strip_prefix(PAUSED_MARKER) {
+        let (value, owners) = (metadata.annotation(PAUSED), AnnotationOwners::of(metadata, PAUSED));
         let was_running = old.is_empty() || parse_go_bool(old) == Some(false);
         let is_ours =
-            was_running && metadata.annotation(PAUSED) == Some(other_spelling_of_false(old));
-        return Some(if is_ours {
-            patch.annotation(PAUSED, Some(old).filter(|old| !old.is_empty()))
+            was_running && value == Some(other_spelling_of_false(old)) && owners.is_empty();
+        return Some(if is_ours && old.is_empty() {
+            patch.annotation(PAUSED, None)
+        } else if is_ours {
+            // Whoever changes a value owns it, so giving it back to its owners takes one more write.
+            unchanged.annotation(PAUSED, Some(old))
+        } else if value == Some(old) {
+            let former = metadata.annotation(NUDGED_OWNERS).and_then(record::decode_line);
+            let former: AnnotationOwners = former.unwrap_or_default();
+            patch.managed_fields(former.restored_in(metadata, PAUSED))
         } else {
             patch
         });

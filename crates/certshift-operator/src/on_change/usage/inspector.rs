@@ -1,21 +1,22 @@
 //! Finds out whether one consumer uses a Secret or ConfigMap, and whether it has the latest content.
 
+use std::sync::Arc;
+
 use certshift_kube::annotations::FINGERPRINT;
-use certshift_kube::objects::{DataReference, ManagedFieldsExt, ObjectMetaExt, PodSummary};
+use certshift_kube::objects::{DataReference, ObjectMetaExt, PodSummary, SecretOrConfigMap};
 use certshift_kube::{ApiError, Kind, ObjectRef};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use jiff::Timestamp;
 use kube::core::SelectorExt;
 
-use super::Freshness::{Current, Stale, Unknown};
-use super::{ConsumerUsage, Freshness, OnChangeSetting};
-use crate::delivery::{NamespaceDefaults, OnChangeMode, OnChangePolicy, RequiredAction};
-use crate::on_change::fingerprint::{Comparison, FingerprintKey};
+use super::Freshness::{Current, Unknown};
+use super::freshness::{self, FreshnessWithReason, STARTED_AFTER};
+use super::{ConsumerUsage, OnChangeSetting};
+use crate::delivery::{NamespaceDefaults, OnChangeMode, OnChangePolicy};
+use crate::on_change::fingerprint::FingerprintKey;
 use crate::on_change::observe::{
-    Consumer, Dependencies, KedaDetector, SubscribingReader, read_inputs,
+    Consumer, KedaDetector, Observation, ObservedPod, Pods, SubscribingReader,
 };
-
-/// A freshness with the reason for it.
-type FreshnessWithReason = (Freshness, &'static str);
+use crate::on_change::record::{Immutable, StoredAnnotations};
 
 const NOT_OPTED_IN: FreshnessWithReason =
     (Unknown, "may have an older content: certshift.dev/on-change is not set");
@@ -24,9 +25,10 @@ pub(super) struct UsageInspector<'a> {
     pub(super) reader: SubscribingReader<'a>,
     pub(super) keda: &'a KedaDetector,
     pub(super) source: &'a ObjectRef,
-    /// The metadata of the source, if it exists and may be read.
-    pub(super) metadata: Option<ObjectMeta>,
-    pub(super) keys: Vec<FingerprintKey>,
+    /// The source, if it exists and may be read.
+    pub(super) data: Option<SecretOrConfigMap>,
+    pub(super) may_read: bool,
+    pub(super) keys: Vec<Arc<FingerprintKey>>,
     /// The unfinished Pods of the source's namespace.
     pub(super) pods: &'a [PodSummary],
 }
@@ -35,7 +37,7 @@ impl UsageInspector<'_> {
     /// Returns `None` if `consumer` does not use the source.
     pub(super) async fn consumer(
         &self,
-        consumer: &Consumer,
+        consumer: Consumer,
     ) -> Result<Option<ConsumerUsage>, ApiError> {
         let namespace = self
             .reader
@@ -63,28 +65,31 @@ impl UsageInspector<'_> {
             consumer.workload().is_some_and(|it| it.selector.matches(&pod.labels))
         };
         let pods: Vec<_> = self.pods.iter().filter(selects).collect();
-        let (state, detail) = match (self.by_start_time(&pods), &policy) {
-            (Some(finding), _) => finding,
-            (None, Some(policy)) => self.by_fingerprint(consumer, policy, references).await,
-            (None, None) if is_invalid => (
-                Unknown,
-                "is not followed: its certshift.dev/on-change or certshift.dev/delay is invalid",
-            ),
-            (None, None) => NOT_OPTED_IN,
+        let on_change = match policy.as_ref().map(|policy| policy.mode_for(self.source)) {
+            Some(OnChangeMode::Restart) => OnChangeSetting::Restart,
+            Some(OnChangeMode::Reload) => OnChangeSetting::Reload,
+            Some(OnChangeMode::Auto) => OnChangeSetting::Auto,
+            Some(OnChangeMode::ReloadOrRestart) => OnChangeSetting::ReloadOrRestart,
+            Some(OnChangeMode::Reloader(_)) => OnChangeSetting::Reloader,
+            Some(OnChangeMode::Ignore) | None => OnChangeSetting::Ignore,
         };
-        let on_change = policy.map_or(OnChangeSetting::Ignore, |policy| match policy.mode {
-            OnChangeMode::Restart => OnChangeSetting::Restart,
-            OnChangeMode::Reload => OnChangeSetting::Reload,
-            OnChangeMode::Auto | OnChangeMode::ReloadOrRestart => OnChangeSetting::Auto,
-            OnChangeMode::Reloader(_) => OnChangeSetting::Reloader,
+        let (name, by_start_time) = (consumer.object.to_string(), self.by_start_time(&pods));
+        let records = StoredAnnotations::of(consumer.metadata()).record().inputs;
+        let has_replaced = records.values().any(|it| it.immutable == Some(Immutable::Replaced));
+        let finding = match policy {
+            Some(policy) if on_change != OnChangeSetting::Ignore => {
+                self.by_fingerprint(consumer, policy, &references, &pods)
+            }
+            Some(_) => Err("may have an older content: it ignores this source"),
+            None if is_invalid => {
+                Err("is not followed: one of its certshift.dev annotations is invalid")
+            }
+            None => Err(NOT_OPTED_IN.1),
+        };
+        let (state, detail) = finding.unwrap_or_else(|why| {
+            by_start_time.filter(|_| !has_replaced).unwrap_or((Unknown, why))
         });
-        Ok(Some(ConsumerUsage {
-            name: consumer.object.to_string(),
-            on_change,
-            state,
-            detail,
-            through,
-        }))
+        Ok(Some(ConsumerUsage { name, on_change, state, detail, through }))
     }
 
     /// The same for a Pod that belongs to none of the consumers.
@@ -101,59 +106,50 @@ impl UsageInspector<'_> {
         })
     }
 
+    /// This is all that can be said without a fingerprint.
     fn by_start_time(&self, pods: &[&PodSummary]) -> Option<FreshnessWithReason> {
-        let written =
-            self.metadata.as_ref()?.managed_fields().iter().map(ManagedFieldsExt::time).max()?;
-        let all_are_newer = !pods.is_empty() && pods.iter().all(|pod| pod.created_after(written));
-        all_are_newer.then_some((Current, "started after the last write"))
+        let data = self.data.as_ref()?;
+        let written = data.metadata.last_written()?;
+        if pods.is_empty() || !pods.iter().all(|pod| pod.created_after(written)) {
+            None
+        } else if data.immutable {
+            Some((Unknown, "may have a kubelet's copy of an earlier immutable object of this name"))
+        } else {
+            Some((Current, STARTED_AFTER))
+        }
     }
 
-    async fn by_fingerprint(
+    /// The error says why the fingerprint tells nothing.
+    fn by_fingerprint(
         &self,
-        consumer: &Consumer,
-        policy: &OnChangePolicy,
-        references: Vec<DataReference>,
-    ) -> FreshnessWithReason {
-        let Some(annotation) = consumer.metadata().annotation(FINGERPRINT) else {
-            return match policy.mode {
-                OnChangeMode::Reloader(_) => {
-                    (Unknown, "has no fingerprint: no operator runs with --reloader-annotations")
-                }
-                _ => (Unknown, "has no fingerprint: no operator has taken it up"),
-            };
-        };
-        let Some((key, stored)) =
-            self.keys.iter().find_map(|key| Some((key, key.parse(annotation)?)))
-        else {
-            return (Unknown, "has a fingerprint whose key you cannot read");
-        };
-        let mut dependencies = Dependencies::of(references);
-        let Ok(inputs) = read_inputs(self.reader, consumer, policy, key, &mut dependencies).await
-        else {
-            return (Unknown, "cannot be compared without reading the content");
-        };
-        let comparisons: Vec<_> =
-            inputs.iter().map(|input| stored.compare(&input.fingerprint)).collect();
-        let requires =
-            |required_action| inputs.iter().any(|input| input.required_action == required_action);
-        if dependencies.is_incomplete() {
-            (Stale, "needs a key that is missing")
-        } else if comparisons.contains(&Comparison::Changed) {
-            (Stale, "has not been given the last change")
-        } else if comparisons.is_empty() || comparisons.contains(&Comparison::NotRecorded) {
-            (Unknown, "has no fingerprint of this content")
-        } else if requires(RequiredAction::CannotUpdate) {
-            (
-                Unknown,
-                "reads it only at its start, and is never restarted: its Events say if it has missed a change",
-            )
-        } else if requires(RequiredAction::Restart)
-            && consumer.workload().is_some_and(|it| !it.is_rolled_out)
-        {
-            (Unknown, "is in the middle of a rollout")
-        } else {
-            (Current, "was given every change since it opted in")
+        consumer: Consumer,
+        policy: OnChangePolicy,
+        references: &[DataReference],
+        pods: &[&PodSummary],
+    ) -> Result<FreshnessWithReason, &'static str> {
+        let annotation = consumer.metadata().annotation(FINGERPRINT);
+        let annotation = annotation.ok_or(match policy.reloader_rules() {
+            Some(_) => "has no fingerprint: no operator runs with --reloader-annotations",
+            None => "has no fingerprint: no operator has taken it up",
+        })?;
+        let (key, stored) = (self.keys.iter())
+            .find_map(|key| Some((key, key.parse(annotation)?)))
+            .ok_or("has a fingerprint whose key you cannot read")?;
+        if !self.may_read {
+            return Err("cannot be compared without reading the content");
         }
+        let listed = pods.iter().map(|pod| ObservedPod::of(pod, &consumer)).collect();
+        let mut observation = Observation::new(consumer, Ok(Some(policy)), key.clone());
+        observation.add_source(references, self.data.as_ref(), None);
+        observation.pods = Pods::Listed(listed);
+        if !observation.is_incomplete()
+            && (observation.inputs.is_empty()
+                || observation.inputs.iter().any(|it| stored.content_of(&it.fingerprint).is_none()))
+        {
+            return Err("has no fingerprint of this content");
+        }
+        let created = self.data.as_ref().map(|data| data.metadata.created());
+        Ok(freshness::of(&observation, pods, created, Timestamp::now()))
     }
 }
 

@@ -32,13 +32,14 @@ pub enum Freshness {
     Unknown,
 }
 
-/// The on-change mode that applies to a consumer.
+/// The on-change mode that a consumer has for the source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(into = "&str")]
 pub enum OnChangeSetting {
     Restart,
     Reload,
     Auto,
+    ReloadOrRestart,
     Reloader,
     Ignore,
 }
@@ -59,6 +60,7 @@ impl From<OnChangeSetting> for &'static str {
             OnChangeSetting::Restart => "restart",
             OnChangeSetting::Reload => "reload",
             OnChangeSetting::Auto => "auto",
+            OnChangeSetting::ReloadOrRestart => "reload-or-restart",
             OnChangeSetting::Reloader => "reloader",
             OnChangeSetting::Ignore => "ignore",
         }

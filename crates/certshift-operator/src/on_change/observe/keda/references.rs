@@ -97,7 +97,8 @@ impl ReferenceResolver<'_> {
                 source: kind.named(namespace, &selector.name),
                 key: Some(selector.key),
                 read_mode: ReadMode::AtStart,
-                is_optional: false,
+                // KEDA takes an absent Secret or key as an empty value.
+                is_optional: true,
                 container: String::new(),
                 through: name.clone(),
             }));
@@ -217,7 +218,8 @@ impl ReferenceResolver<'_> {
             missing(self.object, &object.to_string()).add_if_new(&mut self.found.problems);
             return Ok(None);
         };
-        Ok(Some(self.reader.template_owner(&workload).await?.unwrap_or(workload).template))
+        let owner = self.reader.template_owner(&workload).await?;
+        Ok(Some(owner.map_or(workload, |(_, owner)| owner).template))
     }
 
     fn report_unsupported(&mut self, what: impl Display, fix: &str) {
