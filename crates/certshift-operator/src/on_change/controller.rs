@@ -67,10 +67,6 @@ impl OnChangeController {
     async fn resume_rollouts(&self) -> BTreeMap<ObjectRef, (UnfinishedRestart, RolloutSlot)> {
         let SharedReaders { context, caches, .. } = &self.shared.readers;
         let mut resumed = BTreeMap::new();
-        // A dry run is no leader, and has no Lease to tell the API server's time.
-        if context.writer().is_none() {
-            return resumed;
-        }
         let mut backoff = RETRY_BACKOFF;
         let mut restarts = unfinished_restarts(context).await;
         for _ in 0..RESUME_RETRIES {

@@ -182,15 +182,13 @@ impl ConsumerReconciler {
     async fn wait(&mut self, requeue_after: RequeueAfter) {
         let Self { shared, observer, slot, target, .. } = self;
         let timeout = shared.readers.context.settings.on_change.rollout_timeout;
+        let began = Instant::now();
         loop {
+            let left = requeue_after.map(|after| after.saturating_sub(began.elapsed()));
             tokio::select! {
-                () = observer.object_changed(requeue_after) => return,
+                () = observer.object_changed(left) => return,
                 () = slot.granted(timeout) => return,
                 () = observer.source_written() => {}
-            }
-            // A change that is waiting also depends on its source's version.
-            if requeue_after.is_some() {
-                return;
             }
             let _permit = WorkPermit::acquire(&shared.work, &target.object.namespace).await;
             if Box::pin(observer.sources_differ(&shared.readers)).await {

@@ -27,6 +27,9 @@ pub(super) struct DeliveryRecord {
     /// For each Secret's name, the latest occasions for which the workload was restarted.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) occasions: BTreeMap<String, Vec<String>>,
+    /// Whether certshift has set its stamp in the Pod template. If that is gone, a restart was undone.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) stamped: bool,
 }
 
 /// What is known about the content of one input that the Pods were given.
@@ -90,7 +93,7 @@ mod tests {
 
     #[test]
     fn version_1_stays_as_it_is() {
-        let text = r#"{"version":1,"inputs":{"d4":{"keys":["0a"],"expires":"2027-01-01T00:00:00Z","immutable":"replaced","missed":{"kept":"fd","since":"2026-01-01T00:00:00Z"}}},"occasions":{"tls":["a"]}}"#;
+        let text = r#"{"version":1,"inputs":{"d4":{"keys":["0a"],"expires":"2027-01-01T00:00:00Z","immutable":"replaced","missed":{"kept":"fd","since":"2026-01-01T00:00:00Z"}}},"occasions":{"tls":["a"]},"stamped":true}"#;
         let opened: DeliveryRecord = record::decode_line(text).unwrap();
         assert_eq!(record::encode_line(&opened), text);
     }

@@ -11,7 +11,8 @@ use crate::delivery::CertificateNeedsMap;
 use crate::reconcile::{FairSemaphore, StatusMap};
 
 /// This bounds both the load on the API server and the Secret data that is in memory.
-const MAX_CONCURRENT_RECONCILES: usize = 8;
+const MAX_CONCURRENT_RECONCILES: usize = 12;
+const MAX_RECONCILES_PER_NAMESPACE: usize = 8;
 
 pub(super) struct SharedByConsumers {
     pub(super) readers: SharedReaders,
@@ -30,7 +31,10 @@ impl SharedByConsumers {
     ) -> Self {
         Self {
             readers: SharedReaders::start(context, secrets, certificate_needs),
-            work: FairSemaphore::new(MAX_CONCURRENT_RECONCILES),
+            work: FairSemaphore::with_namespace_limit(
+                MAX_CONCURRENT_RECONCILES,
+                MAX_RECONCILES_PER_NAMESPACE,
+            ),
             slots: FairSemaphore::new(context.settings.on_change.max_rollouts as usize),
             actions: ActionCounters::default(),
             problems: StatusMap::default(),

@@ -9,6 +9,8 @@ use tokio::sync::oneshot;
 
 pub(crate) struct FairSemaphore {
     capacity: usize,
+    /// How many permits one namespace may hold.
+    namespace_limit: usize,
     queue: Mutex<Queue>,
 }
 
@@ -45,7 +47,12 @@ struct Usage {
 
 impl FairSemaphore {
     pub(crate) fn new(capacity: usize) -> Arc<Self> {
-        Arc::new(Self { capacity, queue: Mutex::default() })
+        Self::with_namespace_limit(capacity, capacity)
+    }
+
+    /// Keeps permits free for others while one namespace's work is slow, as behind a slow webhook.
+    pub(crate) fn with_namespace_limit(capacity: usize, namespace_limit: usize) -> Arc<Self> {
+        Arc::new(Self { capacity, namespace_limit, queue: Mutex::default() })
     }
 
     /// Joins the queue. Dropping the receiver leaves it again.
@@ -74,7 +81,8 @@ impl FairSemaphore {
 
     fn grant_free_permits(self: &Arc<Self>, queue: &mut Queue) {
         while queue.held < self.capacity
-            && let Some((_, namespace)) = queue.next.first().cloned()
+            && let Some((usage, namespace)) = queue.next.first().cloned()
+            && usage.held < self.namespace_limit
         {
             let (number, mut is_granted) = (queue.grants + 1, false);
             queue.update(&namespace, |own| {
@@ -141,6 +149,16 @@ impl Drop for Permit {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_namespace_at_its_limit_leaves_permits_for_others() {
+        let semaphore = FairSemaphore::with_namespace_limit(3, 2);
+        let mut requests = ["a", "a", "a", "b"].map(|name| semaphore.request(name));
+        let permits = requests.each_mut().map(|receiver| receiver.try_recv().ok());
+        assert_eq!(permits.each_ref().map(Option::is_some), [true, true, false, true]);
+        drop(permits);
+        assert!(requests[2].try_recv().is_ok());
+    }
 
     #[test]
     fn namespaces_take_turns_however_many_each_has_queued() {

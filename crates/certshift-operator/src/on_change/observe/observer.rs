@@ -183,7 +183,7 @@ impl Observer {
     }
 }
 
-/// A keyed hash of all that can make an idle consumer need an action.
+/// A keyed hash of all that can make a consumer need an action.
 fn relevant_hash(data: Option<&SecretOrConfigMap>) -> Topic {
     Topic::of(data.map(|data| {
         let annotations = data.metadata.annotations().iter();

@@ -25,11 +25,11 @@ impl DeliveryState {
     pub(crate) fn of(observation: &Observation) -> Self {
         let Observation { key, stored, inputs, sources, .. } = observation;
         let fingerprint = stored.fingerprint.as_deref().and_then(|text| key.parse(text));
-        let DeliveryRecord { inputs: records, mut occasions } = stored.record();
+        let DeliveryRecord { inputs: records, mut occasions, stamped } = stored.record();
         occasions.retain(|name, _| sources.iter().any(|source| source.object.name == *name));
         let mut state = Self {
             fingerprint: key.fingerprint(inputs.iter().map(|input| &input.fingerprint)),
-            record: DeliveryRecord { occasions, ..DeliveryRecord::default() },
+            record: DeliveryRecord { occasions, stamped, ..DeliveryRecord::default() },
         };
         for input in inputs {
             if let Some(content) =
@@ -119,6 +119,10 @@ impl DeliveryState {
         let occasions = self.record.occasions.entry(source.object.name.clone()).or_default();
         occasions.insert(0, occasion.to_owned());
         occasions.truncate(KEPT_OCCASIONS);
+    }
+
+    pub(super) fn mark_stamped(&mut self) {
+        self.record.stamped = true;
     }
 
     pub(super) fn annotations(&self) -> StoredAnnotations {

@@ -286,7 +286,11 @@ impl<'a> Planner<'a> {
         let note =
             workload.paused_reason.map(|why| format!("; its Pods stay for now, since {why}"));
         let reason = format!("restart, because {cause}{}", note.unwrap_or_default());
-        self.act(self.restart_action(workload), &change, reason);
+        let action = self.restart_action(workload);
+        if matches!(action, Action::Restart { method: RestartMethod::TemplateAnnotation, .. }) {
+            self.state.mark_stamped();
+        }
+        self.act(action, &change, reason);
         Some(Volumes::LeftToRestart)
     }
 

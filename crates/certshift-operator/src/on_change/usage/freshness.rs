@@ -48,8 +48,8 @@ pub(super) fn of(
         let is_rolling_out =
             evidence.is_some_and(|it| behind.iter().all(|input| it.may_be_rolling_out(input)));
         return match (is_rolling_out, waits) {
-            (true, _) => (Unknown, "is in the middle of a rollout"),
             (_, true) => (Stale, AWAITS_WINDOW),
+            (true, _) => (Unknown, "is in the middle of a rollout"),
             _ => (Stale, "has not been given the last change"),
         };
     } else if needs(RequiredAction::CannotUpdate) {
@@ -62,7 +62,9 @@ pub(super) fn of(
         let is_older = |pod: &&PodSummary| {
             stamp.is_some() && !pod.is_terminating && pod.annotations.get(RESTARTED_AT) != stamp
         };
-        if workload.awaits_promotion {
+        if stamp.is_none() && observation.stored.record().stamped {
+            return (Unknown, "had its last restart undone");
+        } else if workload.awaits_promotion {
             return (Unknown, "is in the middle of a rollout that awaits promotion");
         } else if !workload.is_rolled_out {
             return (Unknown, "is in the middle of a rollout");

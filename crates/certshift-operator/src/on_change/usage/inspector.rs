@@ -14,7 +14,7 @@ use super::{ConsumerUsage, OnChangeSetting};
 use crate::delivery::{NamespaceDefaults, OnChangeMode, OnChangePolicy};
 use crate::on_change::fingerprint::FingerprintKey;
 use crate::on_change::observe::{
-    Consumer, KedaDetector, Observation, ObservedPod, Pods, SubscribingReader,
+    Consumer, KedaDetector, Observation, ObservedPod, Pods, SubscribingReader, TemplateWrite,
 };
 use crate::on_change::record::{Immutable, StoredAnnotations};
 
@@ -141,6 +141,8 @@ impl UsageInspector<'_> {
         let listed = pods.iter().map(|pod| ObservedPod::of(pod, &consumer)).collect();
         let mut observation = Observation::new(consumer, Ok(Some(policy)), key.clone());
         observation.add_source(references, self.data.as_ref(), None);
+        let workload = observation.consumer.workload();
+        observation.template_write = workload.and_then(|it| TemplateWrite::of(it, false));
         observation.pods = Pods::Listed(listed);
         if !observation.is_incomplete()
             && (observation.inputs.is_empty()
