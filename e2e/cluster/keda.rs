@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use testkit::wait;
 
 use crate::on_change::{DEPLOYMENT, env, template};
-use crate::space::{Space, object};
+use crate::space::{Space, items, object};
 
 const MARKER: &str = "certshift.dev/nudging";
 const PAUSED: &str = "autoscaling.keda.sh/paused";
@@ -269,4 +269,91 @@ fn a_half_done_nudge_is_finished_and_what_users_set_stays() {
     assert!(space.wait_for_event("full", "CannotNudge").contains("sets every field"));
     space.fingerprint_other_than(&paused, &before);
     assert_eq!(space.api.get(&paused)["metadata"]["generation"], 1);
+}
+
+#[test]
+fn a_nudge_leaves_each_field_with_its_owner_even_after_a_crash() {
+    let space = Space::new("keda-owners");
+    let flags = "--debounce 0s --keda-version 2.17";
+    let mut operator = space.operator(flags);
+    space.set("Secret", "db", json!({ "password": "one" }));
+    let (job, object) = (space.queue("ScaledJob", "job"), space.queue("ScaledObject", "object"));
+    let declare = |value: &str| {
+        let metadata = json!({ "annotations": { PAUSED: value } });
+        let body =
+            space.object("keda.sh/v1alpha1 ScaledJob", "job", json!({ "metadata": metadata }));
+        let path = format!("{job}?fieldManager=helm");
+        space.api.call("PATCH", &path, Some(("apply-patch+yaml", &body))).unwrap();
+    };
+    let owners = |object: &Value, field: &str| {
+        let entries = items(&object["metadata"]["managedFields"]).iter();
+        let owning = entries.filter(|entry| entry["fieldsV1"].to_string().contains(field));
+        owning.map(|entry| entry["manager"].clone()).collect::<Value>()
+    };
+    declare("false");
+    space.set("Secret", "db", json!({ "password": "two" }));
+    assert_eq!(owners(&space.wait_for_nudges(&job, 1), PAUSED), json!(["helm"]));
+    assert_eq!(owners(&space.wait_for_nudges(&object, 1), "f:spec"), json!(["gitops"]));
+
+    operator.process.stop();
+    let former = json!({ "version": 1, "owners": [{ "manager": "helm", "operation": "Apply", "apiVersion": "keda.sh/v1alpha1", "fieldsType": "FieldsV1" }] });
+    let annotations = json!({ MARKER: "paused=false", PAUSED: "False", "certshift.dev/nudged-owners": former.to_string() });
+    let first_write = json!({ "metadata": { "annotations": annotations } });
+    let path = format!("{job}?fieldManager=certshift");
+    space.api.call("PATCH", &path, Some(("merge-patch+json", &first_write))).unwrap();
+    let _operator = space.operator(flags);
+    let after = space.wait_for_nudges(&job, 1);
+    assert_eq!(after["metadata"]["annotations"][PAUSED], "false");
+    assert_eq!(owners(&after, PAUSED), json!(["helm"]));
+    declare("true");
+}
+
+#[test]
+fn a_refused_nudge_is_reported_as_such_and_tried_again() {
+    let space = Space::new("keda-refused");
+    let _operator = space.operator("--debounce 0s");
+    space.set("Secret", "db", json!({ "password": "one" }));
+    let path = space.queue("ScaledObject", "queue");
+    let rule = json!({ "apiGroups": ["keda.sh"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["scaledobjects"] });
+    let validation =
+        json!({ "expression": "request.namespace != 'keda-refused'", "message": "no cpu request" });
+    let kind = "admissionregistration.k8s.io/v1 ValidatingAdmissionPolicy";
+    let spec =
+        json!({ "matchConstraints": { "resourceRules": [rule] }, "validations": [validation] });
+    space.api.apply(&object(kind, "keda-refused", json!({ "spec": spec })));
+    let spec = json!({ "policyName": "keda-refused", "validationActions": ["Deny"] });
+    let binding = space.api.apply(&object(
+        &format!("{kind}Binding"),
+        "keda-refused",
+        json!({ "spec": spec }),
+    ));
+    wait::until("writes are refused", || space.api.try_patch(&path, &json!({})).is_err());
+
+    space.set("Secret", "db", json!({ "password": "two" }));
+    assert!(space.wait_for_event("queue", "CannotNudge").contains("no cpu request"));
+    space.api.delete(&binding);
+    space.wait_for_nudges(&path, 1);
+}
+
+#[test]
+fn a_key_that_was_never_there_is_optional_but_one_that_vanishes_stops_the_nudges() {
+    let space = Space::new("keda-absent");
+    let _operator = space.operator("--debounce 0s");
+    space.set("Secret", "db", json!({ "password": "one", "host": "one" }));
+    let keys = ["password", "username", "host"]
+        .map(|key| json!({ "parameter": key, "name": "db", "key": key }));
+    space.authentication("redis", json!({ "secretTargetRef": keys }));
+    let trigger = json!({ "authenticationRef": { "name": "redis" } });
+    let path = space.scaled("ScaledObject", "queue", trigger, json!({}));
+    space.fingerprint(&path);
+    space.set("Secret", "db", json!({ "password": "two" }));
+    space.wait_for_nudges(&path, 1);
+    assert!(space.events("queue", "MissingReference").is_empty());
+
+    space.set("Secret", "db", json!({ "password": null, "host": "two" }));
+    assert!(space.wait_for_event("queue", "MissingReference").contains("db (password)"));
+    space.settle();
+    assert_eq!(space.events("queue", "Nudged").len(), 1);
+    space.set("Secret", "db", json!({ "password": "three" }));
+    space.wait_for_nudges(&path, 2);
 }

@@ -1,5 +1,11 @@
 //! A changed Secret or ConfigMap reaches the workloads that use it, and no others.
 
+mod argo;
+mod cost;
+mod new_pods;
+mod policies;
+mod undeliverable;
+
 use serde_json::{Value, json};
 use testkit::{net, wait};
 
@@ -95,9 +101,39 @@ impl Space<'_> {
         path
     }
 
+    /// A Pod with the present template of the workload at that path. Returns its own path.
+    fn pod_of(&self, workload: &str, name: &str) -> String {
+        self.apply("v1 Pod", name, self.api.get(workload)["spec"]["template"].take())
+    }
+
+    /// Returns once the API server's clock is in a later second than all that was written before.
+    fn next_second(&self) {
+        let (mut ticks, path) = (0, self.path("v1 ConfigMap", "clock"));
+        let mut tick = || {
+            ticks += 1;
+            self.apply("v1 ConfigMap", "clock", json!({ "data": { "tick": ticks.to_string() } }));
+            self.api.get(&path)["metadata"]["managedFields"][0]["time"].take()
+        };
+        tick();
+        let before = tick();
+        wait::until("a second has passed", || tick() != before);
+    }
+
+    /// What `status` says about the first user of `source`, as `MODE STATE: DETAIL`.
+    fn verdict(&self, source: &str) -> String {
+        let user = self.run(&format!("status {source} -o json")).json()["users"][0].take();
+        let [mode, state, detail] =
+            ["on_change", "state", "detail"].map(|it| user[it].as_str().unwrap());
+        format!("{mode} {state}: {detail}")
+    }
+
     fn password(&self, value: &str) -> String {
         self.set("Secret", "db", json!({ "password": value }))
     }
+}
+
+fn reports(operator: &Operator, source: &str) -> bool {
+    net::metric(&operator.admin, "certshift_problems", source).is_some()
 }
 
 fn restarted_at(workload: &Value) -> &Value {
@@ -373,6 +409,8 @@ fn a_delay_is_kept_and_a_restart_that_is_undone_is_reported() {
     );
     assert!(space.wait_for_event("prompt", "FieldConflict").contains("had its restart undone"));
     assert_eq!((space.restarts("late"), space.restarts("prompt")), (0, 1));
+    space.finish_rollout(&prompt);
+    assert!(space.run("status secret/db").stdout.contains("unknown: had its last restart undone"));
     space.annotate(&late, "certshift.dev/delay", json!("1s"));
     space.wait_for_restarts("late", 1);
 }
