@@ -26,6 +26,21 @@ tests:
             exp_annotations: {summary: "web refuses tls.crt, and keeps its last good content"}
       - {alertname: RotationStuck, eval_time: 59m, exp_alerts: []}
 
+  - name: every change that cannot be delivered is covered, and no other failed write
+    interval: 1m
+    input_series:
+      - {series: 'certshift_problems{code="never-updates", source="deployment/a/web"}', values: 1x20}
+      - {series: 'certshift_problems{code="cannot-nudge", source="scaledobject/a/queue"}', values: 1x20}
+      - {series: 'certshift_problems{code="cannot-write", source="statefulset/a/db"}', values: 1x20}
+      - {series: 'certshift_problems{code="cannot-write", source="/etc/certs/tls.crt"}', values: 1x20}
+    promql_expr_test:
+      - expr: count by (source) (ALERTS{alertname="ChangeNotDelivered", alertstate="firing"})
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{source="deployment/a/web"}', value: 1}
+          - {labels: '{source="scaledobject/a/queue"}', value: 1}
+          - {labels: '{source="statefulset/a/db"}', value: 1}
+
   - name: none fires for what passes by itself, or is well
     interval: 1m
     input_series:

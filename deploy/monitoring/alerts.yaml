@@ -52,7 +52,11 @@ groups:
         annotations:
           summary: "The ServiceCertificate {{ $labels.name }} is not ready, so it may not be renewed"
       - alert: ChangeNotDelivered
-        expr: certshift_problems{code=~"rollout-stuck|cannot-nudge|missing-reference"} > 0
+        # The codes of the second line have other causes too, so they count only for a consumer.
+        expr: >-
+          certshift_problems{code=~"rollout-stuck|cannot-nudge|missing-reference|never-updates"} > 0
+          or certshift_problems{code=~"cannot-write|forbidden|field-conflict|invalid-config|unreadable",
+          source=~"(deployment|statefulset|daemonset|rollout|scaledobject|scaledjob)/.*"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:
