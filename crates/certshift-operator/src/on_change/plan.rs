@@ -3,18 +3,22 @@
 mod change;
 mod debounce;
 mod delivery_state;
+mod draft;
 mod field_owners;
 mod keda_nudge;
 mod memory;
 mod planner;
 mod pod_evidence;
 mod problems;
+mod restart;
 mod rollout;
+mod scalers;
 mod steps;
 
 pub(super) use delivery_state::DeliveryState;
+pub(super) use draft::Timing;
 pub(super) use keda_nudge::undo_nudge_patch;
 pub(super) use memory::{Memory, Now};
-pub(super) use planner::{Timing, plan};
+pub(super) use planner::plan;
 pub(super) use pod_evidence::PodEvidence;
 pub(super) use steps::{Action, ActionTaken, Need, Plan, Step};
