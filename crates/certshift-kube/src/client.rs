@@ -23,7 +23,6 @@ pub(crate) use error::Verb;
 pub use error::{ApiError, ApiFailure, TransportError};
 use far_times::WithCappedTimes;
 pub use filter::ListFilter;
-pub(crate) use nesting::with_bounded_nesting;
 pub use port_forward::PortForward;
 pub use raw::RawBody;
 pub use response::RawResponse;

@@ -17,6 +17,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::http_status::with_status_errors;
+use super::nesting::with_bounded_nesting;
 use super::segment::confine;
 use super::server_clock::ServerClock;
 use super::{ApiError, ApiFailure, ListFilter, TransportError, Verb, WithCappedTimes};
@@ -38,7 +39,7 @@ pub struct ApiClient {
 impl ApiClient {
     pub(super) fn new(raw_client: kube::Client, server: String, timeout: Duration) -> Self {
         let clock = ServerClock::default();
-        let client = with_status_errors(raw_client.clone(), timeout, clock.clone());
+        let client = json_client(&raw_client, timeout, &clock);
         Self { client, raw_client, server, timeout, clock }
     }
 
@@ -54,7 +55,7 @@ impl ApiClient {
 
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
-        let client = with_status_errors(self.raw_client.clone(), timeout, self.clock.clone());
+        let client = json_client(&self.raw_client, timeout, &self.clock);
         Self { client, timeout, ..self.clone() }
     }
 
@@ -275,6 +276,10 @@ impl ApiClient {
 
 fn patch_params() -> PatchParams {
     PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() }
+}
+
+fn json_client(raw_client: &kube::Client, timeout: Duration, clock: &ServerClock) -> kube::Client {
+    with_bounded_nesting(with_status_errors(raw_client.clone(), timeout, clock.clone()))
 }
 
 #[cfg(test)]

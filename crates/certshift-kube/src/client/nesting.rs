@@ -11,7 +11,7 @@ use hyper::body::Bytes;
 const MAX_DEPTH: usize = 100;
 
 /// Returns a client whose responses, which must be JSON, are no deeper than the parser allows.
-pub(crate) fn with_bounded_nesting(client: kube::Client) -> kube::Client {
+pub(super) fn with_bounded_nesting(client: kube::Client) -> kube::Client {
     let namespace = client.default_namespace().to_owned();
     let service = tower::service_fn(move |request| {
         let client = client.clone();

@@ -32,7 +32,10 @@ impl From<&ObjectRef> for Topic {
 }
 
 #[derive(Clone, Default)]
-pub struct WatchIndex(Arc<Mutex<BTreeMap<(Topic, u64), Arc<Subscriber>>>>);
+pub struct WatchIndex(Arc<Mutex<Subscribers>>);
+
+/// By the topic, and by the id of the subscription.
+type Subscribers = BTreeMap<(Topic, u64), Arc<Subscriber>>;
 
 impl WatchIndex {
     /// Returns a subscription to nothing yet.

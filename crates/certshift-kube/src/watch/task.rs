@@ -21,7 +21,7 @@ use tokio::sync::watch;
 
 use super::WatchHealth;
 use super::summaries::Summaries;
-use crate::client::{ApiFailure, TransportError, Verb, with_bounded_nesting};
+use crate::client::{ApiFailure, TransportError, Verb};
 use crate::{ApiClient, ApiError, Kind, ListFilter};
 
 /// How often a kind that the server does not know is asked for again.
@@ -68,8 +68,7 @@ struct Failures {
 }
 
 impl<T: PartialEq> WatchTask<T> {
-    pub(super) async fn run(mut self) {
-        self.client.client = with_bounded_nesting(self.client.client);
+    pub(super) async fn run(self) {
         let mut failures = Failures::new();
         loop {
             // The next list repairs whatever a panic leaves half done.

@@ -115,7 +115,7 @@ async fn a_watch_that_is_accepted_but_has_expired_does_not_end_an_outage() {
 }
 
 #[tokio::test]
-async fn a_deeply_nested_object_stops_neither_a_list_nor_a_watch() {
+async fn a_deeply_nested_object_stops_no_list_watch_or_get() {
     let deep = |name| {
         let nested = format!("{}1{}", r#"{"a":["#.repeat(2000), "]}".repeat(2000));
         secret(name, "6").to_string().replacen('{', &format!(r#"{{"spec":{nested},"#), 1)
@@ -129,6 +129,10 @@ async fn a_deeply_nested_object_stops_neither_a_list_nor_a_watch() {
     let cache = SummaryCache::watch(&client, &index, Kind::Secret, all, summarize, |_| Vec::new());
     wait_for_names(&cache, &["a", "b", "c"]).await;
     assert_eq!(lists(&requests), 1);
+
+    let (client, _) = scripted(vec![Answer::Text(deep("a"))]).await;
+    let found = client.get::<serde_json::Value>(&Kind::Secret.named("default", "a")).await;
+    assert_eq!(found.unwrap().unwrap()["metadata"]["name"], "a");
 }
 
 #[tokio::test]
