@@ -18,6 +18,6 @@ pub(crate) use certificate_needs::{
 pub(crate) use go_bool::parse_go_bool;
 pub(crate) use mode::OnChangeMode;
 pub(crate) use policy::{NamespaceDefaults, OnChangePolicy, PolicyAnnotations, RequiredAction};
-pub(crate) use refresh::{RefreshWrite, SECOND_WRITE_DELAY, refresh_volumes};
+pub(crate) use refresh::{MAX_CONCURRENT_PATCHES, SECOND_WRITE_DELAY, annotate_pods};
 pub(crate) use reloader::{RELOADER_DOMAIN, ReloaderRules};
 pub(crate) use rollout::{RestartMethod, restart_stamp};

@@ -7,9 +7,8 @@ use certshift_kube::annotations::{
 use certshift_kube::events::EventTarget;
 use certshift_kube::objects::{STATE_SECRET_TYPE, state_metadata};
 use certshift_kube::patch::{JsonPatch, MergePatch};
-use certshift_kube::{ApiClient, ApiError, ObjectRef};
+use certshift_kube::{ApiClient, ApiError};
 use certshift_runtime::RotationCounters;
-use futures_util::{StreamExt, stream};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -18,8 +17,7 @@ use zeroize::Zeroizing;
 use super::memory::StepFailure;
 use super::step::{Announcement, ChangeKind, Injection, SecretUpdate, StateUpdate, Step};
 use super::x509::to_pem;
-
-const MAX_CONCURRENT_POD_PATCHES: usize = 8;
+use crate::delivery::annotate_pods;
 
 pub(super) struct Applier<'a> {
     pub(super) client: &'a ApiClient,
@@ -40,7 +38,9 @@ impl Applier<'_> {
                 let patch = MergePatch::default().if_version(version).annotation(WRITTEN, None);
                 (self.client.merge_patch(secret, patch).await, true)
             }
-            Step::AnnotatePods { name, pods, .. } => (self.annotate_pods(name, pods).await, false),
+            Step::AnnotatePods { name, pods, .. } => {
+                (annotate_pods(self.client, name, pods).await, false)
+            }
         };
         result.map_err(|error| {
             if error.is_conflict() || (was_read && error.is_not_found()) {
@@ -141,22 +141,6 @@ impl Applier<'_> {
             self.resource.emit(self.client, "Issued", &leaf.summary).await;
         }
         Ok(())
-    }
-
-    /// Tries every Pod, and returns the first error. A Pod that has gone is no error.
-    async fn annotate_pods(
-        &self,
-        name: &str,
-        pods: &[(ObjectRef, String)],
-    ) -> Result<(), ApiError> {
-        let annotate = |(pod, value): &'_ (ObjectRef, String)| {
-            let (pod, patch) = (pod.clone(), MergePatch::default().annotation(name, Some(value)));
-            async move { self.client.merge_patch(&pod, patch).await.err() }
-        };
-        let writes: Vec<_> = pods.iter().map(annotate).collect();
-        let errors: Vec<_> =
-            stream::iter(writes).buffer_unordered(MAX_CONCURRENT_POD_PATCHES).collect().await;
-        errors.into_iter().flatten().find(|error| !error.is_not_found()).map_or(Ok(()), Err)
     }
 }
 

@@ -132,14 +132,6 @@ impl OnChangePolicy {
         }
     }
 
-    pub(crate) fn awaits_window(
-        &self,
-        _deadline: Option<jiff::Timestamp>,
-        _now: jiff::Timestamp,
-    ) -> bool {
-        false
-    }
-
     /// Whether a Pod that is seen not to have reloaded `source` is restarted.
     pub(crate) fn restarts_if_stale(&self, source: &ObjectRef) -> bool {
         matches!(self.mode_for(source), OnChangeMode::ReloadOrRestart)

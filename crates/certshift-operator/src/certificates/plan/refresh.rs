@@ -12,8 +12,8 @@ use super::inputs::{Inputs, TrustState};
 use crate::certificates::memory::{Memory, PodMemory, Refusal};
 use crate::certificates::refresh_annotation::{RefreshAnnotation, RefreshStage};
 use crate::certificates::step::Step;
+use crate::delivery::SECOND_WRITE_DELAY;
 
-const SECOND_WRITE_DELAY: Duration = Duration::from_secs(1);
 /// An annotation that does not show after this long is sent again.
 const RESEND_AFTER: Duration = Duration::from_secs(10);
 /// More Pods than this get their turn in the next plan, so that they hold up no other write.

@@ -8,10 +8,10 @@ use certshift_kube::{ApiClient, ApiError, ObjectRef};
 use jiff::Timestamp;
 
 use super::WorkPermit;
-use crate::delivery::{RefreshWrite, SECOND_WRITE_DELAY};
+use crate::delivery::{MAX_CONCURRENT_PATCHES, SECOND_WRITE_DELAY, annotate_pods};
 
 /// A workload with more Pods than this queues again for each batch, so that others get a turn.
-const PODS_PER_PERMIT: usize = 4 * RefreshWrite::MAX_CONCURRENT_PATCHES;
+const PODS_PER_PERMIT: usize = 4 * MAX_CONCURRENT_PATCHES;
 
 /// Returns a warning if the API server refused to annotate a Pod. That Pod gets its files at the
 /// kubelet's next sync all the same.
@@ -21,15 +21,16 @@ pub(super) async fn refresh_pods(
     pods: &[ObjectRef],
     time: Timestamp,
 ) -> Result<Option<Problem>, ApiError> {
-    let (stamp, mut refusal) = (format!("{time:.3}"), None);
-    for write in [RefreshWrite::First, RefreshWrite::Second] {
-        for (index, batch) in pods.chunks(PODS_PER_PERMIT).enumerate() {
-            match (write, index) {
-                (RefreshWrite::First, 0) => {}
-                (RefreshWrite::Second, 0) => permit.release_for(SECOND_WRITE_DELAY).await,
-                _ => permit.release_for(Duration::ZERO).await,
+    let mut refusal = None;
+    let writes =
+        [(format!("{time:.3} (asked)"), None), (format!("{time:.3}"), Some(SECOND_WRITE_DELAY))];
+    for (value, mut pause) in writes {
+        for batch in pods.chunks(PODS_PER_PERMIT) {
+            if let Some(pause) = pause.replace(Duration::ZERO) {
+                permit.release_for(pause).await;
             }
-            match Box::pin(write.send(client, batch, REFRESHED_AT, &stamp)).await {
+            let batch: Vec<_> = batch.iter().map(|pod| (pod.clone(), value.clone())).collect();
+            match Box::pin(annotate_pods(client, REFRESHED_AT, &batch)).await {
                 Err(error) if matches!(error.status(), Some(400 | 403 | 422)) => {
                     refusal.get_or_insert(Problem::from(error).warning());
                 }
