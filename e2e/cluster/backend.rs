@@ -165,7 +165,6 @@ pub(crate) fn well_behaved(path: &str, review: Value) -> (u16, Value) {
 /// stood in between.
 pub(crate) struct Backend {
     pub(crate) pod: String,
-    pub(crate) address: String,
     pub(crate) state: Arc<State>,
 }
 
@@ -208,7 +207,7 @@ impl Backend {
                 well_behaved(path, review)
             });
         });
-        Self { pod: space.pod(name, "hook", &address, metadata), address, state }
+        Self { pod: space.pod(name, "hook", &address, metadata), state }
     }
 }
 

@@ -84,7 +84,7 @@ fn a_pod_that_keeps_a_retired_ca_is_named_and_holds_nothing() {
     let progress = space.run("rotate hook --authority --wait").expect(0).stdout;
     assert!(progress.contains(&note), "{progress}");
     assert_eq!(space.wait_for_problem(&certificate, "still-trusts")["severity"], "warning");
-    let shown = space.run("status").expect(0).stdout;
+    let shown = space.run("status").expect(1).stdout;
     assert!(shown.contains("BASIS") && shown.contains("still trusts a retired CA"), "{shown}");
 
     space.run("rotate hook --compromised --yes --wait").expect(0);

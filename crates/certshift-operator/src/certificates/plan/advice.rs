@@ -63,9 +63,12 @@ pub(super) fn for_pods(
         };
         let lagging = lagging.filter(|_| trust.is_complete && is_overdue(own.lagging_since));
         // A CA that was reported stays reported while the next content is on its way.
-        let has_long_trusted = own.trusts_retired_since < memory.content.map(|(_, since)| since);
+        let was_overdue = own
+            .trusts_retired_since
+            .zip(memory.content)
+            .is_some_and(|(since, (_, written))| since + RELOAD_GRACE <= written);
         let is_reported = pod.accepted.includes_compromised()
-            || (own.trusts_retired_since.is_some() && has_long_trusted && restarted.is_none())
+            || (was_overdue && restarted.is_none())
             || (trust.is_complete && is_overdue(own.trusts_retired_since));
         let problem =
             |(code, fix)| Problem::new(code, &verdict.name, &verdict.detail, fix).warning();

@@ -27,6 +27,8 @@ pub(crate) struct Memory {
     pub(crate) rollout: Option<RunningRollout>,
     /// While someone else's rollout delivers a change: how many older Pods are left, and since when.
     pub(super) awaited_rollout: Option<(usize, Instant)>,
+    /// Since when a new consumer has lacked a source.
+    pub(super) incomplete_since: Option<Instant>,
     /// What the last action left wrong. It is reported until the next action.
     pub(crate) last_problem: Option<Problem>,
     /// Whether the API server dropped the field of a nudge. Another one would fail in the same way.

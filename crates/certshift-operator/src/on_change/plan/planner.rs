@@ -4,6 +4,8 @@
 //! change. Inputs that need a restart are delivered together, and so are those that need a refresh.
 //! A restart includes the refresh, but a restart that has to wait does not hold the refresh back.
 
+use std::time::Duration;
+
 use certshift_core::{Code, Problem, text};
 use certshift_kube::objects::Workload;
 
@@ -14,6 +16,8 @@ use super::{Action, DeliveryState, Memory, Now, Plan, PodEvidence, Step, problem
 use crate::delivery::RequiredAction;
 use crate::on_change::observe::{ConsumerObject, Input, Observation, Pods};
 use crate::on_change::record::StoredAnnotations;
+
+const INSTALL_TIME: Duration = Duration::from_secs(10);
 
 pub(crate) fn plan(observation: &Observation, memory: &Memory, timing: Timing, now: Now) -> Plan {
     let consumer = &observation.consumer;
@@ -37,6 +41,7 @@ pub(crate) fn plan(observation: &Observation, memory: &Memory, timing: Timing, n
             );
         }
     }
+    wait_for_install(&mut plan, observation, now);
     if observation.is_incomplete() {
         plan.reason = "do nothing until its problem is mended".to_owned();
     } else if let Some(policy) = &observation.policy {
@@ -53,6 +58,21 @@ pub(crate) fn plan(observation: &Observation, memory: &Memory, timing: Timing, n
     plan.follows_progress |=
         rollout.is_some() || last_problem.as_ref().is_some_and(|it| it.code == Code::RolloutStuck);
     plan
+}
+
+/// An install creates its objects one by one, so a new consumer's sources may still be on their way.
+fn wait_for_install(plan: &mut Plan, observation: &Observation, now: Now) {
+    let is_missing = |problem: &Problem| problem.code == Code::MissingReference;
+    if observation.stored != StoredAnnotations::default() || !plan.problems.iter().any(is_missing) {
+        plan.memory.incomplete_since = None;
+        return;
+    }
+    let since = *plan.memory.incomplete_since.get_or_insert(now.monotonic);
+    let left = INSTALL_TIME.saturating_sub(now.monotonic.saturating_duration_since(since));
+    if !left.is_zero() {
+        plan.problems.retain(|problem| !is_missing(problem));
+        plan.requeue_after = Some(plan.requeue_after.map_or(left, |it| it.min(left)));
+    }
 }
 
 impl Draft<'_> {

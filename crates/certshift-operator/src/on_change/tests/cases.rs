@@ -302,3 +302,17 @@ fn a_replaced_immutable_secret_is_reported_until_no_pod_uses_it() {
         }
     }
 }
+
+#[test]
+fn only_a_new_consumer_is_given_time_for_a_missing_source() {
+    for (first_policy, at_first) in [("ignore", None), ("auto", Some(Code::MissingReference))] {
+        let mut world = World::new(&format!("on-change: {first_policy}"));
+        world.secrets.remove("tls");
+        world.annotate("on-change: auto");
+        world.run(5);
+        assert_eq!(world.problems, Vec::from_iter(at_first));
+        world.run(10);
+        assert_eq!(world.problems, [Code::MissingReference]);
+        assert_eq!(world.actions, [""; 0]);
+    }
+}

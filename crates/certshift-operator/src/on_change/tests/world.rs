@@ -252,7 +252,10 @@ impl World {
             Observation::new(consumer, policy, Arc::new(FingerprintKey::new(&[7; 32])));
         observation.template_write = self.template_write;
         for reference in references {
-            let secret = &self.secrets[reference.source.name.as_str()];
+            let Some(secret) = self.secrets.get(reference.source.name.as_str()) else {
+                observation.add_source(&[reference], None, None);
+                continue;
+            };
             let metadata = json!({ "resourceVersion": secret.version.to_string(), "managedFields": [{ "time": secret.written }] });
             let object = json!({ "metadata": metadata, "data": secret.data, "immutable": secret.is_immutable });
             let data: SecretOrConfigMap = serde_json::from_value(object).unwrap();
