@@ -8,6 +8,7 @@ tests:
       - {series: 'certshift_problems{code="expired", source="b"}', values: 1x70}
       - {series: 'certshift_problems{code="stale", source="c"}', values: 1x70}
       - {series: 'certshift_problems{code="rollout-stuck", source="d"}', values: 1x70}
+      - {series: 'certshift_problems{code="still-trusts", severity="error", source="e"}', values: 1x70}
       - {series: 'certshift_node_earliest_expiry_timestamp_seconds{instance="cp1"}', values: 1000000x70}
       - {series: 'certshift_node_halted{instance="cp1"}', values: 1x70}
       - {series: 'certshift_reload_failing{instance="web", path="tls.crt"}', values: 1x70}
@@ -17,7 +18,7 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 65m
-        exp_samples: [{value: 10}]
+        exp_samples: [{value: 11}]
     alert_rule_test:
       - alertname: ReloadFailing
         eval_time: 6m
@@ -46,6 +47,7 @@ tests:
     input_series:
       - {series: 'certshift_problems{code="stale", source="c"}', values: 1x5 stale}
       - {series: 'certshift_problems{code="expiring", source="a"}', values: 1x20 stale}
+      - {series: 'certshift_problems{code="still-trusts", severity="warning", source="d"}', values: 1x70}
       - {series: 'certshift_node_earliest_expiry_timestamp_seconds{instance="cp1"}', values: 9000000x70}
       - {series: 'certshift_node_halted{instance="cp1"}', values: 0x70}
       - {series: 'certshift_reload_failing{instance="web", path="tls.crt"}', values: 1x2 0x67}

@@ -33,6 +33,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.source }} uses something older than what is stored"
+      # A routine rotation's retired CA has lost its key, so only a compromised one is urgent.
+      - alert: CompromisedCaStillTrusted
+        expr: certshift_problems{code="still-trusts", severity="error"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.source }} still accepts a compromised CA, and needs a restart"
       - alert: ReloadFailing
         expr: certshift_reload_failing > 0
         for: 5m
