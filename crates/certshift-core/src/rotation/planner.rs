@@ -10,6 +10,9 @@ use super::{Authority, Now, Observed, Soak, State, leaves};
 use crate::gate::{Decision, Evidence, Gate, Phase, Terms, Verdict};
 use crate::{Fingerprint, duration};
 
+/// The reason describes this many holds. `held_by` names them all.
+const NAMED_HOLDS: usize = 2;
+
 pub const X509_TERMS: Terms = Terms { signer: "CA", credential: "leaf" };
 
 #[derive(Clone, Debug, Default)]
@@ -227,7 +230,11 @@ fn converge(observed: &Observed, state: &State, now: Now) -> Plan {
     };
     match gate.decide(observed.soak.as_ref(), now.monotonic) {
         Decision::Held(holds) => {
-            let waits: Vec<_> = holds.iter().map(ToString::to_string).collect();
+            let mut waits: Vec<_> =
+                holds.iter().take(NAMED_HOLDS).map(ToString::to_string).collect();
+            if holds.len() > NAMED_HOLDS {
+                waits.push(format!("and {} more", holds.len() - NAMED_HOLDS));
+            }
             plan.reason = format!("waiting, because {}", waits.join("; "));
             plan.held_by = holds.into_iter().map(|hold| hold.name).collect();
         }
