@@ -356,4 +356,10 @@ fn a_key_that_was_never_there_is_optional_but_one_that_vanishes_stops_the_nudges
     assert_eq!(space.events("queue", "Nudged").len(), 1);
     space.set("Secret", "db", json!({ "password": "three" }));
     space.wait_for_nudges(&path, 2);
+
+    space.set("Secret", "db-2", json!({ "password": "four", "host": "two" }));
+    let keys = ["password", "username", "host"]
+        .map(|key| json!({ "parameter": key, "name": "db-2", "key": key }));
+    space.authentication("redis", json!({ "secretTargetRef": keys }));
+    space.wait_for_nudges(&path, 3);
 }

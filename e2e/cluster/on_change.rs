@@ -363,6 +363,8 @@ fn close_changes_make_one_rollout_and_rollouts_take_turns_across_a_fail_over() {
     let paths = names.map(|name| space.web(name));
     let paused = space.web("paused");
     space.api.patch(&paused, &json!({ "spec": { "paused": true } }));
+    // Otherwise a new leader would wait for their first rollouts, which may deliver the change.
+    space.next_second();
     for value in ["two", "three", "four"] {
         space.password(value);
     }
@@ -506,11 +508,11 @@ fn status_draws_who_uses_a_secret_with_no_operator() {
 secret/tree/db
 ├─ deployment/tree/web (restart)  current: was given every change since it opted in
 │  └─ password: env PASSWORD of app
-├─ statefulset/tree/plain (ignore)  unknown: may have an older content: certshift.dev/on-change is not set
+├─ statefulset/tree/plain (ignore)  unknown: may have an older content: certshift.dev/on-change is not set, or is ignore
 │  └─ all keys: volume files of app
 ├─ scaledobject/tree/queue (auto)  current: was given every change since it opted in
 │  └─ password: triggerauthentication/tree/redis
-└─ pod/tree/job-1 (ignore)  unknown: may have an older content: certshift.dev/on-change is not set
+└─ pod/tree/job-1 (ignore)  unknown: may have an older content: certshift.dev/on-change is not set, or is ignore
    └─ all keys: volume files of app
 ";
     assert_eq!(space.run("status secret/db").expect(0).stdout, expected);

@@ -70,3 +70,49 @@ fn a_replaced_immutable_source_is_never_current_until_it_has_a_new_name() {
     mount("settings-2");
     wait::until("the problem is gone", || !reports(&operator, "immutable/web"));
 }
+
+#[test]
+fn a_pod_from_before_the_first_record_or_the_removal_of_a_key_is_not_current() {
+    let space = Space::new("not-current");
+    space.set("Secret", "db", json!({ "password": "one", "user": "one" }));
+    let uses = json!({ "envFrom": [{ "secretRef": { "name": "db" } }] });
+    let web = space.workload(DEPLOYMENT, "web", "restart", uses);
+    let pod = space.pod_of(&web, "web-1");
+    space.next_second();
+    space.password("two");
+    let _operator = space.operator(EAGER);
+    space.fingerprint(&web);
+    space.finish_rollout(&web);
+    assert!(space.verdict("secret/db").starts_with("restart unknown: has a Pod that is older"));
+
+    space.next_second();
+    space.api.delete(&pod);
+    space.pod_of(&web, "web-2");
+    assert_eq!(space.verdict("secret/db"), "restart current: started after the last write");
+    space.api.patch(&space.path("v1 Secret", "db"), &json!({ "data": { "user": null } }));
+    space.wait_for_restarts("web", 1);
+    assert!(space.verdict("secret/db").starts_with("restart unknown"));
+}
+
+#[test]
+fn a_refresh_is_recorded_although_the_workloads_status_keeps_changing() {
+    let space = Space::new("busy-status");
+    let _operator = space.operator(EAGER);
+    space.password("one");
+    let uses = json!({ "volume": { "secret": { "secretName": "db" } } });
+    let web = space.workload(DEPLOYMENT, "web", "reload", uses);
+    space.fingerprint(&web);
+    let pod = space.pod_of(&web, "web-1");
+    space.password("two");
+    // The status changes between the two annotations of each refresh.
+    let mut seen = std::collections::BTreeSet::new();
+    wait::until("the refresh is recorded", || {
+        let stamp =
+            space.api.get(&pod)["metadata"]["annotations"]["certshift.dev/refreshed-at"].take();
+        if stamp.as_str().is_some_and(|it| it.ends_with("(asked)") && seen.insert(it.to_owned())) {
+            let status = json!({ "status": { "replicas": seen.len() } });
+            space.api.patch(&format!("{web}/status"), &status);
+        }
+        !space.events("web", "Refreshed").is_empty()
+    });
+}

@@ -41,7 +41,7 @@ impl ConsumerReconciler {
     ) -> Self {
         let (context, mut memory) = (&shared.readers.context, Memory::default());
         let slot = resumed.map_or(RolloutSlot::None, |(restart, slot)| {
-            memory.begin_rollout(restart.method, restart.age, Instant::now());
+            memory.resume_rollout(restart.method, restart.age, Instant::now());
             slot
         });
         Self {
@@ -173,6 +173,7 @@ impl ConsumerReconciler {
 
     async fn report_problems(&mut self) {
         self.problems.extend(self.memory.last_problem.clone());
+        self.problems.extend(self.memory.refresh_problem.clone());
         self.status.set(self.problems.clone());
         let writer = self.shared.readers.context.writer();
         self.reporter.report(writer, &self.target, &self.problems).await;

@@ -27,9 +27,9 @@ pub(super) struct DeliveryRecord {
     /// For each Secret's name, the latest occasions for which the workload was restarted.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) occasions: BTreeMap<String, Vec<String>>,
-    /// Whether certshift has set its stamp in the Pod template. If that is gone, a restart was undone.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(super) stamped: bool,
+    /// The stamp that certshift last set in the Pod template. If that is gone, a restart was undone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) stamp: Option<String>,
 }
 
 /// What is known about the content of one input that the Pods were given.
@@ -39,6 +39,16 @@ pub(super) struct InputRecord {
     /// The tags of the source's keys, for an input that takes all of them at the start.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) keys: Option<BTreeSet<String>>,
+    /// The source's time of writing, if a key was removed since. A removal does not move that time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) removal_after: Option<Timestamp>,
+    /// The source's time of writing when it was first recorded, until a change has been delivered.
+    /// An older Pod is only assumed to have that content.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) assumed_from: Option<Timestamp>,
+    /// The tag of the key, if KEDA is told to read one that does not exist.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) absent_key: Option<String>,
     /// When the certificate in `tls.crt` expires.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) expires: Option<Timestamp>,
@@ -93,7 +103,7 @@ mod tests {
 
     #[test]
     fn version_1_stays_as_it_is() {
-        let text = r#"{"version":1,"inputs":{"d4":{"keys":["0a"],"expires":"2027-01-01T00:00:00Z","immutable":"replaced","missed":{"kept":"fd","since":"2026-01-01T00:00:00Z"}}},"occasions":{"tls":["a"]},"stamped":true}"#;
+        let text = r#"{"version":1,"inputs":{"d4":{"keys":["0a"],"removal_after":"2025-01-01T00:00:00Z","assumed_from":"2025-01-01T00:00:00Z","absent_key":"1b","expires":"2027-01-01T00:00:00Z","immutable":"replaced","missed":{"kept":"fd","since":"2026-01-01T00:00:00Z"}}},"occasions":{"tls":["a"]},"stamp":"2026-01-01T00:00:00.000Z"}"#;
         let opened: DeliveryRecord = record::decode_line(text).unwrap();
         assert_eq!(record::encode_line(&opened), text);
     }

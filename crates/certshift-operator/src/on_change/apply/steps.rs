@@ -52,7 +52,6 @@ impl<'a> StepRunner<'a> {
     ) -> Result<(), ReconcileError> {
         let Plan { steps, reason, memory, .. } = plan;
         for step in &*steps {
-            let mut warning = None;
             match step {
                 Step::Store(store) => {
                     tracing::debug!("{}: {}", self.target.object, text::printable(reason));
@@ -80,9 +79,9 @@ impl<'a> StepRunner<'a> {
                         }
                         // After a crash in between, a second refresh is harmless, and none is not.
                         Action::Refresh { pods, time } => {
-                            warning =
+                            memory.refresh_problem =
                                 refresh::refresh_pods(self.client, permit, pods, *time).await?;
-                            self.write(store, MergePatch::default()).await?;
+                            Box::pin(self.write_after_refresh(store)).await?;
                         }
                         Action::Nudge(patch) => {
                             Box::pin(self.nudge(store.add_to(patch.clone()), memory)).await?;
@@ -93,7 +92,6 @@ impl<'a> StepRunner<'a> {
                 }
             }
             step.note_in(memory, Instant::now());
-            memory.last_problem = warning.or(memory.last_problem.take());
         }
         Ok(())
     }
@@ -105,6 +103,21 @@ impl<'a> StepRunner<'a> {
     ) -> Result<(), ReconcileError> {
         let patch = store.add_to(with.if_unchanged(&self.observed));
         Ok(Box::pin(self.client.merge_patch(&self.target.object, patch)).await?)
+    }
+
+    /// A refresh takes over a second, in which a busy workload's status changes. Only a change of
+    /// certshift's own annotations makes the record out of date.
+    async fn write_after_refresh(&self, store: &StoredAnnotations) -> Result<(), ReconcileError> {
+        match self.write(store, MergePatch::default()).await {
+            Err(ReconcileError::Conflict) => {}
+            result => return result,
+        }
+        let EventTarget { object, uid } = &self.target;
+        let present = self.client.get_metadata(object).await?;
+        let present =
+            present.filter(|it| it.uid() == uid && StoredAnnotations::of(it) == self.stored);
+        let patch = MergePatch::default().if_unchanged(&present.ok_or(ReconcileError::Conflict)?);
+        Ok(self.client.merge_patch(object, store.add_to(patch)).await?)
     }
 
     async fn nudge(&self, patch: MergePatch, memory: &mut Memory) -> Result<(), ReconcileError> {

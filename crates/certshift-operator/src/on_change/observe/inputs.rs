@@ -23,6 +23,9 @@ pub(crate) struct Input {
     /// This is `None` for a setting of KEDA's.
     pub(crate) source: Option<Arc<Source>>,
     pub(crate) exists: bool,
+    pub(crate) takes_all_keys: bool,
+    /// The tag of the key, if KEDA is told to read one that does not exist.
+    pub(crate) absent_key: Option<String>,
     /// The tags of the source's keys, if a Pod takes all of them when it starts.
     pub(crate) key_tags: Option<BTreeSet<String>>,
     /// When the certificate in it expires.
@@ -44,6 +47,13 @@ pub(crate) struct Source {
     pub(crate) is_certificate: bool,
     pub(crate) is_from_helm: bool,
     pub(crate) needs: Option<Arc<CertificateNeeds>>,
+}
+
+impl Input {
+    /// When its source was last written, by the API server's clock.
+    pub(crate) fn written(&self) -> Option<Timestamp> {
+        self.source.as_ref()?.written
+    }
 }
 
 impl Source {

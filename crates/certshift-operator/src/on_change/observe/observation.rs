@@ -16,7 +16,7 @@ use super::inputs::{CERTIFICATE_KEY, expiry_of};
 use super::{Consumer, Input, Source, TemplateWrite, missing};
 use crate::delivery::{CertificateNeeds, OnChangeMode, OnChangePolicy, RequiredAction};
 use crate::keda_version::KedaVersion;
-use crate::on_change::fingerprint::FingerprintKey;
+use crate::on_change::fingerprint::{Comparison, FingerprintKey};
 use crate::on_change::record::StoredAnnotations;
 
 pub(crate) struct Observation {
@@ -49,6 +49,8 @@ pub(crate) struct ObservedPod {
     pub(crate) object: ObjectRef,
     pub(crate) created: Timestamp,
     pub(crate) is_terminating: bool,
+    /// Whether a container has started again, and so has read its sources at some later time.
+    pub(crate) has_restarted: bool,
     /// Whether the workload's selector matches it.
     pub(crate) is_selected: bool,
     pub(crate) sources: Vec<ObjectRef>,
@@ -89,6 +91,8 @@ impl Observation {
             required_action: RequiredAction::Nudge,
             source: None,
             exists: true,
+            takes_all_keys: false,
+            absent_key: None,
             key_tags: None,
             expires: None,
             at_template_owner: None,
@@ -135,9 +139,10 @@ impl Observation {
                 let action =
                     self.template_owner_policy.as_ref()?.required_action(reference, metadata);
                 let (_, owner) = self.consumer.template_owner.as_ref()?;
-                let stored = self.key.parse(owner.annotation(FINGERPRINT)?)?;
-                (action == Some(RequiredAction::Restart))
-                    .then(|| stored.compare(&entry(owner.uid())))
+                let stored = owner.annotation(FINGERPRINT).and_then(|it| self.key.parse(it));
+                (action == Some(RequiredAction::Restart)).then(|| {
+                    stored.map_or(Comparison::NotRecorded, |it| it.compare(&entry(owner.uid())))
+                })
             };
             let keys: Vec<_> = used.iter().map(|(key, _)| *key).collect();
             let needs_start =
@@ -145,6 +150,10 @@ impl Observation {
             self.inputs.push(Input {
                 fingerprint: entry(uid),
                 at_template_owner: at_template_owner(),
+                takes_all_keys: key.is_none(),
+                absent_key: key
+                    .filter(|_| !exists && !is_workload)
+                    .and_then(|key| self.key.key_tags(uid, &[key]).pop_first()),
                 key_tags: (needs_start && key.is_none()).then(|| self.key.key_tags(uid, &keys)),
                 expires: data
                     .filter(|_| needs_start && keys.contains(&CERTIFICATE_KEY))
@@ -165,6 +174,8 @@ impl ObservedPod {
             object: pod.object.clone(),
             created: pod.created,
             is_terminating: pod.is_terminating,
+            has_restarted: (pod.containers.iter().filter_map(|container| container.run))
+                .any(|run| run.restart_count > 0),
             is_selected: consumer.workload().is_some_and(|it| it.selector.matches(&pod.labels)),
             sources: pod.references.iter().map(|reference| reference.source.clone()).collect(),
         }

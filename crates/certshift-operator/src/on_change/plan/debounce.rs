@@ -23,6 +23,8 @@ struct PendingChange<T> {
     content: T,
     first_seen: Instant,
     last_changed: Instant,
+    /// Whether it has become due, and waits for something else.
+    was_due: bool,
 }
 
 impl<T: Clone + PartialEq> Debouncer<T> {
@@ -35,7 +37,14 @@ impl<T: Clone + PartialEq> Debouncer<T> {
         quiet: Duration,
         now: Instant,
     ) -> Duration {
-        let new = || PendingChange { content: content.clone(), first_seen: now, last_changed: now };
+        let new = || PendingChange {
+            content: content.clone(),
+            first_seen: now,
+            last_changed: now,
+            was_due: false,
+        };
+        // New content gets a wait of its own, however long the old has waited for a window or a slot.
+        self.pending.take_if(|pending| pending.was_due && pending.content != *content);
         let pending = self.pending.get_or_insert_with(new);
         if pending.content != *content {
             (pending.content, pending.last_changed) = (content.clone(), now);
@@ -44,6 +53,7 @@ impl<T: Clone + PartialEq> Debouncer<T> {
             (pending.last_changed + quiet).min(pending.first_seen + quiet * MAX_QUIET_TIMES);
 
         let Some(required_action) = slowed_as else {
+            pending.was_due = settled <= now;
             return settled.saturating_duration_since(now);
         };
         let max_gap = Duration::from_secs(match required_action {
@@ -57,6 +67,7 @@ impl<T: Clone + PartialEq> Debouncer<T> {
         let doublings = self.streak.checked_sub(ACTIONS_BEFORE_BACKOFF);
         let gap = doublings.map(|count| (max_gap / 60 * 2u32.pow(count.min(6))).min(max_gap));
         let allowed = self.last_action.zip(gap).map_or(now, |(last, gap)| last + gap);
+        pending.was_due = settled.max(allowed) <= now;
         settled.max(allowed).saturating_duration_since(now)
     }
 

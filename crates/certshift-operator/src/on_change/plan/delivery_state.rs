@@ -25,11 +25,11 @@ impl DeliveryState {
     pub(crate) fn of(observation: &Observation) -> Self {
         let Observation { key, stored, inputs, sources, .. } = observation;
         let fingerprint = stored.fingerprint.as_deref().and_then(|text| key.parse(text));
-        let DeliveryRecord { inputs: records, mut occasions, stamped } = stored.record();
+        let DeliveryRecord { inputs: records, mut occasions, stamp } = stored.record();
         occasions.retain(|name, _| sources.iter().any(|source| source.object.name == *name));
         let mut state = Self {
             fingerprint: key.fingerprint(inputs.iter().map(|input| &input.fingerprint)),
-            record: DeliveryRecord { occasions, stamped, ..DeliveryRecord::default() },
+            record: DeliveryRecord { occasions, stamp, ..DeliveryRecord::default() },
         };
         for input in inputs {
             if let Some(content) =
@@ -38,6 +38,8 @@ impl DeliveryState {
                 state.fingerprint.set(&input.fingerprint, content);
                 *state.record_mut(input) =
                     records.get(&input.fingerprint.name).cloned().unwrap_or_default();
+            } else if input.required_action == RequiredAction::Restart {
+                state.record_mut(input).assumed_from = input.written();
             }
             if !state.is_behind(input) {
                 state.describe_present(input);
@@ -75,13 +77,31 @@ impl DeliveryState {
         needs.and_then(|needs| needs.deadline).into_iter().chain(expires).min()
     }
 
+    /// When the source was given the present content of `input`, if its time of writing shows that.
+    /// The API server records no time for a write that only removes a key.
+    pub(super) fn written(&self, input: &Input) -> Option<Timestamp> {
+        let removal_after = self.record(input).and_then(|record| record.removal_after);
+        let is_dated = input.exists && self.has_every_key(input);
+        input.written().filter(|time| is_dated && Some(*time) != removal_after)
+    }
+
+    /// Whether a Pod that was `created` then is only assumed to have the content of `input`.
+    pub(crate) fn is_assumed(&self, input: &Input, created: Timestamp) -> bool {
+        self.record(input).and_then(|it| it.assumed_from).is_some_and(|time| created < time)
+    }
+
     pub(super) fn record(&self, input: &Input) -> Option<&InputRecord> {
         self.record.inputs.get(&input.fingerprint.name)
     }
 
     pub(super) fn mark_given(&mut self, input: &Input) {
+        let may_hide_removal = input.key_tags.is_some() && !self.has_every_key(input);
         self.advance(input);
-        self.record_mut(input).missed = None;
+        let record = self.record_mut(input);
+        (record.missed, record.assumed_from) = (None, None);
+        if may_hide_removal {
+            record.removal_after = input.written();
+        }
         self.describe_present(input);
     }
 
@@ -94,7 +114,7 @@ impl DeliveryState {
     /// even if the change is taken back.
     pub(super) fn mark_postponed(&mut self, input: &Input) {
         let kept = self.fingerprint.content_of(&input.fingerprint).unwrap_or_default().to_owned();
-        let since = input.source.as_ref().and_then(|source| source.written);
+        let since = input.written();
         let record = self.record_mut(input);
         record.missed.get_or_insert(MissedChange { kept, since });
         // A Pod that starts from now on has these keys, so their removal must be noticed too.
@@ -121,8 +141,8 @@ impl DeliveryState {
         occasions.truncate(KEPT_OCCASIONS);
     }
 
-    pub(super) fn mark_stamped(&mut self) {
-        self.record.stamped = true;
+    pub(super) fn mark_stamped(&mut self, stamp: String) {
+        self.record.stamp = Some(stamp);
     }
 
     pub(super) fn annotations(&self) -> StoredAnnotations {
@@ -131,6 +151,14 @@ impl DeliveryState {
         StoredAnnotations {
             fingerprint: (!self.fingerprint.is_empty()).then(|| self.fingerprint.to_string()),
             delivery: (record != DeliveryRecord::default()).then(|| record::encode_line(&record)),
+        }
+    }
+
+    fn has_every_key(&self, input: &Input) -> bool {
+        let recorded = self.record(input).and_then(|record| record.keys.as_ref());
+        match &input.key_tags {
+            Some(tags) => recorded.is_some_and(|keys| keys.is_subset(tags)),
+            None => !(input.takes_all_keys && self.has_changed(input)),
         }
     }
 
@@ -144,6 +172,8 @@ impl DeliveryState {
     fn describe_present(&mut self, input: &Input) {
         let record = self.record_mut(input);
         (record.keys, record.expires) = (input.key_tags.clone(), input.expires);
+        record.absent_key.clone_from(&input.absent_key);
+        record.removal_after.take_if(|time| Some(*time) != input.written());
         // KEDA reads from the API server, and not through a kubelet.
         if input.required_action != RequiredAction::Nudge
             && input.source.as_ref().is_some_and(|source| source.is_immutable)

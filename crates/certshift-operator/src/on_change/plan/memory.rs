@@ -29,8 +29,10 @@ pub(crate) struct Memory {
     pub(super) awaited_rollout: Option<(usize, Instant)>,
     /// Since when a new consumer has lacked a source.
     pub(super) incomplete_since: Option<Instant>,
-    /// What the last action left wrong. It is reported until the next action.
+    /// What the last restart left wrong. It is reported until the next one.
     pub(crate) last_problem: Option<Problem>,
+    /// The same for the last refresh.
+    pub(crate) refresh_problem: Option<Problem>,
     /// Whether the API server dropped the field of a nudge. Another one would fail in the same way.
     pub(crate) is_nudge_dropped: bool,
 }
@@ -39,6 +41,8 @@ pub(crate) struct Memory {
 #[derive(Clone, Copy)]
 pub(crate) struct RunningRollout {
     pub(super) method: RestartMethod,
+    /// The time in its stamp, unless an earlier leader set that.
+    pub(super) stamped: Option<Timestamp>,
     since: Instant,
     /// How long it had run under an earlier leader.
     earlier: Duration,
@@ -46,8 +50,20 @@ pub(crate) struct RunningRollout {
 
 impl Memory {
     /// A rollout that is running keeps its deadline, however often the workload is restarted.
-    pub(crate) fn begin_rollout(&mut self, method: RestartMethod, earlier: Duration, now: Instant) {
-        self.rollout.get_or_insert(RunningRollout { method, since: now, earlier }).method = method;
+    pub(super) fn begin_rollout(&mut self, method: RestartMethod, time: Timestamp, now: Instant) {
+        let (since, earlier) =
+            self.rollout.map_or((now, Duration::ZERO), |it| (it.since, it.earlier));
+        self.rollout = Some(RunningRollout { method, stamped: Some(time), since, earlier });
+    }
+
+    /// Follows a restart that an earlier leader began, `earlier` ago.
+    pub(crate) fn resume_rollout(
+        &mut self,
+        method: RestartMethod,
+        earlier: Duration,
+        now: Instant,
+    ) {
+        self.rollout = Some(RunningRollout { method, stamped: None, since: now, earlier });
     }
 }
 

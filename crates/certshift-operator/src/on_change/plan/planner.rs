@@ -34,7 +34,7 @@ pub(crate) fn plan(observation: &Observation, memory: &Memory, timing: Timing, n
         ConsumerObject::Workload(workload) => {
             rollout::follow(
                 &mut plan,
-                &consumer.object,
+                observation,
                 workload,
                 timing.rollout_timeout,
                 now.monotonic,
@@ -114,7 +114,6 @@ impl Draft<'_> {
         };
         if let Some((owner, _)) = &consumer.template_owner
             && workload.pods.wanted == 1
-            && self.observation.template_owner_policy.is_none()
             && inputs.iter().any(restarts_itself)
         {
             self.plan.problems.push(problems::no_surge(&consumer.object, owner));
@@ -143,6 +142,13 @@ impl Draft<'_> {
                 state.mark_missed(input);
             } else if input.required_action != RequiredAction::Restart {
                 state.mark_given(input);
+            }
+            // No watch tells when the last Pod that uses the source has gone.
+            let is_at_zero =
+                self.observation.consumer.workload().is_some_and(|it| it.pods.wanted == 0);
+            if is_at_zero && self.state.is_replaced(input) {
+                let is_soon = pods.is_some_and(|pods| pods.has_terminating_pod());
+                self.requeue(Duration::from_secs(if is_soon { 1 } else { 60 }));
             }
         }
         Some(())

@@ -48,7 +48,7 @@ impl<'a> PodEvidence<'a> {
         let missed = state.record(input).and_then(|record| record.missed.as_ref());
         let since =
             missed.filter(|it| it.kept == input.fingerprint.content).and_then(|it| it.since);
-        since.is_some_and(|since| self.pods().all(|pod| pod.created < since))
+        since.is_some_and(|since| self.pods().all(|pod| pod.created < since && !pod.has_restarted))
     }
 
     pub(super) fn is_scaled_to_zero(&self) -> bool {
@@ -62,11 +62,15 @@ impl<'a> PodEvidence<'a> {
         self.is_scaled_to_zero() && !self.listed.iter().any(uses)
     }
 
+    pub(super) fn has_terminating_pod(&self) -> bool {
+        self.listed.iter().any(|pod| pod.is_terminating)
+    }
+
     /// Whether a rollout is running that may have begun after `input` was written. This proves
     /// nothing; it is a reason to look at the Pods again when that rollout has ended.
     pub(crate) fn may_be_rolling_out(&self, input: &Input) -> bool {
         let workload = self.workload;
-        let written = input.source.as_ref().and_then(|source| source.written);
+        let written = input.written();
         let is_not_older =
             self.template_write.zip(written).is_some_and(|(it, time)| it.time >= time);
         workload.is_replacing_pods()
@@ -104,16 +108,9 @@ impl<'a> PodEvidence<'a> {
 
     /// A time by which the present content had been written.
     fn written(&self, input: &Input, state: &DeliveryState) -> Option<Timestamp> {
-        // The API server records no time for a write that only removes a key.
-        let recorded = state.record(input).and_then(|record| record.keys.as_ref());
-        let has_every_key = input
-            .key_tags
-            .as_ref()
-            .is_none_or(|tags| recorded.is_some_and(|it| it.is_subset(tags)));
-        let written = input.source.as_ref()?.written.filter(|_| input.exists && has_every_key);
         // certshift wrote the fingerprint after it had read the content.
         let ours = self.workload.metadata.managed_fields().iter().find(|entry| entry.is_ours());
         let fingerprinted = ours.filter(|_| !state.has_changed(input)).map(ManagedFieldsExt::time);
-        written.or(fingerprinted)
+        state.written(input).or(fingerprinted)
     }
 }

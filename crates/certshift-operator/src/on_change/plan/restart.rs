@@ -39,6 +39,12 @@ impl<'a> Draft<'a> {
         });
         let awaited_rollout = self.plan.memory.awaited_rollout.take();
         if !self.is_due(&change) && !change.inputs.is_empty() {
+            // The quiet time alone is too short to be worth a write, unless Pods are starting.
+            let is_slowed =
+                !self.policy.delay.is_zero() || self.plan.memory.restarts.is_backing_off();
+            if is_slowed || workload.is_replacing_pods() {
+                self.postpone(&change);
+            }
             let is_held_anyway = self.window_opening(&change, &[]).is_some();
             return Some(if is_held_anyway { Volumes::ToRefresh } else { Volumes::LeftToRestart });
         }
@@ -57,6 +63,7 @@ impl<'a> Draft<'a> {
             } else if change.inputs.iter().all(|input| pods.may_be_rolling_out(input)) {
                 self.plan.memory.awaited_rollout = awaited_rollout;
                 if self.awaits_rollout(workload, &change, &pods) {
+                    self.postpone(&change);
                     return Some(Volumes::ToRefresh);
                 }
             }
@@ -73,13 +80,14 @@ impl<'a> Draft<'a> {
         if let Some(opening) = self.window_opening(&change, &requests) {
             self.explain(|| format!("restart when its window opens at {opening}, because {cause}"));
             self.requeue(duration::between(self.now.wall, opening).min(MAX_WINDOW_SLEEP));
-            change.inputs.iter().for_each(|input| self.state.mark_postponed(input));
+            self.postpone(&change);
             // Someone else may replace the Pods meanwhile.
             self.plan.follows_progress = true;
             return Some(Volumes::ToRefresh);
         } else if replaces_pods && !self.plan.memory.has_slot {
             self.explain(|| format!("restart when a rollout slot is free, because {cause}"));
             self.plan.needs = Some(Need::RolloutSlot);
+            self.postpone(&change);
             return Some(Volumes::ToRefresh);
         }
 
@@ -97,11 +105,15 @@ impl<'a> Draft<'a> {
             workload.paused_reason.map(|why| format!("; its Pods stay for now, since {why}"));
         let reason = format!("restart, because {cause}{}", note.unwrap_or_default());
         let action = self.restart_action(workload);
-        if matches!(action, Action::Restart { method: RestartMethod::TemplateAnnotation, .. }) {
-            self.state.mark_stamped();
+        if let Action::Restart { method: RestartMethod::TemplateAnnotation, time, .. } = action {
+            self.state.mark_stamped(restart_stamp(time));
         }
         self.act(action, &change, reason);
         Some(Volumes::LeftToRestart)
+    }
+
+    fn postpone(&mut self, change: &Change<'_>) {
+        change.inputs.iter().for_each(|input| self.state.mark_postponed(input));
     }
 
     /// Whether to go on waiting for a rollout that someone else began, and that may deliver `change`.
@@ -116,7 +128,9 @@ impl<'a> Draft<'a> {
         awaited.take_if(|(before, _)| older < *before);
         let waited = now.saturating_duration_since(awaited.get_or_insert((older, now)).1);
         let left = self.timing.rollout_timeout.saturating_sub(waited);
-        if !left.is_zero() && workload.deadline_exceeded.is_none() {
+        if workload.awaits_promotion {
+            *awaited = None;
+        } else if !left.is_zero() && workload.deadline_exceeded.is_none() {
             self.requeue(left);
         } else if change.inputs.iter().all(|input| pods.is_template_newer(input)) {
             // A restart would only replace the Pods that have the change already.

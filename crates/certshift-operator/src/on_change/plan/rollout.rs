@@ -3,29 +3,32 @@
 use std::time::{Duration, Instant};
 
 use certshift_core::{Code, duration};
-use certshift_kube::ObjectRef;
 use certshift_kube::annotations::RESTARTED_AT;
 use certshift_kube::objects::Workload;
 
 use super::{Plan, Step, problems};
-use crate::delivery::RestartMethod;
+use crate::delivery::{RestartMethod, restart_stamp};
+use crate::on_change::observe::Observation;
 
 /// Ends the rollout in the plan's memory once it has finished, failed or stopped. That frees its slot.
 pub(super) fn follow(
     plan: &mut Plan,
-    object: &ObjectRef,
+    observation: &Observation,
     workload: &Workload,
     timeout: Duration,
     now: Instant,
 ) {
-    let memory = &mut plan.memory;
+    let (memory, object) = (&mut plan.memory, &observation.consumer.object);
     memory.last_problem.take_if(|it| it.code == Code::RolloutStuck && workload.is_rolled_out);
     let Some(rollout) = memory.rollout else { return };
     let elapsed = rollout.elapsed(now);
     let stuck =
         |why| Some(problems::stuck(object, &format!("has not finished its restart: {why}")));
+    // Undoing a Deployment's rollout also brings back its earlier record, so memory comes first.
+    let stamp = rollout.stamped.map(restart_stamp).or(observation.stored.record().stamp);
+    let present = workload.template_annotations().get(RESTARTED_AT);
     if rollout.method == RestartMethod::TemplateAnnotation
-        && !workload.template_annotations().contains_key(RESTARTED_AT)
+        && present.is_none_or(|present| stamp.is_some_and(|stamp| stamp != *present))
     {
         memory.last_problem = Some(problems::undone(object, workload));
     } else if workload.is_rolled_out {

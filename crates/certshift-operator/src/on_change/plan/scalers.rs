@@ -49,16 +49,20 @@ impl<'a> Draft<'a> {
         Some(())
     }
 
-    /// An absent key that KEDA had a value for, or that has taken the place of another reference.
+    /// An absent key that KEDA had a value for, or that has taken the place of one that it had.
     fn vanished_input(&self) -> Option<&'a Input> {
         let Observation { key, stored, inputs, .. } = self.observation;
+        let records = stored.record().inputs;
+        let was_absent = |input: &Input| {
+            records.values().any(|it| it.absent_key.is_some() && it.absent_key == input.absent_key)
+        };
         let stored = key.parse(stored.fingerprint.as_deref()?)?;
         let present = key.fingerprint(inputs.iter().map(|input| &input.fingerprint));
         inputs.iter().filter(|input| !input.exists).find(|input| {
             match stored.compare(&input.fingerprint) {
                 Comparison::Same => false,
                 Comparison::Changed => true,
-                Comparison::NotRecorded => stored.has_more_than(&present),
+                Comparison::NotRecorded => stored.has_more_than(&present) && !was_absent(input),
             }
         })
     }

@@ -90,7 +90,9 @@ impl Step {
     /// Adds to `memory` that this step has been carried out.
     pub(crate) fn note_in(&self, memory: &mut Memory, now: Instant) {
         let Self::Act { action, is_routine, .. } = self else { return };
-        memory.last_problem = None;
+        if matches!(action, Action::Restart { .. }) {
+            (memory.last_problem, memory.refresh_problem) = (None, None);
+        }
         let debouncer = match action {
             Action::Restart { .. } => &mut memory.restarts,
             Action::Refresh { .. } | Action::Nudge(_) => &mut memory.updates,
@@ -100,8 +102,8 @@ impl Step {
         } else {
             debouncer.record_action(now);
         }
-        if let Action::Restart { method, replaces_pods: true, .. } = action {
-            memory.begin_rollout(*method, Duration::ZERO, now);
+        if let Action::Restart { method, time, replaces_pods: true, .. } = action {
+            memory.begin_rollout(*method, *time, now);
         }
     }
 }

@@ -129,10 +129,7 @@ fn pods_are_restarted_unless_they_are_known_to_have_the_change() {
 fn a_stuck_upgrade_is_reported_and_not_restarted() {
     let mut world = World::new("on-change: auto");
     upgrade(&mut world);
-    for _ in 0..80 {
-        world.pass(1000);
-        world.reconcile();
-    }
+    world.stall(80);
     assert_eq!((world.restarts.len(), &*world.problems), (0, &[Code::RolloutStuck][..]));
     world.run(3);
     assert_eq!((world.restarts.len(), &*world.problems), (0, &[][..]));
@@ -315,4 +312,78 @@ fn only_a_new_consumer_is_given_time_for_a_missing_source() {
         assert_eq!(world.problems, [Code::MissingReference]);
         assert_eq!(world.actions, [""; 0]);
     }
+}
+
+#[test]
+fn a_pod_that_got_a_change_during_any_wait_is_restarted_when_that_is_taken_back() {
+    let new_pod: Events = |it| drop(it.pods.pop());
+    let new_container: Events =
+        |it| (it.pods[0].env, it.pods[0].has_restarted) = (it.secrets["db"].data.clone(), true);
+    let waits: [(&str, Events, Events); 4] = [
+        ("on-change: auto; delay: 1m", change, new_pod),
+        (
+            "on-change: auto",
+            |it| {
+                it.is_slot_free = false;
+                change(it)
+            },
+            new_pod,
+        ),
+        ("on-change: auto", upgrade, |_| ()),
+        (WINDOW, change, new_container),
+    ];
+    for (index, (annotations, wait, start)) in waits.into_iter().enumerate() {
+        let mut world = World::new(annotations);
+        wait(&mut world);
+        world.stall(10);
+        start(&mut world);
+        world.roll();
+        world.stall(2);
+        world.set("db", "password", "first");
+        assert!(world.restarts.is_empty() && !world.all_pods_are_current(), "{index}");
+        world.is_slot_free = true;
+        world.pass(3_600_000);
+        world.run(90);
+        assert!(world.all_pods_are_current(), "{index}");
+    }
+}
+
+#[test]
+fn a_restart_that_is_stuck_or_undone_stays_reported_after_a_refresh() {
+    let faults: [(Events, Code); 2] =
+        [(|it| it.stall(70), Code::RolloutStuck), (World::undo_restart, Code::FieldConflict)];
+    for (fault, code) in faults {
+        let mut world = World::new("on-change: auto");
+        change(&mut world);
+        world.stall(7);
+        fault(&mut world);
+        world.set("tls", "ca.crt", "second");
+        world.stall(3);
+        assert_eq!((world.actions.len(), &*world.problems), (2, &[code][..]));
+    }
+}
+
+#[test]
+fn an_upgrade_that_awaits_promotion_is_not_stuck() {
+    let mut world = World::new("on-change: auto");
+    upgrade(&mut world);
+    world.awaits_promotion = true;
+    world.stall(200);
+    world.awaits_promotion = false;
+    world.stall(2);
+    assert_eq!((world.restarts.len(), &*world.problems), (0, &[][..]));
+}
+
+#[test]
+fn a_second_change_gets_its_own_delay_however_long_the_first_has_waited() {
+    let mut world = World::new("on-change: auto; delay: 10s");
+    world.is_slot_free = false;
+    change(&mut world);
+    world.run(200);
+    world.set("db", "password", "third");
+    world.is_slot_free = true;
+    world.run(14);
+    assert!(world.restarts.is_empty());
+    world.run(2);
+    assert_eq!(world.restarts.len(), 1);
 }

@@ -39,6 +39,7 @@ pub(super) struct Pod {
     template: StringMap,
     /// What it read of `db` when it started.
     pub(super) env: StringMap,
+    pub(super) has_restarted: bool,
 }
 
 pub(super) struct World {
@@ -53,6 +54,7 @@ pub(super) struct World {
     annotations: StringMap,
     template: StringMap,
     pub(super) is_paused: bool,
+    pub(super) awaits_promotion: bool,
     pub(super) replicas: usize,
     is_observed: bool,
     /// How many Pods the controller last counted, and how many of them were updated.
@@ -88,6 +90,7 @@ impl World {
             annotations: StringMap::new(),
             template: StringMap::new(),
             is_paused: false,
+            awaits_promotion: false,
             replicas: REPLICAS,
             is_observed: false,
             counted: (0, 0),
@@ -161,6 +164,19 @@ impl World {
         self.write_template("owner", "checksum", checksum);
     }
 
+    /// Puts back the template of an earlier restart, as `kubectl rollout undo` does.
+    pub(super) fn undo_restart(&mut self) {
+        self.write_template("owner", RESTARTED_AT, "an earlier stamp");
+    }
+
+    /// Lets the operator work while the controller makes no progress.
+    pub(super) fn stall(&mut self, seconds: u64) {
+        for _ in 0..seconds {
+            self.pass(1000);
+            self.reconcile();
+        }
+    }
+
     pub(super) fn request_restart(&mut self, occasion: &str) {
         let request = RestartRequest { occasion: occasion.into(), reason: "it lags".into() };
         self.needs.get_or_insert_default().restarts = [(Self::object(), request)].into();
@@ -186,7 +202,12 @@ impl World {
         self.pods.truncate(self.replicas);
         if self.pods.len() < self.replicas {
             let (created, env) = (self.second(), self.secrets["db"].data.clone());
-            self.pods.push(Pod { created, template: self.template.clone(), env });
+            self.pods.push(Pod {
+                created,
+                template: self.template.clone(),
+                env,
+                has_restarted: false,
+            });
         }
         let updated = self.pods.iter().filter(|pod| pod.template == self.template).count();
         let status = (true, (self.pods.len(), updated));
@@ -270,6 +291,7 @@ impl World {
             object: Kind::Pod.named("shop", "web"),
             created: pod.created,
             is_terminating: false,
+            has_restarted: pod.has_restarted,
             is_selected: true,
             sources: ["db", "tls"].map(|name| Kind::Secret.named("shop", name)).into(),
         };
@@ -297,7 +319,8 @@ impl World {
             },
             "status": { "observedGeneration": u8::from(self.is_observed), "replicas": existing, "updatedReplicas": updated, "availableReplicas": existing },
         });
-        serde_json::from_value::<Deployment>(deployment).unwrap().into()
+        let workload = serde_json::from_value::<Deployment>(deployment).unwrap().into();
+        Workload { awaits_promotion: self.awaits_promotion, ..workload }
     }
 
     fn store(&mut self, store: &StoredAnnotations) {

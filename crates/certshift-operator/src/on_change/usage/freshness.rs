@@ -62,7 +62,10 @@ pub(super) fn of(
         let is_older = |pod: &&PodSummary| {
             stamp.is_some() && !pod.is_terminating && pod.annotations.get(RESTARTED_AT) != stamp
         };
-        if stamp.is_none() && observation.stored.record().stamped {
+        let is_assumed = |pod: &&PodSummary| {
+            !pod.is_terminating && lacking.iter().any(|input| state.is_assumed(input, pod.created))
+        };
+        if observation.stored.record().stamp.is_some_and(|ours| stamp != Some(&ours)) {
             return (Unknown, "had its last restart undone");
         } else if workload.awaits_promotion {
             return (Unknown, "is in the middle of a rollout that awaits promotion");
@@ -70,7 +73,11 @@ pub(super) fn of(
             return (Unknown, "is in the middle of a rollout");
         } else if pods.iter().any(is_older) {
             return (Unknown, "has a Pod from before its last restart");
+        } else if pods.iter().any(is_assumed) {
+            return (Unknown, "has a Pod that is older than the content that was first recorded");
         }
+    } else if needs(RequiredAction::Refresh) {
+        return (Current, "was given every change since it opted in, and is declared to reload");
     }
     (Current, "was given every change since it opted in")
 }

@@ -19,7 +19,7 @@ use crate::on_change::observe::{
 use crate::on_change::record::{Immutable, StoredAnnotations};
 
 const NOT_OPTED_IN: FreshnessWithReason =
-    (Unknown, "may have an older content: certshift.dev/on-change is not set");
+    (Unknown, "may have an older content: certshift.dev/on-change is not set, or is ignore");
 
 pub(super) struct UsageInspector<'a> {
     pub(super) reader: SubscribingReader<'a>,
