@@ -87,7 +87,8 @@ fn a_pod_that_keeps_a_retired_ca_is_named_and_holds_nothing() {
     let shown = space.run("status").expect(1).stdout;
     assert!(shown.contains("BASIS") && shown.contains("still trusts a retired CA"), "{shown}");
 
-    space.run("rotate hook --compromised --yes --wait").expect(0);
+    let failure = space.run("rotate hook --compromised --yes --wait").expect(1).stderr;
+    assert!(failure.contains("a compromised one among them"), "{failure}");
     space.wait_for_condition(&certificate, "Verified", "StillTrusts");
     assert_eq!(space.run("status -o json").expect(1).codes(), ["still-trusts"]);
 
@@ -96,6 +97,30 @@ fn a_pod_that_keeps_a_retired_ca_is_named_and_holds_nothing() {
     assert_eq!(
         space.wait_for_condition(&certificate, "Verified", "Current")["problems"],
         json!([])
+    );
+}
+
+#[test]
+fn a_compromise_names_the_resource_that_has_taken_the_ca_over_with_a_service() {
+    let space = Space::new("shared-ca");
+    let _operator = space.operator("");
+    let (first, _, _backend) = space.mutual_tls_server("reload", ClientCas::Reloaded);
+    let mut webhook = space.webhook("hook");
+    webhook["failurePolicy"] = json!("Ignore");
+    space.api.apply(&space.configuration("Validating", &[webhook]));
+    wait::until("it is injected", || {
+        space.api.get(&first)["status"]["bundles"][0]["injected"] == true
+    });
+    space.api.patch(&first, &json!({ "spec": { "services": [{ "name": "other" }] } }));
+    let spec = json!({ "secretName": "second", "services": [{ "name": "hook" }] });
+    let second = space.certificate("second", spec);
+    wait::until("it trusts both", || {
+        items(&space.api.get(&second)["status"]["authorities"]).len() == 2
+    });
+    let said = space.run("rotate hook --compromised --yes").expect(0).stdout;
+    assert!(
+        said.contains("also run: certshift rotate second -n shared-ca --compromised"),
+        "{said}"
     );
 }
 

@@ -12,6 +12,7 @@ pub const WRITTEN: &str = "certshift.dev/written";
 pub const MANAGED_LABEL: &str = "certshift.dev/managed";
 
 // On the Secret that holds a certificate's state.
+pub const IMMUTABLE_UID: &str = "certshift.dev/immutable-uid";
 pub const NAMESPACE_UID: &str = "certshift.dev/namespace-uid";
 pub const UNUSED_SINCE: &str = "certshift.dev/unused-since";
 

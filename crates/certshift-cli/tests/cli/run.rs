@@ -247,6 +247,7 @@ fn the_cas_that_an_endpoint_names_hold_trusting_and_one_that_it_keeps_is_reporte
     );
     call(&dir, "rotate --config run.toml --compromised --yes").expect(0);
     wait::until("it is an error", || run.status()["problems"].to_string().contains("compromised"));
+    assert!(call(&dir, "rotate --config run.toml --wait").expect(1).stderr.contains("compromised"));
     *named.lock().unwrap() = dir.read("web/ca.crt");
     run.wait_for_problems(&[]);
 }

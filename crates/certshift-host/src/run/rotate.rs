@@ -60,7 +60,7 @@ impl RotateRequest {
         &self,
         config: &Config,
         mut on_report: impl FnMut(&RunReport),
-    ) -> Result<(), Problem> {
+    ) -> Result<RunReport, Problem> {
         loop {
             let report = status(config)?;
             if !report.running {
@@ -71,7 +71,7 @@ impl RotateRequest {
             }
             on_report(&report);
             if report.pending.is_empty() && !self.names_any_in(&report) {
-                return Ok(());
+                return Ok(report);
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }

@@ -1,9 +1,7 @@
 //! Carries out one step of a plan. Each write is conditional on what was read.
 
 use certshift_core::{Code, record, text};
-use certshift_kube::annotations::{
-    MANAGED_LABEL, NAMESPACE_UID, STATE_LABEL, UNUSED_SINCE, WRITTEN,
-};
+use certshift_kube::annotations::{MANAGED_LABEL, STATE_LABEL, WRITTEN};
 use certshift_kube::events::EventTarget;
 use certshift_kube::objects::{STATE_SECRET_TYPE, state_metadata};
 use certshift_kube::patch::{JsonPatch, MergePatch};
@@ -52,23 +50,23 @@ impl Applier<'_> {
     }
 
     async fn store_state(&self, update: &StateUpdate) -> Result<(), ApiError> {
-        let StateUpdate { object, version, namespace_uid, records, announcement } = update;
+        let StateUpdate { object, version, records, announcement, .. } = update;
+        let annotations = update.annotations();
         let data = records.encode();
         if version.is_some() {
             let (label, value) = STATE_LABEL;
-            let patch = MergePatch::default()
-                .if_version(version)
-                .label(label, value)
-                .annotation(NAMESPACE_UID, namespace_uid.as_deref())
-                .annotation(UNUSED_SINCE, None);
+            let patch = MergePatch::default().if_version(version).label(label, value);
+            let patch = (annotations.into_iter())
+                .fold(patch, |patch, (name, value)| patch.annotation(name, value));
             let with_key =
                 |patch: MergePatch, (key, bytes): &(&str, Option<Zeroizing<Vec<u8>>>)| {
                     patch.data(key, bytes.as_ref().map(|bytes| bytes.as_slice()))
                 };
             self.client.merge_patch(object, data.iter().fold(patch, with_key)).await?;
         } else {
-            let annotations = namespace_uid.clone().map(|uid| [(NAMESPACE_UID.into(), uid)].into());
-            let metadata = ObjectMeta { annotations, ..state_metadata() };
+            let present =
+                annotations.into_iter().filter_map(|(name, it)| Some((name.into(), it?.into())));
+            let metadata = ObjectMeta { annotations: Some(present.collect()), ..state_metadata() };
             let data =
                 data.iter().filter_map(|(key, bytes)| Some((*key, bytes.as_ref()?.as_slice())));
             self.client.create(object, new_secret(metadata, STATE_SECRET_TYPE, data)).await?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use certshift_core::{Certificate, Identity, Problem, record};
+use certshift_core::{AltName, Certificate, Identity, Problem, record};
 use certshift_kube::ObjectRef;
 use certshift_kube::annotations::{MANAGED_LABEL, WRITTEN};
 use certshift_kube::objects::{
@@ -81,7 +81,9 @@ pub(super) struct CertificateSecret {
 pub(super) enum KeyState {
     Matches,
     Differs,
-    /// There is none, or certshift cannot use it.
+    /// There is none, or it cannot be parsed.
+    Missing,
+    /// It is the leaf's, but certshift could not serve it.
     Unusable,
 }
 
@@ -124,6 +126,20 @@ impl Observation<'_> {
     }
 }
 
+impl CertificateSecret {
+    /// The Services in `namespace` that the leaf has a name for.
+    pub(super) fn service_names(&self, namespace: &str) -> impl Iterator<Item = &str> + use<'_> {
+        let suffix = format!(".{namespace}.svc");
+        let names = self.chain.first().into_iter().flat_map(Certificate::alt_names);
+        let services = names.filter_map(move |name| match name {
+            AltName::Dns(name) => name.strip_suffix(&suffix),
+            _ => None,
+        });
+        // Whoever may write the Secret chooses these names, so their number is limited.
+        services.take(64)
+    }
+}
+
 impl Target {
     /// Whether a call would succeed if its Service served `chain`. Dates are not judged.
     pub(super) fn accepts(&self, chain: &[Certificate]) -> bool {
@@ -145,7 +161,8 @@ impl From<&SecretOrConfigMap> for CertificateSecret {
             ["tls.crt", "tls.key", "ca.crt"].map(|key| secret.contents_or_empty(key));
         let belongs = |leaf| keys.keys.iter().any(|key| key.belongs_to(leaf));
         let key = match certificates.certificates.first() {
-            Some(leaf) if !keys.keys.is_empty() && !belongs(leaf) => KeyState::Differs,
+            _ if keys.keys.is_empty() => KeyState::Missing,
+            Some(leaf) if !belongs(leaf) => KeyState::Differs,
             _ if Identity::assemble(&certificates, &keys).is_ok() => KeyState::Matches,
             _ => KeyState::Unusable,
         };

@@ -9,6 +9,7 @@ mod bundles;
 mod claims;
 mod evidence;
 mod external;
+mod immutable;
 mod inputs;
 mod inquiry;
 mod leaf_problems;

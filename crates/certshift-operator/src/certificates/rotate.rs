@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use certshift_core::gate::{Evidence, Phase, Verdict};
+use certshift_core::gate::{Evidence, Phase};
 use certshift_core::rotation::{Requests, RotateScope};
 use certshift_core::{Code, Fingerprint, Problem, record};
 use certshift_kube::annotations::ROTATE;
@@ -11,7 +11,7 @@ use certshift_kube::patch::MergePatch;
 use certshift_kube::service_certificate::{
     ConditionStatus, ConditionType, ServiceCertificate, ServiceCertificateStatus,
 };
-use certshift_kube::{ApiClient, Kind, ObjectRef};
+use certshift_kube::{ApiClient, Kind, ListFilter, ObjectRef};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_ATTEMPTS: u32 = 10;
@@ -76,25 +76,37 @@ impl RotateRequest {
         }
     }
 
-    /// What still trusts a retired CA, each as a sentence. A finished rotation leaves these behind.
-    pub async fn still_trusting(&self, client: &ApiClient) -> Result<Vec<String>, Problem> {
-        let consumers = read(client, &self.object).await?.status.consumers.into_iter();
-        let sentence =
-            |it: Verdict| format!("{} still trusts {}", it.name, it.still_trusts.join(", "));
-        Ok(consumers.filter(|it| !it.still_trusts.is_empty()).map(sentence).collect())
+    /// The other resources of the namespace that trust a CA which this request declares compromised,
+    /// as one does after it has taken over a Service.
+    pub async fn sharing_compromised_ca(&self, client: &ApiClient) -> Result<Vec<String>, Problem> {
+        if self.requested.compromised.is_empty() {
+            return Ok(Vec::new());
+        }
+        let filter = ListFilter::within(Some(&self.object.namespace));
+        let all: Vec<ServiceCertificate> = match client.list(self.object.kind, &filter).await {
+            Err(error) if error.is_forbidden() => Vec::new(),
+            result => result?,
+        };
+        let shares = |it: &&ServiceCertificate| {
+            it.object() != self.object
+                && authority_ids(&it.status)
+                    .iter()
+                    .any(|id| self.requested.compromised.contains(id))
+        };
+        Ok(all.iter().filter(shares).map(|it| it.object().name).collect())
     }
 
-    /// Returns when the named certificates are gone and no Pod is seen to lag.
+    /// Returns the status once the named certificates are gone and no Pod is seen to lag.
     pub async fn wait(
         &self,
         client: &ApiClient,
         mut progress: impl FnMut(String),
-    ) -> Result<(), Problem> {
+    ) -> Result<ServiceCertificateStatus, Problem> {
         loop {
             match read(client, &self.object).await {
                 Ok(resource) => match self.waiting_for(&resource.status) {
                     Some(line) => progress(line),
-                    None => return Ok(()),
+                    None => return Ok(resource.status),
                 },
                 Err(problem) if problem.code == Code::Unreachable => {
                     progress("waiting for the API server".to_owned())

@@ -9,7 +9,7 @@ use certshift_core::read::Contents;
 use certshift_core::record::{self, Record};
 use certshift_core::rotation::{CaStore, RetiredCa};
 use certshift_core::{Certificate, Problem};
-use certshift_kube::annotations::NAMESPACE_UID;
+use certshift_kube::annotations::{IMMUTABLE_UID, NAMESPACE_UID};
 use certshift_kube::objects::{InjectionTarget, ObjectMetaExt, SecretOrConfigMap};
 use certshift_kube::{Kind, ObjectRef};
 use jiff::Timestamp;
@@ -32,6 +32,8 @@ pub(super) struct StateSecret {
     pub(super) created: Timestamp,
     /// The UID that the certificate's Namespace had at the last write.
     pub(super) namespace_uid: Option<String>,
+    /// The UID that the certificate's Secret had when it was last known to be immutable.
+    pub(super) immutable_uid: Option<String>,
     pub(super) records: Result<StateRecords, Problem>,
 }
 
@@ -56,9 +58,6 @@ pub(super) struct ExternalState {
     pub(super) was_unannounced: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) retired: Vec<RetiredCa>,
-    /// The UID of the issuer's Secret, if that is immutable.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) immutable_uid: Option<String>,
 }
 
 /// The caBundles that certshift manages. One stays on this list even if another tool overwrites it,
@@ -88,10 +87,12 @@ impl StateSecret {
 
     pub(super) fn new(object: ObjectRef, stored: Option<&SecretOrConfigMap>) -> Self {
         let metadata = stored.map(|stored| &stored.metadata);
+        let annotation = |name| Some(metadata?.annotation(name)?.to_owned());
         Self {
             version: metadata.and_then(|it| it.resource_version.clone()),
             created: metadata.map(ObjectMetaExt::created).unwrap_or_default(),
-            namespace_uid: metadata.and_then(|it| Some(it.annotation(NAMESPACE_UID)?.to_owned())),
+            namespace_uid: annotation(NAMESPACE_UID),
+            immutable_uid: annotation(IMMUTABLE_UID),
             records: stored
                 .map_or(Ok(StateRecords::default()), |it| StateRecords::decode(&object, it)),
             object,

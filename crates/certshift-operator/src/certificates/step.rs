@@ -2,6 +2,7 @@
 
 use certshift_core::issue::Issued;
 use certshift_core::{Certificate, text};
+use certshift_kube::annotations::{IMMUTABLE_UID, NAMESPACE_UID, UNUSED_SINCE};
 use certshift_kube::objects::InjectionTarget;
 use certshift_kube::{Kind, ObjectRef};
 
@@ -30,6 +31,7 @@ pub(super) struct StateUpdate {
     pub(super) object: ObjectRef,
     pub(super) version: Option<String>,
     pub(super) namespace_uid: Option<String>,
+    pub(super) immutable_uid: Option<String>,
     pub(super) records: StateRecords,
     /// What the log and an Event say once it is stored. Mere bookkeeping says nothing.
     pub(super) announcement: Option<Announcement>,
@@ -116,5 +118,16 @@ impl Step {
                 format!("update the volumes of {}", text::count(pods.len(), "Pod"))
             }
         }
+    }
+}
+
+impl StateUpdate {
+    /// Each annotation of the state Secret with its value, or with `None` if it is to be absent.
+    pub(super) fn annotations(&self) -> [(&'static str, Option<&str>); 3] {
+        [
+            (NAMESPACE_UID, self.namespace_uid.as_deref()),
+            (IMMUTABLE_UID, self.immutable_uid.as_deref()),
+            (UNUSED_SINCE, None),
+        ]
     }
 }

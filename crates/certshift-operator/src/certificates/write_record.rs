@@ -47,6 +47,8 @@ pub(super) struct StoredTimes {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) content: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) leaf: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) issuer: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) authorities: Option<Timestamp>,
@@ -69,13 +71,15 @@ impl SecretWriteRecord {
         let same_leaf = |old: &&Self| old.leaf == leaf.map(Certificate::fingerprint);
         let same_issuer = old.filter(|old| old.issuer == issuer);
         let same_trust = old.filter(|old| old.authorities == authorities);
-        let same = same_trust.filter(same_leaf).filter(|old| old.intermediates == intermediates);
+        let same_chain = old.filter(same_leaf).filter(|old| old.intermediates == intermediates);
+        let same = same_trust.and(same_chain);
         Self {
             at: same.map_or(now, |old| old.at),
             issuer_since: same_issuer.map_or(now, |old| old.issuer_since),
             authorities_since: same_trust.map_or(now, |old| old.authorities_since),
             stored: StoredTimes {
                 content: same.and_then(|old| old.stored.content),
+                leaf: same_chain.and_then(|old| old.stored.leaf),
                 issuer: same_issuer.and_then(|old| old.stored.issuer),
                 authorities: same_trust.and_then(|old| old.stored.authorities),
             },
@@ -95,8 +99,8 @@ impl SecretWriteRecord {
     /// Fills the absent times in with that of the Secret's last write.
     #[must_use]
     pub(super) fn stored_at(mut self, last_written: Option<Timestamp>) -> Self {
-        let StoredTimes { content, issuer, authorities } = &mut self.stored;
-        for time in [content, issuer, authorities] {
+        let StoredTimes { content, leaf, issuer, authorities } = &mut self.stored;
+        for time in [content, leaf, issuer, authorities] {
             *time = time.or(last_written);
         }
         self

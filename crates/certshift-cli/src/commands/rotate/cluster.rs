@@ -1,7 +1,6 @@
 //! `certshift rotate NAME`, for a `ServiceCertificate`.
 
 use certshift_core::Problem;
-use certshift_core::text::printable;
 use certshift_operator::certificates::RotateRequest;
 
 use super::progress::{self, describe_scope, describe_under_way};
@@ -24,12 +23,15 @@ pub(super) async fn rotate(args: &Args) -> Result<(), Problem> {
     }
     request.submit(&client).await?;
     print_line(&under_way.unwrap_or(format!("asked for {what}")))?;
+    for other in request.sharing_compromised_ca(&client).await? {
+        print_line(&format!(
+            "note: {other} trusts the same CA; also run: certshift rotate {other} -n {namespace} --compromised"
+        ))?;
+    }
     if args.wait {
         let waiting = async |show: &mut dyn FnMut(String)| request.wait(&client, show).await;
-        progress::follow(request.source(), args.timeout, waiting).await?;
-        for line in request.still_trusting(&client).await? {
-            print_line(&format!("note: {}", printable(&line)))?;
-        }
+        let status = progress::follow(request.source(), args.timeout, waiting).await?;
+        progress::report_retired_cas(&status.consumers, &status.problems)?;
     }
     Ok(())
 }

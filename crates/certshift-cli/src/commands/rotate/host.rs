@@ -38,7 +38,8 @@ pub(super) async fn rotate(args: &Args, config: &Path) -> Result<(), Problem> {
             };
             request.wait(config, on_report).await
         };
-        progress::follow(config.path.display(), args.timeout, waiting).await?;
+        let report = progress::follow(config.path.display(), args.timeout, waiting).await?;
+        progress::report_retired_cas(&report.consumers, &report.problems)?;
     }
     Ok(())
 }

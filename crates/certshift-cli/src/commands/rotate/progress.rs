@@ -3,9 +3,9 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use certshift_core::gate::Phase;
+use certshift_core::gate::{Phase, Verdict};
 use certshift_core::rotation::RotateScope;
-use certshift_core::{Code, Problem};
+use certshift_core::{Code, Problem, Severity, text};
 
 use crate::output::print_line;
 
@@ -22,11 +22,11 @@ pub(super) fn describe_under_way(phase: Phase) -> String {
 }
 
 /// Prints each new line of progress that `waiting` reports, until it ends or `timeout` passes.
-pub(super) async fn follow(
+pub(super) async fn follow<T>(
     source: impl Display,
     timeout: Option<Duration>,
-    waiting: impl AsyncFnOnce(&mut dyn FnMut(String)) -> Result<(), Problem>,
-) -> Result<(), Problem> {
+    waiting: impl AsyncFnOnce(&mut dyn FnMut(String)) -> Result<T, Problem>,
+) -> Result<T, Problem> {
     let mut last = String::new();
     let mut show = |line| {
         if line != last {
@@ -36,7 +36,7 @@ pub(super) async fn follow(
         }
     };
     match tokio::time::timeout(timeout.unwrap_or(Duration::MAX), waiting(&mut show)).await {
-        Ok(result) => result.and_then(|()| print_line("done")),
+        Ok(result) => result.and_then(|last| print_line("done").map(|()| last)),
         Err(_) => {
             let state = if last.is_empty() { "it has not begun" } else { &last };
             let message = format!("has not finished its rotation in time ({state})");
@@ -48,4 +48,20 @@ pub(super) async fn follow(
             ))
         }
     }
+}
+
+/// Names what still trusts a retired CA after a rotation. It fails if that CA was compromised.
+pub(super) fn report_retired_cas(
+    consumers: &[Verdict],
+    problems: &[Problem],
+) -> Result<(), Problem> {
+    for Verdict { name, still_trusts, .. } in consumers {
+        if !still_trusts.is_empty() {
+            let note = format!("note: {name} still trusts {}", still_trusts.join(", "));
+            print_line(&text::printable(&note))?;
+        }
+    }
+    let is_compromised =
+        |it: &&Problem| it.code == Code::StillTrusts && it.severity == Severity::Error;
+    problems.iter().find(is_compromised).cloned().map_or(Ok(()), Err)
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use certshift_core::{AltName, Code, Problem};
+use certshift_core::{Code, Problem};
 use certshift_kube::objects::{
     InjectableObject, InjectionTarget, ObjectMetaExt, PodSummary, SecretOrConfigMap, ServiceExt,
     ServiceSummary,
@@ -320,18 +320,11 @@ fn service_objects(
     secret: Option<&CertificateSecret>,
 ) -> BTreeSet<ObjectRef> {
     let namespace = resource.metadata.namespace();
-    let suffix = format!(".{namespace}.svc");
     let own =
         secret.filter(|secret| secret.write_record.is_some() && resource.spec.external.is_none());
-    let names =
-        own.and_then(|secret| secret.chain.first()).into_iter().flat_map(|it| it.alt_names());
-    let in_leaf = names.filter_map(|name| match name {
-        AltName::Dns(name) => name.strip_suffix(&suffix),
-        _ => None,
-    });
+    let in_leaf = own.into_iter().flat_map(|secret| secret.service_names(namespace));
     let in_spec = resource.spec.services.iter().map(|service| service.name.as_str());
-    // Whoever may write the Secret chooses these names, so their number is limited.
-    in_spec.chain(in_leaf.take(64)).map(|name| Kind::Service.named(namespace, name)).collect()
+    in_spec.chain(in_leaf).map(|name| Kind::Service.named(namespace, name)).collect()
 }
 
 fn may_use(monitor: &WatchMonitor, from: ReadFrom) -> bool {

@@ -57,7 +57,7 @@ pub(super) fn for_pods(
         let lagging = match verdict.evidence {
             Evidence::Stale => Some((Code::Stale, restart_fix(inputs, pod))),
             Evidence::Unverified if held_by.contains(&verdict.name) => {
-                Some((Code::Unverified, unverified_fix(inputs, pod)))
+                Some((Code::Unverified, unverified_fix(inputs, trust, pod)))
             }
             _ => None,
         };
@@ -124,7 +124,10 @@ fn restart_fix(inputs: Inputs<'_>, pod: &PodEvidence<'_>) -> String {
     }
 }
 
-fn unverified_fix(inputs: Inputs<'_>, pod: &PodEvidence<'_>) -> String {
+fn unverified_fix(inputs: Inputs<'_>, trust: &TrustState, pod: &PodEvidence<'_>) -> String {
+    if trust.record.replaces_immutable && pod.is_inferred {
+        return format!("scale all that mounts {} to zero, and up again", inputs.spec.secret);
+    }
     let answers = pod.probe.iter().flat_map(|probe| probe.answers.values());
     let is_silent = answers.into_iter().any(|answer| answer.chain().is_none());
     let mut options = Vec::new();

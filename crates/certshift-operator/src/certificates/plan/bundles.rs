@@ -5,7 +5,7 @@ use certshift_kube::objects::{InjectionTarget, ObjectMetaExt, ServiceExt};
 
 use super::inputs::Inputs;
 use super::ownership::PriorState;
-use crate::certificates::observation::{KeyState, Target};
+use crate::certificates::observation::{KeyState, Observation, Target};
 use crate::certificates::state::OwnedTargets;
 use crate::certificates::step::{Injection, Step};
 use crate::certificates::x509::{are_same, distinct};
@@ -15,6 +15,8 @@ pub(super) struct Bundles<'a> {
     pub(super) managed: Vec<&'a Target>,
     /// Those whose Service has left the spec, while its Pods still use this Secret.
     pub(super) former: Vec<&'a Target>,
+    /// The Services outside the spec whose names must stay in the leaf.
+    pub(super) kept_services: Vec<&'a str>,
     /// The CAs in the managed ones that a Pod may serve a leaf from.
     pub(super) in_use: Vec<Certificate>,
     /// The same, without what another tool has put in a caBundle that was ours already.
@@ -33,8 +35,10 @@ impl<'a> Bundles<'a> {
         let (listed, unlisted): (Vec<_>, Vec<_>) = observation.targets.iter().partition(is_listed);
         let (managed, foreign): (Vec<_>, Vec<_>) =
             listed.into_iter().partition(|target| may_write(inputs, prior, target));
+        let callers = unlisted.into_iter().filter(|it| it.accepts(observation.chain()));
+        let callers: Vec<_> = callers.filter(|_| !spec.is_external).collect();
         let former: Vec<_> =
-            unlisted.into_iter().filter(|it| is_still_served(inputs, it)).collect();
+            callers.iter().copied().filter(|it| is_still_served(observation, it)).collect();
 
         let owned = &prior.records.owned_targets;
         let cas_of = |targets: &mut dyn Iterator<Item = &&Target>| {
@@ -51,6 +55,7 @@ impl<'a> Bundles<'a> {
             to_adopt: cas_of(&mut managed.iter().filter(may_bring_cas)),
             owned: owned.updated(uid, managed.iter().map(|target| &target.field), is_complete),
             problems: problems.chain(former.iter().map(|it| name_kept(inputs, it))).collect(),
+            kept_services: kept_services(observation, &callers),
             managed,
             former,
         }
@@ -121,11 +126,25 @@ fn cas_in_use<'t>(
     target.cas.iter().filter(is_needed).collect()
 }
 
-fn is_still_served(Inputs { observation, spec, .. }: Inputs<'_>, target: &Target) -> bool {
+fn is_still_served(observation: &Observation<'_>, target: &Target) -> bool {
     let service = target.field.service().and_then(|(service, _)| observation.service(service));
-    !spec.is_external
-        && service.is_some_and(|service| observation.users().any(|pod| service.selects(pod)))
-        && target.accepts(observation.chain())
+    service.is_some_and(|service| observation.users().any(|pod| service.selects(pod)))
+}
+
+/// A name goes only when its Service or its callers are seen to be gone, or its Pods to use another
+/// Secret. A Service with no Pod may be between two of them.
+fn kept_services<'a>(observation: &'a Observation<'_>, callers: &[&'a Target]) -> Vec<&'a str> {
+    if !observation.pod_gaps.is_empty() || !observation.target_gaps.is_empty() {
+        let own = observation.secret.as_deref().filter(|secret| secret.write_record.is_some());
+        let namespace = observation.resource.metadata.namespace();
+        return own.into_iter().flat_map(|secret| secret.service_names(namespace)).collect();
+    }
+    let needed = callers.iter().filter_map(|target| {
+        let service = observation.service(target.field.service()?.0)?;
+        let has_pods = observation.pods.iter().any(|pod| service.selects(pod));
+        (!has_pods || is_still_served(observation, target)).then_some(service.object.name.as_str())
+    });
+    needed.collect()
 }
 
 fn not_ours(inputs: Inputs<'_>, Target { field, .. }: &Target) -> Problem {

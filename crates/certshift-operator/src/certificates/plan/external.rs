@@ -7,6 +7,7 @@ use certshift_core::{Certificate, Code, Problem, duration};
 use certshift_kube::objects::ObjectMetaExt;
 
 use super::bundles::Bundles;
+use super::immutable;
 use super::inputs::{Decided, GateInputs, Inputs, TrustState, Writes};
 use super::ownership::{self, MAX_CAS, PriorState};
 use crate::certificates::memory::Memory;
@@ -67,12 +68,12 @@ impl<'a> ExternalIssuer<'a> {
             was_unannounced: phase != Phase::Steady
                 && (is_unannounced || stored.is_some_and(|it| it.was_unannounced)),
             retired: RetiredCa::list_after(&prior.retired, [], &cas, now),
-            immutable_uid: secret.is_immutable.then(|| secret.metadata.uid().to_owned()),
         };
         let is_stored = unchanged.is_some_and(|stored| {
             !stored.write_record.differs_from(&state.write_record)
-                && (stored.was_unannounced, &stored.immutable_uid)
-                    == (state.was_unannounced, &state.immutable_uid)
+                && stored.was_unannounced == state.was_unannounced
+                && inputs.observation.state.immutable_uid
+                    == immutable::present_uid(inputs.observation)
         });
         let is_deliverable =
             is_stored && bundles.all_hold(&issuer) && inputs.observation.target_gaps.is_empty();
@@ -197,6 +198,7 @@ impl<'a> ExternalIssuer<'a> {
         let owned_targets = self.bundles.owned.clone();
         self.inputs.store_state(
             StateRecords { store: None, external: Some(state), owned_targets },
+            immutable::present_uid(self.inputs.observation),
             announcement,
         )
     }
@@ -246,8 +248,7 @@ fn write_record(
     if memory.pods_await_secret && secret.last_written == Some(secret.metadata.created()) {
         record = record.stored_before_any_pod();
     }
-    let was_immutable = stored.and_then(|stored| stored.immutable_uid.as_deref());
-    record.replaces_immutable |= was_immutable.is_some_and(|uid| uid != secret.metadata.uid());
-    record.replaces_immutable &= inputs.observation.may_have_users();
+    record.replaces_immutable =
+        immutable::is_replaced(inputs.observation, memory, record.replaces_immutable);
     record.stored_at(secret.last_written)
 }

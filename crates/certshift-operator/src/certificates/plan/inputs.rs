@@ -85,6 +85,7 @@ impl Inputs<'_> {
     pub(super) fn store_state(
         &self,
         records: StateRecords,
+        immutable_uid: Option<String>,
         announcement: Option<Announcement>,
     ) -> Step {
         let Observation { state, namespace, .. } = self.observation;
@@ -95,6 +96,7 @@ impl Inputs<'_> {
                 .as_ref()
                 .map(|it| it.uid.clone())
                 .or(state.namespace_uid.clone()),
+            immutable_uid,
             records,
             announcement,
         }))

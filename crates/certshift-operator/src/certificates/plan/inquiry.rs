@@ -44,7 +44,9 @@ impl PlannedInquiry {
             next_due: Duration::MAX,
             is_evidence_fresh: observation.pod_gaps.iter().all(|it| it.code != Code::Unreachable),
         };
-        let fresh_from = memory.awaits_evidence_since.unwrap_or(now);
+        // No Pod is probed while a write of the state keeps failing, so a probe may have grown old.
+        let oldest = now.saturating_sub(PROBE_INTERVAL * 2);
+        let fresh_from = memory.awaits_evidence_since.unwrap_or(now).max(oldest);
         let wanted_from = memory.awaits_evidence_since.max(memory.content.map(|(_, since)| since));
         for pod in pods.pods.iter().filter(|pod| !pod.ports.is_empty()) {
             planned.is_evidence_fresh &= pod.probe.is_some_and(|probe| probe.began >= fresh_from);

@@ -21,13 +21,12 @@ pub(super) fn of(inputs: Inputs<'_>, trust: &TrustState, bundles: &Bundles<'_>) 
     let replaced =
         "see what keeps certshift from replacing it, in the other problems and the reason";
     let mut problems = Vec::from_iter(dates(inputs, leaf));
-    if secret.key == KeyState::Differs {
-        problems.push(problem(
-            Code::KeyMismatch,
-            "has a tls.key that is not its leaf's".into(),
-            replaced,
-        ));
-    }
+    let key_fault = match secret.key {
+        KeyState::Differs => Some((Code::KeyMismatch, "has a tls.key that is not its leaf's")),
+        KeyState::Missing => Some((Code::Unreadable, "has no readable key in tls.key")),
+        KeyState::Matches | KeyState::Unusable => None,
+    };
+    problems.extend(key_fault.map(|(code, message)| problem(code, message.into(), replaced)));
     if let Some(path) = server_path(&secret.chain, &trust.authorities) {
         let mut issuers = path.links().map(|(_, issuer)| issuer);
         if let Some(ca) = issuers.find(|ca| !ca.validity().contains(inputs.wall())) {

@@ -10,14 +10,13 @@ use jiff::Timestamp;
 
 use super::evidence::{PodEvidence, PodsEvidence};
 use super::inputs::{Inputs, TrustState};
+use super::refresh::KUBELET_SYNC_TIME;
 use crate::certificates::memory::Memory;
 use crate::certificates::refresh_annotation::RefreshAnnotation;
 use crate::delivery::{CertificateNeeds, DeliverableVersion, RestartRequest};
 
 /// Under `reload-or-restart`, a Pod has this long to reload once it has the files.
 const TIME_TO_RELOAD: Duration = Duration::from_secs(15);
-/// The kubelet has updated a volume by then, even if the Pod could not be annotated.
-const KUBELET_SYNC_TIME: Duration = Duration::from_secs(120);
 
 pub(super) fn of(
     inputs: Inputs<'_>,

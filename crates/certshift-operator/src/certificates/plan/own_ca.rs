@@ -175,7 +175,9 @@ impl<'a> OwnCa<'a> {
         let mut steps = Vec::new();
         let is_outdated =
             |it: &StateRecords| it.owned_targets != self.bundles.owned || it.external.is_some();
-        if observation.state.records.as_ref().is_ok_and(is_outdated) {
+        if observation.state.records.as_ref().is_ok_and(is_outdated)
+            || observation.state.immutable_uid != self.secret.immutable_uid()
+        {
             steps.push(self.store_state(self.store.clone(), None));
         }
         let retired = self.store.retired.iter().map(|retired| &retired.certificate);
@@ -186,7 +188,7 @@ impl<'a> OwnCa<'a> {
 
         let update = self.secret.update(&self.store, rotation, &self.bundles)?;
         if observation.secret.as_ref().is_some_and(|secret| secret.is_immutable) {
-            let fix = "delete it, and certshift writes it again; then replace the Pods that mount it, all at once";
+            let fix = "delete it, and certshift writes it again; then scale all that mounts it to zero, and up again";
             let problem = |message| Problem::new(Code::CannotWrite, &spec.secret, message, fix);
             let changes_data =
                 update.as_ref().is_some_and(|it| it.new_leaf.is_some() || it.cas.is_some());
@@ -203,7 +205,7 @@ impl<'a> OwnCa<'a> {
     fn store_state(&self, store: CaStore, announcement: Option<Announcement>) -> Step {
         let owned_targets = self.bundles.owned.clone();
         let records = StateRecords { store: Some(store), external: None, owned_targets };
-        self.inputs.store_state(records, announcement)
+        self.inputs.store_state(records, self.secret.immutable_uid(), announcement)
     }
 }
 

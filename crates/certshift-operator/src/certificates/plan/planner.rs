@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use certshift_core::{Code, Problem};
-use certshift_kube::objects::ObjectMetaExt;
 use certshift_kube::service_certificate::ServiceCertificateStatus;
 
 use super::bundles::Bundles;
@@ -15,7 +14,7 @@ use super::own_ca::OwnCa;
 use super::ownership::PriorState;
 use super::schedule::Schedule;
 use super::status::{self, Outcome};
-use super::{advice, claims, leaf_problems, needs, refresh};
+use super::{advice, claims, immutable, leaf_problems, needs, refresh};
 use crate::certificates::clocks::Clocks;
 use crate::certificates::memory::Memory;
 use crate::certificates::observation::Observation;
@@ -191,8 +190,8 @@ fn note_gate(decided: &Decided, pods: &PodsEvidence<'_>, memory: &mut Memory, no
 /// What only its absence, or an earlier Secret of the same name, shows about the next content.
 fn note_secret(observation: &Observation<'_>, memory: &mut Memory) {
     memory.pods_await_secret = observation.do_pods_await_secret();
-    if let Some(secret) = &observation.secret {
-        memory.immutable_uid = secret.is_immutable.then(|| secret.metadata.uid().to_owned());
+    if observation.secret.is_some() {
+        memory.immutable_uid = immutable::present_uid(observation);
     }
 }
 

@@ -14,6 +14,8 @@ use crate::certificates::refresh_annotation::{RefreshAnnotation, RefreshStage};
 use crate::certificates::step::Step;
 use crate::delivery::SECOND_WRITE_DELAY;
 
+/// The kubelet has updated a volume by then, even if the Pod could not be annotated.
+pub(super) const KUBELET_SYNC_TIME: Duration = Duration::from_secs(120);
 /// An annotation that does not show after this long is sent again.
 const RESEND_AFTER: Duration = Duration::from_secs(10);
 /// More Pods than this get their turn in the next plan, so that they hold up no other write.

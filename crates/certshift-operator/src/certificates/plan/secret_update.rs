@@ -5,6 +5,7 @@ use certshift_core::rotation::{self, CaStore, StoredLeaf};
 use certshift_core::{Fingerprint, Problem, duration};
 
 use super::bundles::Bundles;
+use super::immutable;
 use super::inputs::Inputs;
 use crate::certificates::memory::Memory;
 use crate::certificates::observation::KeyState;
@@ -41,12 +42,11 @@ impl<'a> OwnSecret<'a> {
         let mut record =
             SecretWriteRecord::after(written, content, last_written.unwrap_or_default())
                 .stored_at(last_written);
-        record.replaces_immutable |= secret.is_none() && memory.immutable_uid.is_some();
-        record.replaces_immutable &= observation.may_have_users();
+        record.replaces_immutable =
+            immutable::is_replaced(observation, memory, record.replaces_immutable);
 
-        let former = bundles.former.iter().filter_map(|target| target.field.service());
-        let wanted = spec
-            .leaf_with(former.map(|(service, _)| service.name.as_str()), &settings.cluster_domain);
+        let wanted =
+            spec.leaf_with(bundles.kept_services.iter().copied(), &settings.cluster_domain);
         // `ca.crt` is left out, or whoever may write the Secret could bring a CA into a caBundle.
         let in_bundles = bundles.managed.iter().flat_map(|target| &target.cas);
         let issuer = content.issuer.or_else(|| root_of(content.chain, in_bundles));
@@ -56,6 +56,15 @@ impl<'a> OwnSecret<'a> {
     /// Whether the Secret holds what certshift last wrote.
     pub(super) fn is_as_written(&self) -> bool {
         self.written().is_some_and(|written| written.content_id() == self.record.content_id())
+    }
+
+    /// What the state should say. An earlier UID stays until the Secret says that it has replaced that.
+    pub(super) fn immutable_uid(&self) -> Option<String> {
+        let observation = self.inputs.observation;
+        let is_noted = self.written().is_some_and(|written| written.replaces_immutable);
+        let earlier = observation.state.immutable_uid.clone();
+        let awaits_note = self.record.replaces_immutable && !is_noted;
+        earlier.filter(|_| awaits_note).or_else(|| immutable::present_uid(observation))
     }
 
     pub(super) fn stored_leaf(&self, store: &CaStore) -> Option<StoredLeaf> {

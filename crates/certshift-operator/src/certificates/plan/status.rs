@@ -14,7 +14,7 @@ use certshift_kube::service_certificate::{
 use jiff::Timestamp;
 
 use super::bundles::Bundles;
-use super::evidence::PodsEvidence;
+use super::evidence::{PodEvidence, PodsEvidence};
 use super::inputs::{Inputs, TrustState};
 use crate::certificates::observation::{Observation, Target};
 use crate::certificates::x509::are_same;
@@ -66,7 +66,12 @@ pub(super) fn after_reconcile(
     let (reason, message) = readiness(observation, &status);
     let ready = if reason == WRITTEN { ConditionStatus::True } else { ConditionStatus::False };
     status.set_condition(ConditionType::Ready, ready, &reason, message, inputs.wall());
-    let (reason, message) = verification(inputs, &status, bundles, pods, &advice);
+    let (reason, message) = match verification(inputs, &status, bundles, pods, &advice) {
+        (VerifiedReason::Current, message) if ready != ConditionStatus::True => {
+            (VerifiedReason::NotReady, format!("it is not ready, although {message}"))
+        }
+        found => found,
+    };
     status.set_condition(
         ConditionType::Verified,
         reason.status(),
@@ -203,15 +208,6 @@ fn verification(
     advice: &[Problem],
 ) -> (VerifiedReason, String) {
     let Inputs { observation, spec, .. } = inputs;
-    let is_unanswered = |target: &&&Target| {
-        let Some((service, port)) = target.field.service() else { return false };
-        let is_behind = |pod| {
-            observation
-                .service(service)
-                .is_some_and(|it| it.selects(pod) && it.target_port(port, pod).is_some())
-        };
-        !pods.pods.iter().any(|it| it.verdict().is_some() && is_behind(it.pod))
-    };
     let compromised =
         advice.iter().find(|it| it.code == Code::StillTrusts && it.severity == Severity::Error);
     let (reason, mut message) = match status.consumers.first() {
@@ -222,11 +218,8 @@ fn verification(
             (Evidence::Unverified, None) => {
                 (VerifiedReason::Unverified, format!("{name} {detail}"))
             }
-            (Evidence::Current, None) => match bundles.managed.iter().find(is_unanswered) {
-                Some(Target { field, .. }) => (
-                    VerifiedReason::NoEndpoints,
-                    format!("no running Pod is behind the port that {field} calls"),
-                ),
+            (Evidence::Current, None) => match unanswered_port(observation, bundles, pods) {
+                Some(message) => (VerifiedReason::NoEndpoints, message),
                 None => (
                     VerifiedReason::Current,
                     format!("all of {} are current", text::count(status.consumers.len(), "Pod")),
@@ -242,4 +235,34 @@ fn verification(
         message += &format!("; there is no Service named {}", missing.join(" or "));
     }
     (reason, message)
+}
+
+/// A port at which no handshake has shown anything. A Pod that is still starting holds no rotation,
+/// but it verifies nothing either.
+fn unanswered_port(
+    observation: &Observation<'_>,
+    bundles: &Bundles<'_>,
+    pods: &PodsEvidence<'_>,
+) -> Option<String> {
+    let consumers = || pods.pods.iter().filter(|it| it.verdict().is_some());
+    let answers = |it: &PodEvidence<'_>, port: &u16| {
+        it.probe.and_then(|probe| probe.answers.get(port)?.chain()).is_some()
+    };
+    let is_answered = |target: &Target| {
+        let Some((service, port)) = target.field.service() else { return true };
+        let Some(service) = observation.service(service) else { return false };
+        let mut behind = consumers().filter(|it| service.selects(it.pod));
+        behind.any(|it| service.target_port(port, it.pod).is_some_and(|port| answers(it, &port)))
+    };
+    if let Some(Target { field, .. }) = bundles.managed.iter().find(|it| !is_answered(it)) {
+        return Some(format!("no running Pod answers at the port that {field} calls"));
+    }
+    let mut ports = BTreeMap::<_, bool>::new();
+    for it in consumers() {
+        for (number, port) in &it.ports {
+            *ports.entry((&port.server_name, number)).or_default() |= answers(it, number);
+        }
+    }
+    let ((name, number), _) = ports.into_iter().find(|(_, is_answered)| !is_answered)?;
+    Some(format!("no Pod of {name} answers at port {number}"))
 }

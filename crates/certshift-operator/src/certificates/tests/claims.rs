@@ -6,7 +6,7 @@ use certshift_core::rotation::RotateScope;
 use serde_json::{Value, json};
 
 use super::pod::{POD, PodTemplate};
-use super::world::{SOAK, World};
+use super::world::{Request, SOAK, World};
 
 fn services(names: &[&str]) -> Value {
     let list: Vec<_> = names.iter().map(|name| json!({ "name": name })).collect();
@@ -85,6 +85,25 @@ fn someone_elses_bundle_is_joined_only_if_it_already_accepts_the_secrets_leaf_an
             (joined, world.problem(Code::NotOurs).is_none()),
             (is_joined, is_joined),
             "{name} {has_its_key}"
+        );
+    }
+}
+
+#[test]
+fn a_name_that_is_still_called_outlasts_a_failed_list_and_a_moment_with_no_pod() {
+    for refused in [Some(Request::ListPods), Some(Request::ListTargets), None] {
+        let mut world = World::running(json!({}), &[POD]);
+        world.cluster.apply("a", services(&["spare"]));
+        world.run(2);
+        world.fail_over();
+        world.has_empty_caches = true;
+        world.refused.extend(refused);
+        world.pods.retain(|_| refused.is_some());
+        world.rotate("a", RotateScope::Leaves);
+        world.run(5);
+        assert!(
+            world.cluster.secret("a").unwrap().chain[0].is_for_host("one.app.svc"),
+            "{refused:?}"
         );
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use certshift_core::issue::{self, Issued, LeafSpec};
 use certshift_core::{AltName, Certificate, Usage, duration, record};
-use certshift_kube::annotations::{MANAGED_LABEL, NAMESPACE_UID, WRITTEN};
+use certshift_kube::annotations::{MANAGED_LABEL, WRITTEN};
 use certshift_kube::objects::{CallTarget, InjectionTarget, SecretOrConfigMap};
 use certshift_kube::service_certificate::ServiceCertificate;
 use certshift_kube::{Kind, ObjectRef};
@@ -132,7 +132,9 @@ impl Cluster {
             .iter()
             .filter_map(|(key, bytes)| Some((key, ByteString(bytes.as_ref()?.to_vec()))))
             .collect();
-        let annotations = json!({ NAMESPACE_UID: update.namespace_uid });
+        let annotations = update.annotations();
+        let annotations: BTreeMap<_, _> =
+            annotations.into_iter().filter(|(_, it)| it.is_some()).collect();
         let metadata = json!({ "resourceVersion": self.next_id(), "creationTimestamp": created, "annotations": annotations });
         let secret = serde_json::from_value(json!({ "metadata": metadata, "data": data })).unwrap();
         let state = StateSecret::new(update.object.clone(), Some(&secret));

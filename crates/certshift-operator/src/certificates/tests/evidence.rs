@@ -170,7 +170,7 @@ fn a_failure_to_gather_evidence_holds_a_rotation_and_stops_no_renewal() {
     for (request, reason) in [
         (Request::ReadOwner, "Unverified"),
         (Request::ListPods, "Unverified"),
-        (Request::ListTargets, "Current"),
+        (Request::ListTargets, "NotReady"),
     ] {
         let spec = json!({ "usages": ["server", "client"], "lifetime": "30s" });
         let mut world = World::running(spec, &[PodTemplate { on_change: "reload", ..POD }]);
@@ -244,4 +244,98 @@ fn a_window_yields_to_the_expiry_of_what_a_pod_still_has_and_to_a_compromise() {
     world.rotate("a", RotateScope::Compromised);
     world.run(2);
     assert_eq!(deadline(&world), Some(Timestamp::UNIX_EPOCH));
+}
+
+#[test]
+fn a_leaf_that_no_longer_works_is_stale_while_trusting_too() {
+    for fault in ["expires at", "lacks the name", "is from no trusted CA"] {
+        let spec = json!({ "authority": { "soak": "1h" }, "lifetime": "60s" });
+        let mut world = World::running(spec, &[PodTemplate { program: NeverReloads, ..POD }]);
+        world.rotate("a", RotateScope::Authority);
+        world.run(2);
+        assert_eq!((world.phase(), worst(&world).0), (Trusting, Current));
+        let store = world.cluster.state("a").records.clone().unwrap().store.unwrap();
+        let ours = store.signer(store.previous[0].certificate.fingerprint()).unwrap();
+        let served = match fault {
+            "expires at" => world.pods[0].loaded.chain[0].clone(),
+            "lacks the name" => world.cluster.new_leaf(&ours, &["two"]).certificate,
+            _ => world.cluster.new_leaf(&world.cluster.new_ca(), &["one"]).certificate,
+        };
+        (world.pods[0].loaded.chain, world.is_excused) = (vec![served], true);
+        world.run(65);
+        assert_eq!((world.phase(), world.conditions("a")[1]), (Trusting, "Stale"));
+        assert!(world.problem(Code::Stale).unwrap().message.contains(fault), "{fault}");
+    }
+}
+
+#[test]
+fn a_pod_that_has_never_answered_verifies_nothing() {
+    for (service, ports) in [("one", json!([])), ("spare", json!([9666]))] {
+        let spec = json!({ "services": [{ "name": service, "ports": ports }] });
+        let mut world = World::running(spec, &[PodTemplate { service, port: Refuses, ..POD }]);
+        std::sync::Arc::make_mut(&mut world.pods[0].summary).is_ready = false;
+        world.run(2);
+        assert_eq!((worst(&world).0, world.conditions("a")[1]), (Current, "NoEndpoints"));
+    }
+}
+
+#[test]
+fn a_pod_is_judged_only_by_the_keys_that_it_mounts() {
+    for (items, restart_in, detail) in [
+        (&["tls.crt", "tls.key"][..], &[Switching][..], "has a leaf from the current CA"),
+        (&["ca.crt"], &[Trusting, Retiring], "trusts the current CA"),
+    ] {
+        let client = PodTemplate { service: "spare", on_change: "restart", items, ..POD };
+        let mut world = rotated(clients(), &[client]);
+        for phase in restart_in {
+            assert_eq!(world.phase(), *phase);
+            world.start(client);
+            world.run(LONG);
+        }
+        let verdict = &world.status("a").consumers[0];
+        assert_eq!((world.phase(), verdict.evidence, &*verdict.detail), (Steady, Current, detail));
+    }
+}
+
+#[test]
+fn a_pod_that_cannot_be_annotated_gets_its_files_from_the_kubelet() {
+    let mut world = World::running(clients(), &[PodTemplate { on_change: "reload", ..POD }]);
+    world.refused.insert(Request::AnnotatePod);
+    world.rotate("a", RotateScope::Authority);
+    world.run(100);
+    assert_eq!((world.phase(), worst(&world)), (Trusting, (Stale, Some(Declared))));
+    assert!(world.run_until(400, |world| world.phase() == Steady).is_some());
+}
+
+#[test]
+fn a_phase_whose_end_could_not_be_stored_needs_new_probes() {
+    let mut world = World::running(json!({}), &[POD]);
+    world.rotate("a", RotateScope::Authority);
+    world.run(2);
+    world.refused.insert(Request::WriteState);
+    world.run(20);
+    world.pods[0].template.port = TimesOut;
+    world.run(70);
+    world.refused.clear();
+    world.run(20);
+    assert_eq!((world.phase(), worst(&world).0), (Trusting, Unverified));
+}
+
+#[test]
+fn a_server_may_name_any_ca_of_an_external_leafs_chain() {
+    let root = testkit::Ca::new("root");
+    let intermediate = root.intermediate("intermediate");
+    let leaf = intermediate.leaf("one.app.svc");
+    let mut world = World::new(json!({ "authority": null, "external": {} }));
+    let cas = [root.pem(), intermediate.pem()].concat();
+    world.cluster.edit_secret("a", |secret| {
+        for (key, pem) in [("tls.crt", leaf.chain), ("tls.key", leaf.key), ("ca.crt", cas)] {
+            secret["data"][key] = json!(k8s_openapi::ByteString(pem.into()));
+        }
+    });
+    world.start(PodTemplate { program: NeverReloads, port: NamesCas, ..POD });
+    world.run(2);
+    world.pods[0].loaded.cas.remove(0);
+    world.run(35);
+    assert_eq!(worst(&world), (Current, Some(Seen)));
 }

@@ -47,6 +47,8 @@ pub(super) struct PodTemplate {
     pub(super) on_change: &'static str,
     pub(super) program: Program,
     pub(super) port: Port,
+    /// The keys that it mounts, or none for all of them.
+    pub(super) items: &'static [&'static str],
 }
 
 pub(super) const POD: PodTemplate = PodTemplate {
@@ -57,6 +59,7 @@ pub(super) const POD: PodTemplate = PodTemplate {
     on_change: "ignore",
     program: Program::Reloads,
     port: Port::Serves,
+    items: &[],
 };
 
 #[derive(Clone, Default)]
@@ -78,7 +81,8 @@ pub(super) struct Pod {
 
 impl Pod {
     pub(super) fn create(template: PodTemplate, cluster: &mut Cluster) -> Self {
-        let PodTemplate { name, service, secret, owner, on_change, .. } = template;
+        let PodTemplate { name, service, secret, owner, on_change, items, .. } = template;
+        let items: Vec<_> = items.iter().map(|key| json!({ "key": key, "path": key })).collect();
         let owner = json!({ "apiVersion": "apps/v1", "kind": "StatefulSet", "name": owner, "uid": owner, "controller": true });
         let container =
             json!({ "name": "app", "volumeMounts": [{ "name": "tls", "mountPath": "/tls" }] });
@@ -92,7 +96,7 @@ impl Pod {
                 "annotations": { ON_CHANGE: on_change },
                 "ownerReferences": [owner],
             },
-            "spec": { "containers": [container], "volumes": [{ "name": "tls", "secret": { "secretName": secret } }] },
+            "spec": { "containers": [container], "volumes": [{ "name": "tls", "secret": { "secretName": secret, "items": items } }] },
         });
         let (volume, loaded) = Default::default();
         let summary = Arc::new(serde_json::from_value(pod).unwrap());

@@ -244,3 +244,41 @@ fn a_refused_injection_holds_back_a_leaf_from_the_new_ca_but_not_a_renewal() {
     assert_eq!((world.phase(), world.conditions("a")[0]), (Phase::Trusting, "Forbidden"));
     assert!(world.pods[0].loaded.chain[0].validity().contains(world.cluster.time));
 }
+
+#[test]
+fn an_immutable_secret_that_is_replaced_out_of_the_operators_sight_is_noticed() {
+    for is_restored in [true, false] {
+        let client = PodTemplate { on_change: "reload", service: "spare", ..POD };
+        let mut world = World::running(json!({}), &[client]);
+        set_immutable(&mut world);
+        world.run(2);
+        world.fail_over();
+        if is_restored {
+            world.cluster.edit_secret("a", |secret| {
+                (secret["immutable"], secret["metadata"]["uid"]) = (json!(false), json!("new"));
+            });
+        } else {
+            world.cluster.delete_secret("a");
+        }
+        world.run(2);
+        world.rotate("a", RotateScope::Authority);
+        world.run(10 * SOAK);
+        assert_eq!(world.phase(), Phase::Trusting);
+        assert!(world.problem(Code::Unverified).unwrap().fix.contains("to zero"));
+    }
+}
+
+#[test]
+fn a_certificate_that_is_not_ready_is_not_verified() {
+    type Damage = fn(&mut World);
+    let damages: [(Damage, &str); 2] = [
+        (|it| it.cluster.time += SignedDuration::from_hours(24 * 91), "Expired"),
+        (|it| it.cluster.edit_secret("a", |it| it["data"]["tls.key"] = json!("")), "Unreadable"),
+    ];
+    for (damage, reason) in damages {
+        let mut world = external();
+        damage(&mut world);
+        world.run(2);
+        assert_eq!(world.conditions("a"), [reason, "NotReady"]);
+    }
+}

@@ -45,6 +45,7 @@ pub(super) struct World {
     /// How far the operator's clock is ahead.
     pub(super) skew: SignedDuration,
     pub(super) refused: BTreeSet<Request>,
+    pub(super) has_empty_caches: bool,
     /// The leader is killed after this many more writes.
     pub(super) writes_left: Option<usize>,
     /// It is set from a short cut until everything has caught up with it.
@@ -73,6 +74,7 @@ impl World {
             pods: Vec::new(),
             skew: SignedDuration::ZERO,
             refused: BTreeSet::new(),
+            has_empty_caches: false,
             writes_left: None,
             is_excused: false,
             restarts: BTreeSet::new(),
@@ -174,7 +176,7 @@ impl World {
             pod.uses(&resource.secret()) || services.iter().any(|it| it.selects(pod))
         });
         let gaps = |request| self.refusal(request).into_iter().collect();
-        let observation = Observation {
+        let mut observation = Observation {
             claims: cluster
                 .resources
                 .values()
@@ -196,6 +198,12 @@ impl World {
             pods,
             pod_facts,
         };
+        // A list that has never succeeded shows nothing.
+        if self.has_empty_caches && !observation.pod_gaps.is_empty() {
+            observation.pods.clear();
+        } else if self.has_empty_caches && !observation.target_gaps.is_empty() {
+            observation.targets.clear();
+        }
         let settings = PlanSettings {
             cluster_domain: "cluster.local".to_owned(),
             honours_reloader: false,

@@ -38,6 +38,11 @@ impl<'a> Inference<'a> {
                 || refresh::has_restarted(self.inputs, &self.annotation, pod, self.memory))
     }
 
+    fn awaits_files(&self, pod: &PodSummary) -> bool {
+        let synced = self.memory.content.map(|(_, since)| since + refresh::KUBELET_SYNC_TIME);
+        self.annotation.is_pending_on(pod) && synced.is_none_or(|time| self.inputs.now() < time)
+    }
+
     /// Whether `pod` has loaded `content`. Its policy is asked for only if its start does not tell.
     pub(super) fn infer<'p, T>(
         &self,
@@ -63,7 +68,7 @@ impl<'a> Inference<'a> {
             Err(PolicyGap::Unreadable(problem)) => {
                 unknown(&format!("{} cannot be read", problem.source))
             }
-            Ok(Some(RequiredAction::Refresh)) if self.annotation.is_pending_on(pod) => {
+            Ok(Some(RequiredAction::Refresh)) if self.awaits_files(pod) => {
                 declared(Seen::Failed("has not been given the new files yet".into()))
             }
             Ok(Some(RequiredAction::Refresh)) => declared(Seen::Is(content)),

@@ -1,9 +1,10 @@
 //! Puts together what is seen of one Pod and what is inferred.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use certshift_core::Fingerprint;
 use certshift_core::gate::{Evidence, Phase, Seen, Verdict};
 use certshift_core::rotation::{AcceptedCas, Consumer, X509_TERMS};
 use certshift_kube::objects::PodSummary;
@@ -14,6 +15,7 @@ use crate::certificates::memory::Memory;
 use crate::certificates::plan::inputs::{Inputs, TrustState};
 use crate::certificates::plan::pod_policy::{PodPolicies, PodPolicy, PolicyGap};
 use crate::certificates::pod_facts::{PodProbe, PortAnswer, PortUse};
+use crate::certificates::x509::root_of;
 use crate::delivery::RequiredAction;
 
 pub(super) struct ProbedPod<'a> {
@@ -54,7 +56,7 @@ impl<'a> PodJudge<'a> {
                 }
             }
         }
-        let chains = ChainJudge::new(trust, inputs.observation.chain());
+        let chains = ChainJudge::new(trust, inputs.observation.chain(), inputs.wall());
         Self {
             inputs,
             chains,
@@ -72,25 +74,27 @@ impl<'a> PodJudge<'a> {
             answers.filter(|(port, it)| !self.is_standby_at(probed, *port, it)).collect();
         let mut served = match probed.probe {
             None if !probed.ports.is_empty() => Seen::Unknown("has not been probed yet".to_owned()),
-            _ => self.chains.worst(answers.iter().copied()),
+            _ => self.chains.worst(answers.iter().copied(), &probed.ports),
         };
         let lists = answers.iter().filter_map(|(_, answer)| Some(&answer.chain()?.accepted_cas));
         let accepted = trust.known_cas().accepted_by(lists);
 
-        let uses_secret = pod.uses(&self.inputs.spec.secret);
+        let reads = |key| {
+            let mut references = pod.references_to(&self.inputs.spec.secret);
+            references.any(|reference| reference.key.as_deref().is_none_or(|it| it == key))
+        };
+        let (reads_leaf, reads_cas) = (reads("tls.crt"), reads("ca.crt"));
+        let uses_secret = reads_leaf || reads_cas;
         let (has_no_port, is_silent) = (served == Seen::Unused, matches!(served, Seen::Unknown(_)));
         if (pod.is_terminating && is_silent && probed.probe.is_some())
             || (!uses_secret && has_no_port)
         {
             return Judged { consumer: None, accepted, is_inferred: false, policy: None };
         }
-        let leaf_stored = if trust.phase() == Phase::Steady {
-            record.stored.content
-        } else {
-            record.stored.issuer
-        };
+        let leaf_stored =
+            if trust.phase() == Phase::Steady { record.stored.leaf } else { record.stored.issuer };
         let is_still_starting = is_silent
-            && uses_secret
+            && reads_leaf
             && !pod.is_ready
             && self.inference.has_started_since(pod, leaf_stored);
         if is_still_starting {
@@ -102,9 +106,9 @@ impl<'a> PodJudge<'a> {
         let looked_up = OnceCell::new();
         let policy = || looked_up.get_or_init(|| self.policies.of(pod));
         let mut consumer = Consumer {
-            inferred_issuer: (is_inferred || is_still_starting)
+            inferred_issuer: ((is_inferred && reads_leaf) || is_still_starting)
                 .then(|| self.inference.infer(pod, policy, leaf_stored, record.issuer)),
-            inferred_trust: is_inferred.then(|| {
+            inferred_trust: (is_inferred && reads_cas).then(|| {
                 self.inference.infer(
                     pod,
                     policy,
@@ -113,7 +117,7 @@ impl<'a> PodJudge<'a> {
                 )
             }),
             issuer: served,
-            trust: accepted.trust.clone(),
+            trust: self.with_root(accepted.trust.clone(), trust),
             ..Consumer::named(pod.object.to_string())
         };
         if !accepted.retired.is_empty() {
@@ -132,6 +136,23 @@ impl<'a> PodJudge<'a> {
             is_inferred,
             policy: looked_up.into_inner(),
         }
+    }
+
+    /// An external `ca.crt` may hold a whole chain, and any CA of it is enough to verify the leaf.
+    fn with_root(
+        &self,
+        mut seen: Seen<BTreeSet<Fingerprint>>,
+        trust: &TrustState,
+    ) -> Seen<BTreeSet<Fingerprint>> {
+        if let Seen::Is(ids) = &mut seen
+            && self.inputs.spec.is_external
+            && !ids.contains(&trust.stage.newest)
+        {
+            let named = trust.trusted.iter().filter(|ca| ids.contains(&ca.fingerprint()));
+            let root = root_of(self.inputs.observation.chain(), named);
+            ids.extend(root.map(|_| trust.stage.newest));
+        }
+        seen
     }
 
     /// A replica that refuses a port at which another replica of its workload answers is a standby.
