@@ -64,7 +64,7 @@ fn measure(server: &ApiServer, count: usize) -> usize {
     namespaces.iter().for_each(|namespace| create_pods(api, namespace, &address));
     wait_for_all("Verified");
 
-    std::thread::sleep(Duration::from_secs(5));
+    std::thread::sleep(Duration::from_secs(15));
     let before = server.audited_requests().len();
     std::thread::sleep(REST);
     let mut counts = BTreeMap::<_, usize>::new();

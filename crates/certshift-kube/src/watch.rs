@@ -3,6 +3,7 @@
 //! kube's reflector keeps whole objects, so its memory would follow the size of the cluster's Secrets.
 
 mod cache;
+mod definitions;
 mod health;
 mod index;
 mod summaries;

@@ -88,6 +88,7 @@ impl<T: PartialEq + Send + Sync + 'static> SummaryCache<T> {
             summarize,
             summaries: summaries.clone(),
             health,
+            definitions: index.definitions.clone(),
         };
         let task = tokio::spawn(task.run()).abort_handle();
         Self { monitor: WatchMonitor { kind, health: receiver }, summaries, task }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use certshift_files::lock;
 use tokio::sync::Notify;
 
+use super::definitions::DefinitionChanges;
 use crate::ObjectRef;
 
 /// Something that a task can wait for a change of: an object, all objects of a kind, or a group
@@ -32,7 +33,10 @@ impl From<&ObjectRef> for Topic {
 }
 
 #[derive(Clone, Default)]
-pub struct WatchIndex(Arc<Mutex<Subscribers>>);
+pub struct WatchIndex {
+    subscribers: Arc<Mutex<Subscribers>>,
+    pub(super) definitions: DefinitionChanges,
+}
 
 /// By the topic, and by the id of the subscription.
 type Subscribers = BTreeMap<(Topic, u64), Arc<Subscriber>>;
@@ -47,7 +51,7 @@ impl WatchIndex {
 
     /// Wakes the subscribers of `topic`.
     pub fn notify(&self, topic: Topic) {
-        for (_, subscriber) in lock(&self.0).range((topic, 0)..=(topic, u64::MAX)) {
+        for (_, subscriber) in lock(&self.subscribers).range((topic, 0)..=(topic, u64::MAX)) {
             if let Some(state) = lock(&subscriber.topics).get_mut(&topic) {
                 state.has_changed = true;
             }
@@ -102,7 +106,7 @@ impl Subscription {
     }
 
     pub fn unsubscribe(&self, topic: Topic) {
-        let mut index = lock(&self.index.0);
+        let mut index = lock(&self.index.subscribers);
         lock(&self.subscriber.topics).remove(&topic);
         index.remove(&(topic, self.id));
     }
@@ -119,7 +123,7 @@ impl Subscription {
     }
 
     fn with_state<T>(&self, topic: Topic, visit: impl FnOnce(&mut TopicState) -> T) -> T {
-        let mut index = lock(&self.index.0);
+        let mut index = lock(&self.index.subscribers);
         let mut topics = lock(&self.subscriber.topics);
         let state = topics.entry(topic).or_insert_with(|| {
             index.insert((topic, self.id), self.subscriber.clone());
@@ -130,7 +134,7 @@ impl Subscription {
     }
 
     fn retain(&self, is_kept: impl Fn(&mut TopicState) -> bool) {
-        let mut index = lock(&self.index.0);
+        let mut index = lock(&self.index.subscribers);
         for (topic, _) in lock(&self.subscriber.topics).extract_if(|_, state| !is_kept(state)) {
             index.remove(&(topic, self.id));
         }
@@ -161,6 +165,6 @@ mod tests {
         subscription.drop_unused();
         assert_eq!(changes(), [false, true]);
         drop(subscription);
-        assert!(lock(&index.0).is_empty());
+        assert!(lock(&index.subscribers).is_empty());
     }
 }

@@ -20,12 +20,15 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use super::WatchHealth;
+use super::definitions::DefinitionChanges;
 use super::summaries::Summaries;
 use crate::client::{ApiFailure, TransportError, Verb};
 use crate::{ApiClient, ApiError, Kind, ListFilter};
 
 /// How often a kind that the server does not know is asked for again.
 const ABSENT_RETRY: Duration = Duration::from_secs(5);
+/// The same, while a watch of CRDs shows that none has changed.
+const ABSENT_RESYNC: Duration = Duration::from_secs(600);
 /// The server ends a watch after this long.
 const WATCH_SECONDS: u32 = 60;
 /// A watch that is silent for this long has a dead connection.
@@ -51,6 +54,7 @@ pub(super) struct WatchTask<T> {
     pub(super) summarize: SummarizeFn<T>,
     pub(super) summaries: Arc<Summaries<T>>,
     pub(super) health: watch::Sender<WatchHealth>,
+    pub(super) definitions: DefinitionChanges,
 }
 
 /// How much of each object is fetched, with the function that makes its summary.
@@ -95,10 +99,24 @@ impl<T: PartialEq> WatchTask<T> {
             if self.is_absent(&error) {
                 self.summaries.remove_all(self.summaries.objects());
                 self.health.send_replace(WatchHealth::Absent);
-                tokio::time::sleep(ABSENT_RETRY).await;
+                self.wait_for_definition().await;
             } else {
                 self.report_and_pause(error, failures).await;
             }
+        }
+    }
+
+    async fn wait_for_definition(&self) {
+        let began = Instant::now();
+        tokio::time::sleep(ABSENT_RETRY).await;
+        while self.definitions.are_settled() && began.elapsed() < ABSENT_RESYNC {
+            tokio::time::sleep(ABSENT_RETRY).await;
+        }
+    }
+
+    fn note_change(&self) {
+        if self.kind == Kind::CustomResourceDefinition {
+            self.definitions.note(self.health.subscribe());
         }
     }
 
@@ -143,6 +161,7 @@ impl<T: PartialEq> WatchTask<T> {
         let version = list.await?.ok_or_else(absent)?.resource_version;
         let version = self.require_version(version, Verb::List)?;
         self.summaries.remove_all(not_listed);
+        self.note_change();
         Ok(version)
     }
 
@@ -195,6 +214,7 @@ impl<T: PartialEq> WatchTask<T> {
             WatchEvent::Added(item) | WatchEvent::Modified(item) => {
                 let version = item.meta().resource_version.clone();
                 self.summaries.set(&self.kind.object(item.meta()), summarize(item));
+                self.note_change();
                 version
             }
             WatchEvent::Deleted(item) => {

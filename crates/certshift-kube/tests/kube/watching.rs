@@ -1,7 +1,8 @@
 //! When a watch resumes, when it lists again, and what its health says meanwhile.
 
-use std::sync::atomic::AtomicBool;
+use std::cmp::Ordering;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use certshift_kube::watch::{SummaryCache, WatchHealth, WatchIndex};
@@ -147,4 +148,28 @@ async fn a_watch_that_panics_is_reported_and_starts_again() {
     });
     wait::until_async("the panic is reported", async || is_failing(&cache)).await;
     wait_for_names(&cache, &["b"]).await;
+}
+
+#[tokio::test]
+async fn a_kind_that_is_not_installed_is_asked_for_only_after_a_crd_has_changed() {
+    let (index, all) = (WatchIndex::default(), ListFilter::default);
+    let late = Answer::After(Duration::from_secs(17), Box::new(added("new", "6")));
+    let (client, _) = scripted(vec![page("old", ""), late]).await;
+    let kind = Kind::CustomResourceDefinition;
+    let definitions = SummaryCache::watch_metadata(&client, &index, kind, all(), |_| Some(()));
+
+    let first_answered = std::sync::Arc::new(AtomicUsize::new(usize::MAX));
+    let installed_at = first_answered.clone();
+    let (client, requests) = connect(move |n| match n.cmp(&installed_at.load(Relaxed)) {
+        Ordering::Less => Answer::Status(404),
+        Ordering::Equal => page("a", ""),
+        Ordering::Greater => Answer::OpenWatch,
+    })
+    .await;
+    let cache = SummaryCache::watch_metadata(&client, &index, Kind::Rollout, all(), |_| Some(()));
+    wait_for_names(&definitions, &["new", "old"]).await;
+    // It is listed at the start and after 5 s, and perhaps just as the CRDs count as settled.
+    assert!(lists(&requests) <= 3, "{requests:?}");
+    first_answered.store(count(&requests), Relaxed);
+    wait_for_names(&cache, &["a"]).await;
 }
