@@ -52,8 +52,16 @@ impl<'a> OwnCa<'a> {
         };
         let (store, first_ca) = match prior.records.store.clone().filter(|it| !is_obsolete(it)) {
             Some(store) => (store, None),
-            None => first_store(inputs, &prior, in_use, is_adopting)
-                .map(|(it, news)| (it, Some(news)))?,
+            None => {
+                let (store, mut announcement) = first_store(inputs, &prior, in_use, is_adopting)?;
+                let mut published = bundles.managed.iter().flat_map(|target| &target.cas);
+                let compromised = &inputs.spec.requests.compromised;
+                // Such a CA is not carried over, so it goes with no overlap.
+                if published.any(|ca| compromised.contains(&ca.fingerprint())) {
+                    announcement.kind = ChangeKind::ShortCut;
+                }
+                (store, Some(announcement))
+            }
         };
 
         let secret = OwnSecret::new(inputs, &store, &bundles, memory);
@@ -120,6 +128,10 @@ impl<'a> OwnCa<'a> {
         if let Some(announcement) = &self.first_ca {
             return Ok(Some(self.store_state(self.store.clone(), Some(announcement.clone()))));
         }
+        // Any write of the state records a new caBundle as ours, so its CAs must come with the first.
+        if let Some((announcement, store)) = self.adoption() {
+            return Ok(Some(self.store_state(store, Some(announcement))));
+        }
         let in_bundles = self.bundles.managed.iter().flat_map(|target| target.cas.clone());
         let published: Vec<_> =
             usable_secret_cas(self.inputs).into_iter().chain(in_bundles).collect();
@@ -130,11 +142,10 @@ impl<'a> OwnCa<'a> {
             &published,
             self.inputs.wall(),
         )?;
-        let change = match next {
-            Some(next) => Some((announce(&next, rotation, false), next.store)),
-            None => self.adoption(),
-        };
-        Ok(change.map(|(announcement, store)| self.store_state(store, Some(announcement))))
+        Ok(next.map(|next| {
+            let announcement = announce(&next, rotation, false);
+            self.store_state(next.store, Some(announcement))
+        }))
     }
 
     /// Trusts the CAs of a caBundle that has just become ours, until every Pod is seen on the newest.

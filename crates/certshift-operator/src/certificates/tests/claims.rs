@@ -107,3 +107,18 @@ fn a_name_that_is_still_called_outlasts_a_failed_list_and_a_moment_with_no_pod()
         );
     }
 }
+
+#[test]
+fn a_service_that_comes_back_just_as_a_rotation_begins_keeps_its_ca() {
+    let mut world = two_resources();
+    let [there, back] = [[&["spare"][..], &["one", "two"]], [&["one"], &["two"]]];
+    for (index, [a, b]) in [there, back, there].into_iter().enumerate() {
+        world.cluster.apply("a", services(a));
+        world.cluster.apply("b", services(b));
+        if index == 2 {
+            world.rotate("b", RotateScope::Authority);
+        }
+        world.run(3 * SOAK);
+    }
+    assert_eq!(world.breach(), None);
+}

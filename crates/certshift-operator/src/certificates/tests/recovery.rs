@@ -282,3 +282,14 @@ fn a_certificate_that_is_not_ready_is_not_verified() {
         assert_eq!(world.conditions("a"), [reason, "NotReady"]);
     }
 }
+
+#[test]
+fn a_compromise_that_meets_a_lost_state_is_logged_as_a_short_cut() {
+    let mut world = World::running(json!({}), &[POD]);
+    let old = world.cluster.bundle("one")[0].clone();
+    world.rotate("a", RotateScope::Compromised);
+    world.cluster.delete_secret("a");
+    world.cluster.delete_state("a");
+    world.run(3);
+    assert!(world.reported.contains("ShortCut") && !world.cluster.bundle("one").contains(&old));
+}

@@ -142,6 +142,8 @@ impl Simulation {
                 );
             }
             Event::IssuerActs => self.issue(),
+            // A caBundle that has never trusted its Pods' leaf has no trust to keep through a move.
+            Event::MoveService if world.cluster.left_behind.contains("one") => {}
             Event::MoveService => {
                 // A Pod may now lose its known port, and nothing could then overrule a false policy.
                 for pod in world

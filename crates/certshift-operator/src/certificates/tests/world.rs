@@ -359,8 +359,16 @@ impl World {
                 .as_ref()
                 .is_none_or(|store| store.phase == Phase::Steady)
         };
-        self.is_excused &=
-            breach.is_some() || !self.cluster.resources.keys().all(|name| is_steady(name));
+        let is_compromised = |ca: &Certificate| {
+            let mut resources = self.cluster.resources.values();
+            resources.any(|it| it.rotate_requests().compromised.contains(&ca.fingerprint()))
+        };
+        let awaits_drop =
+            || self.cluster.targets().any(|(_, it)| it.cas.iter().any(is_compromised));
+        self.is_excused = self.is_excused
+            && (awaits_drop()
+                || breach.is_some()
+                || !self.cluster.resources.keys().all(|name| is_steady(name)));
     }
 
     /// A leaf that is stored or served, with a bundle that it is checked against and is not in.
