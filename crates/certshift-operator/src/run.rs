@@ -123,9 +123,7 @@ impl Controllers {
         let secrets = (has_certificates || has_on_change)
             .then(|| Arc::new(context.watch_versions(Kind::Secret, filter)));
         let start_certificates = |secrets| Arc::new(CertificateController::start(context, secrets));
-        let start_on_change = |secrets| {
-            Arc::new(OnChangeController::start(context, secrets, &context.certificate_needs))
-        };
+        let start_on_change = |secrets| Arc::new(OnChangeController::start(context, secrets));
         Ok(Self {
             certificates: secrets.clone().filter(|_| has_certificates).map(start_certificates),
             on_change: secrets.clone().filter(|_| has_on_change).map(start_on_change),

@@ -16,7 +16,6 @@ use super::observe::{SharedReaders, UnfinishedRestart, membership_topic, unfinis
 use super::reconciler::ConsumerReconciler;
 use super::shared::SharedByConsumers;
 use crate::context::{Context, ResourceVersionCache};
-use crate::delivery::CertificateNeedsMap;
 use crate::reconcile::{RETRY_BACKOFF, run_task_per_object};
 
 /// A kind whose list keeps failing must not stop the delivery to all others.
@@ -28,12 +27,8 @@ pub(crate) struct OnChangeController {
 
 impl OnChangeController {
     /// Starts the watches. Nothing is reconciled until `run`.
-    pub(crate) fn start(
-        context: &Arc<Context>,
-        secrets: Arc<ResourceVersionCache>,
-        certificate_needs: &CertificateNeedsMap,
-    ) -> Self {
-        Self { shared: Arc::new(SharedByConsumers::start(context, secrets, certificate_needs)) }
+    pub(crate) fn start(context: &Arc<Context>, secrets: Arc<ResourceVersionCache>) -> Self {
+        Self { shared: Arc::new(SharedByConsumers::start(context, secrets)) }
     }
 
     pub(crate) fn monitors(&self) -> Vec<WatchMonitor> {

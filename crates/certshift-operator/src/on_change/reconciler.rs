@@ -114,7 +114,7 @@ impl ConsumerReconciler {
                 Ok(())
             }
             None => {
-                let (client, needs) = (&readers.context.client, &readers.certificate_needs);
+                let (client, needs) = (&readers.context.client, &readers.context.certificate_needs);
                 StepRunner::new(client, &shared.actions, needs, observation)
                     .run(&mut plan, permit)
                     .await

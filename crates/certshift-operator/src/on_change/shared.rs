@@ -7,7 +7,6 @@ use certshift_core::Problem;
 use super::apply::ActionCounters;
 use super::observe::SharedReaders;
 use crate::context::{Context, ResourceVersionCache};
-use crate::delivery::CertificateNeedsMap;
 use crate::reconcile::{FairSemaphore, StatusMap};
 
 /// This bounds both the load on the API server and the Secret data that is in memory.
@@ -24,13 +23,9 @@ pub(super) struct SharedByConsumers {
 }
 
 impl SharedByConsumers {
-    pub(super) fn start(
-        context: &Arc<Context>,
-        secrets: Arc<ResourceVersionCache>,
-        certificate_needs: &CertificateNeedsMap,
-    ) -> Self {
+    pub(super) fn start(context: &Arc<Context>, secrets: Arc<ResourceVersionCache>) -> Self {
         Self {
-            readers: SharedReaders::start(context, secrets, certificate_needs),
+            readers: SharedReaders::start(context, secrets),
             work: FairSemaphore::with_namespace_limit(
                 MAX_CONCURRENT_RECONCILES,
                 MAX_RECONCILES_PER_NAMESPACE,

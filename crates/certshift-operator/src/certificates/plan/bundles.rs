@@ -35,8 +35,8 @@ impl<'a> Bundles<'a> {
         let (listed, unlisted): (Vec<_>, Vec<_>) = observation.targets.iter().partition(is_listed);
         let (managed, foreign): (Vec<_>, Vec<_>) =
             listed.into_iter().partition(|target| may_write(inputs, prior, target));
-        let callers = unlisted.into_iter().filter(|it| it.accepts(observation.chain()));
-        let callers: Vec<_> = callers.filter(|_| !spec.is_external).collect();
+        let calls_own_leaf = |it: &&Target| !spec.is_external && it.accepts(observation.chain());
+        let callers: Vec<_> = unlisted.into_iter().filter(calls_own_leaf).collect();
         let former: Vec<_> =
             callers.iter().copied().filter(|it| is_still_served(observation, it)).collect();
 

@@ -24,7 +24,6 @@ pub(crate) struct SharedReaders {
     pub(crate) context: Arc<Context>,
     pub(crate) caches: OnChangeCaches,
     pub(crate) key: FingerprintKeyCache,
-    pub(crate) certificate_needs: CertificateNeedsMap,
     keda: KedaDetector,
     sources: SourceReader,
 }
@@ -39,16 +38,11 @@ pub(crate) struct Observer {
 }
 
 impl SharedReaders {
-    pub(crate) fn start(
-        context: &Arc<Context>,
-        secrets: Arc<ResourceVersionCache>,
-        certificate_needs: &CertificateNeedsMap,
-    ) -> Self {
+    pub(crate) fn start(context: &Arc<Context>, secrets: Arc<ResourceVersionCache>) -> Self {
         Self {
             context: context.clone(),
             caches: OnChangeCaches::start(context, secrets),
             key: FingerprintKeyCache::default(),
-            certificate_needs: certificate_needs.clone(),
             keda: KedaDetector::new(&context.settings),
             sources: SourceReader::default(),
         }
@@ -146,7 +140,7 @@ impl Observer {
             }
             let data = shared.source(source).await?;
             self.source_hashes.push((source.clone(), relevant_hash(data.as_deref())));
-            found.add_source(references, data.as_deref(), shared.certificate_needs.get(source));
+            found.add_source(references, data.as_deref(), context.certificate_needs.get(source));
         }
         self.source_hashes.shrink_to_fit();
         Ok(Some(found))
