@@ -494,6 +494,8 @@ fn status_draws_who_uses_a_secret_with_no_operator() {
     space.finish_rollout(&space.web("web"));
     let uses = json!({ "volume": { "secret": { "secretName": "db" } } });
     space.workload("apps/v1 StatefulSet", "plain", "", uses.clone());
+    // The API server's timestamps cannot order a write and a Pod of the same second.
+    space.next_second();
     space.apply("v1 Pod", "job-1", template("job", uses));
     space.authentication("redis", json!({ "secretTargetRef": [{ "parameter": "password", "name": "db", "key": "password" }] }));
     space.fingerprint(&space.scaled(
@@ -512,7 +514,7 @@ secret/tree/db
 │  └─ all keys: volume files of app
 ├─ scaledobject/tree/queue (auto)  current: was given every change since it opted in
 │  └─ password: triggerauthentication/tree/redis
-└─ pod/tree/job-1 (ignore)  unknown: may have an older content: certshift.dev/on-change is not set, or is ignore
+└─ pod/tree/job-1 (ignore)  current: started after the last write
    └─ all keys: volume files of app
 ";
     assert_eq!(space.run("status secret/db").expect(0).stdout, expected);
