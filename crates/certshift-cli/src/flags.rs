@@ -14,7 +14,7 @@ pub(crate) const CLUSTER_HEADING: &str = "The cluster";
 #[derive(clap::Args)]
 pub(crate) struct DaemonFlags {
     /// Serve /healthz, /readyz, /metrics and /status on this address
-    #[arg(long, value_name = "ADDR", help_heading = PROCESS_HEADING)]
+    #[arg(long, value_name = "ADDR", value_parser = Endpoint::parse_listen_address, help_heading = PROCESS_HEADING)]
     pub(crate) admin: Option<Endpoint>,
 
     /// Format of the log on standard error

@@ -1,5 +1,6 @@
 //! Making CAs and leaves. Each gets a new P-256 key and a random serial.
 
+mod new_key;
 mod renewal;
 
 use std::fmt::Display;
@@ -13,6 +14,7 @@ use rcgen::{
 use time::OffsetDateTime;
 use zeroize::Zeroizing;
 
+pub use self::new_key::key_like;
 pub use self::renewal::renew;
 use crate::{AltName, Certificate, Code, PrivateKey, Problem, Usage, Validity, text};
 

@@ -13,6 +13,9 @@ pub enum KeyAlgorithm {
     P384,
     P521,
     Ed25519,
+    MlDsa44,
+    MlDsa65,
+    MlDsa87,
     Weak(&'static str),
     Unsupported(&'static str),
 }
@@ -34,10 +37,11 @@ impl KeyAlgorithm {
     }
 
     pub(crate) fn is_supported(self) -> bool {
-        matches!(
-            self,
-            Self::Rsa { bits: 2048..=8192 } | Self::P256 | Self::P384 | Self::P521 | Self::Ed25519
-        )
+        match self {
+            Self::Rsa { bits } => (2048..=8192).contains(&bits),
+            Self::Weak(_) | Self::Unsupported(_) => false,
+            _ => true,
+        }
     }
 
     pub(crate) fn identify(identifier: Option<Element<'_>>, modulus: Option<&[u8]>) -> Self {
@@ -49,6 +53,9 @@ impl KeyAlgorithm {
             }
             "1.2.840.10040.4.1" => Self::Weak("DSA"),
             "1.3.101.112" => Self::Ed25519,
+            "2.16.840.1.101.3.4.3.17" => Self::MlDsa44,
+            "2.16.840.1.101.3.4.3.18" => Self::MlDsa65,
+            "2.16.840.1.101.3.4.3.19" => Self::MlDsa87,
             "1.3.101.113" => Self::Unsupported("Ed448"),
             _ => Self::Unsupported("unknown"),
         }
@@ -83,6 +90,9 @@ impl fmt::Display for KeyAlgorithm {
             Self::P384 => f.write_str("P-384"),
             Self::P521 => f.write_str("P-521"),
             Self::Ed25519 => f.write_str("Ed25519"),
+            Self::MlDsa44 => f.write_str("ML-DSA-44"),
+            Self::MlDsa65 => f.write_str("ML-DSA-65"),
+            Self::MlDsa87 => f.write_str("ML-DSA-87"),
             Self::Weak(name) | Self::Unsupported(name) => f.write_str(name),
         }
     }

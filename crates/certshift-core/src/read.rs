@@ -15,7 +15,7 @@ use std::fmt::Display;
 use zeroize::Zeroizing;
 
 pub use self::contents::{Contents, OtherContent};
-use crate::{Certificate, Code, Problem, text};
+use crate::{Certificate, Code, PrivateKey, Problem, text};
 
 /// The most that is read of any one file.
 pub const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
@@ -84,19 +84,35 @@ pub fn replace_certificate(
     old: &Certificate,
     new: &Certificate,
 ) -> Option<Zeroizing<Vec<u8>>> {
-    const BEGIN: &[u8] = b"-----BEGIN CERTIFICATE-----";
-    const END: &[u8] = b"-----END CERTIFICATE-----";
+    replace_block(file, |block| block.certificates.first() == Some(old), &new.to_pem())
+}
+
+/// Does for a key what [`replace_certificate`] does for a certificate.
+pub fn replace_key(file: &[u8], old: &PrivateKey, new: &PrivateKey) -> Option<Zeroizing<Vec<u8>>> {
+    replace_block(file, |block| block.keys.first() == Some(old), &new.to_pem())
+}
+
+fn replace_block(
+    file: &[u8],
+    is_wanted: impl Fn(&Contents) -> bool,
+    new_pem: &str,
+) -> Option<Zeroizing<Vec<u8>>> {
+    const BEGIN: &[u8] = b"-----BEGIN ";
+    const END: &[u8] = b"-----END ";
+    const DASHES: &[u8] = b"-----";
     let mut from = 0;
     loop {
-        let start = from + position(file.get(from..)?, BEGIN)?;
-        from = start + position(file.get(start..)?, END)? + END.len();
+        let first_begin = from + position(file.get(from..)?, BEGIN)?;
+        let end = first_begin + position(file.get(first_begin..)?, END)?;
+        // A comment above the block may also say BEGIN.
+        let before_end = file.get(first_begin..end)?;
+        let start = first_begin + before_end.windows(BEGIN.len()).rposition(|it| it == BEGIN)?;
+        let label = end + END.len();
+        from = label + position(file.get(label..)?, DASHES)? + DASHES.len();
         let block = file.get(start..from)?;
-        if Contents::parse("", block, None).is_ok_and(|read| read.certificates.first() == Some(old))
-        {
-            let pem = new
-                .to_pem()
-                .trim_end()
-                .replace('\n', if block.contains(&b'\r') { "\r\n" } else { "\n" });
+        if Contents::parse("", block, None).is_ok_and(|read| is_wanted(&read)) {
+            let line_end = if block.contains(&b'\r') { "\r\n" } else { "\n" };
+            let pem = Zeroizing::new(new_pem.trim_end().replace('\n', line_end));
             return Some(Zeroizing::new(
                 [file.get(..start)?, pem.as_bytes(), file.get(from..)?].concat(),
             ));

@@ -27,7 +27,25 @@ impl FileAttributes {
 
 /// Replaces the file at `path` with one rename. An existing file's ACL and SELinux label are kept.
 pub fn replace(path: &Path, bytes: &[u8], attributes: FileAttributes) -> Result<(), Problem> {
-    rename_into_place(path, |temporary| write_new(temporary, bytes, attributes, Some(path)))
+    replace_like(path, bytes, attributes, path)
+}
+
+/// Like [`replace`], but takes the ACL and the SELinux label from the file at `model`.
+pub fn replace_like(
+    path: &Path,
+    bytes: &[u8],
+    attributes: FileAttributes,
+    model: &Path,
+) -> Result<(), Problem> {
+    rename_into_place(path, |temporary| write_new(temporary, bytes, attributes, Some(model)))
+}
+
+/// Removes the file at `path`, if there is one.
+pub fn remove(path: &Path) -> Result<(), Problem> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(failed(path, &error)),
+        _ => sync_folder(parent(path)),
+    }
 }
 
 /// Points the link at `path` to `target` by one rename.

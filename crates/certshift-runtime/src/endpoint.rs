@@ -23,6 +23,16 @@ impl Endpoint {
         authority.parse().or_else(|_| format!("{authority}:443").parse()).ok()
     }
 
+    /// Parses an address to listen on. Its port is never left out, so an IPv6 host needs no brackets,
+    /// and `$(NODE_IP):9463` works for both families.
+    pub fn parse_listen_address(text: &str) -> Result<Self, String> {
+        text.parse().or_else(|error| {
+            let bracketed =
+                text.trim().rsplit_once(':').map(|(host, port)| format!("[{host}]:{port}"));
+            bracketed.and_then(|text| text.parse().ok()).ok_or(error)
+        })
+    }
+
     pub async fn listen(&self) -> Result<TcpListener, Problem> {
         let bind = async {
             let addresses = tokio::net::lookup_host((self.host.as_str(), self.port)).await?;
@@ -87,5 +97,24 @@ impl fmt::Display for Endpoint {
 impl<'de> serde::Deserialize<'de> for Endpoint {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_to_listen_on_may_have_a_bare_ipv6_host() {
+        for (text, expected) in [
+            ("fd00::10:9463", Some("[fd00::10]:9463")),
+            ("[fd00::10]:9463", Some("[fd00::10]:9463")),
+            ("10.0.0.1:9463", Some("10.0.0.1:9463")),
+            ("fd00::10", None),
+            ("a:b:9463", None),
+        ] {
+            let parsed = Endpoint::parse_listen_address(text).map(|it| it.to_string());
+            assert_eq!(parsed.as_deref().ok(), expected, "{text}");
+        }
     }
 }

@@ -14,12 +14,17 @@ pub struct Kubeconfig {
     pub clusters: Vec<Cluster>,
     pub users: Vec<User>,
     current_user: Option<String>,
+    current_cluster: Option<String>,
 }
 
 pub struct Cluster {
     pub name: String,
     pub server: Option<String>,
     pub authority: Option<DataOrPath>,
+    /// The name that the server's certificate must have, if it is not the host of `server`.
+    pub tls_server_name: Option<String>,
+    pub skips_verification: bool,
+    pub has_proxy: bool,
 }
 
 pub struct User {
@@ -68,13 +73,24 @@ impl Kubeconfig {
             clusters_of.entry(context.user.clone()).or_default().extend(context.cluster.clone());
         }
         let context = contexts.into_iter().find(|context| context.name == file.current_context);
+        let (current_user, current_cluster) = context
+            .and_then(|entry| entry.context)
+            .map(|it| (it.user, it.cluster))
+            .unwrap_or_default();
         let clusters = file.clusters.into_iter().flatten().map(|entry| {
             let cluster = entry.cluster.unwrap_or_default();
             let authority = DataOrPath::either(
                 cluster.certificate_authority_data,
                 cluster.certificate_authority,
             );
-            Cluster { name: entry.name.unwrap_or_default(), server: cluster.server, authority }
+            Cluster {
+                name: entry.name.unwrap_or_default(),
+                server: cluster.server,
+                authority,
+                tls_server_name: cluster.tls_server_name.filter(|name| !name.is_empty()),
+                skips_verification: cluster.insecure_skip_tls_verify == Some(true),
+                has_proxy: cluster.proxy_url.is_some_and(|url| !url.is_empty()),
+            }
         });
         let users = file.users.into_iter().flatten().map(|entry| {
             let user = entry.user.unwrap_or_default();
@@ -91,7 +107,8 @@ impl Kubeconfig {
         Ok(Self {
             clusters: clusters.collect(),
             users: users.collect(),
-            current_user: context.and_then(|entry| entry.context?.user),
+            current_user,
+            current_cluster,
         })
     }
 
@@ -101,6 +118,14 @@ impl Kubeconfig {
             .iter()
             .find(|user| Some(&user.name) == self.current_user.as_ref())
             .or(self.users.first())
+    }
+
+    /// The current context's cluster, or else the first.
+    pub fn current_cluster(&self) -> Option<&Cluster> {
+        self.clusters
+            .iter()
+            .find(|cluster| Some(&cluster.name) == self.current_cluster.as_ref())
+            .or(self.clusters.first())
     }
 }
 
@@ -181,6 +206,9 @@ struct ClusterFields {
     server: Option<String>,
     certificate_authority: Option<String>,
     certificate_authority_data: Option<Zeroizing<String>>,
+    tls_server_name: Option<String>,
+    insecure_skip_tls_verify: Option<bool>,
+    proxy_url: Option<String>,
 }
 
 #[derive(Default, Deserialize)]

@@ -1,30 +1,44 @@
-//! Renewing a certificate that another tool issued. Only its serial, dates and signature change.
+//! Renewing a certificate that another tool issued. Only its serial, dates and signature change,
+//! and its key if a new one is given.
 //!
 //! The rest is copied as encoded, because a library that parses and rebuilds it loses repeated
 //! name attributes (Kubernetes' groups) and extensions that it does not know.
 
 use std::time::Duration;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
 use rustls::SignatureScheme;
 use rustls::pki_types::{AlgorithmIdentifier, alg_id};
 
 use super::{Issued, failed, serial};
-use crate::asn1::{BIT_STRING, CONTEXT_0, Element, GENERALIZED_TIME, INTEGER, SEQUENCE, UTC_TIME};
-use crate::{Certificate, Code, Problem, Validity};
+use crate::asn1::{
+    BIT_STRING, CONTEXT_0, Element, GENERALIZED_TIME, INTEGER, OCTET_STRING, OID, SEQUENCE,
+    UTC_TIME,
+};
+use crate::{Certificate, Code, PrivateKey, Problem, Validity};
 
-const ALGORITHMS: [(SignatureScheme, AlgorithmIdentifier); 5] = [
+const ALGORITHMS: [(SignatureScheme, AlgorithmIdentifier); 8] = [
     (SignatureScheme::RSA_PKCS1_SHA256, alg_id::RSA_PKCS1_SHA256),
     (SignatureScheme::ECDSA_NISTP256_SHA256, alg_id::ECDSA_SHA256),
     (SignatureScheme::ECDSA_NISTP384_SHA384, alg_id::ECDSA_SHA384),
     (SignatureScheme::ECDSA_NISTP521_SHA512, alg_id::ECDSA_SHA512),
     (SignatureScheme::ED25519, alg_id::ED25519),
+    (SignatureScheme::ML_DSA_44, alg_id::ML_DSA_44),
+    (SignatureScheme::ML_DSA_65, alg_id::ML_DSA_65),
+    (SignatureScheme::ML_DSA_87, alg_id::ML_DSA_87),
 ];
+/// The tag of a certificate's extensions.
+const CONTEXT_3: u8 = 0xa3;
+/// The OID 2.5.29.14, as encoded.
+const SUBJECT_KEY_IDENTIFIER: [u8; 5] = [OID, 3, 0x55, 0x1d, 0x0e];
+const KEY_IDENTIFIER_BYTES: usize = 20;
 
-/// Reissues `old` for the same key, to expire no later than `authority`, which must have issued
-/// `old`.
+/// Reissues `old` for `new_key` or else for the same key. It expires no later than `authority`, which
+/// must have issued `old`.
 pub fn renew(
     old: &Certificate,
+    new_key: Option<&PrivateKey>,
     authority: &Issued,
     lifetime: Duration,
     now: Timestamp,
@@ -58,13 +72,22 @@ pub fn renew(
         .flat_map(Element::children)
         .collect();
     let versioned = usize::from(fields.first().is_some_and(|first| first.tag == CONTEXT_0));
-    let Some((version, [_serial, _algorithm, issuer, _validity, rest @ ..])) =
+    let Some((version, [_serial, _algorithm, issuer, _validity, subject, public_key, rest @ ..])) =
         fields.split_at_checked(versioned)
     else {
         return Err(failed("the old one is malformed"));
     };
     let copy = |fields: &[Element<'_>]| {
         fields.iter().flat_map(|field| field.encoded).copied().collect::<Vec<_>>()
+    };
+    let (public_key, rest) = match new_key {
+        None => (public_key.encoded.to_vec(), copy(rest)),
+        Some(key) => {
+            let key = key.signer("the new key")?;
+            let public_key = key.public_key().ok_or_else(|| failed("its key is malformed"))?;
+            let rest = rest.iter().flat_map(|field| with_key_identifier(*field, &public_key));
+            (public_key.to_vec(), rest.collect())
+        }
     };
     let Validity { not_before, not_after } =
         Validity::starting(now, lifetime).within(ca.validity());
@@ -75,7 +98,9 @@ pub fn renew(
         algorithm.clone(),
         issuer.encoded.to_vec(),
         validity,
-        copy(rest),
+        subject.encoded.to_vec(),
+        public_key,
+        rest,
     ];
     let body = encode(SEQUENCE, &body.concat());
 
@@ -84,6 +109,26 @@ pub fn renew(
     renewed
         .filter(|renewed| renewed.is_issued_by(ca))
         .ok_or_else(|| failed("it does not verify against its CA"))
+}
+
+/// Returns `field` unchanged, unless it is the extensions and they have a subject key identifier.
+/// That one is derived from `public_key`, by method 1 of RFC 7093.
+fn with_key_identifier(field: Element<'_>, public_key: &[u8]) -> Vec<u8> {
+    let Some(extensions) = field.child(0).filter(|_| field.tag == CONTEXT_3) else {
+        return field.encoded.to_vec();
+    };
+    let bits = Element::first(public_key).and_then(|key| key.child(1)?.bits());
+    let hash = digest(&SHA256, bits.unwrap_or(public_key));
+    let identifier: Vec<_> = hash.as_ref().iter().copied().take(KEY_IDENTIFIER_BYTES).collect();
+    let rewritten = extensions.children().flat_map(|extension| {
+        if extension.content.starts_with(&SUBJECT_KEY_IDENTIFIER) {
+            let value = encode(OCTET_STRING, &encode(OCTET_STRING, &identifier));
+            encode(SEQUENCE, &[&SUBJECT_KEY_IDENTIFIER[..], &value].concat())
+        } else {
+            extension.encoded.to_vec()
+        }
+    });
+    encode(CONTEXT_3, &encode(SEQUENCE, &rewritten.collect::<Vec<_>>()))
 }
 
 /// Encodes a time. RFC 5280 requires two-digit years until 2049.

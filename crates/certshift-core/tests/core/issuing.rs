@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use certshift_core::issue::{self, LeafSpec};
-use certshift_core::{Code, Usage, duration};
+use certshift_core::{Code, PrivateKey, Usage, duration, read};
 use jiff::Timestamp;
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -57,4 +57,32 @@ fn a_leaf_never_outlives_its_ca_and_an_expired_ca_signs_nothing() {
         issue::leaf(&spec(HOUR), &ca, duration::after(now(), HOUR)).unwrap_err().code,
         Code::Expired
     );
+}
+
+#[test]
+fn a_renewal_with_a_new_key_keeps_everything_else() {
+    let ca = issue::authority(HOUR * 10, now()).unwrap();
+    let old = issue::leaf(&spec(HOUR), &ca, now()).unwrap();
+    let key = issue::key_like(&old.key).unwrap();
+    assert!(key != old.key && key.algorithm() == old.key.algorithm());
+
+    let new = issue::renew(&old.certificate, Some(&key), &ca, HOUR, now()).unwrap();
+    assert!(key.belongs_to(&new) && !old.key.belongs_to(&new) && spec(HOUR).describes(&new));
+    assert_eq!(new.subject(), old.certificate.subject());
+    assert!(new.key_id().is_some() && new.key_id() != old.certificate.key_id());
+
+    let same = issue::renew(&old.certificate, None, &ca, HOUR, now()).unwrap();
+    assert!(old.key.belongs_to(&same) && same.key_id() == old.certificate.key_id());
+}
+
+#[test]
+fn a_key_is_replaced_within_its_file() {
+    let [old, new] = [(); 2].map(|()| issue::authority(HOUR, now()).unwrap());
+    let file = |key: &PrivateKey| {
+        format!("# -----BEGIN here\n{}{}# end\n", old.certificate.to_pem(), key.to_pem().as_str())
+            .replace('\n', "\r\n")
+    };
+    let replaced = read::replace_key(file(&old.key).as_bytes(), &old.key, &new.key).unwrap();
+    assert_eq!(replaced.as_slice(), file(&new.key).as_bytes());
+    assert!(read::replace_key(file(&old.key).as_bytes(), &new.key, &old.key).is_none());
 }

@@ -120,7 +120,7 @@ fn successor(
         Some(expiry) => duration::between(duration::whole_second(now), expiry),
         None => policy.lifetime,
     };
-    let leaf = issue::renew(old, &signer, lifetime, now)?;
+    let leaf = issue::renew(old, None, &signer, lifetime, now)?;
 
     let gains_nothing =
         old.validity().contains(now) && leaf.validity().not_after <= old.validity().not_after;

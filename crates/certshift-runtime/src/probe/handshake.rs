@@ -42,7 +42,7 @@ impl KeyType {
             KeyAlgorithm::Rsa { .. } => Some(Self::Rsa),
             KeyAlgorithm::P256 | KeyAlgorithm::P384 | KeyAlgorithm::P521 => Some(Self::Ecdsa),
             KeyAlgorithm::Ed25519 => Some(Self::Ed25519),
-            KeyAlgorithm::Weak(_) | KeyAlgorithm::Unsupported(_) => None,
+            _ => None,
         }
     }
 
