@@ -49,11 +49,13 @@ agent:
   namespace: kube-system
   # Further flags, such as --renew-before=60d, --window=Sat,Sun@02:00-04:00 or --report-only.
   extraArgs: []
-  # It uses the node's network, so this port must be free there. For IPv6: "[$(NODE_IP)]".
+  # It uses the node's network, so this port must be free there.
   adminHost: $(NODE_IP)
   adminPort: 9463
-  # For nodes on which AppArmor or SELinux keeps it from the node's files or processes.
-  unconfined: false
+  # Further files or folders of the node, mounted writable, such as /etc/ssl/etcd and /etc/etcd.env.
+  extraHostPaths: []
+  # AppArmor's default profile forbids signalling the kubelet, and SELinux hides the node's files.
+  unconfined: true
   resources:
     requests: {cpu: 5m, memory: 32Mi}
     limits: {memory: 128Mi}

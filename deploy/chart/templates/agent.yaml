@@ -7,6 +7,7 @@
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [certshift-node-renewal], verbs: [get, patch]}
 - {apiGroups: [""], resources: [pods], verbs: [list]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config], verbs: [get]}
 {{- end }}
 
 {{- define "certshift.rules.agent-events" }}
@@ -19,6 +20,9 @@
 {{- end }}
 {{- $account := dict "name" (printf "%s-agent" (include "certshift.name" .)) "namespace" .Values.agent.namespace }}
 {{- $paths := dict "kubernetes" "/etc/kubernetes" "kubelet" "/var/lib/kubelet" "logs" "/var/log/pods" "backups" "/var/lib/certshift" }}
+{{- range $index, $path := .Values.agent.extraHostPaths }}
+{{- $_ := set $paths (printf "extra-%d" $index) $path }}
+{{- end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -86,17 +90,27 @@ spec:
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+            # The files and the processes may belong to other users, as they do under kubespray.
+            capabilities: {drop: [ALL], add: [CHOWN, DAC_OVERRIDE, FOWNER, KILL]}
             {{- if .Values.agent.unconfined }}
             appArmorProfile: {type: Unconfined}
             seLinuxOptions: {type: spc_t}
             {{- end }}
           volumeMounts:
             {{- range $name, $path := $paths }}
-            - {name: {{ $name }}, mountPath: /host{{ $path }}, readOnly: {{ eq $name "logs" }}}
+            - name: {{ $name }}
+              mountPath: {{ printf "/host%s" $path | quote }}
+              readOnly: {{ eq $name "logs" }}
+              {{- if eq $name "kubelet" }}
+              # A private copy of other Pods' mounts would keep their volumes from being detached.
+              mountPropagation: HostToContainer
+              {{- end }}
             {{- end }}
+            # kubespray keeps etcd's certificates here.
+            - {name: ssl, mountPath: /host/etc/ssl, readOnly: true}
       volumes:
         {{- range $name, $path := $paths }}
-        - {name: {{ $name }}, hostPath: {path: {{ $path }}, type: {{ eq $name "backups" | ternary "DirectoryOrCreate" "Directory" }}}}
+        - {name: {{ $name }}, hostPath: {path: {{ $path | quote }}{{ if eq $name "backups" }}, type: DirectoryOrCreate{{ else if not (hasPrefix "extra-" $name) }}, type: Directory{{ end }}}}
         {{- end }}
+        - {name: ssl, hostPath: {path: /etc/ssl, type: DirectoryOrCreate}}
 {{- end }}
