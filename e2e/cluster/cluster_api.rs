@@ -81,6 +81,14 @@ impl Fleet<'_> {
         );
     }
 
+    /// As an agent does that has seen no renewal, on a node whose API server's certificate is new.
+    fn report_lasting(&self, machine: &str, good_until: &str) {
+        let time = "2099-01-01T00:00:00Z";
+        let status = json!({ "version": 1, "checked": time, "earliest": "etcd-peer", "earliest_expiry": good_until, "apiserver": "1".repeat(64), "apiserver_expiry": time, "good_until": good_until });
+        let node = format!("/api/v1/nodes/node-{machine}");
+        self.space.annotate(&node, "certshift.dev/certificates", json!(status.to_string()));
+    }
+
     fn config(&self, name: &str) -> String {
         self.space.path(&format!("bootstrap.cluster.x-k8s.io/{} KubeadmConfig", self.version), name)
     }
@@ -193,6 +201,20 @@ fn the_expiry_is_reset_once_after_each_renewal(version: &'static str) {
     wait::until("four are counted", || {
         net::metric(&operator.admin, "certshift_machine_expiry_resets_total", "") == Some(4)
     });
+
+    fleet.report_lasting("unrenewed", OLD_DATE);
+    assert!(space.wait_for_event("unrenewed", "PartlyRenewed").contains("etcd-peer expires first"));
+    assert!(fleet.has_date("unrenewed"));
+    fleet.report_lasting("unrenewed", "2099-01-01T00:00:00Z");
+    wait::until("a renewal from before the first report is passed on", || {
+        !fleet.has_date("unrenewed")
+    });
+
+    fleet.cluster("down", json!({ "paused": false }), |config| {
+        config["clusters"][0]["cluster"]["server"] = json!("https://127.0.0.1:1");
+    });
+    fleet.machine("down-1", "down", json!({}));
+    assert!(space.wait_for_event("down", "Unreachable").contains("down-kubeconfig"));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use certshift_core::{Code, Fingerprint, Problem, ReportOnce, Severity, duration, record};
+use certshift_core::{Code, Problem, ReportOnce, Severity, duration, record};
 use certshift_kube::annotations::CERTIFICATES;
 use certshift_kube::events::{EventTarget, reason_for};
 use certshift_kube::node_status::NodeCertificateStatus;
@@ -82,36 +82,44 @@ impl NodeStatusPublisher {
         old: Option<&NodeCertificateStatus>,
     ) -> Option<NodeCertificateStatus> {
         let first = first_to_expire(check)?;
-        let old_apiserver = old.and_then(|old| old.apiserver);
-        let apiserver = if problems.iter().any(is_pending_restart) {
-            old_apiserver
-        } else {
-            apiserver_fingerprint(check).or(old_apiserver)
-        };
-        // A new certificate that this agent did not write was renewed by someone else, or by an
-        // agent that was stopped before it could report.
-        let old_renewal = old.and_then(|old| old.last_renewal);
-        let has_new_certificate = old_apiserver.is_some() && apiserver != old_apiserver;
-        if has_new_certificate && self.last_renewal <= old_renewal {
-            self.record_renewal();
-        }
-        self.last_renewal = self.last_renewal.max(old_renewal);
-
+        let listed = check.certificates.iter().find(|row| row.name == CertificateName::ApiServer);
         let cas = check.certificates.iter().filter(|row| row.listing.certificate.is_ca());
-        Some(NodeCertificateStatus {
+        let mut status = NodeCertificateStatus {
             checked: duration::whole_second(Timestamp::now()),
             earliest: first.name.to_string(),
             earliest_expiry: first.listing.expires,
             ca_expiry: cas.map(|row| row.listing.expires).min(),
-            apiserver,
-            last_renewal: self.last_renewal,
-        })
+            apiserver: old.and_then(|old| old.apiserver),
+            last_renewal: None,
+            apiserver_expiry: listed.map(|row| row.listing.certificate.validity().not_after),
+            good_until: good_until(check, problems),
+        };
+        // An operator of the first release takes any new fingerprint for a whole renewal.
+        let old_apiserver = status.apiserver;
+        if let Some(row) = listed.filter(|_| status.lasts_as_long_as_apiserver()) {
+            status.apiserver = Some(row.listing.certificate.fingerprint());
+        }
+        // A new certificate that this agent did not write was renewed by someone else, or by an
+        // agent that was stopped before it could report.
+        let old_renewal = old.and_then(|old| old.last_renewal);
+        let has_new_certificate = old_apiserver.is_some() && status.apiserver != old_apiserver;
+        if has_new_certificate && self.last_renewal <= old_renewal {
+            self.record_renewal();
+        }
+        self.last_renewal = self.last_renewal.max(old_renewal);
+        Some(NodeCertificateStatus { last_renewal: self.last_renewal, ..status })
     }
 }
 
-fn apiserver_fingerprint(check: &CheckReport) -> Option<Fingerprint> {
-    let row = check.certificates.iter().find(|row| row.name == CertificateName::ApiServer)?;
-    Some(row.listing.certificate.fingerprint())
+fn good_until(check: &CheckReport, problems: &[Problem]) -> Option<Timestamp> {
+    if problems.iter().any(is_fault_of_node) {
+        return None;
+    }
+    let leaves = check
+        .certificates
+        .iter()
+        .filter(|row| !row.listing.certificate.is_ca() && !row.name.is_managed_by_kubelet());
+    leaves.map(|row| row.listing.expires).min()
 }
 
 /// The transition time is left out unless the condition's status changes, so that the patch keeps
@@ -122,7 +130,7 @@ fn next_condition(
     old: Option<&NodeCondition>,
 ) -> NodeCondition {
     let expiry_problem = problems.iter().find(|problem| {
-        is_pending_restart(problem)
+        is_fault_of_node(problem)
             || matches!(problem.code, Code::Expired | Code::Expiring | Code::ExternalCa)
     });
     let condition_status = if expiry_problem.is_some() { "True" } else { "False" };
@@ -158,9 +166,21 @@ fn describe_first_expiry(status: &NodeCertificateStatus) -> String {
     format!("{} is the first to expire, at {:.0}", status.earliest, status.earliest_expiry)
 }
 
-/// An outdated copy of admin.conf is stale too, but it is only a warning.
-fn is_pending_restart(problem: &Problem) -> bool {
-    problem.code == Code::Stale && problem.severity == Severity::Error
+/// Tells an error in the node's certificates from a warning, and from trouble with the cluster.
+fn is_fault_of_node(problem: &Problem) -> bool {
+    let is_about_cluster = matches!(
+        problem.code,
+        Code::Halted
+            | Code::WaitingForPeers
+            | Code::LeaseLost
+            | Code::Forbidden
+            | Code::NotFound
+            | Code::Unreachable
+            | Code::NotRunning
+            | Code::KubeletDown
+            | Code::StrayManifest
+    );
+    problem.severity == Severity::Error && !is_about_cluster
 }
 
 #[cfg(test)]
@@ -178,6 +198,8 @@ mod tests {
             ca_expiry: None,
             apiserver: None,
             last_renewal: None,
+            apiserver_expiry: None,
+            good_until: None,
         };
         let first = next_condition(&status, &[], None);
         assert_eq!(first.last_transition_time, Some(Time(status.checked)));

@@ -67,7 +67,7 @@ impl CertificateName {
         }
     }
 
-    pub(crate) fn is_managed_by_kubelet(self) -> bool {
+    pub fn is_managed_by_kubelet(self) -> bool {
         matches!(self, Self::KubeletClient | Self::KubeletServer)
     }
 }

@@ -15,7 +15,7 @@ use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::observe::{self, ControlPlane, ObjectProblem, RenewedMachine};
+use super::observe::{self, ControlPlane, ObjectProblem, ReportedMachine};
 use super::{apply, plan};
 use crate::context::Context;
 use crate::reconcile::ProblemReporter;
@@ -42,7 +42,9 @@ impl ClusterApiController {
             reporters.retain(|object, _| found.iter().any(|it| it.target.object == *object));
             for ObjectProblem { target, problem } in &found {
                 let writer = self.context.writer().filter(|_| !target.uid.is_empty());
-                let reporter = reporters.entry(target.object.clone()).or_default();
+                let reporter = reporters
+                    .entry(target.object.clone())
+                    .or_insert_with(ProblemReporter::for_another_cluster);
                 reporter.report(writer, target, std::slice::from_ref(problem)).await;
             }
             *lock(&self.problems) = found.into_iter().map(|it| it.problem).collect();
@@ -65,27 +67,27 @@ impl ClusterApiController {
     }
 
     async fn reconcile_cluster(&self, control_plane: &ControlPlane) -> Vec<ObjectProblem> {
-        let machines = match control_plane.renewed_machines(&self.context.client).await {
+        let machines = match control_plane.reported_machines(&self.context.client).await {
             Ok(machines) => machines,
             Err(problem) => return vec![problem],
         };
         let mut problems = Vec::new();
-        for renewed in machines {
-            if let Err(problem) = self.reconcile_machine(&renewed).await {
-                problems.push(ObjectProblem { target: renewed.machine, problem });
+        for reported in machines {
+            if let Err(problem) = self.reconcile_machine(&reported).await {
+                problems.push(ObjectProblem { target: reported.machine, problem });
             }
         }
         problems
     }
 
-    async fn reconcile_machine(&self, renewed: &RenewedMachine) -> Result<(), Problem> {
-        let config = renewed.read_kubeadm_config(&self.context.client).await?;
+    async fn reconcile_machine(&self, reported: &ReportedMachine) -> Result<(), Problem> {
+        let config = reported.read_kubeadm_config(&self.context.client).await?;
         let min_gap = self.poll_interval() * MIN_POLLS_BETWEEN_RESETS;
-        let Some(reset) = plan::plan(renewed, config.as_ref(), min_gap, Timestamp::now())? else {
+        let Some(reset) = plan::plan(reported, config.as_ref(), min_gap, Timestamp::now())? else {
             return Ok(());
         };
 
-        let machine = &renewed.machine;
+        let machine = &reported.machine;
         let action =
             "have Cluster API measure its certificates again, because they were renewed in place";
         let Some(client) = self.context.writer() else {

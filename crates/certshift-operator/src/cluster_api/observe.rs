@@ -20,8 +20,8 @@ pub(super) struct ControlPlane {
     machines: Vec<Machine>,
 }
 
-/// A Machine whose agent has reported a renewal.
-pub(super) struct RenewedMachine {
+/// A Machine whose agent has reported on its certificates.
+pub(super) struct ReportedMachine {
     pub(super) machine: EventTarget,
     pub(super) metadata: ObjectMeta,
     pub(super) node_status: NodeCertificateStatus,
@@ -59,10 +59,10 @@ pub(super) async fn control_planes(context: &Context) -> Result<Vec<ControlPlane
 
 impl ControlPlane {
     /// The workload cluster is contacted only if it has a Machine that could be reset.
-    pub(super) async fn renewed_machines(
+    pub(super) async fn reported_machines(
         &self,
         client: &ApiClient,
-    ) -> Result<Vec<RenewedMachine>, ObjectProblem> {
+    ) -> Result<Vec<ReportedMachine>, ObjectProblem> {
         let cluster = client.get::<Cluster>(&self.cluster).await;
         let cluster = cluster.map_err(|error| ObjectProblem::unread(&self.cluster, error))?;
         let is_active =
@@ -78,25 +78,24 @@ impl ControlPlane {
         let nodes = workload_cluster::control_plane_nodes(client, &self.cluster).await;
         let target = EventTarget::new(self.kinds.cluster, &cluster.metadata);
         let nodes = nodes.map_err(|problem| ObjectProblem { target, problem })?;
-        Ok(machines.into_iter().filter_map(|machine| self.renewed(machine, &nodes)).collect())
+        Ok(machines.into_iter().filter_map(|machine| self.reported(machine, &nodes)).collect())
     }
 
-    fn renewed(&self, machine: &Machine, nodes: &[ObjectMeta]) -> Option<RenewedMachine> {
+    fn reported(&self, machine: &Machine, nodes: &[ObjectMeta]) -> Option<ReportedMachine> {
         let name = &machine.status.node_ref.as_ref()?.name;
         let node = nodes.iter().find(|node| node.name() == name)?;
         let (kind, config) = (self.kinds.kubeadm_config, &machine.spec.bootstrap.config_ref);
-        Some(RenewedMachine {
+        Some(ReportedMachine {
             machine: EventTarget::new(self.kinds.machine, &machine.metadata),
             metadata: machine.metadata.clone(),
-            node_status: NodeCertificateStatus::of(node)
-                .filter(|status| status.last_renewal.is_some())?,
+            node_status: NodeCertificateStatus::of(node)?,
             kubeadm_config: (config.kind == kind.name())
                 .then(|| kind.named(&self.cluster.namespace, &config.name)),
         })
     }
 }
 
-impl RenewedMachine {
+impl ReportedMachine {
     pub(super) async fn read_kubeadm_config(
         &self,
         client: &ApiClient,

@@ -32,7 +32,13 @@ pub(super) async fn control_plane_nodes(
             ..refuse(problem.code, &problem.message)
         })?
         .with_timeout(TIMEOUT);
-    Ok(workload
-        .list_metadata_untrusted(Kind::Node, &ListFilter::default().labels(CONTROL_PLANE_LABEL))
-        .await?)
+    let filter = ListFilter::default().labels(CONTROL_PLANE_LABEL);
+    workload.list_metadata_untrusted(Kind::Node, &filter).await.map_err(|error| {
+        let Problem { code, source, message, .. } = error.into();
+        let message =
+            format!("its Nodes cannot be read, so its renewals go unnoticed: {source}: {message}");
+        let fix =
+            format!("check that the cluster is up, and that the kubeconfig in {object} works");
+        Problem::new(code, cluster, message, fix)
+    })
 }

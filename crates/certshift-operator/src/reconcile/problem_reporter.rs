@@ -8,9 +8,16 @@ use certshift_runtime::ProblemLog;
 pub(crate) struct ProblemReporter {
     log: ProblemLog,
     events: ReportOnce,
+    /// An Event about an unreachable API server can be written only if that is another server.
+    emits_unreachable: bool,
 }
 
 impl ProblemReporter {
+    /// For an object that stands for another cluster.
+    pub(crate) fn for_another_cluster() -> Self {
+        Self { emits_unreachable: true, ..Self::default() }
+    }
+
     /// `problems` are all that hold now. Without a `writer`, as in a dry run, they are only logged.
     pub(crate) async fn report(
         &mut self,
@@ -21,8 +28,9 @@ impl ProblemReporter {
         self.log.log_new(problems);
         let new = self.events.update(problems);
         let Some(client) = writer else { return };
-        // An Event about an unreachable API server could not be written.
-        for problem in new.into_iter().filter(|problem| problem.code != Code::Unreachable) {
+        for problem in
+            new.into_iter().filter(|it| self.emits_unreachable || it.code != Code::Unreachable)
+        {
             target.emit_problem(client, problem).await;
         }
     }
@@ -36,6 +44,10 @@ impl ProblemReporter {
 
 impl Default for ProblemReporter {
     fn default() -> Self {
-        Self { log: ProblemLog::default(), events: ReportOnce::comparing_messages() }
+        Self {
+            log: ProblemLog::default(),
+            events: ReportOnce::comparing_messages(),
+            emits_unreachable: false,
+        }
     }
 }
