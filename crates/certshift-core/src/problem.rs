@@ -140,7 +140,6 @@ codes! {
     LifetimeExtended = "lifetime-extended",
     KeysKept = "keys-kept",
     PartlyRenewed = "partly-renewed",
-    NameMismatch = "name-mismatch",
     Refused = "refused",
     Forbidden = "forbidden",
     NotFound = "not-found",
