@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::local_node::first_to_expire;
+use crate::node_check::first_to_expire;
 
 /// Written by the reconciler, and read by the admin endpoint.
 #[derive(Default)]

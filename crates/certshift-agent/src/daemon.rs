@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use certshift_core::{Problem, duration};
-use certshift_node::KubeadmNode;
+use certshift_kube::lease::host_name;
+use certshift_node::{KubeadmNode, Observation};
 use certshift_runtime::admin::AdminServer;
 use certshift_runtime::{Endpoint, Shutdown};
 
@@ -20,13 +21,14 @@ pub async fn run(
     let shutdown = Shutdown::on_signals()?;
     let admin = AdminServer::bind(admin).await?;
     // Exit at once if this is no kubeadm node.
-    certshift_node::check(node, None).await?;
+    let observation = Observation::of(node).await?;
     let status = Arc::new(AgentStatus::default());
     admin.serve(vec![status.clone()]);
 
-    let node_name = flags.node_name();
-    tracing::info!("looking after {node_name}, every {}", duration::format(flags.interval()));
-    let mut reconciler = Reconciler::new(flags, node, &node_name, &status);
+    let node_name =
+        flags.node_name.clone().or(node.name()?).unwrap_or_else(|| host_name().to_lowercase());
+    let mut reconciler = Reconciler::new(flags, node, &node_name, &status, observation);
+    tracing::info!("looking after {node_name}, every {}", duration::format(reconciler.interval()));
     let reconcile_forever = async {
         loop {
             let requeue_after = reconciler.reconcile().await;

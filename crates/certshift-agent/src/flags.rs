@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use certshift_core::{Code, MaintenanceWindow, Problem, duration};
 use certshift_kube::KubeconfigFlags;
-use certshift_kube::lease::host_name;
 use certshift_kube::names::object_name;
+use certshift_node::{KeyPolicy, Lifetime, RenewalPolicy, RenewalScope};
+
+use crate::policy::urgency::check_interval;
 
 const MIN_LIFETIME: Duration = Duration::from_secs(10);
-const MAX_DEFAULT_LEAD_TIME: Duration = duration::days(90);
-const MAX_DEFAULT_INTERVAL: Duration = Duration::from_secs(10 * 60);
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, clap::Args)]
@@ -18,9 +18,9 @@ pub struct AgentFlags {
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     pub(crate) renew_before: Option<Duration>,
 
-    /// Lifetime of renewed certificates, capped at the CA's expiry
-    #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "1y")]
-    pub(crate) lifetime: Duration,
+    /// Lifetime of renewed certificates, capped at the CA's expiry. `keep` follows kubeadm's certificateValidityPeriod, or else each certificate's old lifetime [default: 1y]
+    #[arg(long, value_name = "DURATION|keep")]
+    lifetime: Option<Lifetime>,
 
     /// Start renewals only in this maintenance window (UTC), unless an expiry is near. Examples: 02:00-04:00, Sat,Sun@02:00-04:00
     #[arg(long, value_name = "[DAYS@]FROM-TO", value_parser = MaintenanceWindow::parse)]
@@ -34,7 +34,7 @@ pub struct AgentFlags {
     #[arg(long, value_name = "COUNT", default_value = "2")]
     pub(crate) peers_for_api_restart: usize,
 
-    /// Time between checks [default: a thirtieth of --renew-before, and at most 10m]
+    /// Time between checks [default: a thirtieth of the time for which a certificate is due, and at most 10m]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     interval: Option<Duration>,
 
@@ -42,9 +42,9 @@ pub struct AgentFlags {
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "6m")]
     pub(crate) timeout: Duration,
 
-    /// Name of this machine's Node object [default: the host name, in lower case]
+    /// Name of this machine's Node object [default: the name in the kubelet's certificate, or else the host name in lower case]
     #[arg(long, value_name = "NAME", value_parser = object_name)]
-    node_name: Option<String>,
+    pub(crate) node_name: Option<String>,
 
     #[command(flatten)]
     pub(crate) cluster: KubeconfigFlags,
@@ -52,8 +52,11 @@ pub struct AgentFlags {
 
 impl AgentFlags {
     pub(crate) fn validate(&self) -> Result<(), Problem> {
-        let is_always_due = self.renew_before.is_some_and(|lead_time| lead_time >= self.lifetime);
-        if self.lifetime < MIN_LIFETIME || is_always_due {
+        let is_too_short = |lifetime| {
+            lifetime < MIN_LIFETIME
+                || self.renew_before.is_some_and(|lead_time| lead_time >= lifetime)
+        };
+        if self.lifetime().fixed().is_some_and(is_too_short) {
             return Err(Problem::new(
                 Code::InvalidConfig,
                 "--lifetime",
@@ -64,17 +67,23 @@ impl AgentFlags {
         Ok(())
     }
 
-    /// How long before its expiry a certificate is due.
-    pub(crate) fn lead_time(&self) -> Duration {
-        self.renew_before.unwrap_or(MAX_DEFAULT_LEAD_TIME.min(self.lifetime / 3))
+    pub(crate) fn lifetime(&self) -> Lifetime {
+        self.lifetime.unwrap_or_default()
     }
 
-    pub(crate) fn interval(&self) -> Duration {
-        let default = (self.lead_time() / 30).min(MAX_DEFAULT_INTERVAL);
-        self.interval.unwrap_or(default).max(MIN_INTERVAL)
+    pub(crate) fn policy(&self, configured_lifetime: Option<Duration>) -> RenewalPolicy {
+        RenewalPolicy {
+            scope: self
+                .renew_before
+                .map_or(RenewalScope::Default, RenewalScope::FilesExpiringWithin),
+            lifetime: self.lifetime(),
+            configured_lifetime,
+            keys: KeyPolicy::Keep,
+        }
     }
 
-    pub(crate) fn node_name(&self) -> String {
-        self.node_name.clone().unwrap_or_else(|| host_name().to_lowercase())
+    /// `lead_time` is the shortest among the node's certificates.
+    pub(crate) fn interval(&self, lead_time: Duration) -> Duration {
+        self.interval.unwrap_or_else(|| check_interval(lead_time)).max(MIN_INTERVAL)
     }
 }

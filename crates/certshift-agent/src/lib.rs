@@ -5,25 +5,29 @@
 //! Lease that lets one node renew at a time. A renewal that fails **halts** all agents, until a
 //! person resumes them or an expiry is near.
 //!
+//! `policy` decides, and does no I/O. The other modules observe for it, and act on what it returns.
+//!
 //! This crate is internal and may change in any release. Programs depend on `certshift`.
 
 mod admin_endpoint;
 mod connect;
 mod daemon;
-mod decision;
 mod flags;
-mod local_node;
+mod kubeadm_config;
 mod lock;
 mod manual_commands;
+mod node_check;
 mod node_condition;
 mod node_list;
 mod peers;
-mod preview;
+mod policy;
 mod publisher;
 mod reconciler;
 mod renewer;
 
 pub use crate::daemon::run;
 pub use crate::flags::AgentFlags;
-pub use crate::manual_commands::{resume, with_renewal_lock};
+pub use crate::kubeadm_config::cluster_lifetime;
+pub use crate::manual_commands::{ManualRun, resume};
 pub use crate::node_list::{NodeReport, list_nodes};
+pub use crate::policy::manual::Takeover;

@@ -1,109 +1,134 @@
 //! The Lease that lets one node renew at a time. An annotation on it halts all agents.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use certshift_core::record::{self, Record};
-use certshift_core::{Code, Problem};
+use certshift_core::{Code, Problem, duration};
 use certshift_kube::annotations::HALTED;
-use certshift_kube::lease::{LeaseHolder, LeaseLock, ObservedLease, holder_of, unique_identity};
+use certshift_kube::lease::{LeaseHolder, LeaseLock, duration_of, holder_of};
 use certshift_kube::objects::ObjectMetaExt;
 use certshift_kube::patch::MergePatch;
 use certshift_kube::{ApiClient, ApiError, Kind, ObjectRef};
+use certshift_node::Permit;
+use futures_util::future::LocalBoxFuture;
 use k8s_openapi::api::coordination::v1::Lease;
 use serde::{Deserialize, Serialize};
 
-const MIN_LEASE_DURATION: Duration = Duration::from_secs(60);
-/// Long enough for an agent's Pod to be replaced, even if an image has to be pulled.
-const MAX_LEASE_DURATION: Duration = Duration::from_secs(15 * 60);
-const REACQUIRE_INTERVAL: Duration = Duration::from_secs(1);
+use crate::connect::Connector;
+use crate::policy::lease_silence::HeldLease;
+
+const RENEW_INTERVAL: Duration = Duration::from_secs(5);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_HALT_REASON_CHARS: usize = 1000;
 
-pub(crate) struct RenewalLock {
-    client: ApiClient,
-    lease: LeaseLock,
-    identity: String,
+/// One holder's side of the Lease.
+pub(crate) struct RenewalLock<'a> {
+    pub(crate) connector: Connector<'a>,
+    /// An agent uses its node's name, so that its successor takes over the lock.
+    pub(crate) identity: String,
+    pub(crate) duration: Duration,
+    /// How long a step waits for the API to confirm that the Lease is still this holder's.
+    pub(crate) timeout: Duration,
 }
 
-impl RenewalLock {
-    /// The holder is the node's name, so that an agent's successor takes over its lock. A holder
-    /// that dies must leave the other nodes half of `lead_time`.
-    pub(crate) fn for_agent(
-        client: &ApiClient,
-        node_name: &str,
-        lead_time: Duration,
-        observed: &ObservedLease,
-    ) -> Self {
-        let duration = (lead_time / 2).clamp(MIN_LEASE_DURATION, MAX_LEASE_DURATION);
-        let identity = node_name.to_owned();
-        let lease = LeaseLock::new(client, lease_object(), identity.clone(), duration);
-        Self { client: client.clone(), lease: lease.with_observed(observed), identity }
+impl RenewalLock<'_> {
+    /// Returns false if the Lease has changed since it was read as `seen`. A halt changes it too.
+    pub(crate) async fn take(&self, seen: LockState) -> Result<bool, Problem> {
+        Ok(self.lease().await?.take(seen.0).await? == LeaseHolder::Us)
     }
 
-    /// A lock for a command that a person runs.
-    pub(crate) fn for_manual_run(client: &ApiClient) -> Result<Self, Problem> {
-        let identity = format!("{} (by hand)", unique_identity()?);
-        let lease = LeaseLock::new(client, lease_object(), identity.clone(), MIN_LEASE_DURATION);
-        Ok(Self { client: client.clone(), lease, identity })
-    }
-
-    /// Returns `None` if this process now holds the lock, and otherwise the holder's name.
-    pub(crate) async fn acquire_or_name_holder(&mut self) -> Result<Option<String>, ApiError> {
-        Ok(match self.lease.try_acquire().await? {
-            LeaseHolder::Us => None,
-            LeaseHolder::Other(name) => Some(name),
-            LeaseHolder::Unknown => Some("another node".to_owned()),
-        })
-    }
-
-    /// Keeps renewing the Lease while `work` runs. The work is finished even if the Lease is lost
-    /// or out of reach, as it is during a restart of the API server.
-    pub(crate) async fn hold_during<T>(&mut self, work: impl Future<Output = T>) -> T {
+    /// Keeps renewing the Lease while `work` runs. The work learns of a loss through [`Permit`].
+    pub(crate) async fn hold_during<T>(&self, work: impl Future<Output = T>) -> T {
         tokio::pin!(work);
         loop {
-            let renew_then_reacquire = async {
-                self.lease.renew_until_lost().await;
-                tokio::time::sleep(REACQUIRE_INTERVAL).await;
-                self.lease.try_acquire().await
+            let renewal = async {
+                tokio::time::sleep(RENEW_INTERVAL).await;
+                self.renew().await
             };
-            tokio::select! { result = &mut work => return result, _ = renew_then_reacquire => {} }
+            tokio::select! { result = &mut work => return result, _ = renewal => {} }
         }
     }
 
     /// Records `failure` on the Lease, which halts all agents.
-    pub(crate) async fn halt(&self, failure: &Problem) -> Result<(), ApiError> {
+    pub(crate) async fn halt(&self, failure: &Problem) -> Result<(), Problem> {
         let halt = Halt {
             node: self.identity.clone(),
             reason: failure.summary().chars().take(MAX_HALT_REASON_CHARS).collect(),
         };
         let patch = MergePatch::default().annotation(HALTED, Some(&record::encode_line(&halt)));
-        self.client.merge_patch(&lease_object(), patch).await
+        Ok(self.connector.connect().await?.merge_patch(&lease_object(), patch).await?)
     }
 
     pub(crate) async fn release(&self) {
-        self.lease.release().await;
+        if let Ok(lease) = self.lease().await {
+            lease.release().await;
+        }
+    }
+
+    /// Returns false if the Lease has another holder or none.
+    async fn renew(&self) -> Result<bool, Problem> {
+        match self.lease().await?.renew().await {
+            Ok(()) => Ok(true),
+            Err(error) if error.is_conflict() || error.is_not_found() => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn lease(&self) -> Result<LeaseLock, Problem> {
+        let client = self.connector.connect().await?;
+        Ok(LeaseLock::new(&client, lease_object(), self.identity.clone(), self.duration))
     }
 }
 
-/// What the Lease says at one moment.
-pub(crate) struct LockState {
-    holder: Option<String>,
-    /// The failed renewal that halts all agents, if there is one.
-    pub(crate) halt: Option<Problem>,
+impl Permit for RenewalLock<'_> {
+    fn confirm(&self) -> LocalBoxFuture<'_, Result<(), Problem>> {
+        Box::pin(async {
+            let start = Instant::now();
+            let cause = loop {
+                match self.renew().await {
+                    Ok(true) => return Ok(()),
+                    Ok(false) => break "was taken or deleted".to_owned(),
+                    Err(problem) if start.elapsed() >= self.timeout => {
+                        let timeout = duration::format(self.timeout);
+                        break format!(
+                            "could not be renewed for {timeout} ({})",
+                            problem.summary()
+                        );
+                    }
+                    Err(_) => tokio::time::sleep(RETRY_INTERVAL).await,
+                }
+            };
+            let message = format!("{cause}, so this node changes nothing more");
+            let fix = "the next renewal on this node finishes the work";
+            Err(Problem::new(Code::LeaseLost, lease_object(), message, fix))
+        })
+    }
 }
+
+/// The Lease at one moment.
+#[derive(Default)]
+pub(crate) struct LockState(Option<Lease>);
 
 impl LockState {
     pub(crate) async fn read(client: &ApiClient) -> Result<Self, ApiError> {
-        let lease: Lease = client.get(&lease_object()).await?.unwrap_or_default();
-        // An annotation that cannot be read halts the agents all the same.
-        let halt = lease
-            .metadata
-            .annotation(HALTED)
-            .map(|text| record::decode_line::<Halt>(text).unwrap_or_default().into_problem());
-        Ok(Self { holder: holder_of(&lease).map(str::to_owned), halt })
+        client.get(&lease_object()).await.map(Self)
     }
 
-    pub(crate) fn is_held_by(&self, identity: &str) -> bool {
-        self.holder.as_deref() == Some(identity)
+    pub(crate) fn held(&self) -> Option<HeldLease> {
+        let lease = self.0.as_ref()?;
+        let spec = lease.spec.as_ref()?;
+        Some(HeldLease {
+            holder: holder_of(lease)?.to_owned(),
+            renew_time: spec.renew_time.as_ref().map(|time| time.0),
+            duration: duration_of(spec),
+        })
+    }
+
+    /// Returns the failed renewal that halts all agents. An annotation that cannot be read halts
+    /// them all the same.
+    pub(crate) fn halt(&self) -> Option<Problem> {
+        let text = self.0.as_ref()?.metadata.annotation(HALTED)?;
+        Some(record::decode_line::<Halt>(text).unwrap_or_default().into_problem())
     }
 }
 

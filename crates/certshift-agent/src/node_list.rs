@@ -51,7 +51,7 @@ pub async fn list_nodes(client: &ApiClient) -> Result<(Vec<NodeReport>, Vec<Prob
         Err(error) if error.is_forbidden() => Vec::new(),
         nodes => nodes?,
     };
-    let halt = LockState::read(client).await.ok().and_then(|state| state.halt);
+    let halt = LockState::read(client).await.ok().and_then(|state| state.halt());
     let (mut reports, mut problems) = (Vec::new(), Vec::from_iter(halt));
     for node in &nodes {
         let report = NodeReport::of(node);

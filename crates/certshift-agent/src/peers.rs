@@ -8,38 +8,34 @@ use certshift_node::Component;
 use k8s_openapi::api::core::v1::Node;
 
 use crate::node_condition;
+use crate::policy::cluster::PeerHealth;
 
-#[derive(Default)]
-pub(crate) struct PeerHealth {
-    /// The number of peers that are healthy.
-    pub(crate) healthy: usize,
-    /// The problem of the first peer that is not healthy.
-    pub(crate) problem: Option<Problem>,
+pub(crate) async fn read_peers(client: &ApiClient, own_name: &str) -> Result<PeerHealth, ApiError> {
+    let control_plane = ListFilter::default().labels(CONTROL_PLANE_LABEL);
+    let static_pods = ListFilter::within(Some("kube-system")).labels("tier=control-plane");
+    let nodes: Vec<Node> = client.list(Kind::Node, &control_plane).await?;
+    let pods: Vec<PodSummary> = client.list(Kind::Pod, &static_pods).await?;
+    Ok(health_of(&nodes, &pods, own_name))
 }
 
-impl PeerHealth {
-    pub(crate) async fn read(client: &ApiClient, own_name: &str) -> Result<Self, ApiError> {
-        let control_plane = ListFilter::default().labels(CONTROL_PLANE_LABEL);
-        let static_pods = ListFilter::within(Some("kube-system")).labels("tier=control-plane");
-        let nodes: Vec<Node> = client.list(Kind::Node, &control_plane).await?;
-        let pods: Vec<PodSummary> = client.list(Kind::Pod, &static_pods).await?;
-
-        let mut health = Self::default();
-        for peer in nodes.iter().filter(|node| node.metadata.name() != own_name) {
-            let Some(fault) = fault_of(peer, &pods) else {
-                health.healthy += 1;
-                continue;
-            };
+fn health_of(nodes: &[Node], pods: &[PodSummary], own_name: &str) -> PeerHealth {
+    let mut health = PeerHealth::default();
+    for node in nodes {
+        if node.metadata.name() == own_name {
+            health.has_own_node = true;
+        } else if let Some(fault) = fault_of(node, pods) {
             let problem = Problem::new(
                 Code::WaitingForPeers,
-                Kind::Node.object(&peer.metadata),
+                Kind::Node.object(&node.metadata),
                 format!("{fault}, so {own_name} does not renew until its expiry is near"),
                 "mend that node, or delete its Node if it is gone for good",
             );
             health.problem.get_or_insert(problem.warning());
+        } else {
+            health.healthy += 1;
         }
-        Ok(health)
     }
+    health
 }
 
 /// Returns what is wrong with `node`, as the rest of a sentence about it. `pods` are the

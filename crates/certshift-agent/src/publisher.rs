@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use crate::local_node::first_to_expire;
+use crate::node_check::first_to_expire;
 use crate::node_condition::{self, CERTIFICATES_EXPIRING};
 
 /// An unchanged status is written again after this long, to show that the agent is alive.

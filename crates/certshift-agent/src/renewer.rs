@@ -1,35 +1,37 @@
-//! Makes one attempt to renew this node: observes the cluster, decides, and renews under the lock.
+//! Makes one attempt to renew this node: observes it and the cluster, and carries out the decision.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use certshift_core::{Code, Problem, Severity};
-use certshift_kube::lease::ObservedLease;
-use certshift_kube::{ApiClient, ApiError};
-use certshift_node::{ChangeReport, KubeadmNode};
+use certshift_core::{Code, Problem, Severity, text};
+use certshift_node::{
+    ApplyOptions, ChangeReport, KubeadmNode, Lifetime, NodeLock, Observation, Permit, Plan, apply,
+    plan_renewal, shortest_lead_time,
+};
 use jiff::Timestamp;
 
 use crate::admin_endpoint::AgentStatus;
-use crate::decision::{Decision, Observation, decide};
+use crate::connect::Connector;
 use crate::flags::AgentFlags;
-use crate::local_node::{self, ApiRestartPermission};
+use crate::kubeadm_config::read_lifetime;
 use crate::lock::{LockState, RenewalLock};
-use crate::peers::PeerHealth;
-use crate::preview::RenewalPreview;
+use crate::peers::read_peers;
+use crate::policy::cluster::{Answers, ApiFault, ClusterHistory};
+use crate::policy::decision::{Decision, Hold, Situation, decide, halts_agents};
+use crate::policy::urgency::{Urgency, lease_duration};
 
-/// How soon to try again while another node renews, or is not yet healthy after its renewal.
-pub(crate) const PEER_POLL_INTERVAL: Duration = Duration::from_secs(3);
-const WINDOW_POLL_INTERVAL: Duration = Duration::from_secs(30);
+/// The holder, where the agent only knows that it came second.
+const UNKNOWN_HOLDER: &str = "another node";
+const LOCAL_HOLDER: &str = "another certshift on this node";
 
-/// The result of an attempt to renew.
-pub(crate) enum AttemptOutcome {
-    NothingToDo,
-    /// Renewal is due, and waits for something that is expected, such as the window or the lock.
-    Waiting {
-        reason: String,
-        requeue_after: Duration,
-    },
-    /// Renewal is due, but a fault prevents it.
-    Blocked(Problem),
+/// What became of an attempt, with what its plan had found.
+pub(crate) struct Attempt {
+    pub(crate) outcome: Outcome,
+    pub(crate) urgency: Urgency,
+    pub(crate) problems: Vec<Problem>,
+}
+
+pub(crate) enum Outcome {
+    Held(Hold),
     /// A renewal ran. The report says whether it succeeded.
     Ran(ChangeReport),
 }
@@ -39,8 +41,21 @@ pub(crate) struct Renewer<'a> {
     node: &'a KubeadmNode,
     node_name: &'a str,
     status: &'a AgentStatus,
-    /// Kept from one attempt to the next, so that a dead holder's Lease is seen to expire.
-    observed_lease: ObservedLease,
+    /// The latest observation of the node that succeeded.
+    observation: Observation,
+    history: ClusterHistory,
+    /// The cluster's policy as it was last read, so that it also holds while the API is gone.
+    configured_lifetime: Option<Duration>,
+    has_failed_alone: bool,
+}
+
+/// A decision, with all that is needed to carry it out.
+struct Decided {
+    decision: Decision,
+    plan: Plan,
+    lock_state: LockState,
+    urgency: Urgency,
+    problems: Vec<Problem>,
 }
 
 impl<'a> Renewer<'a> {
@@ -49,106 +64,162 @@ impl<'a> Renewer<'a> {
         node: &'a KubeadmNode,
         node_name: &'a str,
         status: &'a AgentStatus,
+        observation: Observation,
     ) -> Self {
-        Self { flags, node, node_name, status, observed_lease: ObservedLease::default() }
+        Self {
+            flags,
+            node,
+            node_name,
+            status,
+            observation,
+            history: ClusterHistory::default(),
+            configured_lifetime: None,
+            has_failed_alone: false,
+        }
     }
 
-    pub(crate) async fn attempt(
-        &self,
-        client: Result<&ApiClient, &Problem>,
-        preview: &RenewalPreview,
-    ) -> AttemptOutcome {
-        if self.flags.report_only {
-            return AttemptOutcome::NothingToDo;
+    pub(crate) async fn attempt(&mut self) -> Result<Attempt, Problem> {
+        let mut decided = self.observe_and_decide().await?;
+        if let Decision::Hold(hold) = decided.decision {
+            let Decided { urgency, problems, .. } = decided;
+            return Ok(Attempt { outcome: Outcome::Held(hold), urgency, problems });
         }
-        let result = match client {
-            Ok(client) => self.attempt_with_api(client, preview).await.map_err(Problem::from),
-            Err(problem) => Err(problem.clone()),
-        };
-        match result {
-            Ok(attempt) => attempt,
-            Err(_) if preview.is_empty() => AttemptOutcome::NothingToDo,
-            // The pending restarts may be the very reason that the API does not answer.
-            Err(problem) if preview.only_restarts_pending() || preview.expires_imminently() => {
-                tracing::warn!("going ahead alone, because {}", problem.summary());
-                let result =
-                    local_node::renew(self.flags, self.node, ApiRestartPermission::Forbidden).await;
-                result.map_or_else(AttemptOutcome::Blocked, AttemptOutcome::Ran)
+        // The node's lock comes first. Without it, a Lease in this node's name may be in use by a
+        // second agent here, and the files may change under the plan.
+        let outcome = match NodeLock::acquire(self.node) {
+            Ok(node_lock) => {
+                decided = self.observe_and_decide().await?;
+                self.carry_out(&node_lock, decided.decision, decided.plan, decided.lock_state).await
             }
-            Err(problem) => AttemptOutcome::Blocked(problem),
-        }
+            Err(problem) if problem.code == Code::AlreadyRunning => {
+                Outcome::Held(Hold::LeaseHeldBy(LOCAL_HOLDER.to_owned()))
+            }
+            Err(problem) => Outcome::Held(Hold::Fault(problem)),
+        };
+        Ok(Attempt { outcome, urgency: decided.urgency, problems: decided.problems })
     }
 
-    async fn attempt_with_api(
-        &self,
-        client: &ApiClient,
-        preview: &RenewalPreview,
-    ) -> Result<AttemptOutcome, ApiError> {
-        let lead_time = self.flags.lead_time();
-        let mut lock =
-            RenewalLock::for_agent(client, self.node_name, lead_time, &self.observed_lease);
-        let mut state = self.read_lock_state(client).await?;
-        let must_finish = state.is_held_by(self.node_name)
-            && !preview.changes_files()
-            && !preview.only_api_restart_pending();
-        if preview.is_empty() && !must_finish {
-            return Ok(AttemptOutcome::NothingToDo);
-        }
+    pub(crate) async fn observe(&mut self) -> Result<(), Problem> {
+        let mut observation = Observation::of(self.node).await?;
+        observation.remember(&self.observation);
+        self.observation = observation;
+        Ok(())
+    }
 
-        // Decide before acquiring the lock, and again after: its last holder may just have failed.
-        let mut has_acquired = false;
-        let not_renewed = loop {
-            let observed = Observation {
-                halt: state.halt.clone(),
-                peers: PeerHealth::read(client, self.node_name).await?,
-                window_is_closed: self.window_is_closed(),
-                must_finish,
+    pub(crate) fn observation(&self) -> &Observation {
+        &self.observation
+    }
+
+    /// Returns the shortest lead time among the node's certificates.
+    pub(crate) fn lead_time(&self) -> Duration {
+        let policy = self.flags.policy(self.configured_lifetime);
+        shortest_lead_time(&self.observation, policy).unwrap_or(Duration::MAX)
+    }
+
+    async fn observe_and_decide(&mut self) -> Result<Decided, Problem> {
+        self.observe().await?;
+        let (mut lock_state, mut problems) = (LockState::default(), Vec::new());
+        let cluster = if self.flags.report_only {
+            None
+        } else {
+            let answers = self.read_cluster(&mut lock_state, &mut problems).await;
+            Some(self.history.record(self.node_name, answers, Instant::now()))
+        };
+        let mut plan = plan_renewal(&self.observation, self.flags.policy(self.configured_lifetime));
+        problems
+            .extend(plan.problems().iter().filter(|it| it.severity == Severity::Error).cloned());
+        if !cluster
+            .as_ref()
+            .is_some_and(|it| it.allows_api_restart(self.flags.peers_for_api_restart))
+        {
+            plan.forbid_api_restart();
+        }
+        let (deadlines, now) = (plan.deadlines(), Timestamp::now());
+        let decision = cluster.as_ref().map_or(Decision::Hold(Hold::NothingDue), |cluster| {
+            let situation = Situation {
+                work: plan.work(),
+                deadlines: &deadlines,
+                cluster,
+                window_is_closed: self.flags.window.as_ref().is_some_and(|it| !it.contains(now)),
+                has_failed_alone: self.has_failed_alone,
             };
-            match decide(preview, observed, self.flags.peers_for_api_restart) {
-                Decision::LeaveToAdministrator => break AttemptOutcome::NothingToDo,
-                Decision::Blocked(problem) => break AttemptOutcome::Blocked(problem),
-                Decision::WaitForWindow => {
-                    let reason = "the maintenance window is closed".to_owned();
-                    break AttemptOutcome::Waiting { reason, requeue_after: WINDOW_POLL_INTERVAL };
-                }
-                Decision::Renew(api_restart) if has_acquired => {
-                    return Ok(AttemptOutcome::Ran(
-                        self.renew_locked(&mut lock, preview, api_restart).await,
-                    ));
-                }
-                Decision::Renew(_) => {
-                    if let Some(holder) = lock.acquire_or_name_holder().await? {
-                        let reason = format!("{holder} has its turn");
-                        return Ok(AttemptOutcome::Waiting {
-                            reason,
-                            requeue_after: PEER_POLL_INTERVAL,
-                        });
-                    }
-                    has_acquired = true;
-                    state = self.read_lock_state(client).await?;
-                }
+            decide(&situation, now)
+        });
+        Ok(Decided { decision, plan, lock_state, urgency: Urgency::of(&deadlines, now), problems })
+    }
+
+    /// The Lease is read before the peers. Taking it then fails if any of them has renewed since.
+    async fn read_cluster(
+        &mut self,
+        lock_state: &mut LockState,
+        problems: &mut Vec<Problem>,
+    ) -> Result<Answers, ApiFault> {
+        let client = self.connector().connect().await.map_err(ApiFault::Refusal)?;
+        *lock_state = LockState::read(&client).await?;
+        self.status.set_halted(lock_state.halt().is_some());
+        let peers = read_peers(&client, self.node_name).await?;
+        if self.flags.lifetime() == Lifetime::Keep {
+            match read_lifetime(&client).await {
+                Ok(lifetime) => self.configured_lifetime = lifetime,
+                Err(error) => problems.push(Problem::from(error).warning()),
             }
-        };
-        if state.is_held_by(self.node_name) {
-            lock.release().await;
         }
-        Ok(not_renewed)
+        Ok(Answers { lease: lock_state.held(), halt: lock_state.halt(), peers })
+    }
+
+    async fn carry_out(
+        &mut self,
+        node_lock: &NodeLock,
+        decision: Decision,
+        mut plan: Plan,
+        lock_state: LockState,
+    ) -> Outcome {
+        let lock = RenewalLock {
+            connector: self.connector(),
+            identity: self.node_name.to_owned(),
+            duration: lease_duration(self.lead_time()),
+            timeout: self.flags.timeout,
+        };
+        match decision {
+            Decision::Hold(hold) => return Outcome::Held(hold),
+            Decision::Release(hold) => {
+                lock.release().await;
+                return Outcome::Held(hold);
+            }
+            Decision::Renew => {
+                return match lock.take(lock_state).await {
+                    Ok(true) => Outcome::Ran(self.renew_locked(node_lock, &lock, &plan).await),
+                    Ok(false) => Outcome::Held(Hold::LeaseHeldBy(UNKNOWN_HOLDER.to_owned())),
+                    Err(problem) => Outcome::Held(Hold::Fault(problem)),
+                };
+            }
+            Decision::RenewAlone(problem) => {
+                tracing::warn!("going ahead alone, because {}", problem.summary());
+            }
+            Decision::WriteFiles(problem) => {
+                tracing::warn!(
+                    "writing the files and restarting nothing, because {}",
+                    problem.summary()
+                );
+                plan.keep_only_files();
+            }
+        }
+        let report = self.apply(node_lock, &plan, None).await;
+        self.has_failed_alone = report.failure.is_some();
+        Outcome::Ran(report)
     }
 
     /// Renews while holding `lock`, and halts all agents if the renewal fails.
     async fn renew_locked(
-        &self,
-        lock: &mut RenewalLock,
-        preview: &RenewalPreview,
-        api_restart: ApiRestartPermission,
+        &mut self,
+        node_lock: &NodeLock,
+        lock: &RenewalLock<'_>,
+        plan: &Plan,
     ) -> ChangeReport {
         tracing::info!("its turn begins");
-        let result = lock.hold_during(local_node::renew(self.flags, self.node, api_restart)).await;
-        let report = result.unwrap_or_else(|problem| ChangeReport {
-            problems: vec![problem],
-            ..ChangeReport::default()
-        });
-        if let Some(failure) = report.problems.iter().find(|problem| halts_agents(problem, preview))
+        self.has_failed_alone = false;
+        let report = lock.hold_during(self.apply(node_lock, plan, Some(lock))).await;
+        if let Some(failure) = report.failure.as_ref().filter(|failure| halts_agents(failure))
             && lock.halt(failure).await.is_err()
         {
             // The other agents could not be told to stop. Keep the lock, so that they wait and the
@@ -160,24 +231,26 @@ impl<'a> Renewer<'a> {
         report
     }
 
-    async fn read_lock_state(&self, client: &ApiClient) -> Result<LockState, ApiError> {
-        let state = LockState::read(client).await?;
-        self.status.set_halted(state.halt.is_some());
-        Ok(state)
+    async fn apply(
+        &self,
+        node_lock: &NodeLock,
+        plan: &Plan,
+        permit: Option<&dyn Permit>,
+    ) -> ChangeReport {
+        let options = ApplyOptions {
+            timeout: self.flags.timeout,
+            on_progress: &|line| tracing::info!("{}", text::printable(line)),
+            permit,
+        };
+        let result = apply(self.node, node_lock, &self.observation, plan, options).await;
+        result.unwrap_or_else(|problem| ChangeReport {
+            failure: Some(problem.clone()),
+            problems: vec![problem],
+            ..ChangeReport::default()
+        })
     }
 
-    fn window_is_closed(&self) -> bool {
-        self.flags.window.as_ref().is_some_and(|window| !window.contains(Timestamp::now()))
+    fn connector(&self) -> Connector<'a> {
+        Connector::new(&self.flags.cluster, self.node)
     }
-}
-
-/// Whether `problem` means that the renewal failed. What the dry run already knew to be wrong, such
-/// as an external CA, does not.
-fn halts_agents(problem: &Problem, preview: &RenewalPreview) -> bool {
-    // Messages count down the time that is left, and a fix may name the newest backup, so neither
-    // is compared.
-    let is_same = |known: &Problem| known.code == problem.code && known.source == problem.source;
-    problem.severity == Severity::Error
-        && !matches!(problem.code, Code::AlreadyRunning | Code::Expiring)
-        && !preview.problems().iter().any(is_same)
 }

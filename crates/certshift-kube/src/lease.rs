@@ -2,11 +2,9 @@
 //!
 //! kube has no leader election, and the agent needs a Lease that outlives its process.
 
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use certshift_core::{Problem, duration, issue, text};
-use certshift_files::lock;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -27,15 +25,12 @@ pub struct LeaseLock {
     object: ObjectRef,
     identity: String,
     duration: Duration,
-    observed: ObservedLease,
+    /// Another holder's Lease, and when this process first saw it in that state. Its expiry is
+    /// counted from then, because the holder's clock is never trusted.
+    observed: Option<(LeaseSpec, Instant)>,
     /// When the last write that succeeded was sent.
     renewed: Instant,
 }
-
-/// Another holder's Lease, and when this process first saw it in that state. Its expiry is counted
-/// from then, because the holder's clock is never trusted.
-#[derive(Clone, Default)]
-pub struct ObservedLease(Arc<Mutex<Option<(LeaseSpec, Instant)>>>);
 
 /// The result of an attempt to acquire a Lease.
 #[derive(Debug, PartialEq, Eq)]
@@ -58,15 +53,9 @@ impl LeaseLock {
             object,
             identity,
             duration,
-            observed: ObservedLease::default(),
+            observed: None,
             renewed: Instant::now(),
         }
-    }
-
-    /// Shares what earlier locks saw, for a caller that makes a new lock for each attempt.
-    #[must_use]
-    pub fn with_observed(self, observed: &ObservedLease) -> Self {
-        Self { observed: observed.clone(), ..self }
     }
 
     pub fn retry_period(&self) -> Duration {
@@ -79,6 +68,11 @@ impl LeaseLock {
         if let Some(holder) = lease.as_ref().and_then(|lease| self.other_holder(lease)) {
             return Ok(LeaseHolder::Other(holder.to_owned()));
         }
+        self.take(lease).await
+    }
+
+    /// Takes the Lease from whoever holds it, unless it has changed since it was read as `lease`.
+    pub async fn take(&mut self, lease: Option<Lease>) -> Result<LeaseHolder, ApiError> {
         let sent = Instant::now();
         match self.write(lease).await {
             Ok(()) => {
@@ -123,7 +117,7 @@ impl LeaseLock {
 
     /// Needs no read. It tests the holder and not the resourceVersion, so it also succeeds after a
     /// renewal whose response was lost.
-    async fn renew(&self) -> Result<(), ApiError> {
+    pub async fn renew(&self) -> Result<(), ApiError> {
         let patch = self
             .if_held()
             .add(&["spec", "renewTime"], &MicroTime(Timestamp::now()))
@@ -139,12 +133,11 @@ impl LeaseLock {
         self.duration.as_secs().max(1).try_into().unwrap_or(i32::MAX)
     }
 
-    fn other_holder<'a>(&self, lease: &'a Lease) -> Option<&'a str> {
+    fn other_holder<'a>(&mut self, lease: &'a Lease) -> Option<&'a str> {
         let holder = holder_of(lease).filter(|holder| *holder != self.identity)?;
         let spec = lease.spec.as_ref()?;
-        let mut observed = lock(&self.observed.0);
-        observed.take_if(|(known, _)| known != spec);
-        let (_, since) = observed.get_or_insert_with(|| (spec.clone(), Instant::now()));
+        self.observed.take_if(|(known, _)| known != spec);
+        let (_, since) = self.observed.get_or_insert_with(|| (spec.clone(), Instant::now()));
         (since.elapsed() < duration_of(spec)).then_some(holder)
     }
 
@@ -209,6 +202,6 @@ pub fn host_name() -> String {
     std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned()
 }
 
-fn duration_of(spec: &LeaseSpec) -> Duration {
+pub fn duration_of(spec: &LeaseSpec) -> Duration {
     Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).try_into().unwrap_or(0))
 }

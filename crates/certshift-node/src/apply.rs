@@ -1,12 +1,14 @@
-//! Changes the node: takes backups, writes files, restarts components and verifies the result.
+//! Carries out a plan: takes a backup, writes files, restarts components and verifies the result.
 
 mod backup;
 pub(crate) mod dry_run;
+pub(crate) mod file_steps;
+mod key_change;
 mod live_run;
+pub(crate) mod live_steps;
 pub(crate) mod lock;
 pub(crate) mod options;
 pub(crate) mod report;
 mod restart;
-pub(crate) mod restart_and_verify;
-mod verify;
-pub(crate) mod write;
+mod verify_servers;
+mod verify_user;

@@ -1,57 +1,71 @@
-//! The steps that `renew` and `rollback` share: back up, write, restart, verify and check again.
+//! Carries out a plan or previews it, and then checks the node again.
 
 use certshift_core::{Code, Problem};
 
-use crate::apply::dry_run::preview_restarts;
+use crate::apply::lock::NodeLock;
 use crate::apply::options::ApplyOptions;
 use crate::apply::report::ChangeReport;
-use crate::apply::restart_and_verify::restart_and_verify;
-use crate::apply::write::back_up_and_write;
-use crate::check::files::check_files;
-use crate::names::CertificateName;
+use crate::apply::{dry_run, file_steps, live_steps};
+use crate::check::lasting_problems;
 use crate::node::KubeadmNode;
 use crate::observe::inventory::Inventory;
-use crate::plan::change::Change;
+use crate::observe::observation::Observation;
+use crate::plan::steps::Plan;
 
-/// Carries out `change`, which was planned from `inventory`.
-pub(crate) async fn run(
+/// Carries out `plan`, which was made from `observation` while the lock was held.
+pub async fn apply(
     node: &KubeadmNode,
-    inventory: &Inventory,
-    change: Change,
+    _lock: &NodeLock,
+    observation: &Observation,
+    plan: &Plan,
     options: ApplyOptions<'_>,
 ) -> Result<ChangeReport, Problem> {
-    let mut report = ChangeReport::new(options, change.problems.clone());
-    if node.is_live && change.replaces(CertificateName::ApiServerKubeletClient) {
-        options.report_progress(
-            "note: open `kubectl exec` and `kubectl logs -f` streams through this API server will be cut once",
-        );
-    }
-    back_up_and_write(node, inventory, &change, options, &mut report)?;
-
-    let after = Inventory::read(&node.root)?;
-    if node.is_live && options.dry_run {
-        preview_restarts(&node.root, &after, &change, options, &mut report).await;
-    } else if node.is_live {
-        let loopback_renew_before = change.loopback_renew_before;
-        restart_and_verify(&node.root, &after, loopback_renew_before, options, &mut report).await;
-    } else if !change.writes.is_empty() {
-        options.report_progress(
-            "no process was touched: once the node runs, `certshift node renew` there restarts what needs it",
-        );
-    }
-    add_remaining_problems(node, &after, &mut report);
+    let mut report = begin(plan, options.on_progress);
+    file_steps::run(node, &observation.inventory, plan, options, &mut report).await?;
+    live_steps::run(&node.root, &Inventory::read(node)?, &plan.live, options, &mut report).await;
+    finish(&Observation::of(node).await?, options.on_progress, &mut report);
     Ok(report)
 }
 
-/// Adds what is still wrong with the files. A dry run leaves out the files that it would replace.
-fn add_remaining_problems(node: &KubeadmNode, inventory: &Inventory, report: &mut ChangeReport) {
-    for problem in check_files(node, inventory, None).problems {
-        let would_be_replaced = report.dry_run
+/// Reports what [`apply`] would do, and changes nothing.
+pub fn preview(
+    node: &KubeadmNode,
+    observation: &Observation,
+    plan: &Plan,
+    on_progress: &dyn Fn(&str),
+) -> ChangeReport {
+    let mut report = ChangeReport { dry_run: true, ..begin(plan, on_progress) };
+    dry_run::preview(node, plan, on_progress, &mut report);
+    finish(observation, on_progress, &mut report);
+    report
+}
+
+fn begin(plan: &Plan, on_progress: &dyn Fn(&str)) -> ChangeReport {
+    for note in &plan.notes {
+        on_progress(&format!("note: {note}"));
+    }
+    ChangeReport { problems: plan.problems.clone(), ..ChangeReport::default() }
+}
+
+/// Adds what is still wrong with the node.
+fn finish(observation: &Observation, on_progress: &dyn Fn(&str), report: &mut ChangeReport) {
+    if observation.live.is_none() && !report.changed.is_empty() {
+        on_progress(
+            "no process was touched: once the node runs, `certshift node renew` there restarts what needs it",
+        );
+    }
+    for problem in lasting_problems(observation) {
+        // A renewal changes a certificate's dates, and a rollback may change anything in its file.
+        let would_be_cured = report.dry_run
+            && !matches!(
+                problem.code,
+                Code::NameMismatch | Code::ChainInvalid | Code::CaMismatch | Code::ChainIncomplete
+            )
             && report.changed.iter().any(|changed| changed.certificate.source == problem.source);
-        // The renewal has said already that a certificate is from none of the node's CAs.
-        let is_said = problem.code == Code::CaMismatch
+        // The plan has said already that a certificate is from none of the node's CAs.
+        let is_said = matches!(problem.code, Code::CaMismatch | Code::ChainIncomplete)
             && report.problems.iter().any(|said| said.source == problem.source);
-        if !would_be_replaced && !is_said {
+        if !would_be_cured && !is_said {
             problem.add_if_new(&mut report.problems);
         }
     }

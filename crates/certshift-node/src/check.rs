@@ -1,29 +1,41 @@
-//! `node check`: lists the node's certificates, and finds the processes that hold older ones.
+//! `node check`: lists the node's certificates, and finds what has broken the node or will break it.
+//! Everything here is a function of an observation.
 
+mod cas_in_memory;
 mod chains;
-pub(crate) mod files;
+mod coverage;
+mod files;
+mod hosts;
+mod kubeconfigs;
 mod live;
 pub(crate) mod report;
+mod verifiers;
 
 use std::time::Duration;
 
 use certshift_core::Problem;
 
 use self::report::CheckReport;
-use crate::node::KubeadmNode;
-use crate::observe::inventory::Inventory;
+use crate::observe::observation::Observation;
 
-/// Checks the node without changing it. `warn_before` replaces each certificate's own warning time.
-pub async fn check(
-    node: &KubeadmNode,
-    warn_before: Option<Duration>,
-) -> Result<CheckReport, Problem> {
-    let inventory = Inventory::read(&node.root)?;
-    let mut report = files::check_files(node, &inventory, warn_before);
-    if node.is_live {
-        live::check_components(&node.root, &inventory, warn_before, &mut report).await;
+/// `warn_before` replaces each certificate's own warning time.
+pub fn check(observation: &Observation, warn_before: Option<Duration>) -> CheckReport {
+    let mut report = files::check_files(observation, warn_before);
+    if let Some(live) = &observation.live {
+        live::check_components(observation, live, warn_before, &mut report);
+        cas_in_memory::check(&observation.inventory, live, &mut report);
     }
+    report.not_checked.extend(coverage::not_checked(&observation.inventory));
     report.certificates.sort_by_key(|row| (row.listing.expires, row.name.as_str()));
     report.problems.sort_by_key(|problem| (problem.severity, problem.code));
-    Ok(report)
+    report
+}
+
+/// Returns the problems that no step of a renewal or a rollback looks at.
+pub(crate) fn lasting_problems(observation: &Observation) -> Vec<Problem> {
+    let mut report = files::check_files(observation, None);
+    if let Some(live) = &observation.live {
+        cas_in_memory::check(&observation.inventory, live, &mut report);
+    }
+    report.problems
 }

@@ -34,13 +34,12 @@ pub enum CertificateName {
 }
 
 impl CertificateName {
-    /// The purpose without which a leaf of this name is useless.
-    pub(crate) fn usage(self) -> Usage {
+    /// The usages without which a leaf of this name is refused.
+    pub(crate) fn usages(self) -> &'static [Usage] {
         match self {
-            Self::ApiServer | Self::EtcdServer | Self::EtcdPeer | Self::KubeletServer => {
-                Usage::Server
-            }
-            _ => Usage::Client,
+            Self::ApiServer | Self::EtcdServer | Self::KubeletServer => &[Usage::Server],
+            Self::EtcdPeer => &[Usage::Server, Usage::Client],
+            _ => &[Usage::Client],
         }
     }
 
@@ -142,6 +141,21 @@ impl ChangeCommand {
         match self {
             Self::Renew => "renew",
             Self::Rollback => "rollback",
+        }
+    }
+
+    /// What the command does to a certificate.
+    pub(crate) fn verb(self) -> &'static str {
+        match self {
+            Self::Renew => "renew",
+            Self::Rollback => "restore",
+        }
+    }
+
+    pub(crate) fn past_tense(self) -> &'static str {
+        match self {
+            Self::Renew => "renewed",
+            Self::Rollback => "restored",
         }
     }
 }

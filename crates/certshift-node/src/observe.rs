@@ -1,17 +1,33 @@
 //! Reads the node: its files, manifests, backups, processes and listeners. Nothing here changes it.
 
+pub(crate) mod admin_copies;
+pub(crate) mod arguments;
 pub(crate) mod authority;
 pub(crate) mod backup;
 pub(crate) mod certificate_file;
+pub(crate) mod combined_key;
 pub(crate) mod components;
+pub(crate) mod container;
 mod control_plane;
 pub(crate) mod credential;
+mod environment_file;
 pub(crate) mod etcd;
-mod http;
+mod host_etcd;
+pub(crate) mod http;
 pub(crate) mod inventory;
+pub(crate) mod kubeadm_config;
+pub(crate) mod kubeconfig_server;
+pub(crate) mod kubeconfig_user;
 mod kubelet;
+mod kubelet_flags;
 pub(crate) mod layout;
 pub(crate) mod listener;
-pub(crate) mod manifest;
+pub(crate) mod live;
+mod manifest;
+pub(crate) mod observation;
+pub(crate) mod pem_file;
 pub(crate) mod process;
+pub(crate) mod saved_copy;
+mod scheduler_config;
+pub(crate) mod slot;
 mod yaml;

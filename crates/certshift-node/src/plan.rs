@@ -1,14 +1,15 @@
-//! Decides what is due, what to write, and which restarts are pending.
-//!
-//! Nothing here changes the node, but these functions are not pure: they read keys, backups and
-//! the times of files. A dry run and a real run share the planned writes. Each of them works out
-//! its restarts for itself, from the rules in `restarts`.
+//! Decides what to write, what to restart and what to verify. Everything here is a function of an
+//! observation, except that new keys, serial numbers and signatures are random.
 
-pub(crate) mod change;
 pub(crate) mod expiry;
+pub(crate) mod file_write;
+pub(crate) mod lifetime;
+pub(crate) mod policy;
 pub(crate) mod preflight;
+pub(crate) mod progress;
 pub(crate) mod renewal;
 pub(crate) mod repair_hint;
 pub(crate) mod restarts;
 pub(crate) mod restore;
 pub(crate) mod signer;
+pub(crate) mod steps;

@@ -1,8 +1,10 @@
 //! The problems and fixes that several modules report.
 
 use certshift_core::{Code, Problem};
+use certshift_runtime::Endpoint;
 
 use crate::names::Component;
+use crate::observe::http::RequestError;
 use crate::root::NodeRoot;
 
 pub(crate) const REPLACE_THE_CA: &str = "replace the CA, which certshift node does not do: see https://kubernetes.io/docs/tasks/tls/manual-rotation-of-ca-certificates/";
@@ -31,5 +33,41 @@ pub(crate) fn kubelet_down(cause: &str) -> Problem {
         Component::Kubelet,
         format!("is down, so it would bring back nothing that stopped: {cause}"),
         "start it (systemctl restart kubelet), then run certshift node renew",
+    )
+}
+
+/// The problem of a process whose restart is owed because `file` has changed.
+pub(crate) fn stale_process(
+    root: &NodeRoot,
+    component: &Component,
+    pid: i32,
+    file: &str,
+) -> Problem {
+    let message =
+        format!("(process {pid}) started before {file} changed, and still holds the old one");
+    let live_flag = if root.is_system_root() { "" } else { " --live" };
+    let fix = format!("{}{live_flag} restarts it", renew_command(root));
+    Problem::new(Code::Stale, component, message, fix)
+}
+
+/// The problem of a kubeconfig with which a request to its server has failed.
+pub(crate) fn cannot_use_server(
+    kubeconfig: &str,
+    server: &Endpoint,
+    error: &RequestError,
+) -> Problem {
+    let (code, fix) = match error {
+        RequestError::Refused(_) => {
+            (Code::Refused, "check that its server and its CA are this cluster's")
+        }
+        RequestError::Failed(_) => {
+            (Code::Unreachable, "check its server address, and any load balancer there")
+        }
+    };
+    Problem::new(
+        code,
+        kubeconfig,
+        format!("does not work with its server at {server}: {error}"),
+        fix,
     )
 }

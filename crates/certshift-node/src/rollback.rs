@@ -1,41 +1,43 @@
 //! `node rollback`: restores the certificates of a backup.
 
 use certshift_core::{Code, Problem};
-use jiff::Timestamp;
 
-use crate::apply::lock::lock_node;
-use crate::apply::options::ApplyOptions;
-use crate::apply::report::ChangeReport;
-use crate::change;
 use crate::node::KubeadmNode;
 use crate::observe::backup::{Backup, BackupDir};
 use crate::observe::certificate_file::CertificateFile;
-use crate::observe::inventory::Inventory;
+use crate::observe::observation::Observation;
+use crate::observe::saved_copy::SavedCopy;
 use crate::plan::restore;
+use crate::plan::steps::Plan;
 
 /// Returns the node's backups, oldest first.
 pub fn list_backups(node: &KubeadmNode) -> Vec<Backup> {
     BackupDir::of(node).list()
 }
 
-/// Restores the backup `id`, or else the one from before the last renewal. If `only` names
-/// certificates, it restores just those. If any of them cannot be restored, none is.
-pub async fn rollback(
-    node: &KubeadmNode,
-    id: Option<&str>,
-    only: &[String],
-    options: ApplyOptions<'_>,
-) -> Result<ChangeReport, Problem> {
-    let _lock = lock_node(node, options)?;
-    let inventory = Inventory::read(&node.root)?;
-    let files = select_files(&inventory.layout.files, only)?;
-    let backup = select_backup(&BackupDir::of(node), id)?;
-    let change = restore::plan(&node.root, &inventory, &backup, &files, Timestamp::now());
-    if !change.problems.is_empty() {
-        options.report_progress("nothing was restored");
-        return Ok(ChangeReport::new(options, change.problems));
+/// The saved certificates that a rollback is asked to restore.
+pub struct Rollback(Vec<SavedCopy>);
+
+impl Rollback {
+    /// Reads the backup `id`, or else the one from before the last renewal. If `only` names
+    /// certificates, it reads just those.
+    pub fn read(
+        node: &KubeadmNode,
+        observation: &Observation,
+        id: Option<&str>,
+        only: &[String],
+    ) -> Result<Self, Problem> {
+        let files = select_files(&observation.inventory.layout.files, only)?;
+        let backup = select_backup(&BackupDir::of(node), id)?;
+        Ok(Self(
+            files.iter().filter_map(|file| SavedCopy::read(&node.root, &backup, file)).collect(),
+        ))
     }
-    change::run(node, &inventory, change, options).await
+
+    /// Fails, with a problem for each, if any of the certificates cannot be restored.
+    pub fn plan(&self, observation: &Observation) -> Result<Plan, Vec<Problem>> {
+        restore::plan(observation, &self.0)
+    }
 }
 
 fn select_files<'a>(

@@ -35,6 +35,11 @@ impl NodeRoot {
         self.resolve(path.parent().unwrap_or(path)).join(path.file_name().unwrap_or_default())
     }
 
+    /// Returns the last link that is followed on the way to `path`, or else the file itself.
+    pub(crate) fn last_link(&self, path: &Path) -> PathBuf {
+        links::resolve(&self.0, path).links.pop().unwrap_or_else(|| self.resolve(path))
+    }
+
     pub(crate) fn exists(&self, path: impl AsRef<Path>) -> bool {
         self.resolve(path.as_ref()).exists()
     }

@@ -12,11 +12,14 @@ use certshift_runtime::record_file;
 use jiff::Timestamp;
 use zeroize::Zeroizing;
 
+use crate::names::ChangeCommand;
+use crate::node::KubeadmNode;
 use crate::observe::backup::{
     Backup, BackupDir, BackupIndex, INDEX_FILE, RecordedCommand, SavedFile,
 };
+use crate::observe::certificate_file::CertificateFile;
 use crate::observe::inventory::Inventory;
-use crate::plan::change::Change;
+use crate::plan::steps::BackupStep;
 use crate::root::NodeRoot;
 
 /// The name of a backup's folder while it is being written or deleted.
@@ -31,39 +34,43 @@ struct FileCopy {
 
 /// Copies every file that certshift may replace, even a corrupt one.
 pub(super) fn take_backup(
-    backups: &BackupDir,
-    root: &NodeRoot,
+    node: &KubeadmNode,
     inventory: &Inventory,
-    change: &Change,
+    command: ChangeCommand,
+    step: &BackupStep,
 ) -> Result<Backup, Problem> {
+    let (backups, root) = (&BackupDir::of(node), &node.root);
     check_outside_manifests(backups, root, inventory)?;
     // A run that was killed may have left this folder behind, with keys inside.
     let _ = fs::remove_dir_all(unfinished_dir(backups));
-    let copies = read_files(root, inventory)?;
-    let before = RecordedCommand::Known(change.command);
+    let mut copies = read_files(root, certificate_paths(inventory))?;
+    let key_copies =
+        step.includes_keys.then(|| read_files(root, key_paths(inventory))).transpose()?;
+    let entries = |copies: &Vec<FileCopy>| copies.iter().map(|copy| copy.saved.clone()).collect();
+    let created = duration::whole_second(Timestamp::now());
+    let index = BackupIndex {
+        created,
+        before: RecordedCommand::Known(command),
+        files: entries(&copies),
+        keys: key_copies.as_ref().map(entries),
+    };
+    copies.extend(key_copies.into_iter().flatten());
     // Reuse an identical backup, so that runs that keep failing do not push the useful ones out.
     if let Some(newest) = backups.list().pop()
-        && newest.index.before == before
-        && holds_exactly(&newest, &copies)
+        && holds_exactly(&newest, &index, &copies)
     {
         return Ok(newest);
     }
 
-    let created = duration::whole_second(Timestamp::now());
     let id = backups.next_id(created);
-    let files = copies.iter().map(|copy| copy.saved.clone()).collect();
-    let backup = Backup {
-        path: backups.path().join(&id),
-        id,
-        index: BackupIndex { created, before, files },
-    };
+    let backup = Backup { path: backups.path().join(&id), id, index };
     if let Err(problem) = store(backups, &backup, &copies) {
         let _ = fs::remove_dir_all(unfinished_dir(backups));
         let fix =
             format!("{}, or give --backup-dir; nothing is changed without a backup", problem.fix);
         return Err(Problem { source: backups.path().display().to_string(), fix, ..problem });
     }
-    prune(backups, change.restored_backup.as_deref());
+    prune(backups, step.being_restored.as_deref());
     Ok(backup)
 }
 
@@ -85,25 +92,49 @@ fn check_outside_manifests(
     Ok(())
 }
 
-fn read_files(root: &NodeRoot, inventory: &Inventory) -> Result<Vec<FileCopy>, Problem> {
-    let mut copies = Vec::new();
-    // The kubelet's own files are left out: a new client certificate goes beside the old one.
-    for file in inventory.layout.files.iter().filter(|file| !file.name.is_managed_by_kubelet()) {
+/// The kubelet's own files are left out: a new client certificate goes beside the old one.
+fn saved_files(inventory: &Inventory) -> impl Iterator<Item = &CertificateFile> {
+    inventory.layout.files.iter().filter(|file| !file.name.is_managed_by_kubelet())
+}
+
+fn certificate_paths(inventory: &Inventory) -> impl Iterator<Item = (String, &PathBuf)> {
+    saved_files(inventory).map(|file| {
         let stored = inventory.certificate(file.name);
-        let path = stored.map_or(&file.path, |stored| &stored.credential.path);
+        (file.name.to_string(), stored.map_or(&file.path, |it| &it.credential.certificate.path))
+    })
+}
+
+fn key_paths(inventory: &Inventory) -> impl Iterator<Item = (String, &PathBuf)> {
+    saved_files(inventory).filter_map(|file| {
+        let path = match inventory.certificate(file.name).map(|stored| &stored.credential) {
+            Some(credential) => credential.has_key_file().then_some(&credential.key.path),
+            None => file.paths().nth(1),
+        };
+        Some((SavedFile::key_name(file.name), path?))
+    })
+}
+
+/// Reads each file that exists, to be saved under the given name.
+fn read_files<'a>(
+    root: &NodeRoot,
+    files: impl Iterator<Item = (String, &'a PathBuf)>,
+) -> Result<Vec<FileCopy>, Problem> {
+    let mut copies = Vec::new();
+    for (name, path) in files {
         let Ok(metadata) = root.resolve(path).metadata() else { continue };
         let FileAttributes { mode, owner } = FileAttributes::of(&metadata);
         let (uid, gid) = owner.unwrap_or_default();
-        let saved = SavedFile { name: file.name.to_string(), path: path.clone(), mode, uid, gid };
+        let saved = SavedFile { name, path: path.clone(), mode, uid, gid };
         copies.push(FileCopy { saved, bytes: root.read(path)? });
     }
     Ok(copies)
 }
 
-fn holds_exactly(backup: &Backup, copies: &[FileCopy]) -> bool {
+fn holds_exactly(backup: &Backup, index: &BackupIndex, copies: &[FileCopy]) -> bool {
     let has_same_bytes =
         |copy: &FileCopy| backup.read_copy(&copy.saved).is_ok_and(|bytes| bytes == copy.bytes);
-    backup.index.files.iter().eq(copies.iter().map(|copy| &copy.saved))
+    let BackupIndex { before, files, keys, .. } = &backup.index;
+    (before, files, keys) == (&index.before, &index.files, &index.keys)
         && copies.iter().all(has_same_bytes)
 }
 

@@ -1,58 +1,38 @@
-//! Lists the restarts that a real run would make, without making them.
+//! Prints a plan without carrying it out.
 
-use certshift_core::{Problem, Severity};
-use jiff::Timestamp;
-
-use super::options::ApplyOptions;
+use super::file_steps::{changed_certificate, describe_write, no_file_line};
 use super::report::ChangeReport;
-use crate::names::Component;
-use crate::observe::components::LocalComponents;
-use crate::observe::inventory::{Inventory, StoredCertificate};
-use crate::observe::process::Process;
-use crate::plan::change::Change;
-use crate::plan::expiry::loopback_expiry_problem;
-use crate::plan::restarts::{
-    kubeconfig_users, kubelet_client_certificate, pending_kubelet_restart,
-};
-use crate::root::NodeRoot;
+use crate::node::KubeadmNode;
+use crate::observe::backup::BackupDir;
+use crate::plan::steps::{FileStep, LiveStep, Plan};
 
-/// Reports the restarts that are pending already, and those that `change` would cause. The restart
-/// of an API server that does not reload its certificate is not predicted.
-pub(crate) async fn preview_restarts(
-    root: &NodeRoot,
-    inventory: &Inventory,
-    change: &Change,
-    options: ApplyOptions<'_>,
+pub(crate) fn preview(
+    node: &KubeadmNode,
+    plan: &Plan,
+    print: &dyn Fn(&str),
     report: &mut ChangeReport,
 ) {
-    let would_change = |stored: &StoredCertificate| change.replaces(stored.name());
-    if let Some(kubelet) = Process::of_kubelet()
-        && (kubelet_client_certificate(inventory).is_some_and(would_change)
-            || pending_kubelet_restart(root, inventory, &kubelet).is_some())
-    {
-        report.restarted.push(Component::Kubelet);
-    }
-
-    if let Some(loopback) = LocalComponents::new(inventory).loopback_certificate().await
-        && let Some(problem) =
-            loopback_expiry_problem(&loopback, change.loopback_renew_before, Timestamp::now())
-    {
-        if options.allow_api_restart {
-            report.restarted.push(Component::ApiServer);
-        } else {
-            report.problems.push(Problem { severity: Severity::Error, ..problem });
+    no_file_line(plan).inspect(|line| print(line));
+    for step in &plan.files {
+        match step {
+            FileStep::FinishKeyChange { source, .. } => {
+                print(&format!("would finish the replacement of {source}"));
+            }
+            FileStep::BackUp(_) => {
+                print(&format!("would back up to {}", BackupDir::of(node).path().display()));
+            }
+            FileStep::Write(write) => {
+                print(&format!("would {} {}", plan.command.verb(), describe_write(write)));
+                report.changed.push(changed_certificate(write));
+            }
         }
     }
-
-    for user in kubeconfig_users(root, inventory) {
-        if let Some(process) = Process::of_container(root, user.container)
-            && (user.kubeconfigs.iter().copied().any(would_change)
-                || user.pending_restart(root, &process).is_some())
-        {
-            report.restarted.push(user.container.component.clone());
+    for step in &plan.live {
+        if let Some(component) = step.restarts() {
+            print(&format!("would restart {component}"));
+            report.restarted.push(component.clone());
+        } else if let LiveStep::VerifyApiServer { may_restart: true, stale: Some(_) } = step {
+            print("would prompt kube-apiserver to reload, and restart it if it does not");
         }
-    }
-    for component in &report.restarted {
-        options.report_progress(&format!("would restart {component}"));
     }
 }

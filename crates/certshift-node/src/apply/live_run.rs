@@ -2,20 +2,18 @@
 
 use std::time::Duration;
 
-use certshift_core::Problem;
 use tokio::time::{Instant, sleep};
 
 use super::options::ApplyOptions;
 use super::report::ChangeReport;
 use crate::observe::components::LocalComponents;
 use crate::observe::inventory::Inventory;
+use crate::plan::progress::Progress;
 use crate::root::NodeRoot;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A wait that takes longer than this gets a progress line.
 const SILENT_WAIT: Duration = Duration::from_secs(3);
-/// Without the kubelet, a component that is down stays down, so a long wait would not help.
-const STARTUP_TIMEOUT_WITHOUT_KUBELET: Duration = Duration::from_secs(5);
 
 pub(super) struct LiveRun<'a> {
     pub(super) root: &'a NodeRoot,
@@ -23,7 +21,7 @@ pub(super) struct LiveRun<'a> {
     pub(super) inventory: &'a Inventory,
     pub(super) options: ApplyOptions<'a>,
     pub(super) report: &'a mut ChangeReport,
-    pub(super) kubelet_is_up: bool,
+    pub(super) progress: Progress,
 }
 
 impl<'a> LiveRun<'a> {
@@ -33,7 +31,7 @@ impl<'a> LiveRun<'a> {
 
     /// How long to wait for a component that this run has not stopped.
     pub(super) fn startup_timeout(&self) -> Duration {
-        if self.kubelet_is_up { self.options.timeout } else { STARTUP_TIMEOUT_WITHOUT_KUBELET }
+        self.progress.startup_timeout(self.options.timeout)
     }
 
     /// Polls like [`poll`], but never for longer than the run's own timeout, and tells the user
@@ -57,11 +55,6 @@ impl<'a> LiveRun<'a> {
     pub(super) fn record_verified(&mut self, what: String) {
         self.options.report_progress(&format!("verified: {what}"));
         self.report.verified.push(what);
-    }
-
-    /// Adds the problem of a step that failed to the report.
-    pub(super) fn record_failure(&mut self, result: Result<(), Problem>) {
-        self.report.problems.extend(result.err());
     }
 }
 

@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use certshift_core::{CertificateSummary, Problem, Severity};
+use certshift_core::{CertificateSummary, Code, Problem, Severity};
 use serde::Serialize;
 
-use super::options::ApplyOptions;
 use crate::names::{CertificateName, Component};
 
 /// What a run changed or, for a dry run, would change.
@@ -18,11 +17,19 @@ pub struct ChangeReport {
     /// What was seen to work afterwards, as sentences.
     pub verified: Vec<String>,
     pub problems: Vec<Problem>,
+    /// The problem of the first step that failed. It is among `problems` too.
+    #[serde(skip)]
+    pub failure: Option<Problem>,
 }
 
 impl ChangeReport {
-    pub(crate) fn new(options: ApplyOptions<'_>, problems: Vec<Problem>) -> Self {
-        Self { dry_run: options.dry_run, problems, ..Self::default() }
+    pub(super) fn record_failure(&mut self, problem: Problem) {
+        self.failure.get_or_insert_with(|| problem.clone());
+        self.problems.push(problem);
+    }
+
+    pub fn has_lost_permit(&self) -> bool {
+        self.problems.iter().any(|problem| problem.code == Code::LeaseLost)
     }
 
     /// Warnings do not count, because they are about other things, such as a copy of admin.conf.
@@ -35,6 +42,7 @@ impl ChangeReport {
 #[derive(Debug, Serialize)]
 pub struct ChangedCertificate {
     pub name: CertificateName,
+    pub key_changed: bool,
     #[serde(flatten)]
     pub certificate: CertificateSummary,
 }

@@ -1,71 +1,95 @@
-//! The checks of the running components, which touch none of them.
+//! The checks of the running components.
 
 use std::time::Duration;
 
-use certshift_core::{Code, Problem};
+use certshift_core::{Code, Problem, Severity};
 use certshift_runtime::listing::Origin;
 use certshift_runtime::probe::ProbeTarget;
-use jiff::Timestamp;
 
 use super::report::{CertificateRow, CheckReport, RenewedBy};
-use crate::names::{CertificateName, Component};
-use crate::observe::components::LocalComponents;
+use crate::names::CertificateName;
+use crate::observe::http::RequestError;
 use crate::observe::inventory::{Inventory, StoredCertificate};
-use crate::observe::process::Process;
+use crate::observe::live::{Access, LiveState};
+use crate::observe::observation::Observation;
 use crate::plan::expiry::loopback_expiry_problem;
-use crate::plan::restarts::{kubeconfig_users, pending_kubelet_restart, stale_process};
-use crate::problems::{kubelet_down, not_running};
-use crate::root::NodeRoot;
+use crate::problems::{cannot_use_server, kubelet_down, not_running, stale_process};
 
 /// Adds to a check of the files what the listeners serve and what the processes hold.
-pub(super) async fn check_components(
-    root: &NodeRoot,
-    inventory: &Inventory,
+pub(super) fn check_components(
+    observation: &Observation,
+    live: &LiveState,
     warn_before: Option<Duration>,
     report: &mut CheckReport,
 ) {
-    let components = LocalComponents::new(inventory);
-    for listener in components.listeners() {
-        if let Err(problem) = listener.verify().await {
-            add_problem(report, listener.expected, problem);
+    let Observation { root, inventory, now, .. } = observation;
+    for access in &live.accesses {
+        let problem = access_problem(inventory, live, access, &report.problems);
+        report.problems.extend(problem);
+    }
+    for handshake in &live.handshakes {
+        if let (Some(problem), Some(stored)) =
+            (&handshake.problem, inventory.certificate(handshake.purpose))
+        {
+            add_problem(report, stored, problem.clone());
         }
     }
-    check_kubeconfig_users(root, inventory, report);
-    check_kubelet(root, inventory, report);
-
-    if let Some(loopback) = components.loopback_certificate().await {
-        let problem = loopback_expiry_problem(&loopback, warn_before, Timestamp::now());
+    for (user, running) in &live.users {
+        match running {
+            None if user.container.is_none() => {
+                report.problems.push(kubelet_down("it is not running"))
+            }
+            None => report.problems.push(not_running(user.component())),
+            Some(running) => {
+                if let Some(changed) = running.outdated.and_then(|name| inventory.certificate(name))
+                {
+                    let problem =
+                        stale_process(root, user.component(), running.process.pid, &changed.source);
+                    add_problem(report, changed, problem);
+                }
+            }
+        }
+    }
+    if let Some(loopback) = &live.loopback {
         let row = CertificateRow::new(
             CertificateName::ApiServerLoopbackClient,
             RenewedBy::Restart,
-            Origin::Endpoint(ProbeTarget::from(loopback.endpoint).into()),
+            Origin::Endpoint(ProbeTarget::from(loopback.endpoint.clone()).into()),
             &loopback.certificate,
         );
-        report.add(row, problem);
+        report.add(row, loopback_expiry_problem(loopback, warn_before, *now));
     }
 }
 
-fn check_kubeconfig_users(root: &NodeRoot, inventory: &Inventory, report: &mut CheckReport) {
-    for user in kubeconfig_users(root, inventory) {
-        let component = &user.container.component;
-        let Some(process) = Process::of_container(root, user.container) else {
-            report.problems.push(not_running(component));
-            continue;
-        };
-        if let Some(changed) = user.pending_restart(root, &process) {
-            add_problem(report, changed, stale_process(root, component, &process, changed));
-        }
+/// Returns `None` if the request succeeded, or if one of the `known` problems explains its failure.
+fn access_problem(
+    inventory: &Inventory,
+    live: &LiveState,
+    access: &Access,
+    known: &[Problem],
+) -> Option<Problem> {
+    let error = access.result.as_ref().err()?;
+    let server = inventory.server_of(access.kubeconfig)?;
+    let certificates =
+        [inventory.client_of(access.kubeconfig), inventory.certificate(CertificateName::ApiServer)];
+    let mut files =
+        certificates.into_iter().flatten().map(|it| &it.source).chain([&server.ca_source]);
+    let has_faulty_file = files
+        .any(|file| known.iter().any(|it| it.source == *file && it.severity == Severity::Error));
+    let has_faulty_port =
+        live.handshake(CertificateName::ApiServer).is_some_and(|it| it.problem.is_some());
+    if has_faulty_file || has_faulty_port {
+        return None;
     }
-}
-
-fn check_kubelet(root: &NodeRoot, inventory: &Inventory, report: &mut CheckReport) {
-    let Some(kubelet) = Process::of_kubelet() else {
-        report.problems.push(kubelet_down("it is not running"));
-        return;
-    };
-    if let Some(changed) = pending_kubelet_restart(root, inventory, &kubelet) {
-        add_problem(report, changed, stale_process(root, &Component::Kubelet, &kubelet, changed));
-    }
+    let problem = cannot_use_server(&server.source, &access.endpoint, error);
+    // A load balancer often cannot be reached from the nodes behind it, and no program here needs it.
+    let is_needed =
+        live.users.iter().any(|(user, _)| user.kubeconfigs.contains(&access.kubeconfig));
+    Some(if is_needed || matches!(error, RequestError::Refused(_)) {
+        problem
+    } else {
+        problem.warning()
+    })
 }
 
 /// Adds a problem that concerns `stored`. A stale certificate also gets that status in its row,

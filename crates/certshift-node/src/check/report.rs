@@ -15,6 +15,8 @@ pub struct CheckReport {
     /// The certificates and CAs, sorted so that the first to expire comes first.
     pub certificates: Vec<CertificateRow>,
     pub problems: Vec<Problem>,
+    /// What the check does not cover on this node, as phrases.
+    pub not_checked: Vec<String>,
     /// Whether processes and sockets were checked too.
     pub live: bool,
     #[serde(skip)]

@@ -58,6 +58,12 @@ impl Authority {
             .max_by_key(|ca| ca.validity().not_after)
     }
 
+    /// Returns a problem if there is a key file that cannot sign for any CA in the file.
+    pub(crate) fn key_problem(&self) -> Option<&Problem> {
+        let has_key = self.certificates.iter().any(|ca| self.signer(ca).is_ok());
+        Some(&self.missing_key).filter(|problem| !has_key && problem.code != Code::ExternalCa)
+    }
+
     /// Pairs one of this CA's certificates with its key.
     pub(crate) fn signer(&self, certificate: &Certificate) -> Result<Issued, Problem> {
         let key = self

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use certshift_core::record::Record;
 use certshift_core::{Code, Problem};
+use certshift_runtime::durable::FileAttributes;
 use certshift_runtime::record_file;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -85,6 +86,11 @@ impl Backup {
         self.index.files.iter().find(|saved| saved.name == name.as_str())
     }
 
+    pub(crate) fn saved_key(&self, name: CertificateName) -> Option<&SavedFile> {
+        let keys = self.index.keys.as_deref()?;
+        keys.iter().find(|saved| saved.name == SavedFile::key_name(name))
+    }
+
     pub(crate) fn read_copy(&self, saved: &SavedFile) -> Result<Zeroizing<Vec<u8>>, Problem> {
         let name = Path::new(&saved.name).file_name().unwrap_or_default();
         certshift_files::read(&self.path.join(name))
@@ -98,6 +104,9 @@ pub struct BackupIndex {
     /// The command that took the backup, before it changed the files.
     pub before: RecordedCommand,
     pub(crate) files: Vec<SavedFile>,
+    /// The key files. This is `None` unless the command replaced a key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) keys: Option<Vec<SavedFile>>,
 }
 
 impl Record for BackupIndex {
@@ -113,6 +122,16 @@ pub(crate) struct SavedFile {
     pub(crate) mode: u32,
     pub(crate) uid: u32,
     pub(crate) gid: u32,
+}
+
+impl SavedFile {
+    pub(crate) fn key_name(certificate: CertificateName) -> String {
+        format!("{certificate}.key")
+    }
+
+    pub(crate) fn attributes(&self) -> FileAttributes {
+        FileAttributes { mode: self.mode, owner: Some((self.uid, self.gid)) }
+    }
 }
 
 /// The command that a backup's index names.

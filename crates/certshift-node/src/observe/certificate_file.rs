@@ -20,6 +20,15 @@ impl CertificateFile {
     pub(crate) fn kubeconfig(name: CertificateName, path: PathBuf) -> Self {
         Self { name, path, format: FileFormat::Kubeconfig }
     }
+
+    /// Returns the certificate's path, and the key's if that is given apart from it.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        let key = match &self.format {
+            FileFormat::KeyPair { key } => Some(key).filter(|key| **key != self.path),
+            FileFormat::Kubeconfig => None,
+        };
+        [&self.path].into_iter().chain(key)
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -1,6 +1,4 @@
-//! Asks this node's API server and kubelet directly, never through a load balancer.
-//!
-//! An error of type `String` is a clause that says what went wrong, for use in a problem's message.
+//! Asks this node's components directly, and the API through the node's kubeconfigs.
 
 use certshift_core::Certificate;
 use certshift_runtime::Endpoint;
@@ -8,14 +6,15 @@ use certshift_runtime::probe::probe;
 use jiff::Timestamp;
 use serde::Deserialize;
 
+use super::container::{Container, DEFAULT_API_SERVER_PORT};
 use super::etcd::LocalEtcd;
-use super::http::{self, MutualTls};
+use super::http::{self, MutualTls, RequestError};
 use super::inventory::{Inventory, StoredCertificate};
-use super::listener::{Listener, PROBE_TIMEOUT, local_endpoint};
-use super::manifest::Container;
+use super::listener::{Listener, PROBE_TIMEOUT, local_endpoint, local_server_name};
 use crate::names::{CertificateName, Component};
 
-const DEFAULT_API_SERVER_PORT: u16 = 6443;
+const DEFAULT_SCHEDULER_PORT: u16 = 10259;
+const DEFAULT_CONTROLLER_MANAGER_PORT: u16 = 10257;
 const DEFAULT_KUBELET_PORT: u16 = 10250;
 const DEFAULT_KUBELET_HEALTHZ_PORT: u16 = 10248;
 /// The server name by which the API server calls itself. Asking for it shows the loopback certificate.
@@ -50,23 +49,16 @@ impl<'a> LocalComponents<'a> {
 
     pub(crate) fn api_server_listener(self) -> Option<Listener<'a>> {
         let container = self.inventory.layout.container(&Component::ApiServer)?;
-        let port = container.flag("secure-port").and_then(|port| port.parse().ok());
-        let port = port.unwrap_or(DEFAULT_API_SERVER_PORT);
-        Some(Listener {
-            component: Component::ApiServer,
-            endpoint: local_endpoint(container.flag("bind-address"), port),
-            expected: self.inventory.certificate(CertificateName::ApiServer)?,
-        })
+        let port = container.arguments.port("secure-port").unwrap_or(DEFAULT_API_SERVER_PORT);
+        let endpoint = local_endpoint(container.flag("bind-address"), port);
+        Listener::new(self.inventory, Component::ApiServer, endpoint, CertificateName::ApiServer)
     }
 
     fn kubelet_listener(self) -> Option<Listener<'a>> {
-        let config = &self.inventory.layout.kubelet;
-        let port = config.port.unwrap_or(DEFAULT_KUBELET_PORT);
-        Some(Listener {
-            component: Component::Kubelet,
-            endpoint: local_endpoint(config.address.as_deref(), port),
-            expected: self.inventory.certificate(CertificateName::KubeletServer)?,
-        })
+        let flags = &self.inventory.layout.kubelet;
+        let port = flags.port("port").unwrap_or(DEFAULT_KUBELET_PORT);
+        let endpoint = local_endpoint(flags.flag("address"), port);
+        Listener::new(self.inventory, Component::Kubelet, endpoint, CertificateName::KubeletServer)
     }
 
     pub(crate) async fn loopback_certificate(self) -> Option<LoopbackCertificate> {
@@ -77,58 +69,119 @@ impl<'a> LocalComponents<'a> {
         is_loopback.then_some(LoopbackCertificate { endpoint, certificate: served.leaf })
     }
 
-    pub(crate) async fn check_kubelet_health(self) -> Result<(), String> {
-        let config = &self.inventory.layout.kubelet;
-        let port = config.healthz_port.unwrap_or(DEFAULT_KUBELET_HEALTHZ_PORT);
+    pub(crate) async fn check_kubelet_health(self) -> Result<(), RequestError> {
+        let flags = &self.inventory.layout.kubelet;
+        let port = flags.port("healthz-port").unwrap_or(DEFAULT_KUBELET_HEALTHZ_PORT);
         // Port 0 turns the kubelet's health endpoint off.
         if port == 0 {
             return Ok(());
         }
-        let endpoint = local_endpoint(config.healthz_bind_address.as_deref(), port);
+        let endpoint = local_endpoint(flags.flag("healthz-bind-address"), port);
         http::get(&endpoint, None, "/healthz").await.map(drop)
     }
 
-    pub(crate) async fn check_api_server_ready(self) -> Result<(), String> {
+    /// Asks this node's own API server, never one behind a load balancer.
+    pub(crate) async fn check_api_server_ready(self) -> Result<(), RequestError> {
         use CertificateName::{AdminConf, ControllerManagerConf, SchedulerConf};
         let client = [AdminConf, SchedulerConf, ControllerManagerConf]
             .into_iter()
             .filter_map(|name| self.inventory.certificate(name))
             .find(|stored| stored.leaf().validity().contains(Timestamp::now()))
             .ok_or("there is no valid kubeconfig to ask with")?;
-        self.get_from_api_server(client, "/readyz").await.map(drop)
+        let client = self.local_client(client).ok_or("it is not known here")?;
+        client.get("/readyz").await.map(drop)
     }
 
-    /// Succeeds if the API server accepts the `client` certificate.
-    pub(crate) async fn check_api_access(self, client: &StoredCertificate) -> Result<(), String> {
-        self.get_from_api_server(client, "/api").await.map(drop)
-    }
-
-    /// Returns the `renewTime` of the Lease by which `container` elects its leader, as `client`
-    /// reads it.
-    pub(crate) async fn lease_renew_time(
+    /// Returns a client that calls the API as a program with this kubeconfig and `--master` does. If
+    /// that cannot be imitated, as with a proxy, it calls this node's API server.
+    pub(crate) fn client(
         self,
+        kubeconfig: CertificateName,
+        master: Option<&str>,
+    ) -> Option<KubeconfigClient<'a>> {
+        let credentials = self.inventory.client_of(kubeconfig)?;
+        let own = self.inventory.server_of(kubeconfig).and_then(|server| {
+            let mut server_with_flag = server.clone();
+            if let Some(master) = master {
+                server_with_flag.endpoint = Endpoint::of_url(master);
+            }
+            let uses_system_cas = server.cas.as_ref().is_ok_and(Vec::is_empty);
+            Some(KubeconfigClient {
+                server_name: server_with_flag.server_name()?.to_owned(),
+                endpoint: server_with_flag.endpoint?,
+                server_cas: server.trusted_cas(),
+                credentials,
+                is_own_server: true,
+            })
+            .filter(|_| !uses_system_cas)
+        });
+        own.or_else(|| self.local_client(credentials))
+    }
+
+    fn local_client(self, credentials: &'a StoredCertificate) -> Option<KubeconfigClient<'a>> {
+        let Listener { endpoint, expected, .. } = self.api_server_listener()?;
+        let ca = self.inventory.issuer_of(expected.leaf()).map(|issuer| issuer.authority);
+        Some(KubeconfigClient {
+            server_name: local_server_name(expected.leaf(), "kubernetes"),
+            server_cas: &ca.or(self.inventory.authority(CertificateName::Ca))?.certificates,
+            endpoint,
+            credentials,
+            is_own_server: false,
+        })
+    }
+}
+
+/// Calls the API with the credentials of one kubeconfig.
+pub(crate) struct KubeconfigClient<'a> {
+    pub(crate) endpoint: Endpoint,
+    server_name: String,
+    server_cas: &'a [Certificate],
+    pub(crate) credentials: &'a StoredCertificate,
+    /// Whether the server and its CAs are the kubeconfig's own.
+    pub(crate) is_own_server: bool,
+}
+
+impl KubeconfigClient<'_> {
+    /// Succeeds if the client and the server accept each other's certificates.
+    pub(crate) async fn check_access(&self) -> Result<(), RequestError> {
+        self.get("/api").await.map(drop)
+    }
+
+    /// Reads the Lease by which `container` elects its leader.
+    pub(crate) async fn leader_lease(
+        &self,
         container: &Container,
-        client: &StoredCertificate,
-    ) -> Result<Option<String>, String> {
+    ) -> Result<LeaseSpec, RequestError> {
         let namespace = container.flag("leader-elect-resource-namespace").unwrap_or("kube-system");
         let name =
             container.flag("leader-elect-resource-name").unwrap_or(container.component.as_str());
         let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}");
-        let body = self.get_from_api_server(client, &path).await?;
-        Ok(serde_json::from_slice::<Lease>(&body).ok().and_then(|lease| lease.spec.renew_time))
+        let lease = serde_json::from_slice::<Lease>(&self.get(&path).await?);
+        lease.map(|lease| lease.spec).map_err(|_| "its Lease does not parse".into())
     }
 
-    async fn get_from_api_server(
-        self,
-        client: &StoredCertificate,
-        path: &str,
-    ) -> Result<Vec<u8>, String> {
-        let unknown = "it is not known here";
-        let listener = self.api_server_listener().ok_or(unknown)?;
-        let issuer = self.inventory.issuer_of(listener.expected.leaf()).ok_or(unknown)?;
-        let tls = MutualTls { client, server_ca: issuer.authority, server_name: "kubernetes" };
-        http::get(&listener.endpoint, Some(tls), path).await
+    async fn get(&self, path: &str) -> Result<Vec<u8>, RequestError> {
+        let Self { endpoint, server_name, server_cas, credentials, .. } = self;
+        let tls = MutualTls { client: credentials, server_cas, server_name };
+        http::get(endpoint, Some(tls), path).await
     }
+}
+
+/// Returns the port that the scheduler or the controller-manager opens once it has read its files.
+pub(crate) fn secure_port(container: &Container) -> Option<Endpoint> {
+    let default = match container.component {
+        Component::Scheduler => DEFAULT_SCHEDULER_PORT,
+        Component::ControllerManager => DEFAULT_CONTROLLER_MANAGER_PORT,
+        _ => return None,
+    };
+    let port = container.arguments.port("secure-port").unwrap_or(default);
+    (port != 0).then(|| local_endpoint(container.flag("bind-address"), port))
+}
+
+/// Succeeds if something at `endpoint` makes a TLS handshake.
+pub(crate) async fn check_listening(endpoint: &Endpoint) -> Result<(), RequestError> {
+    let served = probe(endpoint, None, PROBE_TIMEOUT).await;
+    served.map(drop).map_err(|problem| RequestError::Failed(problem.summary()))
 }
 
 #[derive(Deserialize)]
@@ -138,6 +191,7 @@ struct Lease {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct LeaseSpec {
-    renew_time: Option<String>,
+pub(crate) struct LeaseSpec {
+    pub(crate) holder_identity: Option<String>,
+    pub(crate) renew_time: Option<String>,
 }

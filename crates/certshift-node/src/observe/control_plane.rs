@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::certificate_file::{AuthorityFiles, CertificateFile};
-use super::manifest::{self, Container};
+use super::container::{self, Container};
 use crate::names::{CertificateName, Component};
 use crate::node::KUBERNETES_DIR;
 use crate::root::NodeRoot;
@@ -12,8 +12,7 @@ use crate::root::NodeRoot;
 struct KeyPair {
     name: CertificateName,
     component: Component,
-    /// `None` if no flag of the component names these files.
-    flags: Option<KeyPairFlags>,
+    flags: KeyPairFlags,
 }
 
 struct KeyPairFlags {
@@ -25,43 +24,41 @@ static KEY_PAIRS: [KeyPair; 7] = [
     KeyPair {
         name: CertificateName::ApiServer,
         component: Component::ApiServer,
-        flags: Some(KeyPairFlags { certificate: "tls-cert-file", key: "tls-private-key-file" }),
+        flags: KeyPairFlags { certificate: "tls-cert-file", key: "tls-private-key-file" },
     },
     KeyPair {
         name: CertificateName::ApiServerEtcdClient,
         component: Component::ApiServer,
-        flags: Some(KeyPairFlags { certificate: "etcd-certfile", key: "etcd-keyfile" }),
+        flags: KeyPairFlags { certificate: "etcd-certfile", key: "etcd-keyfile" },
     },
     KeyPair {
         name: CertificateName::ApiServerKubeletClient,
         component: Component::ApiServer,
-        flags: Some(KeyPairFlags {
+        flags: KeyPairFlags {
             certificate: "kubelet-client-certificate",
             key: "kubelet-client-key",
-        }),
+        },
     },
     KeyPair {
         name: CertificateName::FrontProxyClient,
         component: Component::ApiServer,
-        flags: Some(KeyPairFlags {
-            certificate: "proxy-client-cert-file",
-            key: "proxy-client-key-file",
-        }),
+        flags: KeyPairFlags { certificate: "proxy-client-cert-file", key: "proxy-client-key-file" },
     },
     KeyPair {
         name: CertificateName::EtcdServer,
         component: Component::Etcd,
-        flags: Some(KeyPairFlags { certificate: "cert-file", key: "key-file" }),
+        flags: KeyPairFlags { certificate: "cert-file", key: "key-file" },
     },
     KeyPair {
         name: CertificateName::EtcdPeer,
         component: Component::Etcd,
-        flags: Some(KeyPairFlags { certificate: "peer-cert-file", key: "peer-key-file" }),
+        flags: KeyPairFlags { certificate: "peer-cert-file", key: "peer-key-file" },
     },
     KeyPair {
         name: CertificateName::EtcdHealthcheckClient,
         component: Component::Etcd,
-        flags: None,
+        // Only an etcd on the host has settings for its clients.
+        flags: KeyPairFlags { certificate: "etcdctl-cert", key: "etcdctl-key" },
     },
 ];
 
@@ -87,8 +84,8 @@ pub(super) struct ControlPlane<'a> {
 
 impl<'a> ControlPlane<'a> {
     pub(super) fn new(root: &'a NodeRoot, containers: &'a [Container]) -> Self {
-        let api_server = manifest::find(containers, &Component::ApiServer);
-        let etcd = manifest::find(containers, &Component::Etcd);
+        let api_server = container::find(containers, &Component::ApiServer);
+        let etcd = container::find(containers, &Component::Etcd);
         let folder_of = |container: Option<&Container>, flag| {
             Some(container?.host_path(flag)?.parent()?.to_owned())
         };
@@ -128,9 +125,11 @@ impl<'a> ControlPlane<'a> {
         })
     }
 
-    pub(super) fn authorities(&self) -> Vec<AuthorityFiles> {
+    /// `kubelet_ca` is the CA by which the kubelet knows its clients. A worker has no other.
+    pub(super) fn authorities(&self, kubelet_ca: Option<&Path>) -> Vec<AuthorityFiles> {
         let mut authorities = Vec::new();
-        let default_ca = self.pki_dir.join("ca.crt");
+        let worker_ca = kubelet_ca.filter(|path| !self.has_api_server && self.root.exists(path));
+        let default_ca = worker_ca.map_or_else(|| self.pki_dir.join("ca.crt"), Path::to_owned);
         if self.has_api_server || self.root.exists(&default_ca) {
             let configured = self.path_in_flag(&Component::ApiServer, "client-ca-file");
             let mut files = authority_files(CertificateName::Ca, configured, &default_ca);
@@ -157,7 +156,11 @@ impl<'a> ControlPlane<'a> {
 
     fn expects(&self, pair: &KeyPair) -> bool {
         if pair.component == Component::Etcd {
-            self.has_etcd
+            // kubeadm's defaults say nothing about an etcd on the host.
+            match container::find(self.containers, &Component::Etcd) {
+                Some(etcd) if etcd.pod.is_none() => etcd.flag(pair.flags.certificate).is_some(),
+                _ => self.has_etcd,
+            }
         } else if pair.name == CertificateName::ApiServerEtcdClient {
             self.has_api_server && self.has_etcd_client
         } else {
@@ -171,17 +174,16 @@ impl<'a> ControlPlane<'a> {
             Component::Etcd => self.etcd_pki_dir.join(name.strip_prefix("etcd-").unwrap_or(name)),
             _ => self.pki_dir.join(name),
         };
-        let path = |flag: Option<&str>, extension| {
-            flag.and_then(|flag| self.path_in_flag(&pair.component, flag))
+        let path = |flag, extension| {
+            self.path_in_flag(&pair.component, flag)
                 .unwrap_or_else(|| default_stem.with_extension(extension))
         };
-        let certificate = path(pair.flags.as_ref().map(|flags| flags.certificate), "crt");
-        let key = path(pair.flags.as_ref().map(|flags| flags.key), "key");
+        let (certificate, key) = (path(pair.flags.certificate, "crt"), path(pair.flags.key, "key"));
         CertificateFile::key_pair(pair.name, certificate, key)
     }
 
     fn path_in_flag(&self, component: &Component, flag: &str) -> Option<PathBuf> {
-        manifest::find(self.containers, component)?.host_path(flag)
+        container::find(self.containers, component)?.host_path(flag)
     }
 }
 

@@ -5,12 +5,14 @@ use certshift_runtime::probe::probe;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::http::{self, MutualTls};
+use super::http::{self, MutualTls, RequestError};
 use super::inventory::{Inventory, StoredCertificate};
-use super::listener::{Listener, PROBE_TIMEOUT, local_endpoint};
+use super::listener::{Listener, PROBE_TIMEOUT, local_endpoint, local_server_name};
 use crate::names::{CertificateName, Component};
 
 const CLIENT_URLS_FLAG: &str = "listen-client-urls";
+/// With this flag, the client port serves only gRPC.
+const HTTP_URLS_FLAG: &str = "listen-client-http-urls";
 const PEER_URLS_FLAG: &str = "listen-peer-urls";
 
 /// A client of the node's etcd member, which takes addresses and credentials from an inventory.
@@ -32,19 +34,19 @@ impl<'a> LocalEtcd<'a> {
 
     /// Returns the client port and the peer port, or nothing if the node runs no etcd.
     pub(crate) fn listeners(self) -> Vec<Listener<'a>> {
-        let server = self.inventory.certificate(CertificateName::EtcdServer);
-        let peer = self.inventory.certificate(CertificateName::EtcdPeer).or(server);
-        [(CLIENT_URLS_FLAG, server), (PEER_URLS_FLAG, peer)]
-            .into_iter()
-            .filter_map(|(flag, expected)| {
-                let endpoint = self.endpoint(flag)?;
-                Some(Listener { component: Component::Etcd, endpoint, expected: expected? })
-            })
-            .collect()
+        [
+            (CLIENT_URLS_FLAG, CertificateName::EtcdServer),
+            (PEER_URLS_FLAG, CertificateName::EtcdPeer),
+        ]
+        .into_iter()
+        .filter_map(|(flag, purpose)| {
+            Listener::new(self.inventory, Component::Etcd, self.endpoint(flag)?, purpose)
+        })
+        .collect()
     }
 
-    /// Fails, with a clause that says why, if etcd is unhealthy and its peers do not explain that.
-    pub(crate) async fn quorum(self) -> Result<Quorum, String> {
+    /// Fails if etcd is unhealthy and its peers do not explain that.
+    pub(crate) async fn quorum(self) -> Result<Quorum, RequestError> {
         // Without a quorum, a starting etcd answers only on its peer port.
         if let Some(peers) = self.peers_blocking_quorum().await
             && self.check_health().await.is_err()
@@ -56,14 +58,15 @@ impl<'a> LocalEtcd<'a> {
 
     /// etcd reports itself healthy only with a quorum. Asking with the API server's certificate
     /// also proves that etcd accepts that certificate.
-    async fn check_health(self) -> Result<(), String> {
+    pub(super) async fn check_health(self) -> Result<(), RequestError> {
         let client = [CertificateName::ApiServerEtcdClient, CertificateName::EtcdHealthcheckClient]
             .into_iter()
             .find_map(|name| self.inventory.certificate(name));
-        let body = self.get(CLIENT_URLS_FLAG, client, "/health").await?;
+        let endpoint = self.endpoint(HTTP_URLS_FLAG).or_else(|| self.endpoint(CLIENT_URLS_FLAG));
+        let body = self.get(endpoint, CertificateName::EtcdServer, client, "/health").await?;
         match serde_json::from_slice(&body) {
             Ok(Health { health }) if health == "true" => Ok(()),
-            _ => Err("it is not healthy".to_owned()),
+            _ => Err("it is not healthy".into()),
         }
     }
 
@@ -71,7 +74,10 @@ impl<'a> LocalEtcd<'a> {
     /// list comes from etcd, because the manifest lists only the members that joined earlier.
     async fn peers_blocking_quorum(self) -> Option<Vec<String>> {
         let client = self.inventory.certificate(CertificateName::EtcdPeer);
-        let body = self.get(PEER_URLS_FLAG, client, "/members").await.ok()?;
+        let body = self
+            .get(self.endpoint(PEER_URLS_FLAG), CertificateName::EtcdPeer, client, "/members")
+            .await
+            .ok()?;
         let mut voters: Vec<Member> = serde_json::from_slice(&body).ok()?;
         voters.retain(|member| member.is_learner != Some(true));
 
@@ -93,24 +99,28 @@ impl<'a> LocalEtcd<'a> {
 
     async fn get(
         self,
-        urls_flag: &str,
+        endpoint: Option<Endpoint>,
+        serves: CertificateName,
         client: Option<&StoredCertificate>,
         path: &str,
-    ) -> Result<Vec<u8>, String> {
+    ) -> Result<Vec<u8>, RequestError> {
         let incomplete = "its certificates are not all here";
-        let endpoint = self.endpoint(urls_flag).ok_or(incomplete)?;
+        let endpoint = endpoint.ok_or(incomplete)?;
+        let server = self.inventory.certificate(serves).ok_or(incomplete)?;
+        let ca = self.inventory.issuer_of(server.leaf()).map(|issuer| issuer.authority);
+        let ca = ca.or(self.inventory.authority(CertificateName::EtcdCa)).ok_or(incomplete)?;
         let tls = MutualTls {
             client: client.ok_or(incomplete)?,
-            server_ca: self.inventory.authority(CertificateName::EtcdCa).ok_or(incomplete)?,
-            server_name: &endpoint.host,
+            server_cas: &ca.certificates,
+            server_name: &local_server_name(server.leaf(), &endpoint.host),
         };
         http::get(&endpoint, Some(tls), path).await
     }
 
     /// Returns the first `https` address in one of etcd's lists of URLs.
     fn endpoint(self, urls_flag: &str) -> Option<Endpoint> {
-        let urls = self.inventory.layout.container(&Component::Etcd)?.flag(urls_flag)?;
-        let bound = urls.split(',').find_map(Endpoint::of_url)?;
+        let etcd = self.inventory.layout.container(&Component::Etcd)?;
+        let bound = etcd.arguments.list(urls_flag).find_map(Endpoint::of_url)?;
         Some(local_endpoint(Some(&bound.host), bound.port))
     }
 }

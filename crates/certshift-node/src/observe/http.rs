@@ -1,19 +1,20 @@
-//! Sends one GET to a component of this node, on a fresh connection.
+//! Sends one GET to a component of the cluster, on a fresh connection.
 
 use std::error::Error;
+use std::fmt::{self, Display};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use certshift_core::{Trust, provider};
+use certshift_core::{Certificate, Trust, provider};
 use certshift_runtime::{Endpoint, explain, http_client};
-use http::{Request, StatusCode};
+use http::{Request, Response, StatusCode};
 use jiff::Timestamp;
 use rustls::ClientConfig;
 use rustls::sign::SingleCertAndKey;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::authority::Authority;
 use super::inventory::StoredCertificate;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -23,13 +24,13 @@ const MAX_BODY_BYTES: usize = 1024 * 1024;
 #[derive(Clone, Copy)]
 pub(super) struct MutualTls<'a> {
     pub(super) client: &'a StoredCertificate,
-    pub(super) server_ca: &'a Authority,
+    pub(super) server_cas: &'a [Certificate],
     pub(super) server_name: &'a str,
 }
 
 impl MutualTls<'_> {
     fn connector(self) -> Result<TlsConnector, rustls::Error> {
-        let roots = Trust::new(self.server_ca.certificates.clone(), []).store(Timestamp::now());
+        let roots = Trust::new(self.server_cas.to_vec(), []).store(Timestamp::now());
         let certified_key = self.client.credential.identity.certified_key().clone();
         let config = ClientConfig::builder_with_provider(provider().clone())
             .with_safe_default_protocol_versions()?
@@ -39,18 +40,52 @@ impl MutualTls<'_> {
     }
 }
 
-/// Returns the body of a 200 response. The error is a clause that says what went wrong.
+/// Why a request failed, with a clause for a problem's message.
+#[derive(Clone, Debug)]
+pub(crate) enum RequestError {
+    /// One side did not accept the other's certificate.
+    Refused(String),
+    Failed(String),
+}
+
+impl From<&str> for RequestError {
+    fn from(cause: &str) -> Self {
+        Self::Failed(cause.to_owned())
+    }
+}
+
+impl Display for RequestError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Refused(cause) | Self::Failed(cause)) = self;
+        f.write_str(cause)
+    }
+}
+
+/// Returns the body of a 200 response.
 pub(super) async fn get(
     endpoint: &Endpoint,
     tls: Option<MutualTls<'_>>,
     path: &str,
-) -> Result<Vec<u8>, String> {
-    match tokio::time::timeout(TIMEOUT, exchange(endpoint, tls, path)).await {
-        Ok(Ok(body)) => Ok(body),
-        Ok(Err(error)) => {
-            Err(error.downcast_ref().map_or_else(|| error.to_string(), explain::connection_error))
+) -> Result<Vec<u8>, RequestError> {
+    let exchange = tokio::time::timeout(TIMEOUT, exchange(endpoint, tls, path));
+    let response = exchange.await.map_err(|_| "it did not answer")?.map_err(|it| explain(&*it))?;
+    let cause = format!("it answered {} for {path}", response.status());
+    match response.status() {
+        StatusCode::OK => Ok(response.into_body()),
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(RequestError::Refused(cause)),
+        _ => Err(RequestError::Failed(cause)),
+    }
+}
+
+/// With TLS 1.3, a server's refusal arrives only when the response is read, inside an HTTP error.
+fn explain(error: &(dyn Error + 'static)) -> RequestError {
+    let mut causes = std::iter::successors(Some(error), |&error| error.source());
+    match causes.find_map(|cause| cause.downcast_ref::<io::Error>()) {
+        Some(io) if explain::as_tls_error(io).is_some() => {
+            RequestError::Refused(explain::connection_error(io))
         }
-        Err(_) => Err("it did not answer".to_owned()),
+        Some(io) => RequestError::Failed(explain::connection_error(io)),
+        None => RequestError::Failed(error.to_string()),
     }
 }
 
@@ -58,7 +93,7 @@ async fn exchange(
     endpoint: &Endpoint,
     tls: Option<MutualTls<'_>>,
     path: &str,
-) -> Result<Vec<u8>, Box<dyn Error + Send + Sync>> {
+) -> Result<Response<Vec<u8>>, Box<dyn Error + Send + Sync>> {
     let request = Request::get(path)
         .header("host", endpoint.to_string())
         .header("connection", "close")
@@ -72,8 +107,5 @@ async fn exchange(
             http_client::fetch(stream, request, MAX_BODY_BYTES).await?
         }
     };
-    if response.status() != StatusCode::OK {
-        return Err(format!("it answered {} for {path}", response.status()).into());
-    }
-    Ok(response.into_body().into())
+    Ok(response.map(Into::into))
 }

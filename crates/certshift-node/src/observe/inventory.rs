@@ -1,23 +1,36 @@
 //! All the certificates and CAs in the node's files, as read at one moment.
 
+use std::path::PathBuf;
+use std::time::Duration;
+
 use certshift_core::path::{IssuerIndex, Path, PathVerifier};
 use certshift_core::{Certificate, Problem};
 use certshift_files::ReadError;
 use jiff::Timestamp;
 
+use super::admin_copies::{self, HomeKubeconfig};
 use super::authority::Authority;
+use super::backup::BackupDir;
 use super::certificate_file::CertificateFile;
 use super::credential::Credential;
-use super::kubelet;
+use super::kubeconfig_server::KubeconfigServer;
 use super::layout::Layout;
-use crate::names::CertificateName;
-use crate::root::NodeRoot;
+use super::pem_file::PemFile;
+use super::saved_copy::SavedCopy;
+use super::{kubeadm_config, kubelet};
+use crate::names::{CertificateName, Component};
+use crate::node::KubeadmNode;
 
 pub(crate) struct Inventory {
     pub(crate) layout: Layout,
     pub(crate) authorities: Vec<Authority>,
     pub(crate) certificates: Vec<StoredCertificate>,
     pub(crate) unreadable: Vec<UnreadableFile>,
+    pub(crate) pem_files: Vec<PemFile>,
+    pub(crate) servers: Vec<KubeconfigServer>,
+    pub(crate) home_kubeconfigs: Vec<HomeKubeconfig>,
+    /// kubeadm's `certificateValidityPeriod`, if the node has a file that says it.
+    pub(crate) configured_lifetime: Option<Duration>,
     /// The layout's problems, and the CAs that are missing or corrupt.
     pub(crate) problems: Vec<Problem>,
 }
@@ -34,6 +47,10 @@ pub(crate) struct StoredCertificate {
 pub(crate) struct UnreadableFile {
     pub(crate) file: CertificateFile,
     pub(crate) error: ReadError,
+    /// The backups' copies of it, oldest first.
+    pub(crate) copies: Vec<SavedCopy>,
+    /// The files that are there and would keep kubeadm from making it anew.
+    pub(crate) leftovers: Vec<PathBuf>,
 }
 
 /// The certificate that issued a leaf, and the CA file that holds it.
@@ -43,8 +60,8 @@ pub(crate) struct Issuer<'a> {
 }
 
 impl Inventory {
-    pub(crate) fn read(root: &NodeRoot) -> Result<Self, Problem> {
-        let layout = Layout::discover(root)?;
+    pub(crate) fn read(node: &KubeadmNode) -> Result<Self, Problem> {
+        let (root, layout) = (&node.root, Layout::discover(node)?);
         let (mut authorities, mut problems) = (Vec::new(), layout.problems.clone());
         for files in &layout.authorities {
             match Authority::read(root, files) {
@@ -56,21 +73,60 @@ impl Inventory {
         for file in layout.files.iter().cloned() {
             match Credential::read(root, &file) {
                 Ok(credential) => {
-                    let source = root.display(&credential.path);
+                    let source = credential.certificate.source.clone();
                     certificates.push(StoredCertificate { file, source, credential });
                 }
-                Err(error) => unreadable.push(UnreadableFile { file, error }),
+                Err(error) => unreadable.push(UnreadableFile::new(node, &layout, file, error)),
             }
         }
-        Ok(Self { layout, authorities, certificates, unreadable, problems })
+        Ok(Self {
+            pem_files: PemFile::read_all(root, &layout),
+            servers: KubeconfigServer::read_all(root, &layout),
+            home_kubeconfigs: admin_copies::read_all(root),
+            configured_lifetime: kubeadm_config::lifetime_on_node(root),
+            layout,
+            authorities,
+            certificates,
+            unreadable,
+            problems,
+        })
     }
 
+    /// Returns the certificate for this purpose, which may be listed under another name.
     pub(crate) fn certificate(&self, name: CertificateName) -> Option<&StoredCertificate> {
-        self.certificates.iter().find(|stored| stored.name() == name)
+        let path = &self.layout.uses.iter().find(|file| file.name == name)?.path;
+        self.certificates.iter().find(|stored| stored.file.path == *path)
+    }
+
+    /// The kubelet prefers the certificate that it rotates to the one in its kubeconfig.
+    pub(crate) fn kubelet_client(&self) -> Option<&StoredCertificate> {
+        self.certificate(CertificateName::KubeletClient)
+            .or_else(|| self.certificate(CertificateName::KubeletConf))
+    }
+
+    /// Returns the certificate that the program with this kubeconfig presents.
+    pub(crate) fn client_of(&self, kubeconfig: CertificateName) -> Option<&StoredCertificate> {
+        match kubeconfig {
+            CertificateName::KubeletConf => self.kubelet_client(),
+            _ => self.certificate(kubeconfig),
+        }
+    }
+
+    pub(crate) fn server_of(&self, kubeconfig: CertificateName) -> Option<&KubeconfigServer> {
+        self.servers.iter().find(|server| server.kubeconfig == kubeconfig)
+    }
+
+    pub(crate) fn pem_file(&self, component: &Component, flag: &str) -> Option<&PemFile> {
+        self.pem_files.iter().find(|file| file.component == *component && file.flag == flag)
     }
 
     pub(crate) fn authority(&self, name: CertificateName) -> Option<&Authority> {
         self.authorities.iter().find(|authority| authority.name == name)
+    }
+
+    /// Returns the certificates in all of the node's CA files.
+    pub(crate) fn cas(&self) -> impl Iterator<Item = &Certificate> {
+        self.authorities.iter().flat_map(|authority| &authority.certificates)
     }
 
     /// Returns `None` if none of the node's CAs issued `leaf`.
@@ -103,8 +159,19 @@ impl StoredCertificate {
 
     /// Whether this is a serving certificate that the kubelet rotates, and not a self-signed one.
     pub(crate) fn is_rotated_kubelet_server(&self) -> bool {
-        self.name() == CertificateName::KubeletServer
-            && kubelet::is_rotated_server(&self.credential.path)
+        self.name() == CertificateName::KubeletServer && kubelet::is_rotated_server(&self.file.path)
+    }
+}
+
+impl UnreadableFile {
+    fn new(node: &KubeadmNode, layout: &Layout, file: CertificateFile, error: ReadError) -> Self {
+        let backups = BackupDir::of(node).list();
+        let copies = backups.iter().filter_map(|it| SavedCopy::read(&node.root, it, &file));
+        let kubeconfig = (file.name == CertificateName::KubeletClient)
+            .then(|| kubelet::kubeconfig_path(&layout.kubelet));
+        let paths = file.paths().cloned().chain(kubeconfig);
+        let leftovers = paths.filter(|path| node.root.exists(path)).collect();
+        Self { copies: copies.collect(), leftovers, file, error }
     }
 }
 

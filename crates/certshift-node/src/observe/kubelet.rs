@@ -1,59 +1,38 @@
-//! Reads the kubelet's configuration, and finds the kubelet's certificates by it.
+//! Finds the kubelet's certificates by its settings.
 
 use std::path::{Path, PathBuf};
 
-use certshift_core::{Problem, text};
+use certshift_core::text;
 use certshift_runtime::kubeconfig::{DataOrPath, Kubeconfig};
-use serde::Deserialize;
 
+use super::arguments::Arguments;
 use super::certificate_file::CertificateFile;
-use super::yaml;
 use crate::names::CertificateName;
 use crate::node::KUBERNETES_DIR;
 use crate::root::NodeRoot;
 
-/// kubeadm's path, then kubespray's.
-const CONFIG_PATHS: [&str; 2] =
-    ["/var/lib/kubelet/config.yaml", "/etc/kubernetes/kubelet-config.yaml"];
 /// The client certificate that the kubelet rotates, with its key.
 const ROTATED_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 /// The name of the serving certificate that the kubelet rotates, with its key.
 const ROTATED_SERVER_NAME: &str = "kubelet-server-current.pem";
 
-/// The fields of a `KubeletConfiguration` that certshift needs.
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct KubeletConfig {
-    static_pod_path: Option<PathBuf>,
-    tls_cert_file: Option<PathBuf>,
-    tls_private_key_file: Option<PathBuf>,
-    pub(super) address: Option<String>,
-    pub(super) port: Option<u16>,
-    pub(super) healthz_bind_address: Option<String>,
-    pub(super) healthz_port: Option<u16>,
+pub(super) fn manifests_dir(flags: &Arguments) -> PathBuf {
+    path_in_flag(flags, "pod-manifest-path", "manifests")
 }
 
-impl KubeletConfig {
-    /// Returns the defaults if the node has no such file.
-    pub(super) fn read(root: &NodeRoot) -> Result<Self, Problem> {
-        match CONFIG_PATHS.map(Path::new).into_iter().find(|path| root.exists(path)) {
-            Some(path) => yaml::read(root, path, "the kubelet's configuration"),
-            None => Ok(Self::default()),
-        }
-    }
+pub(super) fn kubeconfig_path(flags: &Arguments) -> PathBuf {
+    path_in_flag(flags, "kubeconfig", CertificateName::KubeletConf.as_str())
+}
 
-    pub(super) fn manifests_dir(&self) -> PathBuf {
-        self.static_pod_path
-            .clone()
-            .filter(|path| path.is_absolute())
-            .unwrap_or_else(|| Path::new(KUBERNETES_DIR).join("manifests"))
-    }
+fn path_in_flag(flags: &Arguments, flag: &str, default_name: &str) -> PathBuf {
+    let path = flags.flag(flag).map(PathBuf::from).filter(|path| path.is_absolute());
+    path.unwrap_or_else(|| Path::new(KUBERNETES_DIR).join(default_name))
 }
 
 /// Returns those of `kubelet.conf`, `kubelet-client` and `kubelet-server` that the node should have.
-pub(super) fn certificate_files(root: &NodeRoot, config: &KubeletConfig) -> Vec<CertificateFile> {
+pub(super) fn certificate_files(root: &NodeRoot, flags: &Arguments) -> Vec<CertificateFile> {
     let mut files = Vec::new();
-    let kubeconfig = Path::new(KUBERNETES_DIR).join(CertificateName::KubeletConf.as_str());
+    let kubeconfig = kubeconfig_path(flags);
     let referenced = rotated_client_in(root, &kubeconfig);
     let is_referenced = referenced.is_some();
     if root.exists(&kubeconfig) && !is_referenced {
@@ -67,7 +46,7 @@ pub(super) fn certificate_files(root: &NodeRoot, config: &KubeletConfig) -> Vec<
         let name = CertificateName::KubeletClient;
         files.push(CertificateFile::key_pair(name, client.clone(), client.clone()));
     }
-    files.extend(server_file(root, config, &client));
+    files.extend(server_file(root, flags, &client));
     files
 }
 
@@ -81,17 +60,19 @@ fn rotated_client_in(root: &NodeRoot, path: &Path) -> Option<PathBuf> {
     let kubeconfig = Kubeconfig::parse("", &text::decode(&root.read(path).ok()?)).ok()?;
     match kubeconfig.current_user()?.certificate.as_ref()? {
         DataOrPath::File(file) if file.file_name() == Path::new(ROTATED_CLIENT).file_name() => {
-            Some(Path::new(KUBERNETES_DIR).join(file))
+            Some(path.with_file_name("").join(file))
         }
         _ => None,
     }
 }
 
 /// Returns the configured serving certificate, or else one that lies beside the `client` certificate.
-fn server_file(root: &NodeRoot, config: &KubeletConfig, client: &Path) -> Option<CertificateFile> {
+fn server_file(root: &NodeRoot, flags: &Arguments, client: &Path) -> Option<CertificateFile> {
     let file = |path, key| CertificateFile::key_pair(CertificateName::KubeletServer, path, key);
-    if let (Some(path), Some(key)) = (&config.tls_cert_file, &config.tls_private_key_file) {
-        return Some(file(path.clone(), key.clone()));
+    if let (Some(path), Some(key)) =
+        (flags.flag("tls-cert-file"), flags.flag("tls-private-key-file"))
+    {
+        return Some(file(path.into(), key.into()));
     }
     [(ROTATED_SERVER_NAME, ROTATED_SERVER_NAME), ("kubelet.crt", "kubelet.key")]
         .into_iter()

@@ -1,4 +1,4 @@
-//! Reads the static Pod manifests: each container's flags, and which of the node's files it mounts.
+//! Reads the static Pod manifests.
 
 use std::path::{Path, PathBuf};
 
@@ -6,6 +6,8 @@ use certshift_core::text::shell_word;
 use certshift_core::{Code, Problem};
 use serde::Deserialize;
 
+use super::arguments::Arguments;
+use super::container::{Container, HostMount, PodName};
 use super::yaml;
 use crate::names::Component;
 use crate::root::NodeRoot;
@@ -15,72 +17,6 @@ pub(super) struct StaticPods {
     pub(super) containers: Vec<Container>,
     /// The manifests that do not parse, and the files that should not be in the folder.
     pub(super) problems: Vec<Problem>,
-}
-
-/// One container of a static Pod.
-#[derive(Debug)]
-pub(crate) struct Container {
-    pub(crate) namespace: String,
-    pub(crate) pod: String,
-    /// The container's name.
-    pub(crate) component: Component,
-    /// The command and its arguments, split at spaces too, in case a shell wraps them.
-    arguments: Vec<String>,
-    environment_values: Vec<String>,
-    pub(crate) mounts: Vec<HostMount>,
-    /// Whether the kubelet starts the container again, however it exits.
-    pub(crate) always_restarts: bool,
-}
-
-/// A `hostPath` volume, as one container mounts it.
-#[derive(Debug)]
-pub(crate) struct HostMount {
-    pub(crate) container_path: PathBuf,
-    pub(crate) host_path: PathBuf,
-}
-
-impl Container {
-    /// Returns the last value of `--name`, which is the one that counts.
-    pub(crate) fn flag(&self, name: &str) -> Option<&str> {
-        let last = self.arguments.iter().enumerate().rev().find_map(|(index, argument)| {
-            flag_value(name, argument, self.arguments.get(index + 1))
-        })?;
-        Some(last.trim_matches(['"', '\''])).filter(|value| !value.is_empty())
-    }
-
-    /// Returns where the node keeps the file that `--flag` names.
-    pub(crate) fn host_path(&self, flag: &str) -> Option<PathBuf> {
-        let path = Path::new(self.flag(flag)?);
-        let innermost_mount = self
-            .mounts
-            .iter()
-            .filter(|mount| path.starts_with(&mount.container_path))
-            .max_by_key(|mount| mount.container_path.as_os_str().len());
-        let Some(mount) = innermost_mount else { return Some(path.to_owned()) };
-        let below_mount = path.strip_prefix(&mount.container_path).unwrap_or(path);
-        // `join` would add a trailing slash for a file that is mounted by itself.
-        Some(mount.host_path.iter().chain(below_mount).collect())
-    }
-
-    /// Returns the mount through which the container uses the node's `file`. That is a mount of the
-    /// file itself, or of a folder above it if an argument or a variable also names the file.
-    pub(crate) fn mount_of(&self, root: &NodeRoot, file: &Path) -> Option<&HostMount> {
-        let suffix = format!("/{}", file.file_name()?.to_string_lossy());
-        let mut values = self.arguments.iter().chain(&self.environment_values);
-        let is_named = values.any(|value| value.ends_with(&suffix));
-        let file = root.resolve(file);
-        self.mounts.iter().find(|mount| {
-            let mounted = root.resolve(&mount.host_path);
-            file == mounted || (is_named && file.starts_with(mounted))
-        })
-    }
-}
-
-pub(super) fn find<'a>(
-    containers: &'a [Container],
-    component: &Component,
-) -> Option<&'a Container> {
-    containers.iter().find(|container| container.component == *component)
 }
 
 /// Reads every file that the kubelet reads in `folder`.
@@ -127,14 +63,6 @@ pub(super) fn read_all(root: &NodeRoot, folder: &Path) -> StaticPods {
     StaticPods { containers, problems }
 }
 
-/// Returns the value if `argument` is `--name=VALUE`, or is `--name` with the value as `next`.
-fn flag_value<'a>(name: &str, argument: &'a str, next: Option<&'a String>) -> Option<&'a str> {
-    match argument.strip_prefix("--")?.strip_prefix(name)? {
-        "" => next.map(String::as_str).filter(|next| !next.starts_with('-')),
-        rest => rest.strip_prefix('='),
-    }
-}
-
 fn has_manifest_extension(path: &Path) -> bool {
     path.extension()
         .is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension == *known))
@@ -178,6 +106,7 @@ struct PodSpec {
 #[serde(rename_all = "camelCase")]
 struct ContainerSpec {
     name: String,
+    image: Option<String>,
     command: Option<Vec<String>>,
     args: Option<Vec<String>>,
     env: Option<Vec<EnvVar>>,
@@ -186,6 +115,7 @@ struct ContainerSpec {
 
 #[derive(Deserialize)]
 struct EnvVar {
+    name: Option<String>,
     value: Option<String>,
 }
 
@@ -211,25 +141,26 @@ struct HostPath {
 
 impl Pod {
     fn owns(&self, container: &Container) -> bool {
-        container.namespace == self.metadata.namespace && container.pod == self.metadata.name
+        container.pod == Some(self.name())
+    }
+
+    fn name(&self) -> PodName {
+        PodName { namespace: self.metadata.namespace.clone(), name: self.metadata.name.clone() }
     }
 
     fn into_containers(self) -> impl Iterator<Item = Container> {
-        let (metadata, volumes) = (self.metadata, self.spec.volumes.unwrap_or_default());
+        let (pod, volumes) = (self.name(), self.spec.volumes.unwrap_or_default());
         let always_restarts = self.spec.restart_policy.is_none_or(|policy| policy == "Always");
         self.spec.containers.into_iter().map(move |container| {
             let command_line = container.command.iter().chain(&container.args).flatten();
             let variables = container.env.into_iter().flatten();
             let mounts = container.volume_mounts.into_iter().flatten();
             Container {
-                namespace: metadata.namespace.clone(),
-                pod: metadata.name.clone(),
+                pod: Some(pod.clone()),
                 component: Component::of_container(container.name),
-                arguments: command_line
-                    .flat_map(|argument| argument.split_whitespace())
-                    .map(str::to_owned)
-                    .collect(),
-                environment_values: variables.filter_map(|variable| variable.value).collect(),
+                image: container.image.unwrap_or_default(),
+                arguments: Arguments::split(command_line.map(String::as_str)),
+                environment: variables.filter_map(|it| Some((it.name?, it.value?))).collect(),
                 mounts: mounts.filter_map(|mount| mount.into_host_mount(&volumes)).collect(),
                 always_restarts,
             }

@@ -4,9 +4,13 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use certshift_core::duration;
 use certshift_files::Mount;
+use jiff::Timestamp;
+use rustix::time::{ClockId, clock_gettime};
 
-use super::manifest::Container;
+use super::arguments::Arguments;
+use super::container::{Container, PodName};
 use crate::root::NodeRoot;
 
 #[derive(Debug)]
@@ -14,32 +18,35 @@ pub(crate) struct Process {
     pub(crate) pid: i32,
     /// The start time in clock ticks since boot. It tells this process from a later one with its id.
     start_ticks: u64,
+    pub(crate) started: Timestamp,
     mounts: Vec<Mount>,
 }
 
 impl Process {
-    /// Returns the first process of a static Pod's container.
+    /// Returns the first process of a static Pod's container, or of a program on the host.
     pub(crate) fn of_container(root: &NodeRoot, container: &Container) -> Option<Self> {
+        let Some(pod) = &container.pod else { return Self::on_host(container.component.as_str()) };
         all_pids()
             .filter_map(Self::read)
-            .filter(|process| process.runs_in(root, container))
+            .filter(|process| process.runs_in(root, pod, container))
             .min_by_key(|process| (process.start_ticks, process.pid))
     }
 
     pub(crate) fn of_kubelet() -> Option<Self> {
-        all_pids()
-            .filter(|pid| is_kubelet(*pid))
-            .filter_map(Self::read)
-            .min_by_key(|process| process.start_ticks)
+        Self::on_host("kubelet")
+    }
+
+    pub(super) fn arguments(&self) -> Option<Arguments> {
+        let bytes = fs::read(format!("/proc/{}/cmdline", self.pid)).ok()?;
+        let line = String::from_utf8_lossy(&bytes);
+        (!line.is_empty()).then(|| Arguments::split(line.split('\0')))
     }
 
     /// Whether `file` was written after this process started.
-    pub(crate) fn predates(&self, file: &fs::Metadata) -> bool {
-        let process_age = self.age().unwrap_or_default();
+    pub(super) fn predates(&self, file: &fs::Metadata) -> bool {
         // A time in the future says nothing, and would call for a restart for ever.
-        let file_age =
-            file.modified().ok().and_then(|written| SystemTime::now().duration_since(written).ok());
-        file_age.is_some_and(|file_age| file_age < process_age)
+        let written = file.modified().ok().filter(|written| *written <= SystemTime::now());
+        written.is_some_and(|written| SystemTime::from(self.started) < written)
     }
 
     /// Whether the file that is mounted at `container_path` has since been replaced on the node.
@@ -57,29 +64,33 @@ impl Process {
         self.pid == other.pid && self.start_ticks == other.start_ticks
     }
 
+    fn on_host(name: &str) -> Option<Self> {
+        let found = all_pids().filter(|pid| is_on_host(*pid, name)).filter_map(Self::read);
+        found.min_by_key(|process| process.start_ticks)
+    }
+
     fn read(pid: i32) -> Option<Self> {
         let start_ticks = start_ticks(pid)?;
         // Unlike a process's root folder, its mounts can be read without the right to trace it.
         let mounts = Mount::parse_all(&fs::read(format!("/proc/{pid}/mountinfo")).ok()?);
-        Some(Self { pid, start_ticks, mounts })
+        Some(Self { pid, start_ticks, started: start_time(start_ticks)?, mounts })
     }
 
-    fn runs_in(&self, root: &NodeRoot, container: &Container) -> bool {
+    fn runs_in(&self, root: &NodeRoot, pod: &PodName, container: &Container) -> bool {
         let has_all_mounts = container.mounts.iter().all(|expected| {
             let name = expected.container_path.file_name().unwrap_or_default();
             self.mounts.iter().any(|mount| mount.point.ends_with(name))
         });
         let mut pod_uids = self.mounts.iter().filter_map(|mount| static_pod_uid(mount, container));
-        has_all_mounts && pod_uids.any(|uid| is_pod_of(root, container, uid))
+        has_all_mounts && pod_uids.any(|uid| is_uid_of(root, pod, uid))
     }
+}
 
-    fn age(&self) -> Option<Duration> {
-        let uptime = fs::read_to_string("/proc/uptime").ok()?;
-        let uptime_seconds: f64 = uptime.split(' ').next()?.parse().ok()?;
-        let start_seconds =
-            self.start_ticks as f64 / rustix::param::clock_ticks_per_second() as f64;
-        Duration::try_from_secs_f64(uptime_seconds - start_seconds).ok()
-    }
+fn start_time(start_ticks: u64) -> Option<Timestamp> {
+    let since_boot = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
+    let ticks_per_second = rustix::param::clock_ticks_per_second() as f64;
+    let start = Duration::try_from_secs_f64(start_ticks as f64 / ticks_per_second).ok()?;
+    Some(duration::before(Timestamp::now(), since_boot.saturating_sub(start)))
 }
 
 fn all_pids() -> impl Iterator<Item = i32> {
@@ -87,11 +98,11 @@ fn all_pids() -> impl Iterator<Item = i32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-/// Leaves out the kubelet of a cluster that runs in containers here, which has its own PID namespace.
-fn is_kubelet(pid: i32) -> bool {
+/// Leaves out the programs of a cluster that runs in containers here, which has its own PID namespace.
+fn is_on_host(pid: i32, program: &str) -> bool {
     let Ok(status) = fs::read_to_string(format!("/proc/{pid}/status")) else { return false };
     let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
-    field("Name:").trim() == "kubelet" && field("NSpid:").split_whitespace().count() <= 1
+    field("Name:").trim() == program && field("NSpid:").split_whitespace().count() <= 1
 }
 
 /// Returns field 22 of `/proc/PID/stat`, or `None` once the process has exited.
@@ -113,13 +124,13 @@ fn static_pod_uid<'a>(mount: &'a Mount, container: &Container) -> Option<&'a str
     (uid.len() == 32 && uid.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(uid)
 }
 
-/// Whether `uid` is that of the container's Pod on this node. The kubelet names a Pod's log folder
+/// Whether `uid` is that of `pod` on this node. The kubelet names a Pod's log folder
 /// `NAMESPACE_POD-NODE_UID`. Without such a folder, it is enough that this kubelet knows the UID.
-fn is_pod_of(root: &NodeRoot, container: &Container, uid: &str) -> bool {
+fn is_uid_of(root: &NodeRoot, pod: &PodName, uid: &str) -> bool {
     let log_dirs = root.list(Path::new("/var/log/pods"));
     let mut names = log_dirs.iter().filter_map(|path| path.file_name()?.to_str());
     match names.find(|name| name.ends_with(uid)) {
-        Some(name) => name.starts_with(&format!("{}_{}-", container.namespace, container.pod)),
+        Some(name) => name.starts_with(&format!("{}_{}-", pod.namespace, pod.name)),
         None => root.exists(Path::new("/var/lib/kubelet/pods").join(uid)),
     }
 }

@@ -12,6 +12,19 @@ use crate::problems::ALLOW_API_RESTART;
 
 const MAX_DEFAULT_RENEW_BEFORE: Duration = duration::days(90);
 
+/// When a certificate that is in use expires, and how long before that it became due.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Deadline {
+    pub expires: Timestamp,
+    pub lead_time: Duration,
+}
+
+impl Deadline {
+    pub(super) fn usual(validity: Validity) -> Self {
+        Self { expires: validity.not_after, lead_time: usual_renew_before(validity) }
+    }
+}
+
 /// Returns how long before its expiry `stored` is due, unless the user says otherwise.
 pub(crate) fn default_renew_before(stored: &StoredCertificate) -> Duration {
     let validity = stored.leaf().validity();

@@ -1,87 +1,87 @@
 //! Checks that a component would start again, before it is stopped. A component that runs may have
 //! read its files long ago, so it proves nothing about them.
 
-use std::path::Path;
-
-use certshift_core::{Code, Problem};
+use certshift_core::{Code, Identity, Problem};
 use jiff::Timestamp;
 
+use super::file_write::FileWrite;
+use crate::names::Component;
+use crate::observe::container::Container;
 use crate::observe::inventory::{Inventory, StoredCertificate};
-use crate::observe::manifest::Container;
-use crate::root::NodeRoot;
+use crate::observe::kubeconfig_user::KubeconfigUser;
+use crate::observe::pem_file::{PemFile, SIGNER_FLAGS};
 
-const SIGNING_CA_FLAG: &str = "cluster-signing-cert-file";
-/// The flags that name a PEM file without which a component does not start.
-const PEM_FLAGS: [&str; 16] = [
-    SIGNING_CA_FLAG,
-    "cluster-signing-key-file",
-    "client-ca-file",
-    "requestheader-client-ca-file",
-    "root-ca-file",
-    "service-account-key-file",
-    "service-account-private-key-file",
-    "service-account-signing-key-file",
-    "tls-cert-file",
-    "tls-private-key-file",
-    "etcd-cafile",
-    "etcd-certfile",
-    "etcd-keyfile",
-    "kubelet-client-certificate",
-    "kubelet-client-key",
-    "proxy-client-cert-file",
-];
+pub(crate) struct Preflight<'a> {
+    pub(crate) inventory: &'a Inventory,
+    /// The writes that come before the restart.
+    pub(crate) writes: &'a [FileWrite],
+    pub(crate) now: Timestamp,
+}
 
-/// Checks the PEM files that the container's flags name and that it mounts from the node.
-pub(crate) fn check_would_start(
-    root: &NodeRoot,
-    inventory: &Inventory,
-    container: &Container,
-    now: Timestamp,
-) -> Result<(), Problem> {
-    for flag in PEM_FLAGS {
-        if let Some(path) = container.host_path(flag)
-            && container.mounts.iter().any(|mount| path.starts_with(&mount.host_path))
-            && let Err(problem) = check_pem_file(root, inventory, flag, &path, now)
-        {
-            let message =
-                format!("is not restarted, as it would not start again: {}", problem.summary());
-            return Err(Problem::new(problem.code, &container.component, message, problem.fix));
+impl Preflight<'_> {
+    /// Checks the user's kubeconfigs too, so that nothing restarts with credentials that cannot work.
+    pub(crate) fn check_user(&self, user: &KubeconfigUser) -> Result<(), Problem> {
+        let valid = user.certificates(self.inventory).try_for_each(|it| self.check_valid(it));
+        valid.map_err(|problem| not_restarted(user.component(), problem))?;
+        self.check_files_of(user.component())
+    }
+
+    pub(crate) fn check_container(&self, container: &Container) -> Result<(), Problem> {
+        self.check_files_of(&container.component)
+    }
+
+    fn check_files_of(&self, component: &Component) -> Result<(), Problem> {
+        let mut files = self.inventory.pem_files.iter().filter(|it| it.component == *component);
+        let checked = files.try_for_each(|file| self.check_file(file));
+        checked.map_err(|problem| not_restarted(component, problem))
+    }
+
+    fn check_file(&self, file: &PemFile) -> Result<(), Problem> {
+        let inventory = self.inventory;
+        let mut broken =
+            inventory.unreadable.iter().filter(|it| it.file.paths().any(|path| *path == file.path));
+        if let Some(broken) = broken.next() {
+            let is_restored = self.writes.iter().any(|write| write.name == broken.file.name);
+            return if is_restored { Ok(()) } else { Err(broken.error.problem.clone()) };
         }
+        check_loadable(inventory, file)?;
+        let stored = inventory.certificates.iter().find(|stored| stored.file.path == file.path);
+        stored.map_or(Ok(()), |stored| self.check_valid(stored))
     }
-    Ok(())
+
+    fn check_valid(&self, stored: &StoredCertificate) -> Result<(), Problem> {
+        if self.writes.iter().any(|write| write.replaces(stored)) {
+            return Ok(());
+        }
+        stored.credential.identity.check_dates(&stored.source, self.now)
+    }
 }
 
-/// Fails unless `stored` is valid now, so that nothing restarts with credentials that cannot work.
-pub(crate) fn check_valid(stored: &StoredCertificate, now: Timestamp) -> Result<(), Problem> {
-    stored.credential.identity.check_dates(&stored.source, now)
-}
-
-fn check_pem_file(
-    root: &NodeRoot,
-    inventory: &Inventory,
-    flag: &str,
-    path: &Path,
-    now: Timestamp,
-) -> Result<(), Problem> {
-    let contents = root.read_contents(path)?;
-    if flag == SIGNING_CA_FLAG && contents.certificates.len() > 1 {
-        return Err(Problem::new(
-            Code::Nonconforming,
-            contents.source,
-            "holds several certificates",
-            format!("give --{SIGNING_CA_FLAG} a file of its own, with only the CA that signs"),
-        ));
-    }
-    let Some(file) = inventory.layout.files.iter().find(|file| file.path == path) else {
+/// Fails if the file's component would refuse it at its start.
+pub(crate) fn check_loadable(inventory: &Inventory, file: &PemFile) -> Result<(), Problem> {
+    let contents = file.contents.as_ref().map_err(Problem::clone)?;
+    let Some((flag, key_flag)) = SIGNER_FLAGS.into_iter().find(|(flag, _)| *flag == file.flag)
+    else {
         return Ok(());
     };
-    match inventory.certificate(file.name) {
-        Some(stored) => check_valid(stored, now),
-        None => Err(Problem::new(
-            Code::KeyMismatch,
-            contents.source,
-            "cannot be used with its key",
-            "see certshift node check",
-        )),
+    if contents.certificates.len() > 1 {
+        let message =
+            "holds several certificates, but the controller-manager's signer takes only one";
+        let fix = format!("give --{flag} a file of its own, with only the CA that signs");
+        return Err(Problem::new(Code::Nonconforming, &file.source, message, fix));
     }
+    let keys =
+        inventory.pem_file(&file.component, key_flag).and_then(|it| it.contents.as_ref().ok());
+    match keys.map(|keys| Identity::assemble(contents, keys)) {
+        Some(Err(problem)) if problem.code == Code::KeyMismatch => Err(problem),
+        _ => Ok(()),
+    }
+}
+
+fn not_restarted(component: &Component, problem: Problem) -> Problem {
+    let message = format!(
+        "{}; so {component} is not restarted, as it would not start again",
+        problem.message
+    );
+    Problem { message, ..problem }
 }

@@ -2,54 +2,35 @@
 
 use std::time::Duration;
 
-use certshift_core::{Certificate, Code, Problem, Severity, duration, issue};
-use certshift_runtime::durable::FileAttributes;
+use certshift_core::{Code, Problem, Severity, duration, issue};
 use jiff::Timestamp;
-use zeroize::Zeroizing;
 
-use super::change::{Change, FileWrite};
-use super::expiry::default_renew_before;
+use super::expiry::{Deadline, default_renew_before};
+use super::file_write::FileWrite;
+use super::lifetime::{extension_warning, is_issued_by_kubeadm, new_lifetime};
+use super::policy::{KeyPolicy, RenewalPolicy, RenewalScope};
+use super::restarts::{self, FileChanges};
 use super::signer::signer_for;
+use super::steps::Plan;
 use crate::names::{CertificateName, ChangeCommand};
-use crate::observe::credential::Credential;
 use crate::observe::inventory::{Inventory, StoredCertificate};
+use crate::observe::observation::Observation;
 use crate::problems::REPLACE_THE_CA;
-use crate::root::NodeRoot;
 
-/// Which certificates to renew, and for how long.
-#[derive(Clone, Copy, Debug)]
-pub struct RenewalPolicy {
-    pub scope: RenewalScope,
-    /// The lifetime of renewed certificates, capped at their CA's expiry.
-    pub lifetime: Duration,
-}
-
-/// Which certificates are due. The kubelet's own are not affected by this choice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RenewalScope {
-    /// Each certificate with less than 90 days left, or a third of its lifetime if that is less.
-    Default,
-    /// Each certificate with less than this left, including the API server's loopback certificate.
-    ExpiringWithin(Duration),
-    /// Each file with less than this left, while the loopback certificate is due by default. A time
-    /// as long as that certificate's life would otherwise make every run restart the API server.
-    FilesExpiringWithin(Duration),
-    /// Every file, while the loopback certificate is due by default.
-    All,
-}
-
-pub(crate) fn plan(
-    root: &NodeRoot,
-    inventory: &Inventory,
-    policy: RenewalPolicy,
-    now: Timestamp,
-) -> Change {
+/// Plans to renew what `policy` selects, and to make every restart that is owed.
+pub fn plan_renewal(observation: &Observation, policy: RenewalPolicy) -> Plan {
+    let Observation { inventory, now, .. } = observation;
     let mut writes = Vec::new();
     // A problem with one CA is reported once, with the names of all the certificates that it blocks.
     let mut blocked: Vec<(Problem, Vec<&str>)> = Vec::new();
+    let mut not_due = Vec::new();
     for stored in &inventory.certificates {
-        let Some(reason) = reason_to_renew(stored, policy.scope, now) else { continue };
-        match successor(root, inventory, stored, reason, policy, now) {
+        let renewal = Renewal { inventory, stored, policy, now: *now };
+        let Some(reason) = renewal.reason() else {
+            not_due.push(stored.name());
+            continue;
+        };
+        match renewal.successor(reason) {
             Ok(write) => writes.extend(write),
             Err(problem) => match blocked.iter_mut().find(|(known, _)| *known == problem) {
                 Some((_, names)) => names.push(stored.name().as_str()),
@@ -57,125 +38,144 @@ pub(crate) fn plan(
             },
         }
     }
-    let problems = blocked.into_iter().map(|(problem, names)| {
+    let blocked = blocked.into_iter().map(|(problem, names)| {
         let message = format!("{}, so {} cannot be renewed", problem.message, names.join(", "));
         Problem { message, severity: Severity::Error, ..problem }
     });
-    Change {
+    let warnings = [extension_warning(inventory, &writes, policy), kept_keys(&not_due, policy)];
+    let changes = FileChanges {
         command: ChangeCommand::Renew,
+        problems: blocked.chain(warnings.into_iter().flatten()).collect(),
         writes,
-        problems: problems.collect(),
-        restored_backup: None,
+        being_restored: None,
         loopback_renew_before: match policy.scope {
             RenewalScope::ExpiringWithin(renew_before) => Some(renew_before),
             _ => None,
         },
-    }
+    };
+    restarts::complete(observation, changes)
 }
 
-/// Returns why `stored` is due, or `None` if it is not.
-fn reason_to_renew(
-    stored: &StoredCertificate,
-    scope: RenewalScope,
-    now: Timestamp,
-) -> Option<String> {
-    let scope = match stored.name() {
-        CertificateName::KubeletServer => return None,
-        CertificateName::KubeletClient => RenewalScope::Default,
-        _ => scope,
-    };
-    let validity = stored.leaf().validity();
-    if validity.is_expired(now) {
-        return Some(format!("it expired {}", duration::relative(validity.not_after, now)));
-    }
-    // Other scopes only report a certificate that is not valid yet, since this clock is most likely
-    // wrong.
-    if scope == RenewalScope::All && !validity.contains(now) {
-        return Some("it was not valid yet".to_owned());
-    }
-    let left = duration::between(now, validity.not_after);
-    let is_due = match scope {
-        RenewalScope::Default => left < default_renew_before(stored),
-        RenewalScope::ExpiringWithin(renew_before)
-        | RenewalScope::FilesExpiringWithin(renew_before) => left < renew_before,
-        RenewalScope::All => true,
-    };
-    let whole_seconds = Duration::from_secs(left.as_secs());
-    is_due.then(|| format!("it had {} left", duration::format(whole_seconds)))
+/// Returns the shortest time for which one of the node's certificates is due before it expires.
+pub fn shortest_lead_time(observation: &Observation, policy: RenewalPolicy) -> Option<Duration> {
+    let Observation { inventory, now, .. } = observation;
+    let renewable =
+        inventory.certificates.iter().filter(|it| it.name() != CertificateName::KubeletServer);
+    renewable.map(|stored| Renewal { inventory, stored, policy, now: *now }.lead_time()).min()
 }
 
-/// Issues the successor of `stored`. Returns `None` if a renewal would gain nothing.
-fn successor(
-    root: &NodeRoot,
-    inventory: &Inventory,
-    stored: &StoredCertificate,
-    mut reason: String,
+/// The renewal of one certificate.
+struct Renewal<'a> {
+    inventory: &'a Inventory,
+    stored: &'a StoredCertificate,
     policy: RenewalPolicy,
     now: Timestamp,
-) -> Result<Option<FileWrite>, Problem> {
-    let (signer, old) = (signer_for(inventory, stored, now)?, stored.leaf());
-    let wanted_expiry = duration::after(now, policy.lifetime);
-    let capped_expiry = inventory.issuers_expiry(stored).filter(|expiry| *expiry < wanted_expiry);
-    let lifetime = match capped_expiry {
-        Some(expiry) => duration::between(duration::whole_second(now), expiry),
-        None => policy.lifetime,
-    };
-    let leaf = issue::renew(old, None, &signer, lifetime, now)?;
-
-    let gains_nothing =
-        old.validity().contains(now) && leaf.validity().not_after <= old.validity().not_after;
-    let may_shorten =
-        policy.scope == RenewalScope::All && !is_external_etcd_client(inventory, stored);
-    if gains_nothing && !may_shorten {
-        return match (capped_expiry, inventory.issuer_of(old)) {
-            (Some(expiry), Some(issuer)) => {
-                Err(ca_expires_first(&issuer.authority.source, expiry, now))
-            }
-            _ => Ok(None),
-        };
-    }
-    if capped_expiry.is_some() {
-        reason += ", and now ends with its CA";
-    }
-    Ok(Some(FileWrite {
-        name: stored.name(),
-        path: stored.credential.path.clone(),
-        bytes: renewed_bytes(root, stored, &leaf)?,
-        leaf,
-        attributes: FileAttributes::PRIVATE,
-        reason,
-    }))
 }
 
-/// kubeadm never renews the client certificate for an external etcd, so that one may have been
-/// made to last a century.
-fn is_external_etcd_client(inventory: &Inventory, stored: &StoredCertificate) -> bool {
-    stored.name() == CertificateName::ApiServerEtcdClient
-        && inventory.certificate(CertificateName::EtcdServer).is_none()
+impl Renewal<'_> {
+    /// Returns why the certificate is due, or `None` if it is not.
+    fn reason(&self) -> Option<String> {
+        if self.stored.name() == CertificateName::KubeletServer {
+            return None;
+        }
+        let (validity, now) = (self.stored.leaf().validity(), self.now);
+        if validity.is_expired(now) {
+            return Some(format!("it expired {}", duration::relative(validity.not_after, now)));
+        }
+        // Other scopes only report a certificate that is not valid yet, since this clock is most
+        // likely wrong.
+        let is_forced = self.scope() == RenewalScope::All;
+        if is_forced && !validity.contains(now) {
+            return Some("it was not valid yet".to_owned());
+        }
+        let left = duration::between(now, validity.not_after);
+        let whole_seconds = Duration::from_secs(left.as_secs());
+        (is_forced || left < self.renew_before())
+            .then(|| format!("it had {} left", duration::format(whole_seconds)))
+    }
+
+    fn scope(&self) -> RenewalScope {
+        if self.stored.name().is_managed_by_kubelet() {
+            RenewalScope::Default
+        } else {
+            self.policy.scope
+        }
+    }
+
+    fn new_lifetime(&self) -> Duration {
+        new_lifetime(self.inventory, self.stored, self.policy)
+    }
+
+    fn renew_before(&self) -> Duration {
+        match self.scope() {
+            RenewalScope::ExpiringWithin(time) => time,
+            RenewalScope::FilesExpiringWithin(time) if time < self.new_lifetime() => time,
+            _ => default_renew_before(self.stored),
+        }
+    }
+
+    /// The time from the first moment that a renewal is planned until the expiry. None is planned
+    /// while it would shorten the certificate.
+    fn lead_time(&self) -> Duration {
+        let lead_time = self.renew_before().min(self.stored.leaf().validity().lifetime());
+        match self.scope() {
+            RenewalScope::Default => lead_time.min(self.new_lifetime() / 3),
+            _ => lead_time.min(self.new_lifetime()),
+        }
+    }
+
+    /// Issues the successor. Returns `None` if a renewal would gain nothing.
+    fn successor(&self, mut reason: String) -> Result<Option<FileWrite>, Problem> {
+        let Self { inventory, stored, now, .. } = *self;
+        let (signer, old) = (signer_for(inventory, stored, now)?, stored.leaf().validity());
+        let start = duration::whole_second(now);
+        let wanted = duration::after(start, self.new_lifetime());
+        let capped = inventory.issuers_expiry(stored).filter(|expiry| *expiry < wanted);
+        let mut expiry = capped.unwrap_or(wanted);
+
+        let gains_nothing = old.contains(now) && expiry <= old.not_after;
+        let may_shorten =
+            self.scope() == RenewalScope::All && is_issued_by_kubeadm(inventory, stored);
+        if gains_nothing && !may_shorten {
+            match (self.policy.keys, capped, inventory.issuer_of(stored.leaf())) {
+                (KeyPolicy::Replace, ..) => {
+                    expiry = old.not_after.min(inventory.issuers_expiry(stored).unwrap_or(expiry));
+                }
+                (KeyPolicy::Keep, Some(expiry), Some(issuer)) => {
+                    return Err(ca_expires_first(&issuer.authority.source, expiry, now));
+                }
+                (KeyPolicy::Keep, ..) => return Ok(None),
+            }
+        }
+
+        let key = match self.policy.keys {
+            KeyPolicy::Keep => None,
+            KeyPolicy::Replace => Some(issue::key_like(stored.credential.identity.key())?),
+        };
+        let lifetime = duration::between(start, expiry);
+        let leaf = issue::renew(stored.leaf(), key.as_ref(), &signer, lifetime, now)?;
+        if capped.is_some() {
+            reason += ", and now ends with its CA";
+        }
+        let deadline = Some(Deadline { expires: old.not_after, lead_time: self.lead_time() });
+        let write = FileWrite::replacing(inventory, stored, &leaf, key.as_ref(), reason)?;
+        Ok(Some(FileWrite { deadline, ..write }))
+    }
+}
+
+/// Whoever asks for new keys after a leak must learn that some have stayed.
+fn kept_keys(not_due: &[CertificateName], policy: RenewalPolicy) -> Option<Problem> {
+    let names = not_due.iter().filter(|name| !name.is_managed_by_kubelet());
+    let names: Vec<_> = names.map(|name| name.as_str()).collect();
+    (policy.keys == KeyPolicy::Replace && !names.is_empty()).then(|| {
+        let message = format!("leaves the keys of what is not due: {}", names.join(", "));
+        Problem::new(Code::KeysKept, "--new-keys", message, "add --all to replace those too")
+            .warning()
+    })
 }
 
 fn ca_expires_first(source: &str, expiry: Timestamp, now: Timestamp) -> Problem {
     let message =
         format!("ends {} at {expiry}, which no leaf may outlive", duration::relative(expiry, now));
     Problem::new(Code::Expiring, source, message, REPLACE_THE_CA)
-}
-
-/// Returns the new content of the file, after checking that `leaf` is what a reader finds in it.
-fn renewed_bytes(
-    root: &NodeRoot,
-    stored: &StoredCertificate,
-    leaf: &Certificate,
-) -> Result<Zeroizing<Vec<u8>>, Problem> {
-    let bytes = stored.credential.bytes_with_leaf(root, leaf)?;
-    // If a file holds two certificates for one key, the reader takes the one that expires last.
-    let read_back = Credential::read_as_if(root, &stored.file, &stored.credential.path, &bytes)?;
-    if read_back.leaf() != leaf {
-        return Err(Problem::new(
-            Code::Unreadable,
-            &stored.source,
-            "holds a second certificate for its key",
-            "remove the one that is not in use",
-        ));
-    }
-    Ok(bytes)
 }

@@ -1,105 +1,211 @@
-//! Decides which processes need a restart, because they hold older credentials than the disk does.
+//! Completes a plan from its writes: the backup before them, and the restarts and checks after them.
 //!
-//! Only the state of the node decides this, never what a run has written. The API server and etcd
-//! reload their certificates, so they are not covered here.
+//! A restart is owed while a process holds an older file than the one on disk, whoever wrote that.
+//! So any run finishes the work of one that was killed.
 
-use certshift_core::{Code, Problem};
+use std::time::Duration;
 
-use crate::names::{CertificateName, Component};
-use crate::observe::inventory::{Inventory, StoredCertificate};
-use crate::observe::manifest::Container;
-use crate::observe::process::Process;
-use crate::problems::renew_command;
-use crate::root::NodeRoot;
+use certshift_core::{Code, Problem, duration};
 
-/// Ends the name of a kubelet client certificate that certshift wrote. The kubelet loads such a
-/// one only when it starts.
-pub(crate) const WRITTEN_BY_CERTSHIFT_SUFFIX: &str = "-certshift.pem";
+use super::expiry::{Deadline, default_renew_before, loopback_expiry_problem};
+use super::file_write::{FileWrite, KeyPairFiles};
+use super::preflight::Preflight;
+use super::steps::{BackupStep, FileStep, LiveStep, Plan, Restart};
+use crate::names::{CertificateName, ChangeCommand, Component};
+use crate::observe::http::RequestError;
+use crate::observe::inventory::StoredCertificate;
+use crate::observe::kubeconfig_user::{KubeconfigUser, UserProcess};
+use crate::observe::live::LiveState;
+use crate::observe::observation::Observation;
 
-/// A static Pod's container that reads a kubeconfig once, at its start.
-pub(crate) struct KubeconfigUser<'a> {
-    pub(crate) container: &'a Container,
-    pub(crate) kubeconfigs: Vec<&'a StoredCertificate>,
+/// What a renewal or a rollback has decided about the files.
+pub(super) struct FileChanges {
+    pub(super) command: ChangeCommand,
+    pub(super) writes: Vec<FileWrite>,
+    pub(super) problems: Vec<Problem>,
+    /// The id of the backup that a rollback restores.
+    pub(super) being_restored: Option<String>,
+    /// How long before its expiry the API server's loopback certificate is due, if not by default.
+    pub(super) loopback_renew_before: Option<Duration>,
 }
 
-impl<'a> KubeconfigUser<'a> {
-    /// Returns a kubeconfig that has changed since the container's `process` read it.
-    pub(crate) fn pending_restart(
+pub(super) fn complete(observation: &Observation, changes: FileChanges) -> Plan {
+    let FileChanges { command, mut writes, problems, being_restored, loopback_renew_before } =
+        changes;
+    // Two names may lead to one file, by a link or through two kubeconfigs.
+    let mut targets = std::collections::BTreeSet::new();
+    writes.retain(|write| targets.insert(write.target.clone()));
+
+    let mut plan =
+        Plan { command, files: Vec::new(), live: Vec::new(), problems, notes: Vec::new() };
+    if let Some(live) = &observation.live {
+        let planner = LivePlanner { observation, live, writes: &writes };
+        planner.add_steps(&mut plan, loopback_renew_before);
+    }
+    for stored in
+        observation.inventory.certificates.iter().filter(|it| it.credential.is_changing_key)
+    {
+        let (files, content) = KeyPairFiles::of(&stored.credential);
+        let source = stored.credential.key.source.clone();
+        plan.files.push(FileStep::FinishKeyChange { source, files, content });
+    }
+    if !writes.is_empty() {
+        let includes_keys = writes.iter().any(|write| write.changes_key);
+        plan.files.push(FileStep::BackUp(BackupStep { includes_keys, being_restored }));
+    }
+    plan.files.extend(writes.into_iter().map(FileStep::Write));
+    plan
+}
+
+struct LivePlanner<'a> {
+    observation: &'a Observation,
+    live: &'a LiveState,
+    writes: &'a [FileWrite],
+}
+
+impl LivePlanner<'_> {
+    /// Each component comes after those that it depends on.
+    fn add_steps(&self, plan: &mut Plan, loopback_renew_before: Option<Duration>) {
+        let inventory = &self.observation.inventory;
+        let kubelet_client = inventory.certificate(CertificateName::ApiServerKubeletClient);
+        if kubelet_client.is_some_and(|stored| self.write_of(stored).is_some()) {
+            let note = "open `kubectl exec` and `kubectl logs -f` streams through this API server will be cut once";
+            plan.notes.push(note.to_owned());
+        }
+
+        let mut users: Vec<_> = self.live.users.iter().collect();
+        users.sort_by_key(|(user, _)| self.rank(user));
+        let (kubelets, containers): (Vec<_>, Vec<_>) =
+            users.into_iter().partition(|(user, _)| user.container.is_none());
+        let mut restarted_kubelet = None;
+        for (kubelet, running) in kubelets {
+            if self.add_restart(plan, kubelet, running.as_ref()) == Owed::Planned {
+                restarted_kubelet = Some(kubelet);
+            }
+        }
+        plan.live.push(LiveStep::VerifyKubeletHealth);
+        if inventory.layout.container(&Component::Etcd).is_some() {
+            plan.live.push(LiveStep::VerifyEtcd);
+        }
+        self.add_api_server(plan, loopback_renew_before);
+        for (user, running) in containers {
+            if self.add_restart(plan, user, running.as_ref()) != Owed::Refused {
+                plan.live.push(LiveStep::VerifyUser(user.clone()));
+            }
+        }
+        // The kubelet's server may be an address that a container provides.
+        plan.live.extend(restarted_kubelet.cloned().map(LiveStep::VerifyUser));
+    }
+
+    /// kube-vip goes last, unless its address is down: the others may need that address.
+    fn rank(&self, user: &KubeconfigUser) -> u8 {
+        let address = user.container.as_ref().and_then(|container| container.virtual_address());
+        let is_address_down = self.live.accesses.iter().any(|access| {
+            user.kubeconfigs.contains(&access.kubeconfig)
+                && matches!(access.result, Err(RequestError::Failed(_)))
+        });
+        match user.component() {
+            _ if address.is_some() && is_address_down => 0,
+            Component::Scheduler => 1,
+            Component::ControllerManager => 2,
+            _ if address.is_some() => 4,
+            _ => 3,
+        }
+    }
+
+    fn add_api_server(&self, plan: &mut Plan, renew_before: Option<Duration>) {
+        let Observation { inventory, now, .. } = self.observation;
+        let Some(container) = inventory.layout.container(&Component::ApiServer) else { return };
+        let would_start = self.preflight().check_container(container);
+        if let Some(loopback) = &self.live.loopback
+            && let Some(reason) = loopback_expiry_problem(loopback, renew_before, *now)
+        {
+            let deadline = Deadline::usual(loopback.certificate.validity());
+            match &would_start {
+                Ok(()) => plan.live.push(LiveStep::RestartApiServer { reason, deadline }),
+                Err(problem) => plan.problems.push(problem.clone()),
+            }
+        }
+        let handshake = self.live.handshake(CertificateName::ApiServer);
+        let stale = handshake
+            .filter(|it| it.problem.as_ref().is_some_and(|problem| problem.code == Code::Stale))
+            .and_then(|it| Some(Deadline::usual(it.served.as_ref()?.leaf.validity())));
+        plan.live.push(LiveStep::VerifyApiServer { may_restart: would_start.is_ok(), stale });
+    }
+
+    fn add_restart(
         &self,
-        root: &NodeRoot,
-        process: &Process,
-    ) -> Option<&'a StoredCertificate> {
-        self.kubeconfigs.iter().copied().find(|kubeconfig| {
-            let path = &kubeconfig.file.path;
-            let mount = self.container.mount_of(root, path);
-            mount.is_some_and(|mount| process.has_replaced_file_at(&mount.container_path))
-                || root.resolve(path).metadata().is_ok_and(|file| process.predates(&file))
-        })
+        plan: &mut Plan,
+        user: &KubeconfigUser,
+        running: Option<&UserProcess>,
+    ) -> Owed {
+        let inventory = &self.observation.inventory;
+        let outdated = running.and_then(|running| inventory.certificate(running.outdated?));
+        let mut writes = user.certificates(inventory).filter_map(|stored| self.write_of(stored));
+        let first_write = writes.next();
+        if outdated.is_none() && first_write.is_none() {
+            return Owed::Nothing;
+        }
+        if let Err(problem) = self.preflight().check_user(user) {
+            plan.problems.push(problem);
+            return Owed::Refused;
+        }
+
+        let deadline = running.and_then(|running| match outdated {
+            Some(stored) => Some(deadline_of_held(running, stored)),
+            None => first_write?.deadline.or(running.held.map(Deadline::usual)),
+        });
+        let address = user.container.as_ref().and_then(|container| container.virtual_address());
+        if let Some(address) = address.filter(|_| deadline.is_some()) {
+            plan.notes.push(format!(
+                "{} will be restarted. If it holds {address}, that address is down until it or \
+                 another node takes it again, and open connections to it break",
+                user.component()
+            ));
+        }
+        plan.live.push(LiveStep::Restart(Restart { user: user.clone(), deadline }));
+        Owed::Planned
+    }
+
+    fn write_of(&self, stored: &StoredCertificate) -> Option<&FileWrite> {
+        self.writes.iter().find(|write| write.replaces(stored))
+    }
+
+    fn preflight(&self) -> Preflight<'_> {
+        let Observation { inventory, now, .. } = self.observation;
+        Preflight { inventory, writes: self.writes, now: *now }
     }
 }
 
-/// Returns the containers that use an embedded client certificate, in the order of their restarts.
-/// A container that the kubelet would not start again is left out.
-pub(crate) fn kubeconfig_users<'a>(
-    root: &NodeRoot,
-    inventory: &'a Inventory,
-) -> Vec<KubeconfigUser<'a>> {
-    let mut users = Vec::new();
-    for container in &inventory.layout.containers {
-        let reloads = matches!(container.component, Component::ApiServer | Component::Etcd);
-        if reloads || !container.always_restarts {
-            continue;
+/// What became of a process's restart.
+#[derive(PartialEq, Eq)]
+enum Owed {
+    Nothing,
+    Planned,
+    Refused,
+}
+
+/// Returns the deadline of the certificate that `running` read before `stored` replaced it.
+fn deadline_of_held(running: &UserProcess, stored: &StoredCertificate) -> Deadline {
+    let (current, lead_time) = (stored.leaf().validity(), default_renew_before(stored));
+    let started = running.process.started;
+    match running.held {
+        Some(held) if stored.name().is_managed_by_kubelet() => {
+            Deadline { expires: held.not_after, lead_time }
         }
-        let is_used = |stored: &&StoredCertificate| {
-            stored.credential.is_embedded() && container.mount_of(root, &stored.file.path).is_some()
-        };
-        let kubeconfigs: Vec<_> = inventory.certificates.iter().filter(is_used).collect();
-        if !kubeconfigs.is_empty() {
-            users.push(KubeconfigUser { container, kubeconfigs });
+        Some(held) => Deadline::usual(held),
+        // Something else in the file was edited.
+        None if current.issued() < duration::whole_second(started) => {
+            Deadline { expires: current.not_after, lead_time }
+        }
+        // The old certificate is gone. It was probably due when it was replaced, and it was issued
+        // before the process started.
+        None => {
+            let if_due = duration::after(current.issued(), lead_time);
+            Deadline {
+                expires: if_due.min(duration::after(started, current.lifetime())),
+                lead_time,
+            }
         }
     }
-    users.sort_by_key(|user| match user.container.component {
-        Component::Scheduler => 0,
-        Component::ControllerManager => 1,
-        _ => 2,
-    });
-    users
-}
-
-/// Returns the kubelet's client certificate, if it has changed since `kubelet` started and the
-/// kubelet did not rotate it itself.
-pub(crate) fn pending_kubelet_restart<'a>(
-    root: &NodeRoot,
-    inventory: &'a Inventory,
-    kubelet: &Process,
-) -> Option<&'a StoredCertificate> {
-    let stored = kubelet_client_certificate(inventory)?;
-    let path = &stored.credential.path;
-    let is_written_by_kubelet = stored.name() == CertificateName::KubeletClient
-        && !root.resolve(path).to_string_lossy().ends_with(WRITTEN_BY_CERTSHIFT_SUFFIX);
-    let file_or_link = root.resolve_parent(path).symlink_metadata().ok()?;
-    (!is_written_by_kubelet && kubelet.predates(&file_or_link)).then_some(stored)
-}
-
-/// The kubelet prefers the certificate that it rotates to the one in its kubeconfig.
-pub(crate) fn kubelet_client_certificate(inventory: &Inventory) -> Option<&StoredCertificate> {
-    inventory
-        .certificate(CertificateName::KubeletClient)
-        .or_else(|| inventory.certificate(CertificateName::KubeletConf))
-}
-
-/// The problem of a process whose restart is pending because `changed` has changed.
-pub(crate) fn stale_process(
-    root: &NodeRoot,
-    component: &Component,
-    process: &Process,
-    changed: &StoredCertificate,
-) -> Problem {
-    let message = format!(
-        "(process {}) started before {} changed, and still holds the old one",
-        process.pid, changed.source
-    );
-    let live_flag = if root.is_system_root() { "" } else { " --live" };
-    let fix = format!("{}{live_flag} restarts it", renew_command(root));
-    Problem::new(Code::Stale, component, message, fix)
 }

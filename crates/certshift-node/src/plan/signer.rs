@@ -31,7 +31,7 @@ fn chain_date_problem(issuer: &Issuer<'_>, now: Timestamp) -> Option<Problem> {
 fn unknown_issuer(inventory: &Inventory, stored: &StoredCertificate) -> Problem {
     let leaf = stored.leaf();
     let issuer = leaf.issuer().short();
-    let mut cas = inventory.authorities.iter().flat_map(|authority| &authority.certificates);
+    let mut cas = inventory.cas();
     let (origin, fix) = if cas.any(|ca| leaf.signature_from(ca) == Signature::Unverifiable) {
         (
             format!("that names {issuer}, but whose signature certshift cannot check"),

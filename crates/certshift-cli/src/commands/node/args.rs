@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use certshift_agent::AgentFlags;
+use certshift_agent::{AgentFlags, Takeover};
 use certshift_core::{Code, Problem, duration};
 use certshift_kube::KubeconfigFlags;
-use certshift_node::{KubeadmNode, NodeRoot, RenewalPolicy, RenewalScope};
+use certshift_node::{KeyPolicy, KubeadmNode, Lifetime, NodeRoot, RenewalPolicy, RenewalScope};
 
 use crate::flags::DaemonFlags;
 use crate::logging::LogFormat;
@@ -104,9 +104,13 @@ pub(super) struct RenewArgs {
     #[arg(long, conflicts_with = "renew_before")]
     all: bool,
 
-    /// Lifetime of renewed certificates, capped at the CA's expiry
-    #[arg(long, value_name = "DURATION", value_parser = parse_lifetime, default_value = "1y")]
-    lifetime: Duration,
+    /// Lifetime of renewed certificates, capped at the CA's expiry. `keep` follows kubeadm's certificateValidityPeriod, or else each certificate's old lifetime [default: 1y]
+    #[arg(long, value_name = "DURATION|keep")]
+    lifetime: Option<Lifetime>,
+
+    /// Give each renewed certificate a new private key of the same type. The old certificates stay valid until they expire
+    #[arg(long)]
+    new_keys: bool,
 
     #[command(flatten)]
     pub(super) apply: ApplyArgs,
@@ -119,7 +123,13 @@ impl RenewArgs {
             Some(renew_before) => RenewalScope::ExpiringWithin(renew_before),
             None => RenewalScope::Default,
         };
-        RenewalPolicy { scope, lifetime: self.lifetime }
+        let keys = if self.new_keys { KeyPolicy::Replace } else { KeyPolicy::Keep };
+        RenewalPolicy {
+            scope,
+            lifetime: self.lifetime.unwrap_or_default(),
+            configured_lifetime: None,
+            keys,
+        }
     }
 }
 
@@ -137,12 +147,14 @@ pub(super) struct ApplyArgs {
     /// Time that each component may take to come back after a restart; the kubelet's back-off can take 5m
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "6m")]
     pub(super) timeout: Duration,
+
+    /// Take the renewal Lease at once, instead of waiting for its holder. A holder that is still at work stops before its next step
+    #[arg(long)]
+    take_lease: bool,
 }
 
-fn parse_lifetime(text: &str) -> Result<Duration, String> {
-    let lifetime = duration::parse(text)?;
-    if lifetime < Duration::from_secs(1) {
-        return Err("it must be at least 1s".to_owned());
+impl ApplyArgs {
+    pub(super) fn takeover(&self) -> Takeover {
+        if self.take_lease { Takeover::AtOnce } else { Takeover::WhenLapsed }
     }
-    Ok(lifetime)
 }

@@ -27,6 +27,10 @@ pub(super) fn check_report(report: &CheckReport, output: ReportFormat) -> Result
     output.print(report, |terminal| {
         table::print(terminal, columns, report.certificates.iter().map(cells))?;
         terminal.problems(&report.problems)?;
+        writeln!(terminal, "\nnot checked:")?;
+        for subject in &report.not_checked {
+            writeln!(terminal, "  {}", printable(subject))?;
+        }
         let certificates = count(report.certificates.len(), "certificate");
         let problems = count(report.problems.len(), "problem");
         let scope = if report.live { "" } else { "; no process was looked at" };

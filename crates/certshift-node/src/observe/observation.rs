@@ -1,0 +1,47 @@
+//! Everything that is known about a node at one moment. Checks and plans are functions of this alone.
+
+use certshift_core::Problem;
+use jiff::Timestamp;
+
+use super::inventory::Inventory;
+use super::live::LiveState;
+use crate::node::KubeadmNode;
+use crate::root::NodeRoot;
+
+/// Begins the common name of a kubelet's client certificate. The rest is the name of its Node.
+pub(crate) const NODE_USER_PREFIX: &str = "system:node:";
+
+pub struct Observation {
+    /// This is used only to spell paths and commands in messages.
+    pub(crate) root: NodeRoot,
+    pub(crate) inventory: Inventory,
+    /// This is `None` for a tree whose processes are out of reach.
+    pub(crate) live: Option<LiveState>,
+    pub(crate) now: Timestamp,
+}
+
+impl Observation {
+    pub async fn of(node: &KubeadmNode) -> Result<Self, Problem> {
+        let inventory = Inventory::read(node)?;
+        let live = if node.is_live { Some(LiveState::read(node, &inventory).await) } else { None };
+        Ok(Self { root: node.root.clone(), inventory, live, now: Timestamp::now() })
+    }
+
+    /// Adds what an earlier observation knew and the files no longer show: when the certificate
+    /// expires that a process holds, after another tool has replaced it.
+    pub fn remember(&mut self, earlier: &Self) {
+        if let (Some(live), Some(earlier)) = (&mut self.live, &earlier.live) {
+            live.remember(earlier);
+        }
+    }
+}
+
+impl KubeadmNode {
+    /// Returns the name of the Node as the kubelet's certificate has it. It need not be the host's.
+    pub fn name(&self) -> Result<Option<String>, Problem> {
+        let inventory = Inventory::read(self)?;
+        let Some(kubelet) = inventory.kubelet_client() else { return Ok(None) };
+        let mut names = kubelet.leaf().subject().values("CN");
+        Ok(names.find_map(|name| name.strip_prefix(NODE_USER_PREFIX).map(str::to_owned)))
+    }
+}

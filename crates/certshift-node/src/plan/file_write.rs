@@ -1,0 +1,190 @@
+//! Works out the new content of a certificate's files, and how to put it in place.
+
+use std::path::PathBuf;
+
+use certshift_core::read::{Contents, replace_certificate, replace_key};
+use certshift_core::{Certificate, Code, Identity, PrivateKey, Problem};
+use certshift_runtime::durable::FileAttributes;
+use zeroize::Zeroizing;
+
+use super::expiry::Deadline;
+use crate::names::CertificateName;
+use crate::observe::combined_key::PairContent;
+use crate::observe::credential::Credential;
+use crate::observe::inventory::{Inventory, StoredCertificate};
+use crate::observe::slot::Slot;
+
+/// The change of one certificate. The new content has been parsed again and found to work.
+pub(crate) struct FileWrite {
+    pub(crate) name: CertificateName,
+    /// The path of the certificate's file, for messages.
+    pub(crate) source: String,
+    /// The file that holds the certificate, as this machine knows it.
+    pub(crate) target: PathBuf,
+    pub(crate) leaf: Certificate,
+    pub(crate) changes_key: bool,
+    pub(crate) operation: WriteOperation,
+    /// Why the file changes, as a clause for the progress line.
+    pub(crate) reason: String,
+    /// When the old certificate expires, if it is being renewed.
+    pub(crate) deadline: Option<Deadline>,
+}
+
+pub(crate) enum WriteOperation {
+    /// Each file is replaced by one rename.
+    Replace(Vec<NewFile>),
+    /// As the kubelet does, a new file is written and this link is pointed to it.
+    Relink { link: PathBuf, file: NewFile },
+    /// Two files change, and must fit each other at every instant.
+    ChangeKey { files: KeyPairFiles, old: PairContent, new: PairContent },
+}
+
+pub(crate) struct NewFile {
+    pub(crate) target: PathBuf,
+    pub(crate) bytes: Zeroizing<Vec<u8>>,
+    /// The mode and owner for a file that is missing. A file that exists keeps its own.
+    pub(crate) attributes: FileAttributes,
+}
+
+/// A certificate file and a key file in one folder, as this machine knows them.
+pub(crate) struct KeyPairFiles {
+    pub(crate) certificate: PathBuf,
+    pub(crate) key: PathBuf,
+}
+
+impl KeyPairFiles {
+    pub(super) fn of(credential: &Credential) -> (Self, PairContent) {
+        let Credential { certificate, key, .. } = credential;
+        (
+            Self { certificate: certificate.target.clone(), key: key.target.clone() },
+            PairContent { certificate: certificate.bytes.clone(), key: key.bytes.clone() },
+        )
+    }
+}
+
+impl FileWrite {
+    /// Puts `leaf`, and `new_key` if there is one, in the places of the old ones. Every other byte of
+    /// the files stays.
+    pub(super) fn replacing(
+        inventory: &Inventory,
+        stored: &StoredCertificate,
+        leaf: &Certificate,
+        new_key: Option<&PrivateKey>,
+        reason: String,
+    ) -> Result<Self, Problem> {
+        let Credential { certificate, key, .. } = &stored.credential;
+        let pems = new_pems(&stored.credential, leaf, new_key)?;
+        let fill = |slot: &Slot, file: &[u8], pem: &[u8]| {
+            slot.fill(file, pem).ok_or_else(|| not_editable(slot))
+        };
+        let mut bytes = fill(certificate, &certificate.bytes, &pems.certificate)?;
+        let changes_key_slot = new_key.is_some() && !key.is_same_as(certificate);
+        if new_key.is_some() {
+            check_key_is_its_own(inventory, stored)?;
+        }
+        let operation = if changes_key_slot && key.target != certificate.target {
+            check_side_by_side(stored)?;
+            let (files, old) = KeyPairFiles::of(&stored.credential);
+            WriteOperation::ChangeKey { files, old, new: pems }
+        } else {
+            if changes_key_slot {
+                bytes = fill(key, &bytes, &pems.key)?;
+            }
+            let attributes = FileAttributes::PRIVATE;
+            let file = NewFile { target: certificate.target.clone(), bytes, attributes };
+            match &certificate.link {
+                Some(link) if stored.name() == CertificateName::KubeletClient => {
+                    WriteOperation::Relink { link: link.clone(), file }
+                }
+                _ => WriteOperation::Replace(vec![file]),
+            }
+        };
+        Ok(Self {
+            name: stored.name(),
+            source: stored.source.clone(),
+            target: certificate.target.clone(),
+            leaf: leaf.clone(),
+            changes_key: new_key.is_some(),
+            operation,
+            reason,
+            deadline: None,
+        })
+    }
+
+    /// Whether this write replaces `stored`, under any of its names.
+    pub(super) fn replaces(&self, stored: &StoredCertificate) -> bool {
+        self.target == stored.credential.certificate.target
+    }
+}
+
+/// Either file may hold a copy of the other's content, and a reader takes the first that it finds.
+/// So both replacements are made in both.
+fn new_pems(
+    old: &Credential,
+    leaf: &Certificate,
+    new_key: Option<&PrivateKey>,
+) -> Result<PairContent, Problem> {
+    let with_leaf = |pem: &[u8]| replace_certificate(pem, old.leaf(), leaf);
+    let with_key = |pem: &[u8]| replace_key(pem, old.identity.key(), new_key?);
+
+    let certificate =
+        with_leaf(&old.certificate.pem()?).ok_or_else(|| not_editable(&old.certificate))?;
+    let certificate = with_key(&certificate).unwrap_or(certificate);
+    let mut key = old.key.pem()?;
+    if new_key.is_some() {
+        key = with_key(&key).ok_or_else(|| not_editable(&old.key))?;
+        key = with_leaf(&key).unwrap_or(key);
+    }
+
+    let parse = |slot: &Slot, pem: &[u8]| Contents::parse(&slot.source, pem, None);
+    let read =
+        Identity::assemble(&parse(&old.certificate, &certificate)?, &parse(&old.key, &key)?)?;
+    // If a file holds two certificates for one key, the reader takes the one that expires last.
+    if read.leaf() != leaf {
+        let message = "holds a second certificate for its key";
+        let fix = "remove the one that is not in use";
+        return Err(Problem::new(Code::Unreadable, &old.certificate.source, message, fix));
+    }
+    Ok(PairContent { certificate, key })
+}
+
+/// A new key would break whatever else uses the key's file.
+fn check_key_is_its_own(inventory: &Inventory, stored: &StoredCertificate) -> Result<(), Problem> {
+    let Credential { certificate, key, .. } = &stored.credential;
+    let others = inventory.certificates.iter().filter(|other| {
+        other.credential.key.target == key.target
+            && other.credential.certificate.target != certificate.target
+    });
+    let flags = inventory.pem_files.iter().filter(|file| {
+        file.target == key.target
+            && ["service-account-", "cluster-signing-"].iter().any(|it| file.flag.starts_with(it))
+    });
+    let mut users =
+        others.map(|it| it.name().to_string()).chain(flags.map(|it| format!("--{}", it.flag)));
+    users.next().map_or(Ok(()), |user| {
+        let message = format!("is also the key of {user}, and a new key would break that");
+        Err(Problem::new(Code::KeysKept, &key.source, message, "give each a key file of its own"))
+    })
+}
+
+/// While the key changes, the certificate is a link to the key file. Only a link within one folder
+/// is sure to work in a container too.
+fn check_side_by_side(stored: &StoredCertificate) -> Result<(), Problem> {
+    let Credential { certificate, key, .. } = &stored.credential;
+    let are_files = !certificate.is_embedded() && !key.is_embedded();
+    if are_files && certificate.target.parent() == key.target.parent() {
+        return Ok(());
+    }
+    let message = "is kept apart from its certificate, and the two cannot change at one instant";
+    let fix = "keep both as files in one folder, or both inside the kubeconfig";
+    Err(Problem::new(Code::KeysKept, &key.source, message, fix))
+}
+
+fn not_editable(slot: &Slot) -> Problem {
+    Problem::new(
+        Code::Unreadable,
+        &slot.source,
+        "holds its certificate or key in a form that cannot be edited in place",
+        "save it as UTF-8, with each as PEM or as base64 on one line",
+    )
+}
