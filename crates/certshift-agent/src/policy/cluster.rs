@@ -6,7 +6,7 @@ use certshift_core::Problem;
 use certshift_kube::ApiError;
 use certshift_kube::client::ApiFailure;
 
-use super::lease_silence::{HeldLease, LeaseSilence};
+use super::lease_silence::{HeldLease, Holder, LeaseSilence};
 
 pub(crate) enum Cluster {
     Reachable {
@@ -29,7 +29,7 @@ pub(crate) enum LeaseState {
     Free,
     /// An agent on this node took it, and was stopped or could not release it.
     Ours,
-    HeldBy(String),
+    HeldBy(Holder),
 }
 
 #[derive(Default)]
@@ -96,7 +96,7 @@ impl ClusterHistory {
                 self.lease.record_read(lease, now);
                 let lease = match self.lease.holder() {
                     _ if self.lease.is_held_by(node_name) => LeaseState::Ours,
-                    Some(holder) => LeaseState::HeldBy(holder.name),
+                    Some(holder) => LeaseState::HeldBy(holder),
                     None => LeaseState::Free,
                 };
                 Cluster::Reachable { lease, halt, peers }

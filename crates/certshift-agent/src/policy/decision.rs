@@ -9,7 +9,8 @@ use certshift_node::{Deadline, Work};
 use jiff::Timestamp;
 
 use super::cluster::{Cluster, LeaseState};
-use super::urgency::{Urgency, longest_brief_outage};
+use super::lease_silence::Holder;
+use super::urgency::{MIN_LEASE_DURATION, Urgency, longest_brief_outage};
 
 /// All that the decision depends on, besides the time.
 pub(crate) struct Situation<'a> {
@@ -59,8 +60,8 @@ pub(crate) fn decide(situation: &Situation<'_>, now: Timestamp) -> Decision {
             match (hold, lease) {
                 (Some(hold), LeaseState::Ours) => Decision::Release(hold),
                 (Some(hold), _) => Decision::Hold(hold),
-                (None, LeaseState::HeldBy(holder)) => {
-                    Decision::Hold(Hold::LeaseHeldBy(holder.clone()))
+                (None, LeaseState::HeldBy(holder)) if must_wait_for(holder, urgency) => {
+                    Decision::Hold(Hold::LeaseHeldBy(holder.name.clone()))
                 }
                 (None, _) => Decision::Renew,
             }
@@ -83,6 +84,12 @@ pub(crate) fn halts_agents(failure: &Problem) -> bool {
     !matches!(failure.code, Code::LeaseLost | Code::WaitingForPeers)
 }
 
+/// A holder that is at work renews its Lease every few seconds. The rest of a long Lease only keeps
+/// the turn for that agent's successor, which is not worth an expiry.
+fn must_wait_for(holder: &Holder, urgency: Urgency) -> bool {
+    urgency < Urgency::Imminent || holder.silent_for < MIN_LEASE_DURATION
+}
+
 /// The first rule that applies decides.
 fn reason_to_hold(
     situation: &Situation<'_>,
@@ -93,8 +100,8 @@ fn reason_to_hold(
 ) -> Option<Hold> {
     let has_begun = *lease == LeaseState::Ours && situation.work != Work::Files;
     if situation.work == Work::None {
-        // The plan then only verifies the node, and a failure halts the others.
-        let must_verify = (has_begun || situation.has_failed_alone) && halt.is_none();
+        // The plan then only verifies the node, whose last restart may still be under way.
+        let must_verify = has_begun || (situation.has_failed_alone && halt.is_none());
         return (!must_verify).then_some(Hold::NothingDue);
     }
     if urgency >= Urgency::Near {
@@ -129,6 +136,14 @@ mod tests {
             problem: problem(Code::Unreachable),
             duration: Duration::from_secs(seconds),
         };
+        let held = |seconds| {
+            LeaseState::HeldBy(Holder {
+                name: "two".to_owned(),
+                lapses_in: Duration::from_secs(600),
+                silent_for: Duration::from_secs(seconds),
+                was_seen_alive: true,
+            })
+        };
         let cluster = match () {
             () if has("refusing") => Cluster::Refusing(problem(Code::Forbidden)),
             () if has("blip") => silent(5),
@@ -136,7 +151,8 @@ mod tests {
             () => Cluster::Reachable {
                 lease: match () {
                     () if has("ours") => LeaseState::Ours,
-                    () if has("theirs") => LeaseState::HeldBy("two".to_owned()),
+                    () if has("theirs") => held(5),
+                    () if has("silent") => held(60),
                     () => LeaseState::Free,
                 },
                 halt: has("halt").then(|| problem(Code::Halted)),
@@ -179,7 +195,7 @@ mod tests {
             (None, 0, "gone", "idle"),
             (None, 0, "refusing", "idle"),
             (None, 0, "ours closed peer", "renew"),
-            (None, 0, "ours halt", "release idle"),
+            (None, 0, "ours halt", "renew"),
             (None, 0, "failed-alone", "renew"),
             (None, 0, "failed-alone theirs", "lease"),
             (None, 0, "failed-alone halt", "idle"),
@@ -191,6 +207,8 @@ mod tests {
             (Files, 31, "ours closed", "release window"),
             (Files, 29, "halt closed peer", "renew"),
             (Files, 0, "theirs", "lease"),
+            (Files, 10, "silent", "lease"),
+            (Files, 8, "silent", "renew"),
             (Restarts, 31, "closed", "window"),
             (Restarts, 31, "halt", "halted"),
             (Restarts, 31, "peer", "waiting-for-peers"),

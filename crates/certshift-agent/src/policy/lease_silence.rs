@@ -32,8 +32,9 @@ pub(crate) struct LeaseSilence {
 pub(crate) struct Holder {
     pub(crate) name: String,
     pub(crate) lapses_in: Duration,
-    /// The time since it was last seen to renew the Lease. This is `None` if it never was.
-    pub(crate) renewed_ago: Option<Duration>,
+    pub(crate) silent_for: Duration,
+    /// Whether it was ever seen to write the Lease.
+    pub(crate) was_seen_alive: bool,
 }
 
 impl LeaseSilence {
@@ -61,7 +62,8 @@ impl LeaseSilence {
         (!lapses_in.is_zero()).then(|| Holder {
             name: lease.holder.clone(),
             lapses_in,
-            renewed_ago: self.has_changed.then_some(self.silent_for),
+            silent_for: self.silent_for,
+            was_seen_alive: self.has_changed,
         })
     }
 }

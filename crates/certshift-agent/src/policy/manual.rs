@@ -47,7 +47,7 @@ pub(crate) fn decide(wait: Wait<'_>) -> ManualDecision {
     // The timeout does not apply to a silent holder. Each run would count its silence anew, and a
     // run with a timeout shorter than the Lease could never get past it.
     let may_be_at_work =
-        !wait.api_answers || holder.renewed_ago.is_some_and(|ago| ago < MAX_SILENCE_AT_WORK);
+        !wait.api_answers || (holder.was_seen_alive && holder.silent_for < MAX_SILENCE_AT_WORK);
     if may_be_at_work && wait.elapsed > wait.timeout {
         let message =
             format!("has had its turn to renew for over {}", duration::format(wait.timeout));
@@ -106,7 +106,8 @@ mod tests {
                 holder: holder.map(|name| Holder {
                     name: name.to_owned(),
                     lapses_in: Duration::from_secs(100),
-                    renewed_ago: renewed_ago.map(Duration::from_secs),
+                    silent_for: Duration::from_secs(renewed_ago.unwrap_or(elapsed)),
+                    was_seen_alive: renewed_ago.is_some(),
                 }),
                 api_answers,
                 node_name: Some("one"),

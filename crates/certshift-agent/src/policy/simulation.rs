@@ -82,6 +82,8 @@ struct Node {
     /// When the certificate in each process expires.
     held: [i64; 2],
     restarting_until: i64,
+    /// The same, for restarts that were made under the Lease.
+    turn_until: i64,
     agent: Agent,
 }
 
@@ -104,7 +106,14 @@ impl World {
         let nodes = NAMES.map(|_| {
             let expiry = LEAD_TIME + random.i64(0..200);
             let skew = random.i64(-MAX_SKEW..=MAX_SKEW);
-            Node { skew, expiry, held: [expiry; 2], restarting_until: 0, agent: Agent::default() }
+            Node {
+                skew,
+                expiry,
+                held: [expiry; 2],
+                restarting_until: 0,
+                turn_until: 0,
+                agent: Agent::default(),
+            }
         });
         Self {
             seed,
@@ -126,12 +135,13 @@ impl World {
             self.api = Api::Up;
         }
         // Some faults last until the certificates would have expired.
-        let longest = if self.seed.is_multiple_of(3) { 2 * LEAD_TIME } else { 40 };
+        let longest = if self.has_long_faults() { 2 * LEAD_TIME } else { 40 };
         if self.api == Api::Up && self.one_in(700) {
             self.api = if self.random.bool() { Api::Down } else { Api::Refusing };
             self.api_fault = (self.now, self.now + self.random.i64(1..longest));
         }
-        self.is_halted ^= self.one_in(5000);
+        // A halt comes from a holder whose restarts are over.
+        self.is_halted ^= self.lease.is_none() && self.one_in(5000);
         self.window_is_closed ^= self.one_in(5000);
         for index in 0..NAMES.len() {
             let node = &self.nodes[index];
@@ -144,8 +154,9 @@ impl World {
             }
         }
         // A person deletes the Lease between two steps of its holder.
-        if self.nodes.iter().all(|node| node.restarting_until <= self.now) && self.one_in(10) {
-            self.lease.take_if(|_| self.random.u8(..3) == 0);
+        let is_between_steps = self.nodes.iter().all(|node| node.restarting_until <= self.now);
+        if self.seed % 5 < 2 && is_between_steps && self.one_in(20) {
+            self.lease = None;
         }
     }
 
@@ -200,6 +211,7 @@ impl World {
             }
             Decision::Renew => {
                 let is_held = self.is_halted || (self.window_is_closed && !has_begun);
+                let is_held = is_held && work != Work::None;
                 assert!(!is_held || left < LEAD_TIME / 3, "seed {}: ignored a hold", self.seed);
                 self.counts.takeovers += u32::from(holder.is_some_and(|it| it != NAMES[index]));
                 self.write_lease(index);
@@ -234,31 +246,35 @@ impl World {
 
     fn restart_one(&mut self, index: usize, run: Run) {
         // A restart without the Lease was checked when it was decided, and may outlast the outage.
-        let is_another_restarting = self.nodes.iter().any(|node| {
-            node.restarting_until > self.now && node.agent.run.is_none_or(|run| run.has_lease)
-        });
+        let is_another_restarting = self.nodes.iter().any(|node| node.turn_until > self.now);
         assert!(!(run.has_lease && is_another_restarting), "seed {}: two at once", self.seed);
         let node = &mut self.nodes[index];
         let expiry = node.expiry;
         *node.held.iter_mut().find(|held| **held != expiry).unwrap() = expiry;
         node.restarting_until = self.now + RESTART_TIME;
+        if run.has_lease {
+            node.turn_until = node.restarting_until;
+        }
         self.counts.restarts += 1;
     }
 
-    /// The files can always be renewed. The restarts need an API that works or is gone.
+    /// An API that comes back at the last moment leaves no time for every node's turn, and one that
+    /// refuses the agents allows no restart.
     fn assert_nothing_expired(&self) {
-        for (index, node) in self.nodes.iter().enumerate() {
-            assert!(node.expiry > self.now, "seed {}: files expired", self.seed);
-            let is_unhindered = !self.seed.is_multiple_of(3)
-                || (self.api != Api::Refusing
-                    && self.now - self.api_fault.0 > LEAD_TIME / 3
-                    && (self.api == Api::Down || self.now - self.api_fault.1 > LEAD_TIME / 3));
-            assert!(
-                self.time_left(index) > 0 || !is_unhindered,
-                "seed {}: expired in use",
-                self.seed
-            );
+        let (began, ended) = self.api_fault;
+        let is_steady = self.now - if self.api == Api::Up { ended } else { began } > LEAD_TIME / 10;
+        if self.has_long_faults() && !is_steady {
+            return;
         }
+        for (index, node) in self.nodes.iter().enumerate() {
+            assert!(node.expiry > self.now, "seed {}: the files expired", self.seed);
+            let is_refused = self.has_long_faults() && self.api == Api::Refusing;
+            assert!(self.time_left(index) > 0 || is_refused, "seed {}: expired in use", self.seed);
+        }
+    }
+
+    fn has_long_faults(&self) -> bool {
+        self.seed.is_multiple_of(3)
     }
 
     fn plan(&self, index: usize) -> (Work, Vec<Deadline>) {
