@@ -63,8 +63,10 @@ fn finish(observation: &Observation, on_progress: &dyn Fn(&str), report: &mut Ch
             )
             && report.changed.iter().any(|changed| changed.certificate.source == problem.source);
         // The plan has said already that a certificate is from none of the node's CAs.
-        let is_said = matches!(problem.code, Code::CaMismatch | Code::ChainIncomplete)
-            && report.problems.iter().any(|said| said.source == problem.source);
+        let is_said = matches!(
+            problem.code,
+            Code::CaMismatch | Code::ChainIncomplete | Code::WeakSignature | Code::Unverified
+        ) && report.problems.iter().any(|said| said.source == problem.source);
         if !would_be_cured && !is_said {
             problem.add_if_new(&mut report.problems);
         }

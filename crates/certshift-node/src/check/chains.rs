@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::verifiers::{Verifier, verifier_of};
 use crate::names::CertificateName;
+use crate::observe::authority::Authority;
 use crate::observe::inventory::{Inventory, StoredCertificate};
 use crate::observe::observation::Observation;
 use crate::observe::pem_file::{PemFile, SIGNER_FLAGS};
@@ -90,13 +91,22 @@ pub(super) fn ends_at_namesake(path: &Path, cas: &[Certificate]) -> bool {
     path.end != PathEnd::Anchor && !IssuerIndex::new(cas).named(path.top().issuer()).is_empty()
 }
 
-/// Returns the first CA of the path to expire, among those that have no row of their own.
+/// Returns the first CA of the path to expire, among those whose expiry no row reports.
 pub(super) fn first_unlisted_ca<'a>(
     inventory: &Inventory,
     path: &'a Path,
 ) -> Option<&'a Certificate> {
-    let unlisted = path.issuers.iter().filter(|ca| inventory.cas().all(|listed| listed != *ca));
-    unlisted.min_by_key(|ca| ca.validity().not_after)
+    let is_listed = |ca: &Certificate| {
+        let mut authorities = inventory.authorities.iter();
+        authorities.any(|it| it.certificates.contains(ca) && !was_reissued(it, ca))
+    };
+    path.issuers.iter().filter(|ca| !is_listed(ca)).min_by_key(|ca| ca.validity().not_after)
+}
+
+/// Whether the file of `authority` has a later certificate for the same CA.
+pub(super) fn was_reissued(authority: &Authority, ca: &Certificate) -> bool {
+    let mut others = authority.certificates.iter();
+    others.any(|other| other.is_same_ca(ca) && other.validity().not_after > ca.validity().not_after)
 }
 
 /// Returns why the verifier, which is written in Go, would refuse `path`, apart from its dates.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use certshift_core::{Code, Problem, Severity, duration};
 use certshift_runtime::listing::Origin;
 
-use super::chains::{ca_warn_before, chain_problems, untrusted_signer};
+use super::chains::{ca_warn_before, chain_problems, untrusted_signer, was_reissued};
 use super::hosts::name_problem;
 use super::kubeconfigs::{ca_problem, outdated_admin_copy};
 use super::report::{CertificateRow, CheckReport, RenewedBy};
@@ -53,13 +53,10 @@ pub(super) fn check_files(observation: &Observation, warn_before: Option<Duratio
 
 fn add_authority(authority: &Authority, warn_before: Option<Duration>, report: &mut CheckReport) {
     for ca in &authority.certificates {
-        let was_reissued = authority.certificates.iter().any(|other| {
-            other.is_same_ca(ca) && other.validity().not_after > ca.validity().not_after
-        });
         let warn_before = ca_warn_before(ca, warn_before);
         let problem =
             expiry_problem(&authority.source, ca, warn_before, REPLACE_THE_CA, report.now)
-                .filter(|_| !was_reissued);
+                .filter(|_| !was_reissued(authority, ca));
         let origin = Origin::File(authority.source.clone().into());
         report.add(CertificateRow::new(authority.name, RenewedBy::External, origin, ca), problem);
     }
