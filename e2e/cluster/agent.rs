@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use testkit::kube::ApiServer;
 use testkit::node::{PKI, Tree};
-use testkit::{Process, net, output, wait};
+use testkit::{Process, Spec, net, output, wait};
 
 use crate::space::{Space, items, object};
 
@@ -86,6 +86,12 @@ impl<'a> ControlPlaneNode<'a> {
     }
 }
 
+fn closed_window() -> String {
+    let in_three_days =
+        output(Command::new("date").args(["-u", "-d", "3 days", "+%a"]).env("LC_ALL", "C")).stdout;
+    format!("--window {}@02:00-04:00", in_three_days.trim())
+}
+
 #[test]
 fn a_node_waits_for_its_window_its_peers_the_lease_and_a_resume_unless_its_expiry_is_near() {
     let server = ApiServer::start();
@@ -105,9 +111,7 @@ fn a_node_waits_for_its_window_its_peers_the_lease_and_a_resume_unless_its_expir
     assert_eq!(space.run("status -o json").expect(1).codes(), ["expiring"]);
     drop(agent);
 
-    let in_three_days =
-        output(Command::new("date").args(["-u", "-d", "3 days", "+%a"]).env("LC_ALL", "C")).stdout;
-    let closed_window = format!("--window {}@02:00-04:00", in_three_days.trim());
+    let closed_window = closed_window();
     let agent = one.start_agent(&closed_window);
     agent.wait_for("the maintenance window is closed");
     one.wait_for_condition("False");
@@ -170,4 +174,54 @@ fn a_node_waits_for_its_window_its_peers_the_lease_and_a_resume_unless_its_expir
     assert!(!two.is_renewed());
     server.resume();
     events.wait_for_event("expired", "CertificatesRenewed");
+}
+
+#[test]
+fn a_node_follows_the_clusters_lifetime_and_its_kubelets_name_and_judges_urgency_by_its_own_files()
+{
+    let server = ApiServer::start();
+    let (space, events) = (Space::on(&server, "kube-system"), Space::on(&server, "default"));
+    let node = ControlPlaneNode {
+        files: Tree::new(-61, 29),
+        ..ControlPlaneNode::new(&space, "renamed", 29)
+    };
+    node.files.add_kubelet(&node.files.ca.issue(&Spec::new("system:node:renamed").days(-1, 364)));
+    let configuration =
+        json!({ "data": { "ClusterConfiguration": "certificateValidityPeriod: 1200h0m0s" } });
+    space.apply("v1 ConfigMap", "kubeadm-config", configuration);
+    let start = |flags: &str| {
+        let root = node.files.dir.path().display();
+        Process::start(
+            &mut space.command(&format!("node agent --root {root} --interval 1s {flags}")),
+        )
+    };
+
+    // A third of a year's lead time would be 30 days. These files last 90 days, so it is 10.
+    let agent = start(&closed_window());
+    agent.wait_for("looking after renamed");
+    agent.wait_for("the maintenance window is closed");
+    drop(agent);
+
+    let _agent = start("--lifetime keep --renew-before 30d");
+    events.wait_for_event("renamed", "CertificatesRenewed");
+    let lasts = |days: u32| {
+        let (file, seconds) = (node.files.dir.join(&format!("{PKI}/apiserver.crt")), days * 86_400);
+        let check = ["x509", "-noout", "-checkend", &seconds.to_string(), "-in"];
+        output(Command::new("openssl").args(check).arg(file)).status == 0
+    };
+    assert!(lasts(49) && !lasts(51));
+}
+
+#[test]
+fn an_agent_that_the_api_refuses_does_not_go_ahead_alone() {
+    let server = ApiServer::start();
+    let space = Space::on(&server, "kube-system");
+    let [imminent, expired] = [("imminent", 5), ("expired", -1)]
+        .map(|(name, days)| ControlPlaneNode::new(&space, name, days));
+    space.act_as(Some("nobody"));
+    let (waiting, writing) = (imminent.start_agent(""), expired.start_agent(""));
+    waiting.wait_for("grant get on leases");
+    writing.wait_for("writing the files and restarting nothing");
+    wait::until("it has new files", || expired.is_renewed());
+    assert!(!imminent.is_renewed() && writing.count("alone") == 0);
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use testkit::wait;
 
 use crate::lab::Lab;
+use crate::restarts;
 
 const AGENT: &str = "--set operator.enabled=false --set agent.enabled=true";
 
@@ -25,27 +26,29 @@ fn renew_twice(name: &str, mut meanwhile: impl FnMut(&Lab, &[&String])) {
         serials.iter().all(|seen| seen.len() > 2)
     };
     look();
-    lab.install(&format!("{AGENT} --set 'agent.extraArgs={{--lifetime=10m,--renew-before=5m}}'"));
-    let (writes, mut seen_halfway) = (lab.start_writes(), BTreeSet::new());
+    let writes = lab.start_writes();
     let logs = || {
         lab.beside(
             "kubectl -n kube-system logs -l app.kubernetes.io/component=agent --prefix --tail 40",
         )
         .stdout
     };
-    let ended = wait::within(Duration::from_secs(1200), || {
-        let mut halfway: Vec<_> = lab.nodes.iter().filter(|node| is_halfway(&lab, node)).collect();
-        // The looks are not simultaneous, so the first node may have finished before the second began.
-        if halfway.len() > 1 {
-            halfway.retain(|node| is_halfway(&lab, node));
-        }
-        assert!(halfway.len() < 2, "{halfway:?} renew at once:\n{}", logs());
-        seen_halfway.extend(halfway.iter().copied());
-        meanwhile(&lab, &halfway);
-        (look() && halfway.is_empty()).then_some(())
+    let restarts = restarts::record(&lab, || {
+        lab.install(&format!(
+            "{AGENT} --set 'agent.extraArgs={{--lifetime=keep,--renew-before=5m}}'"
+        ));
+        let ended = wait::within(Duration::from_secs(1200), || {
+            let has_renewed_twice = look();
+            let halfway: Vec<_> = lab.nodes.iter().filter(|node| is_halfway(&lab, node)).collect();
+            meanwhile(&lab, &halfway);
+            (has_renewed_twice && halfway.is_empty()).then_some(())
+        });
+        assert!(ended.is_some(), "{}", logs());
     });
-    assert!(ended.is_some(), "{}", logs());
-    assert_eq!(seen_halfway.len(), 3);
+    restarts::assert_none_overlap(&restarts);
+    for node in &lab.nodes {
+        assert!(restarts.iter().filter(|restart| restart.node == *node).count() >= 4, "{node}");
+    }
     lab.assert_it_runs_pods("after-two-renewals");
     writes.assert_none_failed();
     lab.wait_until("every node reports its renewal", || {
@@ -83,7 +86,7 @@ fn the_same_holds_while_agents_are_deleted() {
             );
             lab.beside(&delete).expect(0);
             last = Instant::now();
-            deleted[halfway.len()] += 1;
+            deleted[halfway.len().min(1)] += 1;
         }
     });
     assert!(deleted[1] > 0);

@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use testkit::Output;
+
 use crate::lab::{Lab, strings};
 use crate::renewal::renew_all_under_load;
 
@@ -9,7 +11,7 @@ fn outlives_its_first_certificates(name: &str, nodes: usize) {
     let lab = Lab::up(name, nodes, "5m");
     let last = lab.nodes.last().unwrap();
     lab.on(last, "cp /etc/kubernetes/pki/apiserver.crt old.crt").expect(0);
-    renew_all_under_load(&lab);
+    renew_all_under_load(&lab, "--lifetime 1y");
     lab.wait_until("the old certificates have expired", || {
         lab.on(last, "openssl x509 -in old.crt -noout -checkend 0").status != 0
     });
@@ -30,8 +32,7 @@ fn a_cluster_of_three_renewed_nodes_works_past_the_old_expiry() {
 }
 
 /// Returns when every leaf has expired and every kubelet, restarted, fails to start.
-fn left_to_expire(name: &str, nodes: usize, validity: &str) -> Lab {
-    let lab = Lab::up(name, nodes, validity);
+pub(crate) fn leave_to_expire(lab: &Lab) {
     for node in &lab.nodes {
         let expired = "for file in /etc/kubernetes/pki/apiserver.crt /var/lib/kubelet/pki/kubelet-client-current.pem; do
             if openssl x509 -in $file -noout -checkend 0; then exit 1; fi; done";
@@ -46,12 +47,24 @@ fn left_to_expire(name: &str, nodes: usize, validity: &str) -> Lab {
         });
     }
     assert_ne!(lab.beside("kubectl get nodes --request-timeout 5s").status, 0);
-    lab
+}
+
+/// Renews `node`, and prints at which second each step was reported.
+fn renew_timed(lab: &Lab, node: &str) -> Output {
+    let renew = "{ $CERTSHIFT node renew --lifetime 1y -o json 2>&1 >&3 | while read -r line; do echo \"$SECONDS s: $line\"; done >&2; } 3>&1";
+    let output = lab.on(node, renew);
+    output
+        .stderr
+        .lines()
+        .filter(|line| !line.contains(": renewed "))
+        .for_each(|line| println!("{node} {line}"));
+    output
 }
 
 #[test]
 fn an_expired_node_comes_back_with_one_command() {
-    let lab = left_to_expire("expired-one", 1, "2m");
+    let lab = Lab::up("expired-one", 1, "2m");
+    leave_to_expire(&lab);
     assert!(
         lab.certshift("cp1", "check")
             .expect(1)
@@ -70,13 +83,14 @@ fn an_expired_node_comes_back_with_one_command() {
 
 #[test]
 fn a_cluster_of_three_expired_nodes_comes_back_with_one_command_on_each() {
-    let lab = left_to_expire("expired-three", 3, "4m");
+    let lab = Lab::up("expired-three", 3, "4m");
+    leave_to_expire(&lab);
     // As after a reboot. Otherwise etcd's old connections would carry its quorum past the expiry.
     for node in &lab.nodes {
         lab.on(node, "pkill -KILL -x etcd").expect(0);
     }
     let start = Instant::now();
-    let first = lab.certshift("cp1", "renew").expect(1);
+    let first = renew_timed(&lab, "cp1").expect(1);
     let message = first.json()["problems"][0]["message"].to_string();
     assert!(
         first.codes() == ["waiting-for-peers"]
@@ -86,7 +100,7 @@ fn a_cluster_of_three_expired_nodes_comes_back_with_one_command_on_each() {
         first.stdout
     );
     for node in ["cp2", "cp3"] {
-        lab.certshift(node, "renew").expect(0);
+        renew_timed(&lab, node).expect(0);
     }
     println!("three expired nodes came back in {:.1?}", start.elapsed());
     lab.assert_it_runs_pods("after-recovery");

@@ -86,7 +86,7 @@ fn the_api_server_is_restarted_only_when_it_must_be_and_may_be() {
     let make_due = |serial: u32| {
         let script = format!(
             "cd /etc/kubernetes/pki; openssl req -x509 -key apiserver.key -CA ca.crt -CAkey ca.key -days 1 -set_serial {serial} \
-            -subj /CN=kube-apiserver -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:kubernetes,IP:10.77.0.1,IP:10.77.0.11 \
+            -subj /CN=kube-apiserver -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:kubernetes,DNS:kubernetes.default.svc,IP:10.96.0.1,IP:10.77.0.1,IP:10.77.0.11 \
             -out .new; mv .new apiserver.crt"
         );
         lab.on("cp1", &script).expect(0);

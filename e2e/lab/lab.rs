@@ -124,7 +124,7 @@ impl Lab {
 
     /// Starts a loop of writes, each on a fresh connection, to the load balancer and each node in turn.
     pub(crate) fn start_writes(&self) -> Writes<'_> {
-        self.beside("kubectl create configmap counter").expect(0);
+        self.beside("kubectl get configmap counter || kubectl create configmap counter").expect(0);
         self.start_requests(
             r#"-X PATCH -H 'content-type: application/merge-patch+json' -d "{\"data\": {\"count\": \"$count-$address\"}}" \
             https://$address:6443/api/v1/namespaces/default/configmaps/counter"#, 0.2,
@@ -143,6 +143,7 @@ impl Lab {
                 sleep {pause}
             done; done"#
         );
+        self.beside("rm -f stop").expect(0);
         let process = Process::start(&mut self.command(&["run", "bash", "-eu", "-c", &script]));
         process.wait_for_nth("written", 5);
         Writes { lab: self, process }

@@ -22,4 +22,10 @@ mod operator;
 mod refusals;
 mod renewal;
 #[cfg(feature = "full")]
+mod restarts;
+#[cfg(feature = "full")]
+mod systemd;
+#[cfg(feature = "full")]
+mod verdicts;
+#[cfg(feature = "full")]
 mod workers;

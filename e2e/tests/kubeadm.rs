@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use testkit::{Dir, Output, Process, certshift, output};
+use testkit::{Dir, Output, certshift, output};
 
-use crate::support::{shell, shell_command};
+use crate::support::shell;
 
 /// In a network namespace of its own, so that kubeadm can reach nothing.
 const KUBEADM: &str = concat!(
@@ -14,18 +14,23 @@ const KUBEADM: &str = concat!(
     "/kubelab tool kubeadm --rootfs $PWD \"$@\" --config /kubeadm.yaml; }"
 );
 
-fn kubeadm(dir: &Dir, script: &str) -> Output {
+pub(crate) fn kubeadm(dir: &Dir, script: &str) -> Output {
     shell(dir, &format!("{KUBEADM}\n{script}"))
 }
 
-fn made_by_kubeadm(algorithm: &str) -> Dir {
+pub(crate) fn made_by_kubeadm(algorithm: &str) -> Dir {
+    made_for_address(algorithm, "192.0.2.1", "10.96.0.0/12")
+}
+
+pub(crate) fn made_for_address(algorithm: &str, address: &str, services: &str) -> Dir {
     let dir = Dir::new();
     dir.write(
         "kubeadm.yaml",
         format!(
-            "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\nlocalAPIEndpoint: {{advertiseAddress: 192.0.2.1}}\n\
+            "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\nlocalAPIEndpoint: {{advertiseAddress: '{address}'}}\n\
              nodeRegistration: {{name: cp1, criSocket: 'unix:///none'}}\n---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n\
-             kubernetesVersion: v1.34.3\nencryptionAlgorithm: {algorithm}\ncertificateValidityPeriod: 24h\napiServer: {{certSANs: [api.example]}}\n"
+             kubernetesVersion: v1.34.3\nencryptionAlgorithm: {algorithm}\ncertificateValidityPeriod: 24h\napiServer: {{certSANs: [api.example]}}\n\
+             networking: {{serviceSubnet: '{services}'}}\n"
         ),
     );
     kubeadm(
@@ -36,11 +41,11 @@ fn made_by_kubeadm(algorithm: &str) -> Dir {
 }
 
 #[track_caller]
-fn node(dir: &Dir, arguments: &str) -> Output {
+pub(crate) fn node(dir: &Dir, arguments: &str) -> Output {
     output(&mut certshift(dir, &format!("node {arguments} --root . -o json")))
 }
 
-fn ends(report: &Value, lists: &[&str], field: &str) -> BTreeMap<String, String> {
+pub(crate) fn ends(report: &Value, lists: &[&str], field: &str) -> BTreeMap<String, String> {
     let entries = lists.iter().flat_map(|list| report[list].as_array().unwrap());
     entries
         .map(|entry| {
@@ -51,7 +56,7 @@ fn ends(report: &Value, lists: &[&str], field: &str) -> BTreeMap<String, String>
 
 /// When each certificate ends, having checked that kubeadm and certshift say the same.
 #[track_caller]
-fn agreed_ends(dir: &Dir) -> BTreeMap<String, String> {
+pub(crate) fn agreed_ends(dir: &Dir) -> BTreeMap<String, String> {
     let theirs = kubeadm(dir, "kubeadm certs check-expiration -o json").json();
     let mut ours = ends(&node(dir, "check").expect(0).json(), &["certificates"], "not_after");
     assert!(ours.remove("kubelet.conf").is_some());
@@ -118,68 +123,6 @@ fn the_offered_kubeadm_commands_work() {
     agreed_ends(&dir);
 }
 
-/// After a kill, every file must be whole and belong to its key, and the same command must finish the job.
-fn assert_usable_and_finished_by(
-    dir: &Dir,
-    command: &str,
-    is_done: impl Fn(&BTreeMap<String, String>) -> bool,
-) {
-    assert_eq!(node(dir, "check").expect(0).json()["certificates"].as_array().unwrap().len(), 15);
-    node(dir, command).expect(0);
-    assert!(is_done(&ends(&node(dir, "check").expect(0).json(), &["certificates"], "not_after")));
-    assert_eq!(shell(dir, "find etc var -name '.*'").stdout, "", "scratch files are left");
-}
-
-#[test]
-fn killed_at_every_write_in_turn_the_tree_is_usable_and_the_next_run_finishes() {
-    let original = made_by_kubeadm("ECDSA-P256");
-    let first = ends(&node(&original, "check").json(), &["certificates"], "not_after");
-    let mut kills = 0;
-    for command in ["renew --renew-before 2d", "rollback"] {
-        // strace kills it on entering the nth such call: before each file is whole, and before and after each rename.
-        for call in ["fchmod", "fsync", "/^rename", "/^mkdir"] {
-            for nth in 1.. {
-                let dir = Dir::new();
-                shell(&dir, &format!("cp -a {}/. .", original.path().display()));
-                if command == "rollback" {
-                    node(&dir, "renew --all").expect(0);
-                }
-                let inject = format!(
-                    "exec strace -o /dev/null -e trace={call} -e inject={call}:signal=KILL:when={nth} $CERTSHIFT node {command} --root ."
-                );
-                if output(&mut shell_command(&dir, &inject)).status == 0 {
-                    break;
-                }
-                kills += 1;
-                let renewed = |ends: &BTreeMap<_, _>| {
-                    ends.iter().filter(|(name, end)| **end != first[*name]).count()
-                };
-                assert_usable_and_finished_by(&dir, command, |ends| {
-                    renewed(ends) == if command == "rollback" { 0 } else { 12 }
-                });
-            }
-        }
-    }
-    println!("node was killed at {kills} writes");
-    assert!(kills > 150, "only {kills} writes were hit");
-}
-
-#[test]
-fn killed_at_random_times_the_tree_is_usable_and_the_next_run_finishes() {
-    let dir = made_by_kubeadm("RSA-2048");
-    let start = std::time::Instant::now();
-    node(&dir, "renew --all").expect(0);
-    let whole_run = start.elapsed();
-    for round in 0..40u32 {
-        let mut run = Process::start(&mut certshift(&dir, "node renew --all --root ."));
-        // The moment of the kill, spread over a run's length; nothing is being waited for.
-        std::thread::sleep(whole_run * (round * 37 % 40) / 40);
-        run.kill();
-        assert_usable_and_finished_by(&dir, "renew --all", |ends| ends.len() == 15);
-    }
-    agreed_ends(&dir);
-}
-
 #[test]
 fn a_full_or_read_only_disk_is_named_and_the_rest_is_renewed() {
     let dir = made_by_kubeadm("ECDSA-P256");
@@ -193,7 +136,7 @@ fn a_full_or_read_only_disk_is_named_and_the_rest_is_renewed() {
         ("mount -t tmpfs -o size=8k x var", "disk is full", 0),
     ];
     for (spoil, words, renewed) in cases {
-        dir.write("script", format!("{spoil}\n$CERTSHIFT node renew --all --root . -o json && exit 9\n$CERTSHIFT node check --root . >&2; find etc var -name '.*' >&2"));
+        dir.write("script", format!("{spoil}\n$CERTSHIFT node renew --all --lifetime 1y --root . -o json && exit 9\n$CERTSHIFT node check --root . >&2; find etc var -name '.*' >&2"));
         let result = shell(&dir, "unshare --mount bash -eu script");
         let report = result.json();
         assert!(

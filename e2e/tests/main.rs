@@ -13,6 +13,10 @@ mod faults;
 mod inputs;
 #[cfg(feature = "kubeadm")]
 mod kubeadm;
+#[cfg(feature = "kubeadm")]
+mod kubeadm_kills;
+#[cfg(feature = "kubeadm")]
+mod kubeadm_verdicts;
 mod namesakes;
 #[cfg(feature = "root")]
 mod namespaces;

@@ -19,6 +19,8 @@ mod kubeconfig_proxy;
 mod manual;
 mod node;
 mod node_input;
+mod node_layouts;
+mod node_policy;
 mod parsers;
 mod proxy;
 mod released;

@@ -1,0 +1,105 @@
+//! What `check` and `renew` say about running components that the files alone do not show.
+
+use testkit::Process;
+
+use crate::lab::{Lab, strings};
+
+/// Holds an address while it runs, mounts admin.conf, and is set up as kube-vip is.
+const KUBE_VIP: &str = "cat > /etc/kubernetes/manifests/.vip <<'YAML'
+apiVersion: v1
+kind: Pod
+metadata: {name: kube-vip, namespace: kube-system}
+spec:
+  hostNetwork: true
+  containers:
+  - name: kube-vip
+    image: lab/shell:1
+    command: [sh, -c, 'trap \"ip address del $address/32 dev lo; exit\" TERM; sleep 5; ip address add $address/32 dev lo; while :; do sleep 1; done']
+    env: [{name: address, value: 10.77.0.99}, {name: cp_enable, value: 'true'}]
+    securityContext: {capabilities: {add: [NET_ADMIN]}}
+    volumeMounts: [{name: config, mountPath: /etc/kubernetes/admin.conf}]
+  volumes: [{name: config, hostPath: {path: /etc/kubernetes/admin.conf}}]
+YAML
+mv /etc/kubernetes/manifests/{.vip,kube-vip.yaml}";
+
+const LEASE: &str = "-n kube-system lease certshift-node-renewal";
+
+#[test]
+fn a_live_node_is_called_verified_only_when_it_is() {
+    let lab = Lab::up("verdicts", 1, "8760h");
+    assert_a_kubeconfig_is_tried_with_its_own_server(&lab);
+    assert_work_stops_when_the_lease_is_lost(&lab);
+    assert_the_address_of_kube_vip_is_waited_for(&lab);
+    assert_a_ca_that_is_only_on_disk_is_reported(&lab);
+}
+
+fn assert_a_kubeconfig_is_tried_with_its_own_server(lab: &Lab) {
+    let scheduler = || lab.on("cp1", "pgrep -x kube-scheduler").stdout;
+    let set_port = |from: u16, to: u16| {
+        let edit = format!("sed -i '/server:/s/:{from}/:{to}/' /etc/kubernetes/scheduler.conf");
+        lab.on("cp1", &edit).expect(0);
+    };
+    let before = scheduler();
+    set_port(6443, 6444);
+    let refused = lab.certshift("cp1", "renew --timeout 5s").expect(1);
+    assert!(
+        refused.stdout.contains(":6444") && refused.stdout.contains("is not restarted"),
+        "{refused:?}"
+    );
+    assert_eq!(scheduler(), before);
+    set_port(6444, 6443);
+    assert_eq!(
+        strings(&lab.certshift("cp1", "renew").expect(0).json()["restarted"]),
+        ["kube-scheduler"]
+    );
+}
+
+fn assert_work_stops_when_the_lease_is_lost(lab: &Lab) {
+    let manager = || lab.on("cp1", "pgrep -x kube-controller").expect(0).stdout;
+    let before = manager();
+    let renew = "exec $CERTSHIFT node renew --all";
+    let mut run = Process::start(&mut lab.command(&["on", "cp1", "sh", "-c", renew]));
+    run.wait_for("restarting kube-scheduler");
+    let take = r#"{"spec": {"holderIdentity": "other", "leaseDurationSeconds": 900}}"#;
+    lab.beside(&format!("kubectl patch {LEASE} --type merge -p '{take}'")).expect(0);
+    lab.wait_until("the run has stopped", || run.count("changes nothing more") > 0);
+    assert_eq!((run.wait(), manager()), (1, before));
+
+    let outcome = lab.certshift("cp1", "renew --take-lease").expect(0).json();
+    assert_eq!(strings(&outcome["restarted"]), ["kube-controller-manager"]);
+
+    // A silent holder is waited for until its Lease lapses, however short the timeout is.
+    let take = take.replace("900", "15");
+    lab.beside(&format!("kubectl patch {LEASE} --type merge -p '{take}'")).expect(0);
+    let said = lab.certshift("cp1", "renew --timeout 10s").expect(0).stderr;
+    assert!(said.contains("other has its turn") && said.contains("--take-lease"), "{said}");
+}
+
+fn assert_the_address_of_kube_vip_is_waited_for(lab: &Lab) {
+    let has_address = || lab.on("cp1", "ip address show dev lo").stdout.contains("10.77.0.99");
+    lab.on("cp1", KUBE_VIP).expect(0);
+    lab.wait_until("the address is up", has_address);
+    lab.on("cp1", "kubeadm certs renew admin.conf").expect(0);
+
+    let dry_run = lab.certshift("cp1", "renew --dry-run").expect(0);
+    assert!(
+        dry_run.stderr.contains("If it holds 10.77.0.99:6443, that address is down"),
+        "{dry_run:?}"
+    );
+    let outcome = lab.certshift("cp1", "renew").expect(0).json();
+    assert!(has_address());
+    assert_eq!(strings(&outcome["restarted"]), ["kube-vip"]);
+    assert!(strings(&outcome["verified"]).last().unwrap().ends_with("10.77.0.99:6443 answers"));
+}
+
+fn assert_a_ca_that_is_only_on_disk_is_reported(lab: &Lab) {
+    lab.certshift("cp1", "check").expect(0);
+    let add_ca = "openssl req -x509 -newkey rsa:2048 -nodes -keyout /dev/null -subj /CN=next -days 3650 >> /etc/kubernetes/pki/etcd/ca.crt";
+    lab.on("cp1", add_ca).expect(0);
+    let report = lab.certshift("cp1", "check").expect(1).json();
+    let problems = report["problems"].as_array().unwrap();
+    let sources: Vec<_> =
+        problems.iter().map(|problem| problem["source"].as_str().unwrap()).collect();
+    assert_eq!(sources, ["etcd", "kube-apiserver"], "{problems:?}");
+    assert!(problems.iter().all(|it| it["message"].to_string().contains("the old CA in memory")));
+}
