@@ -112,7 +112,8 @@ fn the_api_server_is_restarted_only_when_it_must_be_and_may_be() {
     assert!(
         refused.codes() == ["stale"]
             && refused.stdout.contains("--allow-api-restart")
-            && api_server() == first
+            && api_server() == first,
+        "{refused:?}"
     );
     assert_eq!(
         strings(&renew("--allow-api-restart").expect(0).json()["restarted"]),

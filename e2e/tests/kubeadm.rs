@@ -40,6 +40,12 @@ pub(crate) fn made_for_address(algorithm: &str, address: &str, services: &str) -
     dir
 }
 
+pub(crate) fn copy_of(tree: &Dir) -> Dir {
+    let dir = Dir::new();
+    shell(&dir, &format!("cp -a {}/. .", tree.path().display()));
+    dir
+}
+
 #[track_caller]
 pub(crate) fn node(dir: &Dir, arguments: &str) -> Output {
     output(&mut certshift(dir, &format!("node {arguments} --root . -o json")))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use testkit::{Dir, Process, certshift, output};
 
-use crate::kubeadm::{agreed_ends, ends, made_by_kubeadm, node};
+use crate::kubeadm::{agreed_ends, copy_of, ends, kubeadm, made_by_kubeadm, node};
 use crate::support::{shell, shell_command};
 
 /// After a kill, every file must be whole and belong to its key, and the same command must finish the job.
@@ -103,10 +103,23 @@ fn killed_at_every_write_of_a_key_change_each_pair_fits_and_the_next_run_finishe
     agreed_ends(&renewed);
 }
 
-fn copy_of(tree: &Dir) -> Dir {
-    let dir = Dir::new();
-    shell(&dir, &format!("cp -a {}/. .", tree.path().display()));
-    dir
+#[test]
+fn a_killed_key_change_is_not_passed_off_as_done_and_survives_kubeadms_renewal() {
+    let original = made_by_kubeadm("ECDSA-P256");
+    let is_linked = |dir: &Dir| dir.join("etc/kubernetes/pki/apiserver.crt").is_symlink();
+    let mut killed =
+        (1..).map_while(|nth| killed_at(&original, "renew --all --new-keys", "/^rename", nth));
+    let dir = killed.find(is_linked).unwrap();
+    assert_eq!(node(&copy_of(&dir), "renew").expect(0).codes(), ["keys-kept"]);
+
+    // kubeadm writes the new certificate through the link, over the key.
+    kubeadm(&dir, "kubeadm certs renew apiserver");
+    let report = node(&dir, "check").expect(1).json();
+    let fix = report["problems"][0]["fix"].as_str().unwrap();
+    shell(&dir, &format!("$CERTSHIFT {}", fix.split_once(": certshift ").unwrap().1));
+    assert!(!is_linked(&dir));
+    assert_eq!(shell(&dir, PUBLIC_KEYS).stdout, shell(&original, PUBLIC_KEYS).stdout);
+    node(&dir, "check").expect(0);
 }
 
 /// Runs `command` on a copy of `tree`, and has strace kill it on entering the nth `call`. Returns

@@ -2,7 +2,7 @@
 
 use testkit::Dir;
 
-use crate::kubeadm::{kubeadm, made_by_kubeadm, made_for_address, node};
+use crate::kubeadm::{copy_of, kubeadm, made_by_kubeadm, made_for_address, node};
 use crate::support::shell;
 
 /// Returns each problem as its code and the last part of its source.
@@ -104,4 +104,73 @@ fn keep_ignores_a_lifetime_that_the_ca_had_capped() {
     set_ca_days(3650);
     node(&dir, "renew --all --lifetime keep").expect(0);
     assert!(lasts(89) && !lasts(91));
+}
+
+/// `flag COMPONENT FLAG` adds a flag, which wins over an earlier one of its name. `foreign FILE
+/// DAYS` makes a CA that has nothing to do with the node.
+const EDITS: &str = r#"cd etc/kubernetes; P=/etc/kubernetes/pki
+flag() { sed -i "0,/^    image:/s##    - --$2\n&#" manifests/kube-$1.yaml; }
+foreign() { faketime -f -400d openssl req -x509 -newkey rsa:2048 -nodes -keyout $1.key -out $1.crt -subj /CN=corp -days $2; }
+"#;
+
+#[test]
+fn each_edit_that_breaks_a_component_is_found_and_no_other() {
+    let original = made_by_kubeadm("ECDSA-P256");
+    for (edit, expected) in [
+        (
+            "sed -i /certificate-authority-data/d scheduler.conf",
+            &["ca-mismatch scheduler.conf"][..],
+        ),
+        (
+            "sed -i 's/^    cluster: .*/    cluster: none/' kubelet.conf",
+            &["unreadable kubelet.conf"],
+        ),
+        ("cp controller-manager.conf scheduler.conf", &["name-mismatch scheduler.conf"]),
+        ("cp pki/sa.pub pki/sa.key", &["unreadable sa.key"]),
+        ("cp pki/ca.crt pki/ca.key", &["unreadable ca.key"]),
+        (
+            "cp pki/etcd/ca.crt unmounted.crt; flag apiserver etcd-cafile=/etc/kubernetes/unmounted.crt",
+            &["unreadable unmounted.crt"],
+        ),
+        (
+            "foreign pki/old 9; flag controller-manager requestheader-client-ca-file=$P/old.crt",
+            &["expired old.crt"],
+        ),
+        (
+            "foreign pki/old 9; flag controller-manager tls-cert-file=$P/old.crt; flag controller-manager tls-private-key-file=$P/old.key",
+            &["expired old.crt"],
+        ),
+        (
+            "foreign pki/own 4000; flag controller-manager tls-cert-file=$P/own.crt; flag controller-manager tls-private-key-file=$P/sa.key",
+            &["key-mismatch sa.key"],
+        ),
+        ("flag apiserver 'advertise-address=$(HOST_IP)'", &[]),
+        ("flag apiserver advertise-address=0.0.0.0", &[]),
+    ] {
+        let dir = copy_of(&original);
+        shell(&dir, &format!("{EDITS}{edit}"));
+        assert_eq!(problems(&dir), expected, "{edit}");
+    }
+}
+
+#[test]
+fn a_key_that_something_else_uses_stays_while_its_certificate_is_renewed() {
+    let original = made_by_kubeadm("ECDSA-P256");
+    for edit in [
+        "flag apiserver tls-sni-cert-key=$P/other.crt,$P/apiserver.key:example.org",
+        "flag controller-manager tls-cert-file=$P/other.crt; flag controller-manager tls-private-key-file=$P/apiserver.key",
+        "flag apiserver service-account-key-file=$P/apiserver.key",
+    ] {
+        let dir = copy_of(&original);
+        shell(&dir, &format!("{EDITS}cp pki/apiserver.crt pki/other.crt; {edit}"));
+        let read =
+            || ["crt", "key"].map(|it| dir.read(&format!("etc/kubernetes/pki/apiserver.{it}")));
+        let [certificate, key] = read();
+        assert_eq!(
+            node(&dir, "renew --all --new-keys --lifetime 1y").expect(1).codes(),
+            ["keys-kept"],
+            "{edit}"
+        );
+        assert!(read()[0] != certificate && read()[1] == key, "{edit}");
+    }
 }

@@ -8,6 +8,7 @@ mod files;
 mod hosts;
 mod kubeconfigs;
 mod live;
+mod pem_files;
 pub(crate) mod report;
 mod verifiers;
 

@@ -13,3 +13,4 @@ pub(crate) mod restarts;
 pub(crate) mod restore;
 pub(crate) mod signer;
 pub(crate) mod steps;
+pub(crate) mod trust;

@@ -122,10 +122,12 @@ impl Kubeconfig {
 
     /// The current context's cluster, or else the first.
     pub fn current_cluster(&self) -> Option<&Cluster> {
-        self.clusters
-            .iter()
-            .find(|cluster| Some(&cluster.name) == self.current_cluster.as_ref())
-            .or(self.clusters.first())
+        self.named_cluster().or(self.clusters.first())
+    }
+
+    /// The cluster that the current context names. A program fails to start without one.
+    pub fn named_cluster(&self) -> Option<&Cluster> {
+        self.clusters.iter().find(|cluster| Some(&cluster.name) == self.current_cluster.as_ref())
     }
 }
 

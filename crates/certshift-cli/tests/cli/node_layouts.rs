@@ -21,9 +21,31 @@ fn a_workers_certificate_is_verified_too() {
     files.add_kubelet(&files.ca.leaf("system:node:w1"));
     assert_eq!(problems(&files), [""; 0]);
 
-    files.dir.write(&format!("{PKI}/ca.crt"), Ca::new("kubernetes").pem());
-    let found = problems(&files);
-    assert!(found.len() == 1 && found[0].starts_with("ca-mismatch ./var/lib/kubelet"), "{found:?}");
+    let (ca, kubeconfig) = (format!("{PKI}/ca.crt"), "etc/kubernetes/kubelet.conf");
+    let codes = || node(&files, "check").codes();
+    for (name, expected) in [("kubernetes", "ca-mismatch"), ("another", "chain-incomplete")] {
+        files.dir.write(&ca, Ca::new(name).pem());
+        assert_eq!(codes(), [expected]);
+    }
+    files.dir.write(&ca, files.ca.pem());
+
+    let users = files.dir.read(kubeconfig);
+    let expired = Ca::from_spec(&Ca::spec("another").days(-9, -1), None);
+    for (trusted, expected) in
+        [(&files.ca, &[][..]), (&Ca::new("another"), &["ca-mismatch"]), (&expired, &["expired"])]
+    {
+        let cluster = format!(
+            "{{server: 'https://127.0.0.1:1', certificate-authority-data: {}}}",
+            forms::base64(trusted.pem())
+        );
+        let rest = format!(
+            "clusters: [{{name: k, cluster: {cluster}}}]\ncontexts: [{{name: c, context: {{cluster: k}}}}]\ncurrent-context: c\n"
+        );
+        files.dir.write(kubeconfig, users.clone() + &rest);
+        assert_eq!(codes(), expected);
+    }
+    std::fs::remove_file(files.dir.join(kubeconfig)).unwrap();
+    assert_eq!(problems(&files), [format!("unreadable ./{kubeconfig}")]);
 }
 
 #[test]

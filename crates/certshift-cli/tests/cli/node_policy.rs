@@ -3,8 +3,8 @@
 use std::os::unix::fs::symlink;
 
 use certshift_core::duration::days;
-use testkit::Spec;
 use testkit::node::{PKI, RENEWED, Tree};
+use testkit::{Ca, Spec};
 
 use crate::node::{changed, node};
 use crate::support::{certificates, tree};
@@ -35,7 +35,7 @@ fn the_default_lifetime_is_a_year_with_a_warning_where_that_is_longer() {
 #[test]
 fn keep_follows_kubeadms_configuration() {
     let files = Tree::new(-80, 10);
-    let config = "kind: InitConfiguration\n---\nkind: ClusterConfiguration\ncertificateValidityPeriod: 720h0m0s\n";
+    let config = "kind: InitConfiguration\n---\nkind: ClusterConfiguration\ncertificateValidityPeriod: 720.0h\n";
     files.dir.write("etc/kubernetes/kubeadm-config.yaml", config);
     node(&files, "renew --all --lifetime keep").expect(0);
     assert_eq!(lifetime(&files, "apiserver"), days(30));
@@ -80,5 +80,17 @@ fn a_key_that_stays_is_named() {
     std::fs::rename(&key, files.dir.join("elsewhere.key")).unwrap();
     symlink("/elsewhere.key", &key).unwrap();
     let output = node(&files, "renew --all --new-keys").expect(1);
-    assert_eq!((changed(&output).len(), output.codes()), (RENEWED - 1, vec!["keys-kept".into()]));
+    assert_eq!((changed(&output).len(), output.codes()), (RENEWED, vec!["keys-kept".into()]));
+}
+
+#[test]
+fn keep_never_shortens_a_certificate_that_ends_with_its_ca() {
+    let files = Tree::with_ca(Ca::from_spec(&Ca::spec("kubernetes").days(-1, 1000), None), -1, 364);
+    node(&files, "renew --all --lifetime 5y").expect(0);
+    for name in ["apiserver-etcd-client", "etcd/server", "etcd/peer", "etcd/healthcheck-client"] {
+        files.put(name, &files.etcd_ca.leaf(name));
+    }
+    files.put("front-proxy-client", &files.front_proxy_ca.leaf("client"));
+    node(&files, "renew --all --lifetime keep").expect(0);
+    assert!(lifetime(&files, "apiserver") > days(999));
 }

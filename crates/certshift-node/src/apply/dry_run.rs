@@ -16,7 +16,7 @@ pub(crate) fn preview(
     for step in &plan.files {
         match step {
             FileStep::FinishKeyChange { source, .. } => {
-                print(&format!("would finish the replacement of {source}"));
+                print(&format!("would separate {source} from its certificate"));
             }
             FileStep::BackUp(_) => {
                 print(&format!("would back up to {}", BackupDir::of(node).path().display()));

@@ -1,5 +1,6 @@
 //! Carries out the steps of a plan that change files.
 
+use std::fs::Metadata;
 use std::path::Path;
 
 use certshift_core::{CertificateSummary, Problem, duration};
@@ -38,7 +39,7 @@ pub(crate) async fn run(
         match step {
             FileStep::FinishKeyChange { source, files, content } => {
                 key_change::separate(files, content)?;
-                options.report_progress(&format!("finished the replacement of {source}"));
+                options.report_progress(&format!("separated {source} from its certificate"));
             }
             FileStep::BackUp(step) => {
                 let backup = take_backup(node, inventory, plan.command, step)?;
@@ -82,7 +83,12 @@ pub(super) fn changed_certificate(write: &FileWrite) -> ChangedCertificate {
 
 fn perform(operation: &WriteOperation) -> Result<(), Problem> {
     let write = |path: &Path, file: &NewFile| {
-        let existing = file.target.metadata().map(|metadata| FileAttributes::of(&metadata));
+        let existing = file
+            .target
+            .symlink_metadata()
+            .ok()
+            .filter(Metadata::is_file)
+            .map(|metadata| FileAttributes::of(&metadata));
         durable::replace(path, &file.bytes, existing.unwrap_or(file.attributes))
     };
     match operation {

@@ -2,18 +2,17 @@
 
 use std::time::Duration;
 
-use certshift_core::path::{IssuerIndex, Path, PathEnd, PathVerifier};
-use certshift_core::{Certificate, Code, Defect, Problem, Usage, duration};
-use jiff::Timestamp;
+use certshift_core::path::{Path, PathEnd};
+use certshift_core::{Certificate, Code, Defect, Problem, duration};
 
-use super::verifiers::{Verifier, verifier_of};
+use super::verifiers::{Certainty, Verifier, verifier_of};
 use crate::names::CertificateName;
 use crate::observe::authority::Authority;
 use crate::observe::inventory::{Inventory, StoredCertificate};
 use crate::observe::observation::Observation;
-use crate::observe::pem_file::{PemFile, SIGNER_FLAGS};
 use crate::plan::expiry::expiry_problem;
 use crate::plan::repair_hint::reissue_hint;
+use crate::plan::trust::{ends_at_namesake, verify};
 
 /// Replacing a CA takes planning, so its expiry is announced this far ahead.
 const CA_WARN_BEFORE: Duration = duration::days(365);
@@ -40,55 +39,8 @@ pub(super) fn chain_problems(
     refusal.into_iter().chain(ending).collect()
 }
 
-/// A kubelet that rotates its certificate gets the next one from the controller-manager's signer.
-pub(super) fn untrusted_signer(
-    inventory: &Inventory,
-    file: &PemFile,
-    now: Timestamp,
-) -> Option<Problem> {
-    let signs_clients = SIGNER_FLAGS.iter().any(|(flag, _)| *flag == file.flag)
-        && !["serving", "legacy"].iter().any(|word| file.flag.contains(word));
-    let signer = file.certificates().first().filter(|_| signs_clients)?;
-    let trusted = inventory.authority(CertificateName::Ca)?;
-    if let Some(problem) =
-        signer.date_problem(&file.source, now).filter(|_| file.source != trusted.source)
-    {
-        return Some(problem.with_fix(format!("put the CA from {} in its place", trusted.source)));
-    }
-    // Nobody sends the signer's own certificate along, so the API server must have it already.
-    (!trusted.certificates.iter().any(|ca| ca.is_same_ca(signer))).then(|| {
-        let message = format!(
-            "signs the kubelets' certificates, but its CA is not in {}, so the API server will refuse them",
-            trusted.source
-        );
-        let fix = format!("give --{} the CA that the API server trusts", file.flag);
-        Problem::new(Code::CaMismatch, &file.source, message, fix)
-    })
-}
-
 pub(super) fn ca_warn_before(ca: &Certificate, chosen: Option<Duration>) -> Duration {
     chosen.unwrap_or(CA_WARN_BEFORE.min(ca.validity().lifetime() / 3))
-}
-
-pub(super) fn verify(
-    stored: &StoredCertificate,
-    cas: &[Certificate],
-    usage: Usage,
-    now: Timestamp,
-) -> Path {
-    let issuers = [&IssuerIndex::new(stored.credential.identity.chain().skip(1))];
-    let verifier = PathVerifier {
-        anchors: Some(&IssuerIndex::new(cas)),
-        usage: Some(usage),
-        now: Some(now),
-        ..PathVerifier::among(&issuers)
-    };
-    verifier.verify(stored.leaf())
-}
-
-/// Whether the path needs a CA that has the name of one of `cas`, but another key.
-pub(super) fn ends_at_namesake(path: &Path, cas: &[Certificate]) -> bool {
-    path.end != PathEnd::Anchor && !IssuerIndex::new(cas).named(path.top().issuer()).is_empty()
 }
 
 /// Returns the first CA of the path to expire, among those whose expiry no row reports.
@@ -96,11 +48,15 @@ pub(super) fn first_unlisted_ca<'a>(
     inventory: &Inventory,
     path: &'a Path,
 ) -> Option<&'a Certificate> {
-    let is_listed = |ca: &Certificate| {
-        let mut authorities = inventory.authorities.iter();
-        authorities.any(|it| it.certificates.contains(ca) && !was_reissued(it, ca))
-    };
-    path.issuers.iter().filter(|ca| !is_listed(ca)).min_by_key(|ca| ca.validity().not_after)
+    path.issuers
+        .iter()
+        .filter(|ca| !has_row(inventory, ca))
+        .min_by_key(|ca| ca.validity().not_after)
+}
+
+/// Whether the expiry of `ca` is reported as that of one of the node's CAs.
+pub(super) fn has_row(inventory: &Inventory, ca: &Certificate) -> bool {
+    inventory.authorities.iter().any(|it| it.certificates.contains(ca) && !was_reissued(it, ca))
 }
 
 /// Whether the file of `authority` has a later certificate for the same CA.
@@ -125,8 +81,15 @@ fn refusal(path: &Path, verifier: &Verifier<'_>, source: &str, fix: &str) -> Opt
         return Some(problem.with_fix(format!("restore the CA that signed it, or {fix}")));
     }
     if path.end != PathEnd::Anchor {
-        let rest = format!("from {issuer}, which is not in {ca_file}, so {peer} refuses it");
-        return problem(Code::ChainIncomplete, rest).filter(|_| verifier.is_known);
+        let rest =
+            |refuses| format!("from {issuer}, which is not in {ca_file}, so {peer} {refuses} it");
+        return match verifier.certainty {
+            Certainty::Known => problem(Code::ChainIncomplete, rest("refuses")),
+            Certainty::Likely => {
+                problem(Code::ChainIncomplete, rest("probably refuses")).map(Problem::warning)
+            }
+            Certainty::Unknown => None,
+        };
     }
     let mut defects = path.links().flat_map(|(child, _)| child.defects());
     if let Some(defect) = defects.find(|defect| matches!(defect, Defect::WeakHash(_))) {

@@ -5,22 +5,25 @@ use std::time::Duration;
 use certshift_core::{Code, Problem, Severity, duration};
 use certshift_runtime::listing::Origin;
 
-use super::chains::{ca_warn_before, chain_problems, untrusted_signer, was_reissued};
+use super::chains::{ca_warn_before, chain_problems, was_reissued};
 use super::hosts::name_problem;
 use super::kubeconfigs::{ca_problem, outdated_admin_copy};
+use super::pem_files;
 use super::report::{CertificateRow, CheckReport, RenewedBy};
-use super::verifiers::verifier_of;
+use super::verifiers::{Certainty, verifier_of};
 use crate::names::CertificateName;
 use crate::observe::authority::Authority;
-use crate::observe::inventory::StoredCertificate;
+use crate::observe::inventory::{Inventory, StoredCertificate};
 use crate::observe::observation::Observation;
 use crate::plan::expiry::{default_renew_before, expiry_problem};
-use crate::plan::preflight::check_loadable;
 use crate::plan::repair_hint::with_repair_hint;
 use crate::plan::signer::signer_for;
 use crate::problems::{
     BOOTSTRAP_THE_KUBELET, REGENERATE_KUBELET_SERVER, REPLACE_THE_CA, renew_command,
 };
+
+const REMOVE_THE_CA: &str =
+    "it signed nothing on this node: remove it from the file, if nothing else needs it";
 
 pub(super) fn check_files(observation: &Observation, warn_before: Option<Duration>) -> CheckReport {
     let Observation { inventory, live, now, .. } = observation;
@@ -33,12 +36,12 @@ pub(super) fn check_files(observation: &Observation, warn_before: Option<Duratio
     };
     report.problems.extend(inventory.unreadable.iter().map(|it| with_repair_hint(observation, it)));
     for authority in &inventory.authorities {
-        add_authority(authority, warn_before, &mut report);
+        add_authority(inventory, authority, warn_before, &mut report);
     }
     for stored in &inventory.certificates {
         add_certificate(observation, stored, warn_before, &mut report);
     }
-    add_other_pem_files(observation, &mut report);
+    pem_files::check(observation, warn_before, &mut report);
     let of_keys =
         inventory.authorities.iter().filter_map(|it| Some(it.key_problem()?.clone().warning()));
     let of_servers =
@@ -51,12 +54,20 @@ pub(super) fn check_files(observation: &Observation, warn_before: Option<Duratio
     report
 }
 
-fn add_authority(authority: &Authority, warn_before: Option<Duration>, report: &mut CheckReport) {
+fn add_authority(
+    inventory: &Inventory,
+    authority: &Authority,
+    warn_before: Option<Duration>,
+    report: &mut CheckReport,
+) {
     for ca in &authority.certificates {
         let warn_before = ca_warn_before(ca, warn_before);
-        let problem =
-            expiry_problem(&authority.source, ca, warn_before, REPLACE_THE_CA, report.now)
-                .filter(|_| !was_reissued(authority, ca));
+        let leaves = inventory.certificates.iter().flat_map(|it| it.credential.identity.chain());
+        let is_unused = authority.certificates.len() > 1
+            && !leaves.chain(inventory.cas()).any(|it| it != ca && it.is_issued_by(ca));
+        let fix = if is_unused { REMOVE_THE_CA } else { REPLACE_THE_CA };
+        let problem = expiry_problem(&authority.source, ca, warn_before, fix, report.now)
+            .filter(|_| !was_reissued(authority, ca));
         let origin = Origin::File(authority.source.clone().into());
         report.add(CertificateRow::new(authority.name, RenewedBy::External, origin, ca), problem);
     }
@@ -86,7 +97,8 @@ fn add_certificate(
     problems.splice(..0, expiry.filter(|it| it.code != Code::Expiring || !is_refused));
     // By default nothing verifies the kubelet's serving certificate.
     let is_unverified = stored.name() == CertificateName::KubeletServer
-        && verifier_of(inventory, stored.name()).is_none_or(|verifier| !verifier.is_known);
+        && verifier_of(inventory, stored.name())
+            .is_none_or(|it| it.certainty == Certainty::Unknown);
     let mut problems = problems.into_iter().map(|it| if is_unverified { it.warning() } else { it });
 
     let origin = Origin::File(stored.source.clone().into());
@@ -100,7 +112,7 @@ fn add_certificate(
         let message =
             "also holds its certificate, because a run was killed while it replaced the key";
         let fix = format!(
-            "{} finishes that; run it before kubeadm writes here",
+            "run it again before kubeadm writes here, as in: {} --all --new-keys",
             renew_command(&observation.root)
         );
         report.problems.push(
@@ -130,19 +142,5 @@ fn renewer(
             }
             None => (RenewedBy::Certshift, command),
         },
-    }
-}
-
-/// Checks the files that a component needs to start, unless a problem names them already.
-fn add_other_pem_files(observation: &Observation, report: &mut CheckReport) {
-    let Observation { inventory, now, .. } = observation;
-    for file in &inventory.pem_files {
-        let is_leaf =
-            inventory.layout.files.iter().any(|it| it.paths().any(|path| *path == file.path));
-        let problem = check_loadable(inventory, file).err();
-        let problem = problem.or_else(|| untrusted_signer(inventory, file, *now));
-        if let Some(problem) = problem.filter(|_| !is_leaf) {
-            problem.add_if_new(&mut report.problems);
-        }
     }
 }

@@ -52,7 +52,13 @@ pub(super) fn name_problem(
         problem(format!("has a certificate ({leaf}) that is not for {}", list.join(", ")));
     match missing.iter().map(|host| host.is_own).max()? {
         true => Some(problem),
-        false => Some(problem.warning()),
+        false => {
+            let fix = format!(
+                "if that server is another node, name this one or the load balancer there; otherwise {}",
+                problem.fix
+            );
+            Some(problem.with_fix(fix).warning())
+        }
     }
 }
 
@@ -69,11 +75,27 @@ fn allowed_common_names(
         let names: Vec<_> = names.map(str::to_owned).collect();
         return (!names.is_empty()).then_some((names, "--requestheader-allowed-names"));
     }
+    // A cluster may give a component an identity of its own, but never that of another component.
+    let is_component =
+        |name: &str| name.starts_with(NODE_USER_PREFIX) || name.starts_with("system:kube-");
+    let component = match purpose {
+        CertificateName::SchedulerConf => Some(Component::Scheduler),
+        CertificateName::ControllerManagerConf => Some(Component::ControllerManager),
+        _ => None,
+    };
+    if let Some(component) =
+        component.filter(|_| stored.leaf().subject().values("CN").any(is_component))
+    {
+        return Some((vec![format!("system:{component}")], "the user that has its rights"));
+    }
     let is_in_use = inventory.kubelet_client().is_some_and(|client| client.name() == purpose);
     // A kubelet may have been given an identity that is not a Node's.
     let is_node = stored.leaf().subject().values("CN").any(|it| it.starts_with(NODE_USER_PREFIX));
     let node = layout.kubelet.flag("hostname-override").filter(|_| is_in_use && is_node)?;
-    Some((vec![format!("{NODE_USER_PREFIX}{}", node.to_lowercase())], "--hostname-override"))
+    Some((
+        vec![format!("{NODE_USER_PREFIX}{}", node.to_lowercase())],
+        "this Node, by --hostname-override or the host name",
+    ))
 }
 
 fn hosts(inventory: &Inventory, purpose: CertificateName) -> Vec<Host> {
@@ -89,8 +111,22 @@ fn hosts(inventory: &Inventory, purpose: CertificateName) -> Vec<Host> {
             hosts_in_urls(etcd, "advertise-client-urls").chain(called).collect()
         }
         CertificateName::EtcdPeer => hosts_in_urls(etcd, "initial-advertise-peer-urls").collect(),
+        CertificateName::KubeletServer => kubelet_hosts(inventory),
         _ => Vec::new(),
     }
+}
+
+/// By default the API server does not verify a kubelet.
+fn kubelet_hosts(inventory: &Inventory) -> Vec<Host> {
+    let verifies_address = inventory.layout.container(&Component::ApiServer).is_some_and(|it| {
+        it.flag("kubelet-certificate-authority").is_some()
+            && it.arguments.list("kubelet-preferred-address-types").next() == Some("InternalIP")
+    });
+    let address = inventory.layout.kubelet.list("node-ip").next();
+    let address = address.filter(|it| verifies_address && is_specific_address(it));
+    let host =
+        |name: &str| Host { name: name.to_owned(), origin: "--node-ip".to_owned(), is_own: true };
+    address.map(host).into_iter().collect()
 }
 
 fn api_server_hosts(inventory: &Inventory, container: &Container) -> Vec<Host> {
@@ -100,7 +136,11 @@ fn api_server_hosts(inventory: &Inventory, container: &Container) -> Vec<Host> {
         is_own: true,
     };
     let address = container.flag("advertise-address");
-    let mut hosts: Vec<_> = address.map(|it| own(it, "--advertise-address")).into_iter().collect();
+    let mut hosts: Vec<_> = address
+        .filter(|it| is_specific_address(it))
+        .map(|it| own(it, "--advertise-address"))
+        .into_iter()
+        .collect();
     if let Some(ip) = service_ip(container) {
         hosts.push(own(&ip.to_string(), "the first address of --service-cluster-ip-range"));
         hosts.push(own(SERVICE_NAME, "its Service"));
@@ -113,7 +153,7 @@ fn api_server_hosts(inventory: &Inventory, container: &Container) -> Vec<Host> {
         Some(Host { is_own, ..own(name, &format!("the server in {}", server.source)) })
     }));
     // Another certificate may be served for a name, but a client sends no SNI for an address.
-    if container.flag("tls-sni-cert-key").is_some() {
+    if inventory.has_sni_certificates() {
         hosts.retain(|host| host.name.parse::<IpAddr>().is_ok());
     }
     hosts
@@ -131,11 +171,16 @@ fn hosts_in_urls<'a>(
     flag: &'a str,
 ) -> impl Iterator<Item = Host> {
     let urls = container.into_iter().flat_map(move |container| container.arguments.list(flag));
-    urls.filter_map(Endpoint::of_url).map(move |endpoint| Host {
+    urls.filter(|url| !url.contains('$')).filter_map(Endpoint::of_url).map(move |endpoint| Host {
         name: endpoint.host,
         origin: format!("--{flag}"),
         is_own: true,
     })
+}
+
+/// A flag may also hold a variable, or ask the component to find an address.
+fn is_specific_address(text: &str) -> bool {
+    text.parse::<IpAddr>().is_ok_and(|address| !address.is_unspecified())
 }
 
 fn is_loopback(host: &str) -> bool {

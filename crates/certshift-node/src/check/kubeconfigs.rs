@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use certshift_core::path::PathEnd;
 use certshift_core::text::shell_word;
-use certshift_core::{Certificate, Code, Problem, Usage};
+use certshift_core::{Certificate, Code, Problem};
 
-use super::chains::{ca_warn_before, ends_at_namesake, first_unlisted_ca, verify};
-use crate::names::{CertificateName, Component};
+use super::chains::{ca_warn_before, first_unlisted_ca, has_row};
+use crate::names::CertificateName;
 use crate::observe::admin_copies::HomeKubeconfig;
 use crate::observe::inventory::Inventory;
 use crate::observe::kubeconfig_server::KubeconfigServer;
 use crate::observe::observation::Observation;
 use crate::plan::expiry::expiry_problem;
+use crate::plan::trust::{ca_fix, distrust, stand_in, verify};
 
 pub(super) fn ca_problem(
     observation: &Observation,
@@ -20,60 +20,20 @@ pub(super) fn ca_problem(
     warn_before: Option<Duration>,
 ) -> Option<Problem> {
     let Observation { inventory, now, .. } = observation;
-    let (source, cas) = match &server.cas {
-        Ok(cas) if cas.is_empty() => return None,
-        Ok(cas) => (&server.ca_source, cas),
-        Err(problem) => return Some(problem.clone()),
+    let cas = server.trusted_cas();
+    // The node's own CA has a row that says when it expires.
+    let is_listed = |problem: &Problem| {
+        problem.code == Code::Expired && cas.iter().all(|ca| has_row(inventory, ca))
     };
-    // A worker has no API server, but its own certificate is usually from the same CA.
-    let api_server = inventory.certificate(CertificateName::ApiServer);
-    let (served, usage) = match api_server {
-        Some(served) => (served, Usage::Server),
-        None => (inventory.client_of(server.kubeconfig)?, Usage::Client),
-    };
-    let path = verify(served, cas, usage, *now);
-    let authority = inventory.issuer_of(served.leaf()).map(|issuer| &issuer.authority.source);
-    let fix = match authority {
-        Some(file) if server.embeds_cas => format!(
-            "set its certificate-authority-data to the output of: base64 -w0 {}",
-            shell_word(file)
-        ),
-        _ => format!(
-            "give the kubeconfig the current certificate of the CA that signed {}",
-            served.source
-        ),
-    };
-
-    let issuer = path.top().issuer().short();
-    let has_other_certificates = inventory
-        .layout
-        .container(&Component::ApiServer)
-        .is_some_and(|container| container.flag("tls-sni-cert-key").is_some());
-    let is_namesake = ends_at_namesake(&path, cas);
-    let mismatch = if is_namesake {
-        let other = authority.cloned().unwrap_or_else(|| format!("the CA of {}", served.source));
-        Some(format!("has the name {issuer}, but another key than {other}"))
-    } else {
-        let is_certain = api_server.is_some() && !has_other_certificates;
-        (is_certain && path.end != PathEnd::Anchor).then(|| format!("is not {issuer}"))
-    };
-    // If the certificate is from none of the node's CAs, the fault is the certificate's own.
-    let mismatch =
-        mismatch.filter(|_| authority.is_some() || served.credential.identity.chain().count() > 1);
-    let mismatch = mismatch.map(|how| {
-        let message = format!("{how}, so it does not verify the API server");
-        Problem::new(Code::CaMismatch, source, message, &fix)
-    });
-
+    if let Some(problem) = distrust(inventory, server, *now) {
+        return Some(problem).filter(|problem| !is_listed(problem));
+    }
     // A kubeconfig keeps the CA certificate that it was made with, even after that CA is reissued.
-    let namesakes = cas.iter().filter(|ca| is_namesake && ca.subject() == path.top().issuer());
-    let on_path = first_unlisted_ca(inventory, &path).filter(|ca| cas.contains(ca));
-    let ending = on_path
-        .or_else(|| {
-            namesakes.max_by_key(|ca| ca.validity().not_after).filter(|_| mismatch.is_some())
-        })
-        .and_then(|ca| expiry_problem(source, ca, ca_warn_before(ca, warn_before), &fix, *now));
-    ending.into_iter().chain(mismatch).min_by_key(|problem| problem.code)
+    let (served, usage) = stand_in(inventory, server)?;
+    let path = verify(served, cas, usage, *now);
+    let ca = first_unlisted_ca(inventory, &path).filter(|ca| cas.contains(ca))?;
+    let (warn_before, fix) = (ca_warn_before(ca, warn_before), ca_fix(inventory, server));
+    expiry_problem(&server.ca_source, ca, warn_before, &fix, *now)
 }
 
 pub(super) fn outdated_admin_copy(inventory: &Inventory, copy: &HomeKubeconfig) -> Option<Problem> {

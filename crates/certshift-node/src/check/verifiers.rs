@@ -10,8 +10,16 @@ pub(super) struct Verifier<'a> {
     pub(super) peer: &'static str,
     pub(super) source: &'a str,
     pub(super) cas: &'a [Certificate],
-    /// This is false if the peer is elsewhere, and only assumed to trust the same CAs as this node.
-    pub(super) is_known: bool,
+    pub(super) certainty: Certainty,
+}
+
+/// How sure it is that the peer trusts only these CAs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Certainty {
+    Known,
+    /// The peer is on another node, to which kubeadm gives the same CAs.
+    Likely,
+    Unknown,
 }
 
 /// Returns `None` if the file of CAs cannot be read.
@@ -30,11 +38,12 @@ pub(super) fn verifier_of(inventory: &Inventory, purpose: CertificateName) -> Op
         ApiServerEtcdClient | EtcdHealthcheckClient => ("etcd", None, EtcdCa),
         _ => ("the API server", None, Ca),
     };
-    let is_known = match purpose {
-        KubeletServer => file.is_some(),
-        ApiServerEtcdClient => layout.expects(EtcdServer),
-        EtcdServer | EtcdPeer | EtcdHealthcheckClient => true,
-        _ => !layout.is_worker(),
+    let certainty = match purpose {
+        KubeletServer if file.is_none() => Certainty::Unknown,
+        ApiServerEtcdClient if !layout.expects(EtcdServer) => Certainty::Unknown,
+        EtcdServer | EtcdPeer | EtcdHealthcheckClient => Certainty::Known,
+        _ if layout.is_worker() => Certainty::Likely,
+        _ => Certainty::Known,
     };
     let (source, cas) = match file {
         Some(file) => (&file.source, file.contents.as_ref().ok()?.certificates.as_slice()),
@@ -42,5 +51,5 @@ pub(super) fn verifier_of(inventory: &Inventory, purpose: CertificateName) -> Op
             inventory.authority(default_ca).map(|ca| (&ca.source, ca.certificates.as_slice()))?
         }
     };
-    Some(Verifier { peer, source, cas, is_known })
+    Some(Verifier { peer, source, cas, certainty })
 }

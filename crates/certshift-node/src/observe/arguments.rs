@@ -14,10 +14,15 @@ impl Arguments {
 
     /// Returns the last value of `--name`, which is the one that counts.
     pub(crate) fn flag(&self, name: &str) -> Option<&str> {
-        let mut backwards = self.0.iter().enumerate().rev();
-        let last =
-            backwards.find_map(|(index, word)| flag_value(name, word, self.0.get(index + 1)))?;
-        Some(last.trim_matches(['"', '\''])).filter(|value| !value.is_empty())
+        self.all(name).last().filter(|value| !value.is_empty())
+    }
+
+    /// Returns each value of a flag that may be repeated.
+    pub(super) fn all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> {
+        let words = self.0.iter().enumerate();
+        let values =
+            words.filter_map(move |(index, word)| flag_value(name, word, self.0.get(index + 1)));
+        values.map(|value| value.trim_matches(['"', '\'']))
     }
 
     /// Returns the items of a flag whose value is separated by commas.

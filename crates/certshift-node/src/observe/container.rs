@@ -55,16 +55,20 @@ impl Container {
 
     /// Returns where the node keeps the file that `--flag` names.
     pub(crate) fn host_path(&self, flag: &str) -> Option<PathBuf> {
-        let path = Path::new(self.flag(flag)?);
+        self.flag(flag).map(|path| self.on_node(Path::new(path)))
+    }
+
+    /// Returns the node's path for a path in the container.
+    pub(super) fn on_node(&self, path: &Path) -> PathBuf {
         let innermost_mount = self
             .mounts
             .iter()
             .filter(|mount| path.starts_with(&mount.container_path))
             .max_by_key(|mount| mount.container_path.as_os_str().len());
-        let Some(mount) = innermost_mount else { return Some(path.to_owned()) };
+        let Some(mount) = innermost_mount else { return path.to_owned() };
         let below_mount = path.strip_prefix(&mount.container_path).unwrap_or(path);
         // `join` would add a trailing slash for a file that is mounted by itself.
-        Some(mount.host_path.iter().chain(below_mount).collect())
+        mount.host_path.iter().chain(below_mount).collect()
     }
 
     /// Whether the file at `host_path` is the node's, and not one in the container's image.

@@ -15,7 +15,7 @@ use super::certificate_file::CertificateFile;
 use super::credential::Credential;
 use super::kubeconfig_server::KubeconfigServer;
 use super::layout::Layout;
-use super::pem_file::PemFile;
+use super::pem_file::{PemFile, SNI_FLAG};
 use super::saved_copy::SavedCopy;
 use super::{kubeadm_config, kubelet};
 use crate::names::{CertificateName, Component};
@@ -118,6 +118,11 @@ impl Inventory {
 
     pub(crate) fn pem_file(&self, component: &Component, flag: &str) -> Option<&PemFile> {
         self.pem_files.iter().find(|file| file.component == *component && file.flag == flag)
+    }
+
+    /// Whether the API server has further certificates, for the names that clients ask for.
+    pub(crate) fn has_sni_certificates(&self) -> bool {
+        self.layout.container(&Component::ApiServer).is_some_and(|it| it.flag(SNI_FLAG).is_some())
     }
 
     pub(crate) fn authority(&self, name: CertificateName) -> Option<&Authority> {

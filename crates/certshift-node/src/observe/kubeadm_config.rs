@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use certshift_core::{duration, text};
+use certshift_core::text;
+use jiff::SignedDuration;
 use serde::Deserialize;
 
 use crate::root::NodeRoot;
@@ -15,7 +16,10 @@ const KUBESPRAY_FILE: &str = "/etc/kubernetes/kubeadm-config.yaml";
 pub fn configured_lifetime(yaml: &str) -> Option<Duration> {
     let documents: Vec<Document> = serde_saphyr::from_multiple(yaml).ok()?;
     let period = documents.into_iter().find_map(|document| document.certificate_validity_period)?;
-    duration::parse(&period).ok().filter(|period| !period.is_zero())
+    // This reads Go's durations too, such as 1.5h and 8760h0m0s.
+    Duration::try_from(period.parse::<SignedDuration>().ok()?)
+        .ok()
+        .filter(|period| !period.is_zero())
 }
 
 pub(super) fn lifetime_on_node(root: &NodeRoot) -> Option<Duration> {

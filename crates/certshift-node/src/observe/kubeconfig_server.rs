@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use certshift_core::{Certificate, Problem, text};
+use certshift_core::{Certificate, Code, Problem, text};
 use certshift_runtime::Endpoint;
 use certshift_runtime::kubeconfig::{DataOrPath, Kubeconfig};
 
@@ -24,7 +24,9 @@ pub(crate) struct KubeconfigServer {
     /// Where the CAs are, for messages.
     pub(crate) ca_source: String,
     pub(crate) embeds_cas: bool,
-    /// This is empty if the kubeconfig trusts the system's CAs, or any.
+    pub(crate) skips_verification: bool,
+    /// This is empty if the kubeconfig trusts the system's CAs, or any. It is an error if the
+    /// kubeconfig cannot be used.
     pub(crate) cas: Result<Vec<Certificate>, Problem>,
 }
 
@@ -64,12 +66,22 @@ impl KubeconfigServer {
             let contents = authority.read(&ca_source, None, |file| root.resolve(&on_node(file)))?;
             Ok(contents.require_certificates()?.to_vec())
         });
+        let cas = match kubeconfig.named_cluster().and_then(|cluster| cluster.server.as_ref()) {
+            Some(_) => cas,
+            None => Err(Problem::new(
+                Code::Unreadable,
+                &source,
+                "has no current context that leads to a server",
+                "correct its current-context, and the cluster that this context names",
+            )),
+        };
         let url = cluster.server.as_deref().filter(|_| !cluster.has_proxy);
         Some(Self {
             kubeconfig: name,
             endpoint: url.and_then(Endpoint::of_url),
             tls_server_name: cluster.tls_server_name.clone(),
             embeds_cas: matches!(authority, Some(DataOrPath::Embedded(_))),
+            skips_verification: cluster.skips_verification,
             source,
             ca_source,
             cas,

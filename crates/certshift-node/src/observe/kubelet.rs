@@ -35,7 +35,10 @@ pub(super) fn certificate_files(root: &NodeRoot, flags: &Arguments) -> Vec<Certi
     let kubeconfig = kubeconfig_path(flags);
     let referenced = rotated_client_in(root, &kubeconfig);
     let is_referenced = referenced.is_some();
-    if root.exists(&kubeconfig) && !is_referenced {
+    // A kubelet that has run needs its kubeconfig, unless it has the means to bootstrap again.
+    let is_needed = root.exists(ROTATED_CLIENT)
+        && !root.exists(path_in_flag(flags, "bootstrap-kubeconfig", "bootstrap-kubelet.conf"));
+    if (root.exists(&kubeconfig) || is_needed) && !is_referenced {
         files.push(CertificateFile::kubeconfig(CertificateName::KubeletConf, kubeconfig));
     }
 

@@ -23,7 +23,7 @@ const DEFAULT_CONFIGS: [&str; 2] =
 pub(super) fn read(node: &KubeadmNode) -> (Arguments, Vec<Problem>) {
     let running = node.is_live.then(Process::of_kubelet).flatten();
     let running = running.and_then(|kubelet| kubelet.arguments());
-    let mut flags = running.unwrap_or_else(|| flags_of_unit(&node.root));
+    let mut flags = running.map_or_else(|| flags_of_unit(&node.root), with_host_name);
     let mut problems = Vec::new();
     // A flag wins over every file, and a later file over an earlier one.
     for path in config_files(&node.root, &flags).iter().rev() {
@@ -33,6 +33,15 @@ pub(super) fn read(node: &KubeadmNode) -> (Arguments, Vec<Problem>) {
         }
     }
     (flags, problems)
+}
+
+/// A kubelet names its Node after this machine, unless a flag or a built-in cloud provider says otherwise.
+fn with_host_name(mut flags: Arguments) -> Arguments {
+    let name = std::fs::read_to_string("/proc/sys/kernel/hostname").ok();
+    if flags.flag("cloud-provider").is_none_or(|provider| provider == "external") {
+        flags.set_default("hostname-override", name.as_deref().map(str::trim));
+    }
+    flags
 }
 
 fn flags_of_unit(root: &NodeRoot) -> Arguments {

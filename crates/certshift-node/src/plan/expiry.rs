@@ -65,6 +65,6 @@ pub(crate) fn loopback_expiry_problem(
     expiry_problem(&source, certificate, renew_before, ALLOW_API_RESTART, now)
 }
 
-fn usual_renew_before(validity: Validity) -> Duration {
+pub(crate) fn usual_renew_before(validity: Validity) -> Duration {
     MAX_DEFAULT_RENEW_BEFORE.min(validity.lifetime() / 3)
 }

@@ -12,6 +12,7 @@ use crate::names::CertificateName;
 use crate::observe::combined_key::PairContent;
 use crate::observe::credential::Credential;
 use crate::observe::inventory::{Inventory, StoredCertificate};
+use crate::observe::pem_file::Role;
 use crate::observe::slot::Slot;
 
 /// The change of one certificate. The new content has been parsed again and found to work.
@@ -80,10 +81,9 @@ impl FileWrite {
         let mut bytes = fill(certificate, &certificate.bytes, &pems.certificate)?;
         let changes_key_slot = new_key.is_some() && !key.is_same_as(certificate);
         if new_key.is_some() {
-            check_key_is_its_own(inventory, stored)?;
+            check_key_can_change(inventory, stored)?;
         }
         let operation = if changes_key_slot && key.target != certificate.target {
-            check_side_by_side(stored)?;
             let (files, old) = KeyPairFiles::of(&stored.credential);
             WriteOperation::ChangeKey { files, old, new: pems }
         } else {
@@ -148,6 +148,14 @@ fn new_pems(
     Ok(PairContent { certificate, key })
 }
 
+pub(super) fn check_key_can_change(
+    inventory: &Inventory,
+    stored: &StoredCertificate,
+) -> Result<(), Problem> {
+    check_key_is_its_own(inventory, stored)?;
+    check_side_by_side(stored)
+}
+
 /// A new key would break whatever else uses the key's file.
 fn check_key_is_its_own(inventory: &Inventory, stored: &StoredCertificate) -> Result<(), Problem> {
     let Credential { certificate, key, .. } = &stored.credential;
@@ -155,10 +163,20 @@ fn check_key_is_its_own(inventory: &Inventory, stored: &StoredCertificate) -> Re
         other.credential.key.target == key.target
             && other.credential.certificate.target != certificate.target
     });
-    let flags = inventory.pem_files.iter().filter(|file| {
-        file.target == key.target
-            && ["service-account-", "cluster-signing-"].iter().any(|it| file.flag.starts_with(it))
-    });
+    let flags =
+        inventory.pem_files.iter().filter(|file| file.target == key.target).filter(|file| {
+            match file.role {
+                Role::Key { certificate_flag } => {
+                    let paired =
+                        certificate_flag.and_then(|it| inventory.pem_file(&file.component, it));
+                    // During a change of keys, the certificate's file is a link to the key's.
+                    paired
+                        .is_none_or(|it| it.target != certificate.target && it.target != key.target)
+                }
+                Role::PublicKeys => true,
+                Role::Cas | Role::Certificate { .. } => false,
+            }
+        });
     let mut users =
         others.map(|it| it.name().to_string()).chain(flags.map(|it| format!("--{}", it.flag)));
     users.next().map_or(Ok(()), |user| {
@@ -172,7 +190,9 @@ fn check_key_is_its_own(inventory: &Inventory, stored: &StoredCertificate) -> Re
 fn check_side_by_side(stored: &StoredCertificate) -> Result<(), Problem> {
     let Credential { certificate, key, .. } = &stored.credential;
     let are_files = !certificate.is_embedded() && !key.is_embedded();
-    if are_files && certificate.target.parent() == key.target.parent() {
+    if certificate.target == key.target
+        || (are_files && certificate.target.parent() == key.target.parent())
+    {
         return Ok(());
     }
     let message = "is kept apart from its certificate, and the two cannot change at one instant";

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use certshift_core::{Code, Problem, duration};
+use certshift_core::{Code, Problem, Validity, duration};
 
 use super::file_write::FileWrite;
 use super::policy::{Lifetime, RenewalPolicy};
@@ -65,24 +65,33 @@ fn kept_lifetime(
         let others = inventory.certificates.iter().filter(|it| is_issued_by_kubeadm(inventory, it));
         others.filter_map(|other| intended_lifetime(inventory, other)).max()
     };
+    // A certificate that its CA had capped was meant to last at least as long as it does.
+    let validity = stored.leaf().validity();
+    let at_least =
+        if was_capped(inventory, validity) { validity.lifetime() } else { Duration::ZERO };
     configured
         .filter(|_| is_issued_by_kubeadm(inventory, stored))
         .or_else(|| intended_lifetime(inventory, stored))
-        .or_else(of_others)
-        .unwrap_or(Lifetime::DEFAULT)
+        .unwrap_or_else(|| of_others().unwrap_or(Lifetime::DEFAULT).max(at_least))
 }
 
 /// Returns `None` if the certificate's dates do not show how long it was meant to last.
 fn intended_lifetime(inventory: &Inventory, stored: &StoredCertificate) -> Option<Duration> {
     let validity = stored.leaf().validity();
     let lifetime = validity.lifetime();
-    // A kubeconfig may still have the CA's earlier certificate, after the CA was extended.
-    let embedded = inventory.servers.iter().flat_map(|server| server.trusted_cas());
-    let cas: Vec<_> = inventory.cas().chain(embedded).map(|ca| ca.validity()).collect();
-    let was_capped = cas.iter().any(|ca| ca.not_after == validity.not_after);
     // Older versions of kubeadm date each certificate from its CA's start, however late they sign it.
-    let starts_with_ca = cas.iter().any(|ca| ca.not_before == validity.not_before)
+    let starts_with_ca = ca_validities(inventory).any(|ca| ca.not_before == validity.not_before)
         && lifetime > Lifetime::DEFAULT
         && !lifetime.as_secs().is_multiple_of(SECONDS_PER_HOUR);
-    (!was_capped && !starts_with_ca).then_some(lifetime)
+    (!was_capped(inventory, validity) && !starts_with_ca).then_some(lifetime)
+}
+
+fn was_capped(inventory: &Inventory, leaf: Validity) -> bool {
+    ca_validities(inventory).any(|ca| ca.not_after == leaf.not_after)
+}
+
+/// A kubeconfig may still have a CA's earlier certificate, after the CA was extended.
+fn ca_validities(inventory: &Inventory) -> impl Iterator<Item = Validity> {
+    let embedded = inventory.servers.iter().flat_map(|server| server.trusted_cas());
+    inventory.cas().chain(embedded).map(|ca| ca.validity())
 }

@@ -6,7 +6,7 @@ use certshift_core::{Code, Problem, Severity, duration, issue};
 use jiff::Timestamp;
 
 use super::expiry::{Deadline, default_renew_before};
-use super::file_write::FileWrite;
+use super::file_write::{FileWrite, check_key_can_change};
 use super::lifetime::{extension_warning, is_issued_by_kubeadm, new_lifetime};
 use super::policy::{KeyPolicy, RenewalPolicy, RenewalScope};
 use super::restarts::{self, FileChanges};
@@ -15,7 +15,9 @@ use super::steps::Plan;
 use crate::names::{CertificateName, ChangeCommand};
 use crate::observe::inventory::{Inventory, StoredCertificate};
 use crate::observe::observation::Observation;
-use crate::problems::REPLACE_THE_CA;
+use crate::problems::{REPLACE_THE_CA, renew_command};
+
+const KUBELET_KEEPS_KEY: &str = "the kubelet's key stays until the kubelet next rotates its certificate. To replace it now, bootstrap the kubelet again: see \"An expired cluster\" in the manual";
 
 /// Plans to renew what `policy` selects, and to make every restart that is owed.
 pub fn plan_renewal(observation: &Observation, policy: RenewalPolicy) -> Plan {
@@ -23,13 +25,19 @@ pub fn plan_renewal(observation: &Observation, policy: RenewalPolicy) -> Plan {
     let mut writes = Vec::new();
     // A problem with one CA is reported once, with the names of all the certificates that it blocks.
     let mut blocked: Vec<(Problem, Vec<&str>)> = Vec::new();
-    let mut not_due = Vec::new();
+    let (mut not_due, mut keys_kept) = (Vec::new(), Vec::new());
     for stored in &inventory.certificates {
-        let renewal = Renewal { inventory, stored, policy, now: *now };
+        let mut renewal = Renewal { inventory, stored, policy, now: *now };
         let Some(reason) = renewal.reason() else {
             not_due.push(stored.name());
             continue;
         };
+        if policy.keys == KeyPolicy::Replace
+            && let Err(problem) = check_key_can_change(inventory, stored)
+        {
+            keys_kept.push(problem);
+            renewal.policy.keys = KeyPolicy::Keep;
+        }
         match renewal.successor(reason) {
             Ok(write) => writes.extend(write),
             Err(problem) => match blocked.iter_mut().find(|(known, _)| *known == problem) {
@@ -42,10 +50,14 @@ pub fn plan_renewal(observation: &Observation, policy: RenewalPolicy) -> Plan {
         let message = format!("{}, so {} cannot be renewed", problem.message, names.join(", "));
         Problem { message, severity: Severity::Error, ..problem }
     });
-    let warnings = [extension_warning(inventory, &writes, policy), kept_keys(&not_due, policy)];
+    let warnings = [
+        extension_warning(inventory, &writes, policy),
+        kept_keys(&not_due, policy),
+        unfinished_key_change(observation, policy),
+    ];
     let changes = FileChanges {
         command: ChangeCommand::Renew,
-        problems: blocked.chain(warnings.into_iter().flatten()).collect(),
+        problems: blocked.chain(keys_kept).chain(warnings.into_iter().flatten()).collect(),
         writes,
         being_restored: None,
         loopback_renew_before: match policy.scope {
@@ -53,7 +65,14 @@ pub fn plan_renewal(observation: &Observation, policy: RenewalPolicy) -> Plan {
             _ => None,
         },
     };
-    restarts::complete(observation, changes)
+    let mut plan = restarts::complete(observation, changes);
+    let kubelet_keeps_key = inventory
+        .kubelet_client()
+        .is_some_and(|it| it.name().is_managed_by_kubelet() && not_due.contains(&it.name()));
+    if policy.keys == KeyPolicy::Replace && kubelet_keeps_key {
+        plan.notes.push(KUBELET_KEEPS_KEY.to_owned());
+    }
+    plan
 }
 
 /// Returns the shortest time for which one of the node's certificates is due before it expires.
@@ -172,6 +191,17 @@ fn kept_keys(not_due: &[CertificateName], policy: RenewalPolicy) -> Option<Probl
         Problem::new(Code::KeysKept, "--new-keys", message, "add --all to replace those too")
             .warning()
     })
+}
+
+/// A run that only separates the files of a killed run must not pass for the end of that run's work.
+fn unfinished_key_change(observation: &Observation, policy: RenewalPolicy) -> Option<Problem> {
+    let mut certificates = observation.inventory.certificates.iter();
+    let stored =
+        certificates.find(|it| it.credential.is_changing_key && policy.keys == KeyPolicy::Keep)?;
+    let message =
+        "was being replaced by a run that was killed, so it and other keys may be the old ones";
+    let fix = format!("{} --all --new-keys", renew_command(&observation.root));
+    Some(Problem::new(Code::KeysKept, &stored.credential.key.source, message, fix).warning())
 }
 
 fn ca_expires_first(source: &str, expiry: Timestamp, now: Timestamp) -> Problem {

@@ -25,8 +25,9 @@ pub(crate) fn with_repair_hint(observation: &Observation, unreadable: &Unreadabl
     }
     if let Some(copy) = unreadable.copies.iter().rfind(|it| plan_write(inventory, it, *now).is_ok())
     {
+        let key = if copy.key.is_some() { " with the key that it had then" } else { "" };
         return problem.with_fix(format!(
-            "restore it: certshift node rollback {} --only {}{}",
+            "restore it{key}: certshift node rollback {} --only {}{}",
             copy.backup_id,
             file.name,
             root.as_argument("--root")

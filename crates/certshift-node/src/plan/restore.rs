@@ -67,15 +67,18 @@ fn whole_files(copy: &SavedCopy, saved: &Credential, reason: String) -> FileWrit
         attributes: saved.attributes(),
     };
     let key = copy.key.as_ref().map(|key| new_file(&saved.key, key));
+    let mut certificate = new_file(&saved.certificate, &copy.certificate);
+    // A run that was killed may have left a link to the key file in the certificate's place.
+    if key.as_ref().is_some_and(|key| key.target == certificate.target) {
+        certificate.target = saved.certificate.link.clone().unwrap_or(certificate.target);
+    }
     FileWrite {
         name: copy.name,
         source: saved.certificate.source.clone(),
         target: saved.certificate.target.clone(),
         leaf: saved.leaf().clone(),
         changes_key: key.is_some(),
-        operation: WriteOperation::Replace(
-            key.into_iter().chain([new_file(&saved.certificate, &copy.certificate)]).collect(),
-        ),
+        operation: WriteOperation::Replace(key.into_iter().chain([certificate]).collect()),
         reason,
         deadline: None,
     }

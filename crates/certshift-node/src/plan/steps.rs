@@ -17,7 +17,7 @@ pub struct Plan {
     pub(crate) live: Vec<LiveStep>,
     /// What should change and cannot, and what the user should know about the rest.
     pub(crate) problems: Vec<Problem>,
-    /// The interruptions to expect, as sentences.
+    /// What the user should know beforehand, such as the interruptions to expect.
     pub(crate) notes: Vec<String>,
 }
 
