@@ -225,3 +225,20 @@ fn an_agent_that_the_api_refuses_does_not_go_ahead_alone() {
     wait::until("it has new files", || expired.is_renewed());
     assert!(!imminent.is_renewed() && writing.count("alone") == 0);
 }
+
+#[test]
+fn an_agent_that_may_only_read_the_lease_still_writes_its_files_in_time() {
+    let server = ApiServer::start();
+    let space = Space::on(&server, "kube-system");
+    let node = ControlPlaneNode::new(&space, "one", 1);
+    let grant = "kubectl -n kube-system create role reader --verb get --resource leases
+        kubectl -n kube-system create rolebinding reader --role reader --user reader";
+    server.shell(grant).expect(0);
+    wait::until("the role is in force", || {
+        server.shell("kubectl -n kube-system auth can-i get leases --as reader").status == 0
+    });
+    space.act_as(Some("reader"));
+    let agent = node.start_agent("");
+    agent.wait_for("cannot create resource");
+    wait::until("it has new files", || node.is_renewed());
+}

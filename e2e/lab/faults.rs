@@ -91,7 +91,9 @@ fn the_api_server_is_restarted_only_when_it_must_be_and_may_be() {
         );
         lab.on("cp1", &script).expect(0);
     };
-    let renew = |flags: &str| lab.certshift("cp1", &format!("renew --renew-before 2d {flags}"));
+    let renew = |flags: &str| {
+        lab.certshift("cp1", &format!("renew --renew-before 2d --lifetime 1y {flags}"))
+    };
 
     // Someone's hard-linked backup blinds its watch, which is cured without a restart.
     lab.on("cp1", "ln /etc/kubernetes/pki/apiserver.crt /etc/kubernetes/apiserver.crt.link")

@@ -29,6 +29,7 @@ fn a_live_node_is_called_verified_only_when_it_is() {
     let lab = Lab::up("verdicts", 1, "8760h");
     assert_a_kubeconfig_is_tried_with_its_own_server(&lab);
     assert_work_stops_when_the_lease_is_lost(&lab);
+    assert_a_touched_file_waits_for_the_window(&lab);
     assert_the_address_of_kube_vip_is_waited_for(&lab);
     assert_a_ca_that_is_only_on_disk_is_reported(&lab);
 }
@@ -73,6 +74,31 @@ fn assert_work_stops_when_the_lease_is_lost(lab: &Lab) {
     lab.beside(&format!("kubectl patch {LEASE} --type merge -p '{take}'")).expect(0);
     let said = lab.certshift("cp1", "renew --timeout 10s").expect(0).stderr;
     assert!(said.contains("other has its turn") && said.contains("--take-lease"), "{said}");
+}
+
+fn assert_a_touched_file_waits_for_the_window(lab: &Lab) {
+    // With the default lead time of 90 days, 20 days would be urgent.
+    lab.certshift("cp1", "renew --all --lifetime 20d").expect(0);
+    lab.on("cp1", "touch /etc/kubernetes/scheduler.conf").expect(0);
+    let agent = "exec $CERTSHIFT node agent --renew-before 10d --window $(LC_ALL=C date -ud '3 days' +%a)@02:00-04:00";
+    let mut agent = Process::start(&mut lab.command(&["on", "cp1", "sh", "-c", agent]));
+    agent.wait_for("the maintenance window is closed");
+    lab.beside("kubectl wait node cp1 --for condition=CertificatesExpiring=False --timeout 60s")
+        .expect(0);
+    lab.on("cp1", "pkill -x certshift").expect(0);
+    agent.wait();
+    assert_eq!(agent.count("restarting"), 0);
+
+    // A Pod that was down before is named, and does not fail the renewal.
+    let broken = "/etc/kubernetes/manifests/broken.yaml";
+    let pod = "{apiVersion: v1, kind: Pod, metadata: {name: broken}, spec: {volumes: [{name: a, hostPath: {path: /etc/kubernetes/admin.conf}}], \
+        containers: [{name: broken, image: lab/none, imagePullPolicy: Never, volumeMounts: [{name: a, mountPath: /config}]}]}}";
+    lab.on("cp1", &format!("echo '{pod}' > {broken}")).expect(0);
+    assert_eq!(
+        lab.certshift("cp1", "renew --all --lifetime 1y").expect(0).codes(),
+        ["not-running"]
+    );
+    lab.on("cp1", &format!("rm {broken}")).expect(0);
 }
 
 fn assert_the_address_of_kube_vip_is_waited_for(lab: &Lab) {

@@ -10,7 +10,14 @@ use k8s_openapi::api::core::v1::Node;
 use crate::node_condition;
 use crate::policy::cluster::PeerHealth;
 
-pub(crate) async fn read_peers(client: &ApiClient, own_name: &str) -> Result<PeerHealth, ApiError> {
+/// Peers that cannot be listed count as unhealthy. The Lease may work all the same.
+pub(crate) async fn read_peers(client: &ApiClient, own_name: &str) -> PeerHealth {
+    let unknown =
+        |error: ApiError| PeerHealth { problem: Some(error.into()), ..PeerHealth::default() };
+    try_read_peers(client, own_name).await.unwrap_or_else(unknown)
+}
+
+async fn try_read_peers(client: &ApiClient, own_name: &str) -> Result<PeerHealth, ApiError> {
     let control_plane = ListFilter::default().labels(CONTROL_PLANE_LABEL);
     let static_pods = ListFilter::within(Some("kube-system")).labels("tier=control-plane");
     let nodes: Vec<Node> = client.list(Kind::Node, &control_plane).await?;
@@ -35,7 +42,7 @@ fn health_of(nodes: &[Node], pods: &[PodSummary], own_name: &str) -> PeerHealth 
             health.healthy += 1;
         }
     }
-    health
+    PeerHealth { total: nodes.len() - usize::from(health.has_own_node), ..health }
 }
 
 /// Returns what is wrong with `node`, as the rest of a sentence about it. `pods` are the

@@ -8,7 +8,7 @@ use certshift_kube::events::{EventTarget, reason_for};
 use certshift_kube::node_status::NodeCertificateStatus;
 use certshift_kube::patch::MergePatch;
 use certshift_kube::{ApiClient, Kind, ObjectRef};
-use certshift_node::{CertificateName, CheckReport};
+use certshift_node::{CertificateName, CheckReport, RenewedBy};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -18,6 +18,15 @@ use crate::node_condition::{self, CERTIFICATES_EXPIRING};
 
 /// An unchanged status is written again after this long, to show that the agent is alive.
 pub(crate) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30 * 60);
+
+/// A check of the node, with what the agent is going to do about it.
+pub(crate) struct Assessment {
+    pub(crate) check: CheckReport,
+    /// Whether the agent has work that it expects to do in time.
+    pub(crate) is_waiting_its_turn: bool,
+    /// Whether it restarts the API server when the loopback certificate is due.
+    pub(crate) renews_loopback: bool,
+}
 
 pub(crate) struct NodeStatusPublisher {
     node: ObjectRef,
@@ -37,12 +46,12 @@ impl NodeStatusPublisher {
         self.last_renewal
     }
 
-    /// Emits an Event for each problem that has not been `reported`. If there is a `check`, it also
+    /// Emits an Event for each problem that has not been `reported`. With an `assessment`, it also
     /// updates the annotation and the condition.
     pub(crate) async fn publish(
         &mut self,
         client: &ApiClient,
-        check: Option<&CheckReport>,
+        assessment: Option<&Assessment>,
         problems: &[Problem],
         reported: &ReportOnce,
     ) -> Result<(), Problem> {
@@ -56,10 +65,13 @@ impl NodeStatusPublisher {
         }
 
         let old_status = NodeCertificateStatus::of(&node.metadata);
-        let status = check.and_then(|check| self.next_status(check, problems, old_status.as_ref()));
-        let Some(status) = status else { return Ok(()) };
+        let Some(assessment) = assessment else { return Ok(()) };
+        let Some(status) = self.next_status(assessment, problems, old_status.as_ref()) else {
+            return Ok(());
+        };
         let old_condition = node_condition::find(&node, CERTIFICATES_EXPIRING);
-        let condition = next_condition(&status, problems, old_condition);
+        let condition =
+            next_condition(&status, cause_of_condition(assessment, problems), old_condition);
         let condition_is_current = old_condition
             .is_some_and(|old| old.status == condition.status && old.message == condition.message);
         if condition_is_current && old_status.as_ref().is_some_and(|old| is_current(old, &status)) {
@@ -77,10 +89,11 @@ impl NodeStatusPublisher {
     /// `None` if the node has no certificate but the kubelet's.
     fn next_status(
         &mut self,
-        check: &CheckReport,
+        assessment: &Assessment,
         problems: &[Problem],
         old: Option<&NodeCertificateStatus>,
     ) -> Option<NodeCertificateStatus> {
+        let check = &assessment.check;
         let first = first_to_expire(check)?;
         let listed = check.certificates.iter().find(|row| row.name == CertificateName::ApiServer);
         let cas = check.certificates.iter().filter(|row| row.listing.certificate.is_ca());
@@ -92,7 +105,7 @@ impl NodeStatusPublisher {
             apiserver: old.and_then(|old| old.apiserver),
             last_renewal: None,
             apiserver_expiry: listed.map(|row| row.listing.certificate.validity().not_after),
-            good_until: good_until(check, problems),
+            good_until: good_until(assessment, problems),
         };
         // An operator of the first release takes any new fingerprint for a whole renewal.
         let old_apiserver = status.apiserver;
@@ -102,7 +115,10 @@ impl NodeStatusPublisher {
         // A new certificate that this agent did not write was renewed by someone else, or by an
         // agent that was stopped before it could report.
         let old_renewal = old.and_then(|old| old.last_renewal);
-        let has_new_certificate = old_apiserver.is_some() && status.apiserver != old_apiserver;
+        let has_new_certificate = match old.and_then(|old| old.apiserver_expiry) {
+            Some(old_expiry) => status.apiserver_expiry.is_some_and(|expiry| expiry != old_expiry),
+            None => old_apiserver.is_some() && status.apiserver != old_apiserver,
+        };
         if has_new_certificate && self.last_renewal <= old_renewal {
             self.record_renewal();
         }
@@ -111,28 +127,34 @@ impl NodeStatusPublisher {
     }
 }
 
-fn good_until(check: &CheckReport, problems: &[Problem]) -> Option<Timestamp> {
+fn good_until(assessment: &Assessment, problems: &[Problem]) -> Option<Timestamp> {
     if problems.iter().any(is_fault_of_node) {
         return None;
     }
-    let leaves = check
-        .certificates
-        .iter()
-        .filter(|row| !row.listing.certificate.is_ca() && !row.name.is_managed_by_kubelet());
+    let leaves = assessment.check.certificates.iter().filter(|row| {
+        let is_renewed_later = row.renewed_by == RenewedBy::Restart && assessment.renews_loopback;
+        !row.listing.certificate.is_ca() && !row.name.is_managed_by_kubelet() && !is_renewed_later
+    });
     leaves.map(|row| row.listing.expires).min()
+}
+
+/// Returns the first problem that is about certificates, and that the agent will not cure in time.
+fn cause_of_condition<'a>(assessment: &Assessment, problems: &'a [Problem]) -> Option<&'a Problem> {
+    problems.iter().find(|problem| match problem.code {
+        Code::Expired | Code::Expiring | Code::ExternalCa => true,
+        Code::Unreachable | Code::NotRunning | Code::KubeletDown | Code::StrayManifest => false,
+        Code::Stale if assessment.is_waiting_its_turn => false,
+        _ => is_fault_of_node(problem),
+    })
 }
 
 /// The transition time is left out unless the condition's status changes, so that the patch keeps
 /// the old one.
 fn next_condition(
     status: &NodeCertificateStatus,
-    problems: &[Problem],
+    expiry_problem: Option<&Problem>,
     old: Option<&NodeCondition>,
 ) -> NodeCondition {
-    let expiry_problem = problems.iter().find(|problem| {
-        is_fault_of_node(problem)
-            || matches!(problem.code, Code::Expired | Code::Expiring | Code::ExternalCa)
-    });
     let condition_status = if expiry_problem.is_some() { "True" } else { "False" };
     let reason = expiry_problem.map_or("NothingDue".to_owned(), |problem| reason_for(problem.code));
     let mut message = describe_first_expiry(status);
@@ -166,19 +188,11 @@ fn describe_first_expiry(status: &NodeCertificateStatus) -> String {
     format!("{} is the first to expire, at {:.0}", status.earliest, status.earliest_expiry)
 }
 
-/// Tells an error in the node's certificates from a warning, and from trouble with the cluster.
+/// Tells an error on the node from a warning, and from trouble with the cluster.
 fn is_fault_of_node(problem: &Problem) -> bool {
     let is_about_cluster = matches!(
         problem.code,
-        Code::Halted
-            | Code::WaitingForPeers
-            | Code::LeaseLost
-            | Code::Forbidden
-            | Code::NotFound
-            | Code::Unreachable
-            | Code::NotRunning
-            | Code::KubeletDown
-            | Code::StrayManifest
+        Code::Halted | Code::WaitingForPeers | Code::LeaseLost | Code::Forbidden | Code::NotFound
     );
     problem.severity == Severity::Error && !is_about_cluster
 }
@@ -188,6 +202,33 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn any_error_on_the_node_holds_back_cluster_api_but_only_some_set_the_condition() {
+        for (code, is_waiting_its_turn, is_fault, sets_condition) in [
+            (Code::Stale, true, true, false),
+            (Code::Stale, false, true, true),
+            (Code::CaMismatch, true, true, true),
+            (Code::KubeletDown, false, true, false),
+            (Code::NotRunning, false, true, false),
+            (Code::Halted, false, false, false),
+        ] {
+            let check = CheckReport {
+                certificates: Vec::new(),
+                problems: Vec::new(),
+                not_checked: Vec::new(),
+                live: true,
+                now: Timestamp::UNIX_EPOCH,
+            };
+            let assessment = Assessment { check, is_waiting_its_turn, renews_loopback: false };
+            let problems = [Problem::new(code, "", "", "")];
+            let found = (
+                is_fault_of_node(&problems[0]),
+                cause_of_condition(&assessment, &problems).is_some(),
+            );
+            assert_eq!(found, (is_fault, sets_condition), "{code:?}");
+        }
+    }
 
     #[test]
     fn the_patch_names_only_our_annotation_and_condition_and_keeps_an_unchanged_transition_time() {
@@ -201,10 +242,10 @@ mod tests {
             apiserver_expiry: None,
             good_until: None,
         };
-        let first = next_condition(&status, &[], None);
+        let first = next_condition(&status, None, None);
         assert_eq!(first.last_transition_time, Some(Time(status.checked)));
 
-        let patch = status_patch(&status, next_condition(&status, &[], Some(&first)));
+        let patch = status_patch(&status, next_condition(&status, None, Some(&first)));
         let expected = json!({
             "metadata": { "annotations": { CERTIFICATES: record::encode_line(&status) } },
             "status": { "conditions": [{

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use certshift_core::{Code, Problem, ReportOnce, Severity, text};
-use certshift_node::{CheckReport, KubeadmNode, Observation};
+use certshift_node::{KubeadmNode, Observation};
 
 use crate::admin_endpoint::AgentStatus;
 use crate::connect::Connector;
@@ -11,7 +11,7 @@ use crate::flags::AgentFlags;
 use crate::node_check::{self, ExpiryRisk};
 use crate::policy::decision::Hold;
 use crate::policy::urgency::Urgency;
-use crate::publisher::NodeStatusPublisher;
+use crate::publisher::{Assessment, NodeStatusPublisher};
 use crate::renewer::{Attempt, Outcome, Renewer};
 
 /// How soon to try again while another node renews, or is not yet healthy after its renewal.
@@ -67,8 +67,8 @@ impl<'a> Reconciler<'a> {
     /// Returns how long to wait before the next reconcile.
     pub(crate) async fn reconcile(&mut self) -> Duration {
         let retry_after = match self.attempt_and_check().await {
-            Ok((check, findings)) => {
-                let is_published = self.report(Some(check), findings.problems).await;
+            Ok((assessment, findings)) => {
+                let is_published = self.report(Some(assessment), findings.problems).await;
                 findings.retry_after.or((!is_published).then_some(RETRY_INTERVAL))
             }
             Err(problem) => {
@@ -79,15 +79,21 @@ impl<'a> Reconciler<'a> {
         self.interval().min(retry_after.unwrap_or(Duration::MAX))
     }
 
-    async fn attempt_and_check(&mut self) -> Result<(CheckReport, Findings), Problem> {
+    async fn attempt_and_check(&mut self) -> Result<(Assessment, Findings), Problem> {
         let attempt = self.renewer.attempt().await?;
         let has_run = matches!(attempt.outcome, Outcome::Ran(_));
+        let has_work = !has_run && !matches!(attempt.outcome, Outcome::Held(Hold::NothingDue));
         let findings = self.record(attempt);
         if has_run {
             self.renewer.observe().await?;
         }
         let observation = self.renewer.observation();
-        Ok((node_check::check(observation, self.flags.renew_before, findings.risk), findings))
+        let assessment = Assessment {
+            check: node_check::check(observation, self.flags.renew_before, findings.risk),
+            is_waiting_its_turn: has_work && findings.risk == ExpiryRisk::OnTrack,
+            renews_loopback: self.renewer.has_peers_for_api_restart(),
+        };
+        Ok((assessment, findings))
     }
 
     /// Logs and counts the attempt.
@@ -149,21 +155,24 @@ impl<'a> Reconciler<'a> {
         self.last_wait_reason = reason;
     }
 
-    /// Reports `problems` and those of `check` on the Node, in the log and at the admin endpoint.
+    /// Reports `problems` and those of the check on the Node, in the log and at the admin endpoint.
     /// A problem that lasts gets one Event and one log line. Returns whether the Node was reached.
-    async fn report(&mut self, check: Option<CheckReport>, mut problems: Vec<Problem>) -> bool {
+    async fn report(&mut self, assessment: Option<Assessment>, mut problems: Vec<Problem>) -> bool {
+        let check = assessment.as_ref().map(|it| &it.check);
         for problem in check.iter().flat_map(|check| &check.problems) {
             problem.clone().add_if_new(&mut problems);
         }
         let published = match Connector::new(&self.flags.cluster, self.node).connect().await {
             Ok(client) => {
-                self.publisher.publish(&client, check.as_ref(), &problems, &self.reported).await
+                self.publisher
+                    .publish(&client, assessment.as_ref(), &problems, &self.reported)
+                    .await
             }
             Err(problem) => Err(problem),
         };
         let is_published = published.map_err(|problem| problem.add_if_new(&mut problems)).is_ok();
         self.reported.update(&problems).into_iter().for_each(certshift_files::warn);
-        self.status.update(check.as_ref(), problems, self.publisher.last_renewal());
+        self.status.update(check, problems, self.publisher.last_renewal());
         is_published
     }
 }

@@ -16,7 +16,7 @@ use crate::kubeadm_config::read_lifetime;
 use crate::lock::{LockState, RenewalLock};
 use crate::peers::read_peers;
 use crate::policy::cluster::{Answers, ApiFault, ClusterHistory};
-use crate::policy::decision::{Decision, Hold, Situation, decide, halts_agents};
+use crate::policy::decision::{Decision, Hold, Situation, decide, halts_agents, must_write_files};
 use crate::policy::urgency::{Urgency, lease_duration};
 
 /// The holder, where the agent only knows that it came second.
@@ -47,6 +47,7 @@ pub(crate) struct Renewer<'a> {
     /// The cluster's policy as it was last read, so that it also holds while the API is gone.
     configured_lifetime: Option<Duration>,
     has_failed_alone: bool,
+    has_peers_for_api_restart: bool,
 }
 
 /// A decision, with all that is needed to carry it out.
@@ -75,28 +76,29 @@ impl<'a> Renewer<'a> {
             history: ClusterHistory::default(),
             configured_lifetime: None,
             has_failed_alone: false,
+            has_peers_for_api_restart: false,
         }
     }
 
     pub(crate) async fn attempt(&mut self) -> Result<Attempt, Problem> {
-        let mut decided = self.observe_and_decide().await?;
-        if let Decision::Hold(hold) = decided.decision {
-            let Decided { urgency, problems, .. } = decided;
-            return Ok(Attempt { outcome: Outcome::Held(hold), urgency, problems });
-        }
-        // The node's lock comes first. Without it, a Lease in this node's name may be in use by a
-        // second agent here, and the files may change under the plan.
-        let outcome = match NodeLock::acquire(self.node) {
-            Ok(node_lock) => {
-                decided = self.observe_and_decide().await?;
-                self.carry_out(&node_lock, decided.decision, decided.plan, decided.lock_state).await
-            }
-            Err(problem) if problem.code == Code::AlreadyRunning => {
-                Outcome::Held(Hold::LeaseHeldBy(LOCAL_HOLDER.to_owned()))
-            }
-            Err(problem) => Outcome::Held(Hold::Fault(problem)),
+        let decided = self.observe_and_decide().await?;
+        // The node's lock comes before the Lease. Without it, a Lease in this node's name may be in
+        // use by a second agent here, and the files may change under the plan.
+        let hold = match decided.decision {
+            Decision::Hold(hold) => hold,
+            _ => match NodeLock::acquire(self.node) {
+                Ok(node_lock) => return self.attempt_locked(&node_lock).await,
+                Err(problem) if problem.code == Code::AlreadyRunning => {
+                    Hold::LeaseHeldBy(LOCAL_HOLDER.to_owned())
+                }
+                Err(problem) => Hold::Fault(problem),
+            },
         };
-        Ok(Attempt { outcome, urgency: decided.urgency, problems: decided.problems })
+        Ok(Attempt {
+            outcome: Outcome::Held(hold),
+            urgency: decided.urgency,
+            problems: decided.problems,
+        })
     }
 
     pub(crate) async fn observe(&mut self) -> Result<(), Problem> {
@@ -108,6 +110,11 @@ impl<'a> Renewer<'a> {
 
     pub(crate) fn observation(&self) -> &Observation {
         &self.observation
+    }
+
+    /// Whether the cluster is large enough for this agent to renew the loopback certificate.
+    pub(crate) fn has_peers_for_api_restart(&self) -> bool {
+        self.has_peers_for_api_restart
     }
 
     /// Returns the shortest lead time among the node's certificates.
@@ -157,7 +164,10 @@ impl<'a> Renewer<'a> {
         let client = self.connector().connect().await.map_err(ApiFault::Refusal)?;
         *lock_state = LockState::read(&client).await?;
         self.status.set_halted(lock_state.halt().is_some());
-        let peers = read_peers(&client, self.node_name).await?;
+        let peers = read_peers(&client, self.node_name).await;
+        if peers.has_own_node {
+            self.has_peers_for_api_restart = peers.total >= self.flags.peers_for_api_restart;
+        }
         if self.flags.lifetime() == Lifetime::Keep {
             match read_lifetime(&client).await {
                 Ok(lifetime) => self.configured_lifetime = lifetime,
@@ -167,44 +177,51 @@ impl<'a> Renewer<'a> {
         Ok(Answers { lease: lock_state.held(), halt: lock_state.halt(), peers })
     }
 
-    async fn carry_out(
-        &mut self,
-        node_lock: &NodeLock,
-        decision: Decision,
-        mut plan: Plan,
-        lock_state: LockState,
-    ) -> Outcome {
+    async fn attempt_locked(&mut self, node_lock: &NodeLock) -> Result<Attempt, Problem> {
+        let Decided { decision, plan, lock_state, urgency, problems } =
+            self.observe_and_decide().await?;
         let lock = RenewalLock {
             connector: self.connector(),
             identity: self.node_name.to_owned(),
             duration: lease_duration(self.lead_time()),
             timeout: self.flags.timeout,
         };
-        match decision {
-            Decision::Hold(hold) => return Outcome::Held(hold),
+        let outcome = match decision {
+            Decision::Hold(hold) => Outcome::Held(hold),
             Decision::Release(hold) => {
                 lock.release().await;
-                return Outcome::Held(hold);
+                Outcome::Held(hold)
             }
-            Decision::Renew => {
-                return match lock.take(lock_state).await {
-                    Ok(true) => Outcome::Ran(self.renew_locked(node_lock, &lock, &plan).await),
-                    Ok(false) => Outcome::Held(Hold::LeaseHeldBy(UNKNOWN_HOLDER.to_owned())),
-                    Err(problem) => Outcome::Held(Hold::Fault(problem)),
-                };
+            Decision::Renew => match lock.take(lock_state).await {
+                Ok(true) => Outcome::Ran(self.renew_locked(node_lock, &lock, &plan).await),
+                Ok(false) => Outcome::Held(Hold::LeaseHeldBy(UNKNOWN_HOLDER.to_owned())),
+                Err(cause) if must_write_files(plan.work(), urgency) => {
+                    self.write_files(node_lock, plan, &cause).await
+                }
+                Err(problem) => Outcome::Held(Hold::Fault(problem)),
+            },
+            Decision::RenewAlone(cause) => {
+                tracing::warn!("going ahead alone, because {}", cause.summary());
+                self.renew_alone(node_lock, &plan).await
             }
-            Decision::RenewAlone(problem) => {
-                tracing::warn!("going ahead alone, because {}", problem.summary());
-            }
-            Decision::WriteFiles(problem) => {
-                tracing::warn!(
-                    "writing the files and restarting nothing, because {}",
-                    problem.summary()
-                );
-                plan.keep_only_files();
-            }
-        }
-        let report = self.apply(node_lock, &plan, None).await;
+            Decision::WriteFiles(cause) => self.write_files(node_lock, plan, &cause).await,
+        };
+        Ok(Attempt { outcome, urgency, problems })
+    }
+
+    async fn write_files(
+        &mut self,
+        node_lock: &NodeLock,
+        mut plan: Plan,
+        cause: &Problem,
+    ) -> Outcome {
+        tracing::warn!("writing the files and restarting nothing, because {}", cause.summary());
+        plan.keep_only_files();
+        self.renew_alone(node_lock, &plan).await
+    }
+
+    async fn renew_alone(&mut self, node_lock: &NodeLock, plan: &Plan) -> Outcome {
+        let report = self.apply(node_lock, plan, None).await;
         self.has_failed_alone = report.failure.is_some();
         Outcome::Ran(report)
     }

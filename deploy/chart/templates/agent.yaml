@@ -106,8 +106,10 @@ spec:
               mountPropagation: HostToContainer
               {{- end }}
             {{- end }}
+            {{- if not (has "/etc/ssl" (values $paths)) }}
             # kubespray keeps etcd's certificates here.
             - {name: ssl, mountPath: /host/etc/ssl, readOnly: true}
+            {{- end }}
       volumes:
         {{- range $name, $path := $paths }}
         - {name: {{ $name }}, hostPath: {path: {{ $path | quote }}{{ if eq $name "backups" }}, type: DirectoryOrCreate{{ else if not (hasPrefix "extra-" $name) }}, type: Directory{{ end }}}}

@@ -34,9 +34,10 @@ pub(crate) enum LeaseState {
 
 #[derive(Default)]
 pub(crate) struct PeerHealth {
-    /// The number of other control-plane nodes that are healthy.
+    /// The number of other control-plane nodes.
+    pub(crate) total: usize,
     pub(crate) healthy: usize,
-    /// The problem of the first one that is not.
+    /// The problem of the first one that is not healthy, or why they could not be listed.
     pub(crate) problem: Option<Problem>,
     /// Without a Node of its own name, the agent may be counting its own node as a peer.
     pub(crate) has_own_node: bool,

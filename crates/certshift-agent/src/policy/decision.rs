@@ -50,7 +50,7 @@ pub(crate) fn decide(situation: &Situation<'_>, now: Timestamp) -> Decision {
     let urgency = Urgency::of(deadlines, now);
     let without_api = |problem: &Problem| match work {
         Work::None => Decision::Hold(Hold::NothingDue),
-        Work::Files if urgency >= Urgency::Critical => Decision::WriteFiles(problem.clone()),
+        _ if must_write_files(work, urgency) => Decision::WriteFiles(problem.clone()),
         _ => Decision::Hold(Hold::Fault(problem.clone())),
     };
     match cluster {
@@ -79,9 +79,14 @@ pub(crate) fn decide(situation: &Situation<'_>, now: Timestamp) -> Decision {
     }
 }
 
-/// Whether the failure of a step halts all agents. These failures say nothing about the new files.
+/// Whether the files are written although the API refuses to show the Lease, or to hand it over.
+pub(crate) fn must_write_files(work: Work, urgency: Urgency) -> bool {
+    work == Work::Files && urgency >= Urgency::Critical
+}
+
+/// Whether the failure of a step under the Lease halts all agents.
 pub(crate) fn halts_agents(failure: &Problem) -> bool {
-    !matches!(failure.code, Code::LeaseLost | Code::WaitingForPeers)
+    failure.code != Code::LeaseLost
 }
 
 /// A holder that is at work renews its Lease every few seconds. The rest of a long Lease only keeps
@@ -240,7 +245,7 @@ mod tests {
             (2, Some(unhealthy.clone()), true, false),
             (2, None, false, false),
         ] {
-            let peers = PeerHealth { healthy, problem, has_own_node };
+            let peers = PeerHealth { healthy, total: 2, problem, has_own_node };
             let cluster = Cluster::Reachable { lease: LeaseState::Free, halt: None, peers };
             assert_eq!(cluster.allows_api_restart(2), expected, "{healthy} {has_own_node}");
         }

@@ -10,9 +10,9 @@ use certshift_node::{Deadline, Work};
 use jiff::Timestamp;
 
 use super::cluster::{Answers, ApiFault, ClusterHistory, PeerHealth};
-use super::decision::{Decision, Situation, decide};
+use super::decision::{Decision, Situation, decide, must_write_files};
 use super::lease_silence::HeldLease;
-use super::urgency::{check_interval, lease_duration};
+use super::urgency::{Urgency, check_interval, lease_duration};
 
 const SEEDS: u64 = 150;
 const NAMES: [&str; 3] = ["one", "two", "three"];
@@ -57,6 +57,8 @@ enum Api {
     Up,
     /// It answers 401, 403 or 429.
     Refusing,
+    /// It refuses only writes, as when etcd is full.
+    ReadOnly,
     Down,
 }
 
@@ -137,7 +139,7 @@ impl World {
         // Some faults last until the certificates would have expired.
         let longest = if self.has_long_faults() { 2 * LEAD_TIME } else { 40 };
         if self.api == Api::Up && self.one_in(700) {
-            self.api = if self.random.bool() { Api::Down } else { Api::Refusing };
+            self.api = [Api::Down, Api::Refusing, Api::ReadOnly][self.random.usize(..3)];
             self.api_fault = (self.now, self.now + self.random.i64(1..longest));
         }
         // A halt comes from a holder whose restarts are over.
@@ -196,6 +198,12 @@ impl World {
         let left = self.time_left(index) - MAX_SKEW;
         let has_lease = match decision {
             Decision::Hold(_) => return,
+            Decision::Release(_) | Decision::Renew if self.api == Api::ReadOnly => {
+                if must_write_files(work, Urgency::of(&deadlines, self.clock(index))) {
+                    self.write_files(index);
+                }
+                return;
+            }
             Decision::Release(_) => return self.lease = None,
             Decision::WriteFiles(_) => {
                 assert!(left < LEAD_TIME / 30, "seed {}: files without the Lease", self.seed);
@@ -268,7 +276,8 @@ impl World {
         }
         for (index, node) in self.nodes.iter().enumerate() {
             assert!(node.expiry > self.now, "seed {}: the files expired", self.seed);
-            let is_refused = self.has_long_faults() && self.api == Api::Refusing;
+            let is_refused =
+                self.has_long_faults() && matches!(self.api, Api::Refusing | Api::ReadOnly);
             assert!(self.time_left(index) > 0 || is_refused, "seed {}: expired in use", self.seed);
         }
     }
@@ -296,7 +305,7 @@ impl World {
     fn answers(&self) -> Result<Answers, ApiFault> {
         let problem = |code| Problem::new(code, "", "", "");
         match self.api {
-            Api::Up => Ok(Answers {
+            Api::Up | Api::ReadOnly => Ok(Answers {
                 lease: self.lease.clone(),
                 halt: self.is_halted.then(|| problem(Code::Halted)),
                 peers: PeerHealth::default(),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use certshift_core::{Certificate, Code, Problem, Validity, duration};
 use jiff::Timestamp;
 
+use super::policy::RenewalScope;
 use crate::names::{CertificateName, Component};
 use crate::observe::components::LoopbackCertificate;
 use crate::observe::inventory::StoredCertificate;
@@ -20,8 +21,17 @@ pub struct Deadline {
 }
 
 impl Deadline {
-    pub(super) fn usual(validity: Validity) -> Self {
-        Self { expires: validity.not_after, lead_time: usual_renew_before(validity) }
+    /// Returns the deadline of a certificate that a process holds.
+    pub(super) fn within(scope: RenewalScope, validity: Validity) -> Self {
+        let lead_time = match scope {
+            RenewalScope::ExpiringWithin(time) | RenewalScope::FilesExpiringWithin(time)
+                if time < validity.lifetime() =>
+            {
+                time
+            }
+            _ => usual_renew_before(validity),
+        };
+        Self { expires: validity.not_after, lead_time }
     }
 }
 

@@ -60,10 +60,7 @@ pub fn plan_renewal(observation: &Observation, policy: RenewalPolicy) -> Plan {
         problems: blocked.chain(keys_kept).chain(warnings.into_iter().flatten()).collect(),
         writes,
         being_restored: None,
-        loopback_renew_before: match policy.scope {
-            RenewalScope::ExpiringWithin(renew_before) => Some(renew_before),
-            _ => None,
-        },
+        scope: policy.scope,
     };
     let mut plan = restarts::complete(observation, changes);
     let kubelet_keeps_key = inventory

@@ -3,12 +3,11 @@
 //! A restart is owed while a process holds an older file than the one on disk, whoever wrote that.
 //! So any run finishes the work of one that was killed.
 
-use std::time::Duration;
-
 use certshift_core::{Code, Problem, duration};
 
 use super::expiry::{Deadline, default_renew_before, loopback_expiry_problem};
 use super::file_write::{FileWrite, KeyPairFiles};
+use super::policy::RenewalScope;
 use super::preflight::Preflight;
 use super::steps::{BackupStep, FileStep, LiveStep, Plan, Restart};
 use crate::names::{CertificateName, ChangeCommand, Component};
@@ -17,6 +16,7 @@ use crate::observe::inventory::StoredCertificate;
 use crate::observe::kubeconfig_user::{KubeconfigUser, UserProcess};
 use crate::observe::live::LiveState;
 use crate::observe::observation::Observation;
+use crate::problems::not_running;
 
 /// What a renewal or a rollback has decided about the files.
 pub(super) struct FileChanges {
@@ -25,13 +25,11 @@ pub(super) struct FileChanges {
     pub(super) problems: Vec<Problem>,
     /// The id of the backup that a rollback restores.
     pub(super) being_restored: Option<String>,
-    /// How long before its expiry the API server's loopback certificate is due, if not by default.
-    pub(super) loopback_renew_before: Option<Duration>,
+    pub(super) scope: RenewalScope,
 }
 
 pub(super) fn complete(observation: &Observation, changes: FileChanges) -> Plan {
-    let FileChanges { command, mut writes, problems, being_restored, loopback_renew_before } =
-        changes;
+    let FileChanges { command, mut writes, problems, being_restored, scope } = changes;
     // Two names may lead to one file, by a link or through two kubeconfigs.
     let mut targets = std::collections::BTreeSet::new();
     writes.retain(|write| targets.insert(write.target.clone()));
@@ -39,8 +37,8 @@ pub(super) fn complete(observation: &Observation, changes: FileChanges) -> Plan 
     let mut plan =
         Plan { command, files: Vec::new(), live: Vec::new(), problems, notes: Vec::new() };
     if let Some(live) = &observation.live {
-        let planner = LivePlanner { observation, live, writes: &writes };
-        planner.add_steps(&mut plan, loopback_renew_before);
+        let planner = LivePlanner { observation, live, writes: &writes, scope };
+        planner.add_steps(&mut plan);
     }
     for stored in
         observation.inventory.certificates.iter().filter(|it| it.credential.is_changing_key)
@@ -61,11 +59,12 @@ struct LivePlanner<'a> {
     observation: &'a Observation,
     live: &'a LiveState,
     writes: &'a [FileWrite],
+    scope: RenewalScope,
 }
 
 impl LivePlanner<'_> {
     /// Each component comes after those that it depends on.
-    fn add_steps(&self, plan: &mut Plan, loopback_renew_before: Option<Duration>) {
+    fn add_steps(&self, plan: &mut Plan) {
         let inventory = &self.observation.inventory;
         let kubelet_client = inventory.certificate(CertificateName::ApiServerKubeletClient);
         if kubelet_client.is_some_and(|stored| self.write_of(stored).is_some()) {
@@ -87,9 +86,13 @@ impl LivePlanner<'_> {
         if inventory.layout.container(&Component::Etcd).is_some() {
             plan.live.push(LiveStep::VerifyEtcd);
         }
-        self.add_api_server(plan, loopback_renew_before);
+        self.add_api_server(plan);
         for (user, running) in containers {
-            if self.add_restart(plan, user, running.as_ref()) != Owed::Refused {
+            let owed = self.add_restart(plan, user, running.as_ref());
+            if running.is_none() && !is_part_of_control_plane(user) {
+                // It was down before, so that says nothing about the new files.
+                plan.problems.push(not_running(user.component()).warning());
+            } else if owed != Owed::Refused {
                 plan.live.push(LiveStep::VerifyUser(user.clone()));
             }
         }
@@ -113,14 +116,18 @@ impl LivePlanner<'_> {
         }
     }
 
-    fn add_api_server(&self, plan: &mut Plan, renew_before: Option<Duration>) {
+    fn add_api_server(&self, plan: &mut Plan) {
+        let renew_before = match self.scope {
+            RenewalScope::ExpiringWithin(renew_before) => Some(renew_before),
+            _ => None,
+        };
         let Observation { inventory, now, .. } = self.observation;
         let Some(container) = inventory.layout.container(&Component::ApiServer) else { return };
         let would_start = self.preflight().check_container(container);
         if let Some(loopback) = &self.live.loopback
             && let Some(reason) = loopback_expiry_problem(loopback, renew_before, *now)
         {
-            let deadline = Deadline::usual(loopback.certificate.validity());
+            let deadline = Deadline::within(RenewalScope::Default, loopback.certificate.validity());
             match &would_start {
                 Ok(()) => plan.live.push(LiveStep::RestartApiServer { reason, deadline }),
                 Err(problem) => plan.problems.push(problem.clone()),
@@ -129,7 +136,7 @@ impl LivePlanner<'_> {
         let handshake = self.live.handshake(CertificateName::ApiServer);
         let stale = handshake
             .filter(|it| it.problem.as_ref().is_some_and(|problem| problem.code == Code::Stale))
-            .and_then(|it| Some(Deadline::usual(it.served.as_ref()?.leaf.validity())));
+            .and_then(|it| Some(Deadline::within(self.scope, it.served.as_ref()?.leaf.validity())));
         plan.live.push(LiveStep::VerifyApiServer { may_restart: would_start.is_ok(), stale });
     }
 
@@ -152,8 +159,10 @@ impl LivePlanner<'_> {
         }
 
         let deadline = running.and_then(|running| match outdated {
-            Some(stored) => Some(deadline_of_held(running, stored)),
-            None => first_write?.deadline.or(running.held.map(Deadline::usual)),
+            Some(stored) => Some(deadline_of_held(running, stored, self.scope)),
+            None => {
+                first_write?.deadline.or(running.held.map(|it| Deadline::within(self.scope, it)))
+            }
         });
         let address = user.container.as_ref().and_then(|container| container.virtual_address());
         if let Some(address) = address.filter(|_| deadline.is_some()) {
@@ -177,6 +186,11 @@ impl LivePlanner<'_> {
     }
 }
 
+fn is_part_of_control_plane(user: &KubeconfigUser) -> bool {
+    !matches!(user.component(), Component::Other(_))
+        || user.container.as_ref().is_some_and(|container| container.virtual_address().is_some())
+}
+
 /// What became of a process's restart.
 #[derive(PartialEq, Eq)]
 enum Owed {
@@ -186,14 +200,21 @@ enum Owed {
 }
 
 /// Returns the deadline of the certificate that `running` read before `stored` replaced it.
-fn deadline_of_held(running: &UserProcess, stored: &StoredCertificate) -> Deadline {
-    let (current, lead_time) = (stored.leaf().validity(), default_renew_before(stored));
-    let started = running.process.started;
+fn deadline_of_held(
+    running: &UserProcess,
+    stored: &StoredCertificate,
+    scope: RenewalScope,
+) -> Deadline {
+    let (current, started) = (stored.leaf().validity(), running.process.started);
+    let is_kubelets = stored.name().is_managed_by_kubelet();
+    let lead_time = if is_kubelets {
+        default_renew_before(stored)
+    } else {
+        Deadline::within(scope, current).lead_time
+    };
     match running.held {
-        Some(held) if stored.name().is_managed_by_kubelet() => {
-            Deadline { expires: held.not_after, lead_time }
-        }
-        Some(held) => Deadline::usual(held),
+        Some(held) if is_kubelets => Deadline { expires: held.not_after, lead_time },
+        Some(held) => Deadline::within(scope, held),
         // Something else in the file was edited.
         None if current.issued() < duration::whole_second(started) => {
             Deadline { expires: current.not_after, lead_time }

@@ -4,6 +4,7 @@ use certshift_core::{Code, Problem};
 use jiff::Timestamp;
 
 use super::file_write::{FileWrite, NewFile, WriteOperation};
+use super::policy::RenewalScope;
 use super::restarts::{self, FileChanges};
 use super::steps::Plan;
 use crate::names::ChangeCommand;
@@ -33,7 +34,7 @@ pub(crate) fn plan(observation: &Observation, copies: &[SavedCopy]) -> Result<Pl
         writes,
         problems,
         being_restored: copies.first().map(|copy| copy.backup_id.clone()),
-        loopback_renew_before: None,
+        scope: RenewalScope::Default,
     };
     Ok(restarts::complete(observation, changes))
 }

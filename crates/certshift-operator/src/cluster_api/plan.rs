@@ -31,7 +31,7 @@ pub(super) fn plan<'a>(
     let (machine, status) = (&reported.machine.object, &reported.node_status);
     let measured = config.and_then(expiry_date);
     let overriding = reported.metadata.annotation(EXPIRY_ANNOTATION);
-    match renewal(status, expiry_date(&reported.metadata).or(measured)) {
+    match renewal(status, measured) {
         Renewal::None => return Ok(None),
         Renewal::Partial => return Err(partly_renewed(machine, status)),
         Renewal::Whole if overriding.is_some() => return Err(overridden(machine)),
@@ -89,7 +89,7 @@ fn partly_renewed(machine: &ObjectRef, status: &NodeCertificateStatus) -> Proble
          {} expires first, at {}",
         status.earliest, status.earliest_expiry
     );
-    let fix = "run `certshift node check` on that node, and renew or repair what it names";
+    let fix = "run `certshift node check` on that node: repair its errors, and renew whatever expires before the API server's certificate";
     Problem::new(Code::PartlyRenewed, machine, message, fix).warning()
 }
 
