@@ -26,6 +26,8 @@ fn renew_twice(name: &str, mut meanwhile: impl FnMut(&Lab, &[&String])) {
         serials.iter().all(|seen| seen.len() > 2)
     };
     look();
+    // kubespray gives this folder to a user of its own.
+    lab.on("cp2", "cd /etc/kubernetes; chown 4242 . scheduler.conf").expect(0);
     let writes = lab.start_writes();
     let logs = || {
         lab.beside(
@@ -46,6 +48,7 @@ fn renew_twice(name: &str, mut meanwhile: impl FnMut(&Lab, &[&String])) {
         assert!(ended.is_some(), "{}", logs());
     });
     restarts::assert_none_overlap(&restarts);
+    assert_eq!(lab.on("cp2", "stat -c %u /etc/kubernetes/scheduler.conf").stdout, "4242\n");
     for node in &lab.nodes {
         assert!(restarts.iter().filter(|restart| restart.node == *node).count() >= 4, "{node}");
     }

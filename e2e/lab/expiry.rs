@@ -1,5 +1,6 @@
 //! Clusters whose certificates last only minutes.
 
+use std::thread;
 use std::time::Instant;
 
 use testkit::Output;
@@ -83,12 +84,7 @@ fn an_expired_node_comes_back_with_one_command() {
 
 #[test]
 fn a_cluster_of_three_expired_nodes_comes_back_with_one_command_on_each() {
-    let lab = Lab::up("expired-three", 3, "4m");
-    leave_to_expire(&lab);
-    // As after a reboot. Otherwise etcd's old connections would carry its quorum past the expiry.
-    for node in &lab.nodes {
-        lab.on(node, "pkill -KILL -x etcd").expect(0);
-    }
+    let lab = three_expired_nodes("expired-three");
     let start = Instant::now();
     let first = renew_timed(&lab, "cp1").expect(1);
     let message = first.json()["problems"][0]["message"].to_string();
@@ -103,6 +99,36 @@ fn a_cluster_of_three_expired_nodes_comes_back_with_one_command_on_each() {
         renew_timed(&lab, node).expect(0);
     }
     println!("three expired nodes came back in {:.1?}", start.elapsed());
+    assert_it_has_recovered(&lab);
+}
+
+#[test]
+fn three_expired_nodes_may_be_renewed_at_the_same_time() {
+    let lab = three_expired_nodes("expired-at-once");
+    let start = Instant::now();
+    thread::scope(|scope| {
+        for node in &lab.nodes {
+            scope.spawn(|| {
+                let codes = renew_timed(&lab, node).codes();
+                assert!(codes.iter().all(|code| code == "waiting-for-peers"), "{codes:?}");
+            });
+        }
+    });
+    println!("three expired nodes came back at once in {:.1?}", start.elapsed());
+    assert_it_has_recovered(&lab);
+}
+
+fn three_expired_nodes(name: &str) -> Lab {
+    let lab = Lab::up(name, 3, "4m");
+    leave_to_expire(&lab);
+    // As after a reboot. Otherwise etcd's old connections would carry its quorum past the expiry.
+    for node in &lab.nodes {
+        lab.on(node, "pkill -KILL -x etcd").expect(0);
+    }
+    lab
+}
+
+fn assert_it_has_recovered(lab: &Lab) {
     lab.assert_it_runs_pods("after-recovery");
     for node in &lab.nodes {
         lab.wait_until(&format!("{node} has no problem"), || {

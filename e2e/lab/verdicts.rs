@@ -31,6 +31,7 @@ fn a_live_node_is_called_verified_only_when_it_is() {
     assert_work_stops_when_the_lease_is_lost(&lab);
     assert_a_touched_file_waits_for_the_window(&lab);
     assert_the_address_of_kube_vip_is_waited_for(&lab);
+    assert_the_schedulers_config_is_followed(&lab);
     assert_a_ca_that_is_only_on_disk_is_reported(&lab);
 }
 
@@ -116,6 +117,27 @@ fn assert_the_address_of_kube_vip_is_waited_for(lab: &Lab) {
     assert!(has_address());
     assert_eq!(strings(&outcome["restarted"]), ["kube-vip"]);
     assert!(strings(&outcome["verified"]).last().unwrap().ends_with("10.77.0.99:6443 answers"));
+}
+
+fn assert_the_schedulers_config_is_followed(lab: &Lab) {
+    let configure = r"cd /etc/kubernetes
+        echo '{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, leaderElection: {leaderElect: false},
+            clientConnection: {kubeconfig: /etc/kubernetes/scheduler.conf}}' > scheduler.yaml
+        sed -e 's#--leader-elect=true#--config=/config#' \
+            -e 's#^    volumeMounts:#&\n    - {name: config, mountPath: /config}#' \
+            -e 's#^  volumes:#&\n  - {name: config, hostPath: {path: /etc/kubernetes/scheduler.yaml}}#' \
+            manifests/kube-scheduler.yaml > new; mv new manifests/kube-scheduler.yaml";
+    lab.on("cp1", configure).expect(0);
+    lab.wait_until("it runs on that file", || {
+        lab.on("cp1", "pgrep -f '^kube-scheduler.*--config'").status == 0
+    });
+    lab.on("cp1", "kubeadm certs renew scheduler.conf").expect(0);
+    let outcome = lab.certshift("cp1", "renew").expect(0).json();
+    let verified = strings(&outcome["verified"]);
+    let of_scheduler = verified.iter().find(|line| line.starts_with("kube-scheduler")).unwrap();
+    assert!(
+        strings(&outcome["restarted"]) == ["kube-scheduler"] && !of_scheduler.contains("Lease")
+    );
 }
 
 fn assert_a_ca_that_is_only_on_disk_is_reported(lab: &Lab) {

@@ -5,6 +5,7 @@ use certshift_runtime::probe::probe;
 use jiff::Timestamp;
 use serde::Deserialize;
 
+use super::container::Container;
 use super::http::{self, MutualTls, RequestError};
 use super::inventory::{Inventory, StoredCertificate};
 use super::listener::{Listener, PROBE_TIMEOUT, local_endpoint, local_server_name};
@@ -62,7 +63,7 @@ impl<'a> LocalEtcd<'a> {
         let client = [CertificateName::ApiServerEtcdClient, CertificateName::EtcdHealthcheckClient]
             .into_iter()
             .find_map(|name| self.inventory.certificate(name));
-        let endpoint = self.endpoint(HTTP_URLS_FLAG).or_else(|| self.endpoint(CLIENT_URLS_FLAG));
+        let endpoint = self.inventory.layout.container(&Component::Etcd).and_then(health_endpoint);
         let body = self.get(endpoint, CertificateName::EtcdServer, client, "/health").await?;
         match serde_json::from_slice(&body) {
             Ok(Health { health }) if health == "true" => Ok(()),
@@ -117,12 +118,18 @@ impl<'a> LocalEtcd<'a> {
         http::get(&endpoint, Some(tls), path).await
     }
 
-    /// Returns the first `https` address in one of etcd's lists of URLs.
     fn endpoint(self, urls_flag: &str) -> Option<Endpoint> {
-        let etcd = self.inventory.layout.container(&Component::Etcd)?;
-        let bound = etcd.arguments.list(urls_flag).find_map(Endpoint::of_url)?;
-        Some(local_endpoint(Some(&bound.host), bound.port))
+        first_https_address(self.inventory.layout.container(&Component::Etcd)?, urls_flag)
     }
+}
+
+fn health_endpoint(etcd: &Container) -> Option<Endpoint> {
+    [HTTP_URLS_FLAG, CLIENT_URLS_FLAG].into_iter().find_map(|flag| first_https_address(etcd, flag))
+}
+
+fn first_https_address(etcd: &Container, urls_flag: &str) -> Option<Endpoint> {
+    let bound = etcd.arguments.list(urls_flag).find_map(Endpoint::of_url)?;
+    Some(local_endpoint(Some(&bound.host), bound.port))
 }
 
 /// The reply to `/health`.
@@ -139,4 +146,28 @@ struct Member {
     peer_urls: Option<Vec<String>>,
     #[serde(rename = "isLearner")]
     is_learner: Option<bool>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::observe::arguments::Arguments;
+
+    #[test]
+    fn health_is_asked_on_the_port_that_serves_http() {
+        for (flags, expected) in [
+            ("--listen-client-urls=http://127.0.0.1:1,https://127.0.0.1:2379", "127.0.0.1:2379"),
+            ("--listen-client-urls=https://[::1]:2379,https://[2001:db8::1]:2379", "[::1]:2379"),
+            (
+                "--listen-client-urls=https://[::1]:2379 --listen-client-http-urls https://[::1]:2382",
+                "[::1]:2382",
+            ),
+        ] {
+            let etcd = Container {
+                arguments: Arguments::split([flags]),
+                ..Container::on_host(Component::Etcd)
+            };
+            assert_eq!(health_endpoint(&etcd).unwrap().to_string(), expected);
+        }
+    }
 }
