@@ -19,6 +19,7 @@ pub enum KeyKind {
     P384,
     P521,
     Ed25519,
+    MlDsa65,
 }
 
 /// What a certificate should say. Times are seconds from now.
@@ -93,6 +94,7 @@ impl Spec {
             KeyKind::P384 => &rcgen::PKCS_ECDSA_P384_SHA384,
             KeyKind::P521 => &rcgen::PKCS_ECDSA_P521_SHA512,
             KeyKind::Ed25519 => &rcgen::PKCS_ED25519,
+            KeyKind::MlDsa65 => &rcgen::PKCS_ML_DSA_65,
         };
         (params, KeyPair::generate_for(algorithm).unwrap(), serial)
     }

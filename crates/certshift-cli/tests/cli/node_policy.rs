@@ -3,8 +3,9 @@
 use std::os::unix::fs::symlink;
 
 use certshift_core::duration::days;
+use certshift_core::read::Contents;
 use testkit::node::{PKI, RENEWED, Tree};
-use testkit::{Ca, Spec};
+use testkit::{Ca, KeyKind, Spec};
 
 use crate::node::{changed, node};
 use crate::support::{certificates, tree};
@@ -93,4 +94,21 @@ fn keep_never_shortens_a_certificate_that_ends_with_its_ca() {
     files.put("front-proxy-client", &files.front_proxy_ca.leaf("client"));
     node(&files, "renew --all --lifetime keep").expect(0);
     assert!(lifetime(&files, "apiserver") > days(999));
+}
+
+#[test]
+fn each_kind_of_key_signs_and_is_replaced_by_its_own_kind() {
+    use KeyKind::{Ed25519, MlDsa65, P256, P384, P521, Rsa};
+    for kind in [Rsa, P256, P384, P521, Ed25519, MlDsa65] {
+        let files = Tree::with_ca(Ca::from_spec(&Ca::spec("kubernetes").key(kind), None), -1, 364);
+        files.put("apiserver", &files.ca.issue(&Spec::new("apiserver").key(kind)));
+        let read = || {
+            let text = files.dir.read(&format!("{PKI}/apiserver.key"));
+            Contents::parse("", text.as_bytes(), None).unwrap().keys.remove(0)
+        };
+        let old = read();
+        node(&files, "renew --all --new-keys").expect(0);
+        node(&files, "check").expect(0);
+        assert!(read() != old && read().algorithm() == old.algorithm(), "{kind:?}");
+    }
 }
