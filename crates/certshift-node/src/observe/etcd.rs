@@ -87,7 +87,10 @@ impl<'a> LocalEtcd<'a> {
             let endpoint = Endpoint::of_url(member.peer_urls.as_ref()?.first()?)?;
             let reason = match probe(&endpoint, None, PROBE_TIMEOUT).await {
                 Ok(served) if served.leaf.validity().contains(Timestamp::now()) => continue,
-                Ok(_) => "its certificate has expired",
+                Ok(served) if served.leaf.validity().is_expired(Timestamp::now()) => {
+                    "its certificate has expired"
+                }
+                Ok(_) => "its certificate is not valid yet",
                 Err(_) => "it does not answer",
             };
             let name = member.name.as_deref().unwrap_or("a member");
