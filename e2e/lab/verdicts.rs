@@ -121,15 +121,15 @@ fn assert_the_address_of_kube_vip_is_waited_for(lab: &Lab) {
 
 fn assert_the_schedulers_config_is_followed(lab: &Lab) {
     let configure = r"cd /etc/kubernetes
-        echo '{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, leaderElection: {leaderElect: false},
-            clientConnection: {kubeconfig: /etc/kubernetes/scheduler.conf}}' > scheduler.yaml
+        printf '%s\n' 'apiVersion: kubescheduler.config.k8s.io/v1' 'kind: KubeSchedulerConfiguration' \
+            'leaderElection: {leaderElect: false}' 'clientConnection: {kubeconfig: /etc/kubernetes/scheduler.conf}' > scheduler.yaml
         sed -e 's#--leader-elect=true#--config=/config#' \
             -e 's#^    volumeMounts:#&\n    - {name: config, mountPath: /config}#' \
             -e 's#^  volumes:#&\n  - {name: config, hostPath: {path: /etc/kubernetes/scheduler.yaml}}#' \
             manifests/kube-scheduler.yaml > new; mv new manifests/kube-scheduler.yaml";
     lab.on("cp1", configure).expect(0);
     lab.wait_until("it runs on that file", || {
-        lab.on("cp1", "pgrep -f '^kube-scheduler.*--config'").status == 0
+        lab.on("cp1", "pgrep -f '^kube-scheduler.*--config' && curl -skf --noproxy '*' https://127.0.0.1:10259/healthz").status == 0
     });
     lab.on("cp1", "kubeadm certs renew scheduler.conf").expect(0);
     let outcome = lab.certshift("cp1", "renew").expect(0).json();
