@@ -12,7 +12,7 @@ use crate::connect::Connector;
 use crate::lock::{LockState, RenewalLock, clear_halt};
 use crate::policy::lease_silence::LeaseSilence;
 use crate::policy::manual::{
-    ManualDecision, Takeover, Wait, decide, describe_wait, manual_identity,
+    LeaseWait, ManualDecision, Takeover, decide, describe_wait, manual_identity,
 };
 use crate::policy::urgency::MIN_LEASE_DURATION;
 
@@ -91,7 +91,7 @@ impl ManualRun<'_> {
                 Ok(state) => silence.record_read(state.held(), Instant::now()),
                 Err(_) => silence.record_failed_read(),
             }
-            let wait = Wait {
+            let wait = LeaseWait {
                 holder: silence.holder(),
                 api_answers: state.is_ok(),
                 node_name: node_name.as_deref(),

@@ -1,4 +1,4 @@
-//! Access to the node's file tree, which may be mounted or copied below another folder.
+//! ApiAccess to the node's file tree, which may be mounted or copied below another folder.
 
 use std::fs;
 use std::path::{Path, PathBuf};

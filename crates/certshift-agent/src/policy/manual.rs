@@ -18,7 +18,7 @@ pub enum Takeover {
     AtOnce,
 }
 
-pub(crate) struct Wait<'a> {
+pub(crate) struct LeaseWait<'a> {
     /// The holder at the last read that succeeded.
     pub(crate) holder: Option<Holder>,
     /// While the API is silent, the holder may be restarting its API server.
@@ -39,7 +39,7 @@ pub(crate) enum ManualDecision {
 }
 
 /// The caller holds the node's own lock, so no holder from this node is still at work.
-pub(crate) fn decide(wait: Wait<'_>) -> ManualDecision {
+pub(crate) fn decide(wait: LeaseWait<'_>) -> ManualDecision {
     let is_obstacle = |holder: &Holder| {
         wait.takeover == Takeover::WhenLapsed && wait.node_name != Some(node_of(&holder.name))
     };
@@ -102,7 +102,7 @@ mod tests {
             (Some("two"), None, false, WhenLapsed, 300, "WaitFor"),
             (Some("two"), None, false, WhenLapsed, 361, "GiveUp"),
         ] {
-            let decision = decide(Wait {
+            let decision = decide(LeaseWait {
                 holder: holder.map(|name| Holder {
                     name: name.to_owned(),
                     lapses_in: Duration::from_secs(100),

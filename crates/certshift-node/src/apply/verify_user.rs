@@ -39,17 +39,17 @@ pub(super) async fn verify_user(
     let clients: Vec<_> = clients.collect();
     let min_uptime =
         if run.progress.has_stopped(component) { MIN_UPTIME_AFTER_RESTART } else { Duration::ZERO };
-    let mut watch = Watch::of(running.process);
+    let mut observed = ObservedProcess::of(running.process);
     let works = async || {
         let running = user.process(root, inventory).ok_or("it has ended")?;
-        if running.outdated.is_some() || !running.process.is_same_as(&watch.process) {
-            watch = Watch::of(running.process);
+        if running.outdated.is_some() || !running.process.is_same_as(&observed.process) {
+            observed = ObservedProcess::of(running.process);
             return Err("it keeps ending, or does not have the new file".into());
         }
-        if watch.since.elapsed() < min_uptime {
+        if observed.since.elapsed() < min_uptime {
             return Err("it has only just started".into());
         }
-        watch.check(user.container.as_ref(), &clients).await
+        observed.check(user.container.as_ref(), &clients).await
     };
     let result = run.wait_for(&format!("{component} to work"), run.options.timeout, works).await;
     let evidence = result.map_err(|cause| {
@@ -67,13 +67,13 @@ pub(super) async fn verify_user(
 }
 
 /// What has been seen of one process.
-struct Watch {
+struct ObservedProcess {
     process: Process,
     since: Instant,
     first_renew_time: Option<Option<String>>,
 }
 
-impl Watch {
+impl ObservedProcess {
     fn of(process: Process) -> Self {
         Self { process, since: Instant::now(), first_renew_time: None }
     }

@@ -10,7 +10,7 @@ use super::report::{CertificateRow, CheckReport, RenewedBy};
 use crate::names::CertificateName;
 use crate::observe::http::RequestError;
 use crate::observe::inventory::{Inventory, StoredCertificate};
-use crate::observe::live::{Access, LiveState};
+use crate::observe::live::{ApiAccess, LiveState};
 use crate::observe::observation::Observation;
 use crate::plan::expiry::loopback_expiry_problem;
 use crate::problems::{cannot_use_server, kubelet_down, not_running, stale_process};
@@ -65,7 +65,7 @@ pub(super) fn check_components(
 fn access_problem(
     inventory: &Inventory,
     live: &LiveState,
-    access: &Access,
+    access: &ApiAccess,
     known: &[Problem],
 ) -> Option<Problem> {
     let error = access.result.as_ref().err()?;

@@ -8,7 +8,7 @@ use certshift_runtime::kubeconfig::{DataOrPath, Kubeconfig};
 
 use super::certificate_file::{CertificateFile, FileFormat};
 use super::combined_key::PairContent;
-use super::slot::Slot;
+use super::pem_location::PemLocation;
 use crate::root::NodeRoot;
 
 /// A leaf certificate with its key, and the places of both.
@@ -16,9 +16,9 @@ use crate::root::NodeRoot;
 pub(crate) struct Credential {
     pub(crate) identity: Identity,
     /// For a kubeconfig that points to a certificate file, this is that file.
-    pub(crate) certificate: Slot,
-    pub(crate) key: Slot,
-    /// Whether a run was killed while it replaced the key. The slots then show the two files as they
+    pub(crate) certificate: PemLocation,
+    pub(crate) key: PemLocation,
+    /// Whether a run was killed while it replaced the key. The locations then show the two files as they
     /// will be once that is finished.
     pub(crate) is_changing_key: bool,
 }
@@ -60,7 +60,7 @@ impl CredentialReader<'_> {
                 certificate.contents()?;
                 (certificate, self.file(key)?)
             }
-            FileFormat::Kubeconfig => self.slots_in_kubeconfig(&file.path)?,
+            FileFormat::Kubeconfig => self.locations_in_kubeconfig(&file.path)?,
         };
         let combined = PairContent::split(&key.bytes);
         let is_changing_key = combined.is_some();
@@ -76,7 +76,10 @@ impl CredentialReader<'_> {
         Ok(Credential { identity, certificate, key, is_changing_key })
     }
 
-    fn slots_in_kubeconfig(&self, path: &Path) -> Result<(Slot, Slot), ReadError> {
+    fn locations_in_kubeconfig(
+        &self,
+        path: &Path,
+    ) -> Result<(PemLocation, PemLocation), ReadError> {
         let file = self.file(path)?;
         let kubeconfig = Kubeconfig::parse(&file.source, &text::decode(&file.bytes))?;
         let user = kubeconfig.current_user();
@@ -86,21 +89,21 @@ impl CredentialReader<'_> {
             let message = "has no client certificate and key";
             return Err(Problem::new(Code::Unreadable, file.source, message, "restore it").into());
         };
-        let slot = |value: &DataOrPath| match value {
+        let location = |value: &DataOrPath| match value {
             DataOrPath::Embedded(data) => {
-                Ok(Slot { embedded_data: Some(data.clone()), ..file.clone() })
+                Ok(PemLocation { embedded_data: Some(data.clone()), ..file.clone() })
             }
             DataOrPath::File(other) => self.file(&path.with_file_name("").join(other)),
         };
-        Ok((slot(certificate)?, slot(key)?))
+        Ok((location(certificate)?, location(key)?))
     }
 
-    fn file(&self, path: &Path) -> Result<Slot, ReadError> {
+    fn file(&self, path: &Path) -> Result<PemLocation, ReadError> {
         let bytes = match self.replaced.iter().find(|(replaced, _)| *replaced == path) {
             Some((_, bytes)) => bytes.to_vec().into(),
             None => self.root.try_read(path)?,
         };
-        Ok(Slot {
+        Ok(PemLocation {
             path: path.to_owned(),
             target: self.root.resolve(path),
             link: Some(self.root.resolve_parent(path)).filter(|link| link.is_symlink()),

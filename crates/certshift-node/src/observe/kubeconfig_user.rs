@@ -99,10 +99,10 @@ fn container_has_older(
 
 /// A certificate that the kubelet rotated itself is in use at once.
 fn kubelet_has_older(kubelet: &Process, stored: &StoredCertificate) -> bool {
-    let slot = &stored.credential.certificate;
+    let location = &stored.credential.certificate;
     let is_written_by_kubelet = stored.name() == CertificateName::KubeletClient
-        && !slot.target.to_string_lossy().ends_with(WRITTEN_BY_CERTSHIFT_SUFFIX);
-    let files = [&slot.target].into_iter().chain(&slot.link);
+        && !location.target.to_string_lossy().ends_with(WRITTEN_BY_CERTSHIFT_SUFFIX);
+    let files = [&location.target].into_iter().chain(&location.link);
     let mut files = files.filter_map(|path| path.symlink_metadata().ok());
     !is_written_by_kubelet && files.any(|file| kubelet.predates(&file))
 }

@@ -23,13 +23,13 @@ pub(crate) struct LiveState {
     starts: Vec<(Component, Timestamp)>,
     pub(crate) handshakes: Vec<Handshake>,
     pub(crate) loopback: Option<LoopbackCertificate>,
-    pub(crate) accesses: Vec<Access>,
+    pub(crate) accesses: Vec<ApiAccess>,
     /// What the node's etcd, if it has one, answered to the API server's client certificate.
     pub(crate) etcd_health: Option<Result<(), RequestError>>,
 }
 
 /// The result of calling the API as a kubeconfig does.
-pub(crate) struct Access {
+pub(crate) struct ApiAccess {
     pub(crate) kubeconfig: CertificateName,
     pub(crate) endpoint: Endpoint,
     pub(crate) result: Result<(), RequestError>,
@@ -53,7 +53,7 @@ impl LiveState {
             let user = users.find(|user| user.kubeconfigs.contains(&server.kubeconfig));
             let client = components.client(server.kubeconfig, user.and_then(|it| it.master()))?;
             let result = client.check_access().await;
-            Some(Access { kubeconfig: server.kubeconfig, endpoint: client.endpoint, result })
+            Some(ApiAccess { kubeconfig: server.kubeconfig, endpoint: client.endpoint, result })
         });
         let etcd = components.etcd();
         let etcd_health = async {

@@ -13,7 +13,7 @@ use crate::observe::combined_key::PairContent;
 use crate::observe::credential::Credential;
 use crate::observe::inventory::{Inventory, StoredCertificate};
 use crate::observe::pem_file::Role;
-use crate::observe::slot::Slot;
+use crate::observe::pem_location::PemLocation;
 
 /// The change of one certificate. The new content has been parsed again and found to work.
 pub(crate) struct FileWrite {
@@ -75,19 +75,19 @@ impl FileWrite {
     ) -> Result<Self, Problem> {
         let Credential { certificate, key, .. } = &stored.credential;
         let pems = new_pems(&stored.credential, leaf, new_key)?;
-        let fill = |slot: &Slot, file: &[u8], pem: &[u8]| {
-            slot.fill(file, pem).ok_or_else(|| not_editable(slot))
+        let fill = |location: &PemLocation, file: &[u8], pem: &[u8]| {
+            location.fill(file, pem).ok_or_else(|| not_editable(location))
         };
         let mut bytes = fill(certificate, &certificate.bytes, &pems.certificate)?;
-        let changes_key_slot = new_key.is_some() && !key.is_same_as(certificate);
+        let has_key_elsewhere = new_key.is_some() && !key.is_same_as(certificate);
         if new_key.is_some() {
             check_key_can_change(inventory, stored)?;
         }
-        let operation = if changes_key_slot && key.target != certificate.target {
+        let operation = if has_key_elsewhere && key.target != certificate.target {
             let (files, old) = KeyPairFiles::of(&stored.credential);
             WriteOperation::ChangeKey { files, old, new: pems }
         } else {
-            if changes_key_slot {
+            if has_key_elsewhere {
                 bytes = fill(key, &bytes, &pems.key)?;
             }
             let attributes = FileAttributes::PRIVATE;
@@ -136,7 +136,7 @@ fn new_pems(
         key = with_leaf(&key).unwrap_or(key);
     }
 
-    let parse = |slot: &Slot, pem: &[u8]| Contents::parse(&slot.source, pem, None);
+    let parse = |location: &PemLocation, pem: &[u8]| Contents::parse(&location.source, pem, None);
     let read =
         Identity::assemble(&parse(&old.certificate, &certificate)?, &parse(&old.key, &key)?)?;
     // If a file holds two certificates for one key, the reader takes the one that expires last.
@@ -200,10 +200,10 @@ fn check_side_by_side(stored: &StoredCertificate) -> Result<(), Problem> {
     Err(Problem::new(Code::KeysKept, &key.source, message, fix))
 }
 
-fn not_editable(slot: &Slot) -> Problem {
+fn not_editable(location: &PemLocation) -> Problem {
     Problem::new(
         Code::Unreadable,
-        &slot.source,
+        &location.source,
         "holds its certificate or key in a form that cannot be edited in place",
         "save it as UTF-8, with each as PEM or as base64 on one line",
     )

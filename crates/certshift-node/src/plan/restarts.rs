@@ -78,7 +78,7 @@ impl LivePlanner<'_> {
             users.into_iter().partition(|(user, _)| user.container.is_none());
         let mut restarted_kubelet = None;
         for (kubelet, running) in kubelets {
-            if self.add_restart(plan, kubelet, running.as_ref()) == Owed::Planned {
+            if self.add_restart(plan, kubelet, running.as_ref()) == RestartOutcome::Planned {
                 restarted_kubelet = Some(kubelet);
             }
         }
@@ -88,11 +88,11 @@ impl LivePlanner<'_> {
         }
         self.add_api_server(plan);
         for (user, running) in containers {
-            let owed = self.add_restart(plan, user, running.as_ref());
+            let restart = self.add_restart(plan, user, running.as_ref());
             if running.is_none() && !is_part_of_control_plane(user) {
                 // It was down before, so that says nothing about the new files.
                 plan.problems.push(not_running(user.component()).warning());
-            } else if owed != Owed::Refused {
+            } else if restart != RestartOutcome::Refused {
                 plan.live.push(LiveStep::VerifyUser(user.clone()));
             }
         }
@@ -145,17 +145,17 @@ impl LivePlanner<'_> {
         plan: &mut Plan,
         user: &KubeconfigUser,
         running: Option<&UserProcess>,
-    ) -> Owed {
+    ) -> RestartOutcome {
         let inventory = &self.observation.inventory;
         let outdated = running.and_then(|running| inventory.certificate(running.outdated?));
         let mut writes = user.certificates(inventory).filter_map(|stored| self.write_of(stored));
         let first_write = writes.next();
         if outdated.is_none() && first_write.is_none() {
-            return Owed::Nothing;
+            return RestartOutcome::NotNeeded;
         }
         if let Err(problem) = self.preflight().check_user(user) {
             plan.problems.push(problem);
-            return Owed::Refused;
+            return RestartOutcome::Refused;
         }
 
         let deadline = running.and_then(|running| match outdated {
@@ -173,7 +173,7 @@ impl LivePlanner<'_> {
             ));
         }
         plan.live.push(LiveStep::Restart(Restart { user: user.clone(), deadline }));
-        Owed::Planned
+        RestartOutcome::Planned
     }
 
     fn write_of(&self, stored: &StoredCertificate) -> Option<&FileWrite> {
@@ -193,7 +193,7 @@ fn is_part_of_control_plane(user: &KubeconfigUser) -> bool {
 
 /// What became of a process's restart.
 #[derive(PartialEq, Eq)]
-enum Owed {
+enum RestartOutcome {
     Nothing,
     Planned,
     Refused,

@@ -12,8 +12,8 @@ use crate::observe::backup::SavedFile;
 use crate::observe::credential::Credential;
 use crate::observe::inventory::Inventory;
 use crate::observe::observation::Observation;
+use crate::observe::pem_location::PemLocation;
 use crate::observe::saved_copy::SavedCopy;
-use crate::observe::slot::Slot;
 
 /// Plans to restore those of `copies` that differ from the node's files. If any of them cannot be
 /// restored, none is.
@@ -62,9 +62,9 @@ pub(super) fn plan_write(
 
 /// The files are broken already, so they need not fit each other while they are restored.
 fn whole_files(copy: &SavedCopy, saved: &Credential, reason: String) -> FileWrite {
-    let new_file = |slot: &Slot, saved: &SavedFile| NewFile {
-        target: slot.target.clone(),
-        bytes: slot.bytes.clone(),
+    let new_file = |location: &PemLocation, saved: &SavedFile| NewFile {
+        target: location.target.clone(),
+        bytes: location.bytes.clone(),
         attributes: saved.attributes(),
     };
     let key = copy.key.as_ref().map(|key| new_file(&saved.key, key));

@@ -8,7 +8,7 @@ use certshift_runtime::kubeconfig::DataOrPath;
 use zeroize::Zeroizing;
 
 #[derive(Clone)]
-pub(crate) struct Slot {
+pub(crate) struct PemLocation {
     /// The path of the file, as the node knows it.
     pub(crate) path: PathBuf,
     /// The file that a write replaces, as this machine knows it.
@@ -23,7 +23,7 @@ pub(crate) struct Slot {
     pub(super) embedded_data: Option<Zeroizing<String>>,
 }
 
-impl Slot {
+impl PemLocation {
     pub(crate) fn is_embedded(&self) -> bool {
         self.embedded_data.is_some()
     }
@@ -35,7 +35,7 @@ impl Slot {
         }
     }
 
-    /// Returns `file` with `pem` in this slot, or `None` if the slot cannot be found in it.
+    /// Returns `file` with `pem` in this location, or `None` if the location cannot be found in it.
     pub(crate) fn fill(&self, file: &[u8], pem: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
         match &self.embedded_data {
             Some(data) => DataOrPath::replace_in(file, data, pem),
