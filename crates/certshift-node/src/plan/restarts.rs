@@ -194,7 +194,7 @@ fn is_part_of_control_plane(user: &KubeconfigUser) -> bool {
 /// What became of a process's restart.
 #[derive(PartialEq, Eq)]
 enum RestartOutcome {
-    Nothing,
+    NotNeeded,
     Planned,
     Refused,
 }
