@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use certshift_core::{Problem, duration};
-use certshift_kube::lease::host_name;
 use certshift_node::{KubeadmNode, Observation};
 use certshift_runtime::admin::AdminServer;
-use certshift_runtime::{Endpoint, Shutdown};
+use certshift_runtime::{Endpoint, Shutdown, host_name};
 
 use crate::admin_endpoint::AgentStatus;
 use crate::flags::AgentFlags;
@@ -25,8 +24,10 @@ pub async fn run(
     let status = Arc::new(AgentStatus::default());
     admin.serve(vec![status.clone()]);
 
-    let node_name =
-        flags.node_name.clone().or(node.name()?).unwrap_or_else(|| host_name().to_lowercase());
+    let node_name = match &flags.node_name {
+        Some(name) => name.clone(),
+        None => node.name()?.unwrap_or_else(|| host_name().to_lowercase()),
+    };
     let mut reconciler = Reconciler::new(flags, node, &node_name, &status, observation);
     tracing::info!("looking after {node_name}, every {}", duration::format(reconciler.interval()));
     let reconcile_forever = async {

@@ -3,10 +3,11 @@
 
 use std::time::{Duration, Instant};
 
-use certshift_core::{Code, Problem, issue, text};
+use certshift_core::{Code, Problem};
 use certshift_kube::KubeconfigFlags;
-use certshift_kube::lease::host_name;
+use certshift_kube::lease::unique_identity;
 use certshift_node::{ApplyOptions, KubeadmNode, NodeLock};
+use certshift_runtime::host_name;
 
 use crate::connect::Connector;
 use crate::lock::{LockState, RenewalLock, clear_halt};
@@ -77,10 +78,10 @@ impl ManualRun<'_> {
     /// Returns `None` if the run goes on without the Lease.
     async fn take_lease(&self) -> Result<Option<RenewalLock<'_>>, Problem> {
         let node_name = self.node.name()?;
-        let suffix = text::hex(&issue::random::<4>()?);
+        let unique = unique_identity(&node_name.clone().unwrap_or_else(host_name))?;
         let lock = RenewalLock {
             connector: Connector::as_admin(self.node),
-            identity: manual_identity(&node_name.clone().unwrap_or_else(host_name), &suffix),
+            identity: manual_identity(&unique),
             duration: MIN_LEASE_DURATION,
             timeout: self.timeout,
         };

@@ -139,8 +139,7 @@ impl<'a> Reconciler<'a> {
                     it.severity == Severity::Error || it.code == Code::LifetimeExtended
                 };
                 problems = report.problems.into_iter().filter(is_news).collect();
-                // Restarts may still be owed. A failure is not retried so soon, since each attempt
-                // may take a backup, and only the newest are kept.
+                // Restarts may still be owed. After a failure, an early retry would most likely fail too.
                 report.failure.is_none().then_some(RETRY_INTERVAL)
             }
         };

@@ -193,13 +193,8 @@ pub async fn is_in_use_anywhere(client: &ApiClient, name: &str) -> Result<bool, 
 }
 
 /// A holder's name that differs at each start of the process.
-pub fn unique_identity() -> Result<String, Problem> {
-    Ok(format!("{}_{}", host_name(), text::hex(&issue::random::<4>()?)))
-}
-
-/// The name of this machine or, in a Pod, of the Pod.
-pub fn host_name() -> String {
-    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned()
+pub fn unique_identity(name: &str) -> Result<String, Problem> {
+    Ok(format!("{name}_{}", text::hex(&issue::random::<4>()?)))
 }
 
 pub fn duration_of(spec: &LeaseSpec) -> Duration {

@@ -42,7 +42,7 @@ pub async fn run(settings: OperatorSettings, admin: Option<&Endpoint>) -> Result
     let mut lease = LeaseLock::new(
         &context.client,
         object,
-        lease::unique_identity()?,
+        lease::unique_identity(&certshift_runtime::host_name())?,
         context.settings.lease_duration,
     );
     tokio::select! { () = run_while_leading(&mut lease, &controllers, &health) => {}, () = shutdown.requested() => {} }

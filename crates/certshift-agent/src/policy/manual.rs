@@ -70,8 +70,9 @@ pub(crate) fn describe_wait(holder: &Holder) -> String {
     )
 }
 
-pub(crate) fn manual_identity(node_name: &str, suffix: &str) -> String {
-    format!("{node_name}_{suffix}{BY_HAND}")
+/// `unique` is the node's name, an underscore and a random suffix.
+pub(crate) fn manual_identity(unique: &str) -> String {
+    format!("{unique}{BY_HAND}")
 }
 
 /// An agent's identity is the name of its node.
@@ -87,7 +88,7 @@ mod tests {
     #[test]
     fn a_manual_run_gives_up_only_on_a_holder_that_may_be_at_work() {
         use Takeover::{AtOnce, WhenLapsed};
-        let own_manual_run = manual_identity("one", "1a2b");
+        let own_manual_run = manual_identity("one_1a2b");
         for (holder, renewed_ago, api_answers, takeover, elapsed, expected) in [
             (None, None, true, WhenLapsed, 0, "Proceed"),
             (None, None, false, WhenLapsed, 0, "Proceed"),

@@ -69,7 +69,7 @@ fn preflight<'a>(run: &LiveRun<'a>) -> Preflight<'a> {
 /// A container that works is not stopped for a kubeconfig that does not. The kubelet and kube-vip
 /// cannot be checked in advance, since their server may be down until they are back.
 async fn check_new_kubeconfig(run: &LiveRun<'_>, user: &KubeconfigUser) -> Result<(), Problem> {
-    let can_check = user.container.as_ref().is_some_and(|it| it.virtual_address().is_none());
+    let can_check = user.container.is_some() && user.virtual_address().is_none();
     for name in user.kubeconfigs.iter().filter(|_| can_check && run.progress.api_is_up()) {
         let Some(client) = run.components().client(*name, user.master()) else { continue };
         let what = format!("{} to accept {name}", client.endpoint);

@@ -2,6 +2,7 @@
 //! that is on disk. The API server and etcd reload theirs, so they are not among them.
 
 use certshift_core::Validity;
+use certshift_runtime::Endpoint;
 
 use super::container::Container;
 use super::inventory::{Inventory, StoredCertificate};
@@ -55,6 +56,11 @@ impl KubeconfigUser {
 
     pub(crate) fn component(&self) -> &Component {
         self.container.as_ref().map_or(&Component::Kubelet, |container| &container.component)
+    }
+
+    /// Returns the address that it gives to the API, if it is kube-vip.
+    pub(crate) fn virtual_address(&self) -> Option<Endpoint> {
+        self.container.as_ref()?.virtual_address()
     }
 
     /// The server that replaces the kubeconfig's.

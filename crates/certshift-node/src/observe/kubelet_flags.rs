@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use certshift_core::Problem;
+use certshift_runtime::host_name;
 use serde::Deserialize;
 
 use super::arguments::Arguments;
@@ -37,9 +38,8 @@ pub(super) fn read(node: &KubeadmNode) -> (Arguments, Vec<Problem>) {
 
 /// A kubelet names its Node after this machine, unless a flag or a built-in cloud provider says otherwise.
 fn with_host_name(mut flags: Arguments) -> Arguments {
-    let name = std::fs::read_to_string("/proc/sys/kernel/hostname").ok();
     if flags.flag("cloud-provider").is_none_or(|provider| provider == "external") {
-        flags.set_default("hostname-override", name.as_deref().map(str::trim));
+        flags.set_default("hostname-override", Some(host_name()));
     }
     flags
 }

@@ -102,7 +102,7 @@ impl LivePlanner<'_> {
 
     /// kube-vip goes last, unless its address is down: the others may need that address.
     fn rank(&self, user: &KubeconfigUser) -> u8 {
-        let address = user.container.as_ref().and_then(|container| container.virtual_address());
+        let address = user.virtual_address();
         let is_address_down = self.live.accesses.iter().any(|access| {
             user.kubeconfigs.contains(&access.kubeconfig)
                 && matches!(access.result, Err(RequestError::Failed(_)))
@@ -164,7 +164,7 @@ impl LivePlanner<'_> {
                 first_write?.deadline.or(running.held.map(|it| Deadline::within(self.scope, it)))
             }
         });
-        let address = user.container.as_ref().and_then(|container| container.virtual_address());
+        let address = user.virtual_address();
         if let Some(address) = address.filter(|_| deadline.is_some()) {
             plan.notes.push(format!(
                 "{} will be restarted. If it holds {address}, that address is down until it or \
@@ -187,8 +187,7 @@ impl LivePlanner<'_> {
 }
 
 fn is_part_of_control_plane(user: &KubeconfigUser) -> bool {
-    !matches!(user.component(), Component::Other(_))
-        || user.container.as_ref().is_some_and(|container| container.virtual_address().is_some())
+    !matches!(user.component(), Component::Other(_)) || user.virtual_address().is_some()
 }
 
 /// What became of a process's restart.

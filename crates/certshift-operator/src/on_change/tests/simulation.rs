@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use certshift_core::Code;
+use fastrand::Rng;
 use jiff::SignedDuration;
 
 use super::world::World;
@@ -17,26 +18,14 @@ const POLICIES: [&str; 4] = [
     "on-change: reload",
 ];
 
-/// SplitMix64.
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, limit: u64) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (mixed ^ (mixed >> 31)) % limit
-    }
-}
-
 #[test]
 fn every_change_is_delivered_or_reported_and_none_restarts_twice() {
     let mut restarts = 0;
     for seed in 0..SEEDS {
-        let mut random = Random(seed);
+        let mut random = Rng::with_seed(seed);
         let policy = POLICIES[seed as usize % POLICIES.len()];
         let mut world = World::new(policy);
-        world.debounce = Duration::from_secs(random.below(3));
+        world.debounce = Duration::from_secs(random.u64(..3));
         for event in 0..EVENTS {
             disturb(&mut world, &mut random, &event.to_string());
         }
@@ -68,8 +57,8 @@ fn every_change_is_delivered_or_reported_and_none_restarts_twice() {
 }
 
 /// `unique` is a value that no earlier event has used.
-fn disturb(world: &mut World, random: &mut Random, unique: &str) {
-    match random.below(24) {
+fn disturb(world: &mut World, random: &mut Rng, unique: &str) {
+    match random.u64(..24) {
         0..=1 => world.set("db", "password", unique),
         2 => {
             world.set("db", "password", unique);
@@ -79,19 +68,19 @@ fn disturb(world: &mut World, random: &mut Random, unique: &str) {
         4 => world.edit_template(unique),
         5 => world.annotate(&format!("note: {unique}")),
         6 => drop(world.pods.pop()),
-        7 => world.is_paused = random.below(3) == 0,
-        8 => world.refuses_writes = random.below(3) == 0,
-        9 => world.is_slot_free = random.below(3) != 0,
+        7 => world.is_paused = random.u64(..3) == 0,
+        8 => world.refuses_writes = random.u64(..3) == 0,
+        9 => world.is_slot_free = random.u64(..3) != 0,
         10 => world.is_operator_up = false,
         11..=12 => {
-            world.skew = SignedDuration::from_mins(random.below(48 * 60) as i64 - 24 * 60);
+            world.skew = SignedDuration::from_mins(random.u64(..48 * 60) as i64 - 24 * 60);
             world.fail_over();
         }
         13 => world.request_restart(unique),
         14..=15 => world.roll(),
         16..=18 => world.reconcile(),
-        19..=20 => world.pass(random.below(1500)),
-        _ => world.run(random.below(4)),
+        19..=20 => world.pass(random.u64(..1500)),
+        _ => world.run(random.u64(..4)),
     }
 }
 
