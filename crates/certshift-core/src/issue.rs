@@ -2,6 +2,10 @@
 
 mod new_key;
 mod renewal;
+mod request;
+mod root;
+mod signed_data;
+mod template;
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -15,7 +19,10 @@ use time::OffsetDateTime;
 use zeroize::Zeroizing;
 
 pub use self::new_key::key_like;
-pub use self::renewal::renew;
+pub use self::renewal::{Reissue, reissue, renew};
+pub use self::request::SigningRequest;
+pub use self::root::{Successor, can_cross_sign, extend, successor};
+pub use self::signed_data::{is_message_signed_by, sign_message};
 use crate::{AltName, Certificate, Code, PrivateKey, Problem, Usage, Validity, text};
 
 /// RFC 5280's bound on a common name.

@@ -16,13 +16,18 @@ mod key;
 mod key_algorithm;
 mod maintenance_window;
 pub mod path;
+#[cfg(feature = "serde")]
+mod pem_serde;
 mod problem;
+mod public_key;
 pub mod read;
 #[cfg(feature = "serde")]
 pub mod record;
 mod report_once;
 #[cfg(feature = "rotation")]
 pub mod rotation;
+#[cfg(feature = "rotation")]
+pub mod sealing;
 mod signature;
 #[cfg(feature = "serde")]
 mod summary;
@@ -37,6 +42,9 @@ pub use key::PrivateKey;
 pub use key_algorithm::KeyAlgorithm;
 pub use maintenance_window::MaintenanceWindow;
 pub use problem::{Code, Problem, Severity};
+pub use public_key::PublicKey;
+#[cfg(feature = "serde")]
+pub use public_key::token_key_id;
 pub use report_once::ReportOnce;
 pub use signature::{Signature, provider};
 #[cfg(feature = "serde")]

@@ -11,6 +11,7 @@ mod java_keystore;
 mod pem;
 
 use std::fmt::Display;
+use std::ops::Range;
 
 use zeroize::Zeroizing;
 
@@ -92,16 +93,60 @@ pub fn replace_key(file: &[u8], old: &PrivateKey, new: &PrivateKey) -> Option<Ze
     replace_block(file, |block| block.keys.first() == Some(old), &new.to_pem())
 }
 
+/// Returns `file` with `new_pem` in the place of the first PEM block that `is_replaced`, and without
+/// the later ones. Every other byte is kept. Returns `None` if there is no such block.
+pub fn replace_blocks(
+    file: &[u8],
+    is_replaced: impl Fn(&[u8]) -> bool,
+    new_pem: &str,
+) -> Option<Zeroizing<Vec<u8>>> {
+    let (mut edited, mut from) =
+        (Zeroizing::new(Vec::with_capacity(file.len() + new_pem.len())), 0);
+    for range in blocks(file).filter(|range| file.get(range.clone()).is_some_and(&is_replaced)) {
+        edited.extend(file.get(from..range.start)?);
+        let mut end = range.end;
+        if from == 0 && !new_pem.is_empty() {
+            edited.extend(like_block(file.get(range)?, new_pem).bytes());
+        } else {
+            let line_ends = [&b"\r\n"[..], b"\n"].into_iter();
+            let rest = file.get(end..)?;
+            end += line_ends.filter(|it| rest.starts_with(it)).map(<[u8]>::len).sum::<usize>();
+        }
+        from = end;
+    }
+    edited.extend(file.get(from..)?);
+    (from > 0).then_some(edited)
+}
+
+/// Returns the certificate in a block that [`replace_blocks`] asks about.
+pub fn certificate_in(block: &[u8]) -> Option<Certificate> {
+    Contents::parse("", block, None).ok()?.certificates.pop()
+}
+
 fn replace_block(
     file: &[u8],
     is_wanted: impl Fn(&Contents) -> bool,
     new_pem: &str,
 ) -> Option<Zeroizing<Vec<u8>>> {
+    let holds_wanted = |block| Contents::parse("", block, None).is_ok_and(|read| is_wanted(&read));
+    let range = blocks(file).find(|range| file.get(range.clone()).is_some_and(holds_wanted))?;
+    let pem = like_block(file.get(range.clone())?, new_pem);
+    Some([file.get(..range.start)?, pem.as_bytes(), file.get(range.end..)?].concat().into())
+}
+
+/// Gives `pem` the line ends of `block`.
+fn like_block(block: &[u8], pem: &str) -> Zeroizing<String> {
+    let line_end = if block.contains(&b'\r') { "\r\n" } else { "\n" };
+    Zeroizing::new(pem.trim_end().replace('\n', line_end))
+}
+
+/// Returns where each PEM block of `file` is.
+fn blocks(file: &[u8]) -> impl Iterator<Item = Range<usize>> {
     const BEGIN: &[u8] = b"-----BEGIN ";
     const END: &[u8] = b"-----END ";
     const DASHES: &[u8] = b"-----";
     let mut from = 0;
-    loop {
+    std::iter::from_fn(move || {
         let first_begin = from + position(file.get(from..)?, BEGIN)?;
         let end = first_begin + position(file.get(first_begin..)?, END)?;
         // A comment above the block may also say BEGIN.
@@ -109,15 +154,8 @@ fn replace_block(
         let start = first_begin + before_end.windows(BEGIN.len()).rposition(|it| it == BEGIN)?;
         let label = end + END.len();
         from = label + position(file.get(label..)?, DASHES)? + DASHES.len();
-        let block = file.get(start..from)?;
-        if Contents::parse("", block, None).is_ok_and(|read| is_wanted(&read)) {
-            let line_end = if block.contains(&b'\r') { "\r\n" } else { "\n" };
-            let pem = Zeroizing::new(new_pem.trim_end().replace('\n', line_end));
-            return Some(Zeroizing::new(
-                [file.get(..start)?, pem.as_bytes(), file.get(from..)?].concat(),
-            ));
-        }
-    }
+        Some(start..from)
+    })
 }
 
 pub fn position(bytes: &[u8], wanted: &[u8]) -> Option<usize> {

@@ -10,5 +10,6 @@ pub(crate) mod lock;
 pub(crate) mod options;
 pub(crate) mod report;
 mod restart;
+mod rotation_restarts;
 mod verify_servers;
 mod verify_user;

@@ -132,15 +132,19 @@ impl Serialize for Component {
 pub enum ChangeCommand {
     Renew,
     Rollback,
+    Extend,
+    Rotate,
 }
 
 impl ChangeCommand {
-    pub(crate) const ALL: [Self; 2] = [Self::Renew, Self::Rollback];
+    pub(crate) const ALL: [Self; 4] = [Self::Renew, Self::Rollback, Self::Extend, Self::Rotate];
 
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Renew => "renew",
             Self::Rollback => "rollback",
+            Self::Extend => "extend",
+            Self::Rotate => "rotate",
         }
     }
 
@@ -149,6 +153,7 @@ impl ChangeCommand {
         match self {
             Self::Renew => "renew",
             Self::Rollback => "restore",
+            Self::Extend | Self::Rotate => "reissue",
         }
     }
 
@@ -156,6 +161,7 @@ impl ChangeCommand {
         match self {
             Self::Renew => "renewed",
             Self::Rollback => "restored",
+            Self::Extend | Self::Rotate => "reissued",
         }
     }
 }

@@ -28,6 +28,7 @@ pub(crate) mod observation;
 pub(crate) mod pem_file;
 pub(crate) mod pem_location;
 pub(crate) mod process;
+pub(crate) mod rotation;
 pub(crate) mod saved_copy;
 mod scheduler_config;
 mod yaml;

@@ -11,6 +11,7 @@ pub(crate) mod renewal;
 pub(crate) mod repair_hint;
 pub(crate) mod restarts;
 pub(crate) mod restore;
+pub(crate) mod rotation;
 pub(crate) mod signer;
 pub(crate) mod steps;
 pub(crate) mod trust;

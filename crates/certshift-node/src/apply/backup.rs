@@ -43,7 +43,10 @@ pub(super) fn take_backup(
     check_outside_manifests(backups, root, inventory)?;
     // A run that was killed may have left this folder behind, with keys inside.
     let _ = fs::remove_dir_all(unfinished_dir(backups));
-    let mut copies = read_files(root, certificate_paths(inventory))?;
+    let name_of = |path: &Path| path.to_string_lossy().trim_start_matches('/').replace('/', "_");
+    let is_new = |path: &&PathBuf| certificate_paths(inventory).all(|(_, known)| known != *path);
+    let others = step.other_files.iter().filter(is_new).map(|path| (name_of(path), path));
+    let mut copies = read_files(root, certificate_paths(inventory).chain(others))?;
     let key_copies =
         step.includes_keys.then(|| read_files(root, key_paths(inventory))).transpose()?;
     let entries = |copies: &Vec<FileCopy>| copies.iter().map(|copy| copy.saved.clone()).collect();

@@ -21,6 +21,10 @@ pub(crate) fn preview(
             FileStep::BackUp(_) => {
                 print(&format!("would back up to {}", BackupDir::of(node).path().display()));
             }
+            FileStep::Edit(edit) => {
+                print(&format!("would write {}: {}", edit.source, edit.reason));
+                report.edited.push(edit.source.clone());
+            }
             FileStep::Write(write) => {
                 print(&format!("would {} {}", plan.command.verb(), describe_write(write)));
                 report.changed.push(changed_certificate(write));
@@ -28,10 +32,11 @@ pub(crate) fn preview(
         }
     }
     for step in &plan.live {
-        if let Some(component) = step.restarts() {
+        for component in step.restarts() {
             print(&format!("would restart {component}"));
-            report.restarted.push(component.clone());
-        } else if let LiveStep::VerifyApiServer { may_restart: true, stale: Some(_) } = step {
+            report.restarted.push(component);
+        }
+        if let LiveStep::VerifyApiServer { may_restart: true, stale: Some(_) } = step {
             print("would prompt kube-apiserver to reload, and restart it if it does not");
         }
     }

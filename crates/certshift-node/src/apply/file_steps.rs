@@ -17,8 +17,8 @@ use crate::observe::kubeconfig_user::WRITTEN_BY_CERTSHIFT_SUFFIX;
 use crate::plan::file_write::{FileWrite, NewFile, WriteOperation};
 use crate::plan::steps::{FileStep, Plan};
 
-/// Fails only before the first certificate has changed. A file that cannot be written becomes a
-/// problem in `report`, and the other files are still written.
+/// A leaf that cannot be written becomes a problem in `report`, and the other files are still
+/// written. Any other failure ends the run, since the later steps may depend on that one.
 pub(crate) async fn run(
     node: &KubeadmNode,
     inventory: &Inventory,
@@ -45,6 +45,11 @@ pub(crate) async fn run(
                 let backup = take_backup(node, inventory, plan.command, step)?;
                 options.report_progress(&format!("backed up to {}", backup.path.display()));
                 report.backup = Some(backup.path);
+            }
+            FileStep::Edit(edit) => {
+                write_file(&edit.file.target, &edit.file)?;
+                options.report_progress(&format!("wrote {}: {}", edit.source, edit.reason));
+                report.edited.push(edit.source.clone());
             }
             FileStep::Write(write) => match perform(&write.operation) {
                 Ok(()) => {
@@ -81,24 +86,21 @@ pub(super) fn changed_certificate(write: &FileWrite) -> ChangedCertificate {
     }
 }
 
-fn perform(operation: &WriteOperation) -> Result<(), Problem> {
-    let write = |path: &Path, file: &NewFile| {
-        let existing = file
-            .target
-            .symlink_metadata()
-            .ok()
-            .filter(Metadata::is_file)
-            .map(|metadata| FileAttributes::of(&metadata));
-        durable::replace(path, &file.bytes, existing.unwrap_or(file.attributes))
-    };
+pub(crate) fn write_file(path: &Path, file: &NewFile) -> Result<(), Problem> {
+    let existing = file.target.symlink_metadata().ok().filter(Metadata::is_file);
+    let attributes = existing.map_or(file.attributes, |metadata| FileAttributes::of(&metadata));
+    durable::replace(path, &file.bytes, attributes)
+}
+
+pub(crate) fn perform(operation: &WriteOperation) -> Result<(), Problem> {
     match operation {
         WriteOperation::Replace(files) => {
-            files.iter().try_for_each(|file| write(&file.target, file))
+            files.iter().try_for_each(|file| write_file(&file.target, file))
         }
         WriteOperation::Relink { link, file } => {
             let time = Timestamp::now().strftime("%Y-%m-%d-%H-%M-%S");
             let name = format!("kubelet-client-{time}{WRITTEN_BY_CERTSHIFT_SUFFIX}");
-            write(&link.with_file_name(&name), file)?;
+            write_file(&link.with_file_name(&name), file)?;
             durable::replace_link(link, Path::new(&name))
         }
         WriteOperation::ChangeKey { files, old, new } => {

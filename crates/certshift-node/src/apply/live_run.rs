@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use super::options::ApplyOptions;
@@ -22,6 +23,8 @@ pub(super) struct LiveRun<'a> {
     pub(super) options: ApplyOptions<'a>,
     pub(super) report: &'a mut ChangeReport,
     pub(super) progress: Progress,
+    /// When the files had all been written.
+    pub(super) began: Timestamp,
 }
 
 impl<'a> LiveRun<'a> {

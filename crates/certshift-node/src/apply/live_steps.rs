@@ -1,11 +1,13 @@
 //! Carries out the steps of a plan that concern processes, one at a time.
 
 use certshift_core::Problem;
+use jiff::Timestamp;
 
 use super::live_run::LiveRun;
 use super::options::ApplyOptions;
 use super::report::ChangeReport;
 use super::restart::{owed_restart, restart_api_server, restart_user};
+use super::rotation_restarts::{await_flags, reload, restart_servers};
 use super::verify_servers::{verify_api_server, verify_etcd, verify_kubelet_health};
 use super::verify_user::verify_user;
 use crate::observe::inventory::Inventory;
@@ -21,7 +23,8 @@ pub(crate) async fn run(
     options: ApplyOptions<'_>,
     report: &mut ChangeReport,
 ) {
-    let run = &mut LiveRun { root, inventory, options, report, progress: Progress::default() };
+    let (progress, began) = (Progress::default(), Timestamp::now());
+    let run = &mut LiveRun { root, inventory, options, report, progress, began };
     for step in steps {
         if run.report.has_lost_permit() {
             return;
@@ -39,6 +42,9 @@ async fn perform(run: &mut LiveRun<'_>, step: &LiveStep) -> Result<(), Problem> 
     match step {
         LiveStep::Restart(restart) => restart_user(run, &restart.user).await,
         LiveStep::RestartApiServer { reason, .. } => restart_api_server(run, reason).await,
+        LiveStep::Reload(user) => reload(run, user).await,
+        LiveStep::RestartServers(restart) => restart_servers(run, restart).await,
+        LiveStep::AwaitFlags(flags) => await_flags(run, flags).await,
         LiveStep::VerifyKubeletHealth => verify_kubelet_health(run).await,
         LiveStep::VerifyEtcd => verify_etcd(run).await,
         LiveStep::VerifyApiServer { may_restart, .. } => verify_api_server(run, *may_restart).await,

@@ -1,4 +1,4 @@
-//! The result of `renew` and `rollback`.
+//! The result of a change to the node.
 
 use std::path::PathBuf;
 
@@ -13,6 +13,8 @@ pub struct ChangeReport {
     pub dry_run: bool,
     pub backup: Option<PathBuf>,
     pub changed: Vec<ChangedCertificate>,
+    /// The files without a leaf that were changed, such as CA files.
+    pub edited: Vec<String>,
     pub restarted: Vec<Component>,
     /// What was seen to work afterwards, as sentences.
     pub verified: Vec<String>,

@@ -40,11 +40,21 @@ pub(super) async fn restart_user(
     // A write that the plan counted on may have failed.
     preflight(run).check_user(user)?;
     check_new_kubeconfig(run, user).await?;
-    match (owed_restart(run, user), &user.container) {
-        (None, _) => Ok(()),
-        (Some((process, _)), Some(container)) => restart_container(run, container, &process).await,
+    match owed_restart(run, user) {
+        Some((process, _)) => restart_process(run, user, &process).await,
+        None => Ok(()),
+    }
+}
+
+pub(super) async fn restart_process(
+    run: &mut LiveRun<'_>,
+    user: &KubeconfigUser,
+    process: &Process,
+) -> Result<(), Problem> {
+    match &user.container {
+        Some(container) => restart_container(run, container, process).await,
         // The service manager starts the kubelet again, and its containers keep running meanwhile.
-        (Some((process, _)), None) => stop_process(run, &Component::Kubelet, &process).await,
+        None => stop_process(run, &Component::Kubelet, process).await,
     }
 }
 
@@ -62,13 +72,16 @@ pub(super) async fn restart_api_server(
     restart_container(run, container, &process).await
 }
 
-fn preflight<'a>(run: &LiveRun<'a>) -> Preflight<'a> {
+pub(super) fn preflight<'a>(run: &LiveRun<'a>) -> Preflight<'a> {
     Preflight { inventory: run.inventory, writes: &[], now: Timestamp::now() }
 }
 
 /// A container that works is not stopped for a kubeconfig that does not. The kubelet and kube-vip
 /// cannot be checked in advance, since their server may be down until they are back.
-async fn check_new_kubeconfig(run: &LiveRun<'_>, user: &KubeconfigUser) -> Result<(), Problem> {
+pub(super) async fn check_new_kubeconfig(
+    run: &LiveRun<'_>,
+    user: &KubeconfigUser,
+) -> Result<(), Problem> {
     let can_check = user.container.is_some() && user.virtual_address().is_none();
     for name in user.kubeconfigs.iter().filter(|_| can_check && run.progress.api_is_up()) {
         let Some(client) = run.components().client(*name, user.master()) else { continue };
@@ -91,11 +104,7 @@ async fn restart_container(
     process: &Process,
 ) -> Result<(), Problem> {
     let component = &container.component;
-    // Check the kubelet before every restart, since nothing else would start the container again.
-    run.components()
-        .check_kubelet_health()
-        .await
-        .map_err(|cause| kubelet_down(&cause.to_string()))?;
+    check_kubelet(run).await?;
     stop_process(run, component, process).await?;
     // Without the API it would only fail again, and the kubelet may be backing off for minutes.
     if !run.progress.api_is_up() {
@@ -107,22 +116,47 @@ async fn restart_container(
     run.wait_for(&what, run.options.timeout, new_process).await.map(drop)
 }
 
-/// Sends SIGTERM, and SIGKILL after the grace period. Records the restart once the process has exited.
+/// The kubelet is checked before every restart, since nothing else would start a container again.
+pub(super) async fn check_kubelet(run: &LiveRun<'_>) -> Result<(), Problem> {
+    let health = run.components().check_kubelet_health().await;
+    health.map_err(|cause| kubelet_down(&cause.to_string()))
+}
+
 async fn stop_process(
     run: &mut LiveRun<'_>,
     component: &Component,
     process: &Process,
 ) -> Result<(), Problem> {
     run.options.confirm_permit().await?;
+    signal(run, component, process)?;
+    wait_for_exit(run, component, process, GRACE_PERIOD).await
+}
+
+/// Asks the process to stop.
+pub(super) fn signal(
+    run: &LiveRun<'_>,
+    component: &Component,
+    process: &Process,
+) -> Result<(), Problem> {
     run.options.report_progress(&format!("restarting {component} (process {})", process.pid));
+    send_signal(process, Signal::TERM).map_err(|error| not_signalled(component, &error))
+}
+
+/// Sends SIGKILL after `grace_period`. Records the restart once the process has exited.
+pub(super) async fn wait_for_exit(
+    run: &mut LiveRun<'_>,
+    component: &Component,
+    process: &Process,
+    grace_period: Duration,
+) -> Result<(), Problem> {
     let has_exited = async || if process.is_running() { Err(()) } else { Ok(()) };
-    for signal in [Signal::TERM, Signal::KILL] {
-        send_signal(process, signal).map_err(|error| not_signalled(component, &error))?;
-        if poll(GRACE_PERIOD, has_exited).await.is_ok() {
-            run.progress.record_stop(component);
-            run.report.restarted.push(component.clone());
-            return Ok(());
-        }
+    if poll(grace_period, has_exited).await.is_err() {
+        send_signal(process, Signal::KILL).map_err(|error| not_signalled(component, &error))?;
+    }
+    if poll(GRACE_PERIOD, has_exited).await.is_ok() {
+        run.progress.record_stop(component);
+        run.report.restarted.push(component.clone());
+        return Ok(());
     }
     let message =
         format!("could not be stopped: it outlived SIGKILL by {}", duration::format(GRACE_PERIOD));

@@ -64,6 +64,13 @@ impl Authority {
         Some(&self.missing_key).filter(|problem| !has_key && problem.code != Code::ExternalCa)
     }
 
+    /// Returns the CA whose key is on this node, in its latest certificate.
+    pub(crate) fn signing(&self) -> Result<Issued, Problem> {
+        let usable = self.certificates.iter().filter_map(|ca| self.signer(ca).ok());
+        let latest = usable.max_by_key(|it| it.certificate.validity().not_after);
+        latest.ok_or_else(|| self.missing_key.clone())
+    }
+
     /// Pairs one of this CA's certificates with its key.
     pub(crate) fn signer(&self, certificate: &Certificate) -> Result<Issued, Problem> {
         let key = self

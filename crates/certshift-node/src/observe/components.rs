@@ -89,7 +89,21 @@ impl<'a> LocalComponents<'a> {
             .find(|stored| stored.leaf().validity().contains(Timestamp::now()))
             .ok_or("there is no valid kubeconfig to ask with")?;
         let client = self.local_client(client).ok_or("it is not known here")?;
-        client.get("/readyz").await.map(drop)
+        client.check_ready().await
+    }
+
+    /// Returns a client with admin.conf, for the API server at `endpoint` or else for this node's.
+    pub(super) fn admin_client(
+        self,
+        endpoint: Option<&Endpoint>,
+    ) -> Result<KubeconfigClient<'a>, RequestError> {
+        let admin = self.inventory.certificate(CertificateName::AdminConf);
+        let mut client =
+            admin.and_then(|it| self.local_client(it)).ok_or("admin.conf cannot be used")?;
+        if let Some(endpoint) = endpoint {
+            client.endpoint = endpoint.clone();
+        }
+        Ok(client)
     }
 
     /// Returns a client that calls the API as a program with this kubeconfig and `--master` does. If
@@ -160,10 +174,22 @@ impl KubeconfigClient<'_> {
         lease.map(|lease| lease.spec).map_err(|_| "its Lease does not parse".into())
     }
 
-    async fn get(&self, path: &str) -> Result<Vec<u8>, RequestError> {
-        let Self { endpoint, server_name, server_cas, credentials, .. } = self;
-        let tls = MutualTls { client: credentials, server_cas, server_name };
-        http::get(endpoint, Some(tls), path).await
+    pub(super) async fn check_ready(&self) -> Result<(), RequestError> {
+        self.get("/readyz").await.map(drop)
+    }
+
+    pub(super) async fn get(&self, path: &str) -> Result<Vec<u8>, RequestError> {
+        http::get(&self.endpoint, Some(self.tls()), path).await
+    }
+
+    pub(super) async fn post(&self, path: &str, json: &str) -> Result<Vec<u8>, RequestError> {
+        let request = ::http::Request::post(path).header("content-type", "application/json");
+        http::call(&self.endpoint, Some(self.tls()), request, json.to_owned()).await
+    }
+
+    fn tls(&self) -> MutualTls<'_> {
+        let Self { server_name, server_cas, credentials, .. } = self;
+        MutualTls { client: credentials, server_cas, server_name }
     }
 }
 

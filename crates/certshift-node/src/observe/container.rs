@@ -13,6 +13,8 @@ use crate::root::NodeRoot;
 pub(crate) struct Container {
     /// This is `None` for an etcd on the host.
     pub(crate) pod: Option<PodName>,
+    /// The path of the Pod's manifest.
+    pub(crate) manifest: Option<PathBuf>,
     /// The container's name.
     pub(crate) component: Component,
     pub(super) image: String,
@@ -40,6 +42,7 @@ impl Container {
     pub(crate) fn on_host(component: Component) -> Self {
         Self {
             pod: None,
+            manifest: None,
             component,
             image: String::new(),
             arguments: Arguments::default(),

@@ -99,17 +99,11 @@ impl CredentialReader<'_> {
     }
 
     fn file(&self, path: &Path) -> Result<PemLocation, ReadError> {
-        let bytes = match self.replaced.iter().find(|(replaced, _)| *replaced == path) {
-            Some((_, bytes)) => bytes.to_vec().into(),
-            None => self.root.try_read(path)?,
-        };
-        Ok(PemLocation {
-            path: path.to_owned(),
-            target: self.root.resolve(path),
-            link: Some(self.root.resolve_parent(path)).filter(|link| link.is_symlink()),
-            source: self.root.display(path),
-            bytes,
-            embedded_data: None,
-        })
+        match self.replaced.iter().find(|(replaced, _)| *replaced == path) {
+            Some((_, bytes)) => {
+                Ok(PemLocation::with_content(self.root, path, bytes.to_vec().into()))
+            }
+            None => PemLocation::of_file(self.root, path),
+        }
     }
 }

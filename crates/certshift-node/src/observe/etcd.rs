@@ -60,10 +60,36 @@ impl<'a> LocalEtcd<'a> {
     /// etcd reports itself healthy only with a quorum. Asking with the API server's certificate
     /// also proves that etcd accepts that certificate.
     pub(super) async fn check_health(self) -> Result<(), RequestError> {
+        let endpoint = self.inventory.layout.container(&Component::Etcd).and_then(health_endpoint);
+        self.check_health_at(endpoint).await
+    }
+
+    /// Fails unless every other member is healthy. It passes on a node that runs no etcd.
+    pub(super) async fn check_other_members(self) -> Result<(), RequestError> {
+        let Some(etcd) = self.inventory.layout.container(&Component::Etcd) else { return Ok(()) };
+        let unlisted =
+            |cause| RequestError::Failed(format!("etcd does not list its members: {cause}"));
+        let members = self.members().await.map_err(unlisted)?;
+        for member in members.iter().filter(|member| member.name.as_deref() != etcd.flag("name")) {
+            let health = self.check_health_at(first_endpoint(&member.client_urls)).await;
+            health.map_err(|cause| {
+                let name = member.name.as_deref().unwrap_or("a member that has not started");
+                RequestError::Failed(format!("etcd on {name} is not healthy: {cause}"))
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Returns the peer port of each member, this node's included.
+    pub(super) async fn peer_endpoints(self) -> Vec<Endpoint> {
+        let members = self.members().await.unwrap_or_default();
+        members.iter().filter_map(|member| first_endpoint(&member.peer_urls)).collect()
+    }
+
+    async fn check_health_at(self, endpoint: Option<Endpoint>) -> Result<(), RequestError> {
         let client = [CertificateName::ApiServerEtcdClient, CertificateName::EtcdHealthcheckClient]
             .into_iter()
             .find_map(|name| self.inventory.certificate(name));
-        let endpoint = self.inventory.layout.container(&Component::Etcd).and_then(health_endpoint);
         let body = self.get(endpoint, CertificateName::EtcdServer, client, "/health").await?;
         match serde_json::from_slice(&body) {
             Ok(Health { health }) if health == "true" => Ok(()),
@@ -71,20 +97,22 @@ impl<'a> LocalEtcd<'a> {
         }
     }
 
-    /// Returns the unreachable members, if they are so many that there can be no quorum. The member
-    /// list comes from etcd, because the manifest lists only the members that joined earlier.
-    async fn peers_blocking_quorum(self) -> Option<Vec<String>> {
+    /// The list comes from etcd, because the manifest lists only the members that joined earlier.
+    async fn members(self) -> Result<Vec<Member>, RequestError> {
         let client = self.inventory.certificate(CertificateName::EtcdPeer);
-        let body = self
-            .get(self.endpoint(PEER_URLS_FLAG), CertificateName::EtcdPeer, client, "/members")
-            .await
-            .ok()?;
-        let mut voters: Vec<Member> = serde_json::from_slice(&body).ok()?;
+        let endpoint = self.endpoint(PEER_URLS_FLAG);
+        let body = self.get(endpoint, CertificateName::EtcdPeer, client, "/members").await?;
+        serde_json::from_slice(&body).map_err(|_| "its answer does not parse".into())
+    }
+
+    /// Returns the unreachable members, if they are so many that there can be no quorum.
+    async fn peers_blocking_quorum(self) -> Option<Vec<String>> {
+        let mut voters = self.members().await.ok()?;
         voters.retain(|member| member.is_learner != Some(true));
 
         let mut unreachable = Vec::new();
         for member in &voters {
-            let endpoint = Endpoint::of_url(member.peer_urls.as_ref()?.first()?)?;
+            let endpoint = first_endpoint(&member.peer_urls)?;
             let reason = match probe(&endpoint, None, PROBE_TIMEOUT).await {
                 Ok(served) if served.leaf.validity().contains(Timestamp::now()) => continue,
                 Ok(served) if served.leaf.validity().is_expired(Timestamp::now()) => {
@@ -113,10 +141,18 @@ impl<'a> LocalEtcd<'a> {
         let server = self.inventory.certificate(serves).ok_or(incomplete)?;
         let ca = self.inventory.issuer_of(server.leaf()).map(|issuer| issuer.authority);
         let ca = ca.or(self.inventory.authority(CertificateName::EtcdCa)).ok_or(incomplete)?;
+        let is_own = self.listeners().iter().any(|own| own.endpoint.host == endpoint.host)
+            || self.inventory.layout.container(&Component::Etcd).and_then(health_endpoint).as_ref()
+                == Some(&endpoint);
+        let server_name = if is_own {
+            local_server_name(server.leaf(), &endpoint.host)
+        } else {
+            endpoint.host.clone()
+        };
         let tls = MutualTls {
             client: client.ok_or(incomplete)?,
             server_cas: &ca.certificates,
-            server_name: &local_server_name(server.leaf(), &endpoint.host),
+            server_name: &server_name,
         };
         http::get(&endpoint, Some(tls), path).await
     }
@@ -124,6 +160,10 @@ impl<'a> LocalEtcd<'a> {
     fn endpoint(self, urls_flag: &str) -> Option<Endpoint> {
         first_https_address(self.inventory.layout.container(&Component::Etcd)?, urls_flag)
     }
+}
+
+fn first_endpoint(urls: &Option<Vec<String>>) -> Option<Endpoint> {
+    Endpoint::of_url(urls.as_ref()?.first()?)
 }
 
 fn health_endpoint(etcd: &Container) -> Option<Endpoint> {
@@ -147,6 +187,8 @@ struct Member {
     name: Option<String>,
     #[serde(rename = "peerURLs")]
     peer_urls: Option<Vec<String>>,
+    #[serde(rename = "clientURLs")]
+    client_urls: Option<Vec<String>>,
     #[serde(rename = "isLearner")]
     is_learner: Option<bool>,
 }

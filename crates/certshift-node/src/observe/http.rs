@@ -1,4 +1,4 @@
-//! Sends one GET to a component of the cluster, on a fresh connection.
+//! Sends one request to a component of the cluster, on a fresh connection.
 
 use std::error::Error;
 use std::fmt::{self, Display};
@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use certshift_core::{Certificate, Trust, provider};
 use certshift_runtime::{Endpoint, explain, http_client};
+use http::request::Builder;
 use http::{Request, Response, StatusCode};
 use jiff::Timestamp;
 use rustls::ClientConfig;
@@ -29,14 +30,13 @@ pub(super) struct MutualTls<'a> {
 }
 
 impl MutualTls<'_> {
-    fn connector(self) -> Result<TlsConnector, rustls::Error> {
+    fn config(self) -> Result<ClientConfig, rustls::Error> {
         let roots = Trust::new(self.server_cas.to_vec(), []).store(Timestamp::now());
         let certified_key = self.client.credential.identity.certified_key().clone();
-        let config = ClientConfig::builder_with_provider(provider().clone())
+        Ok(ClientConfig::builder_with_provider(provider().clone())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
-            .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(certified_key)));
-        Ok(TlsConnector::from(Arc::new(config)))
+            .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(certified_key))))
     }
 }
 
@@ -67,14 +67,36 @@ pub(super) async fn get(
     tls: Option<MutualTls<'_>>,
     path: &str,
 ) -> Result<Vec<u8>, RequestError> {
-    let exchange = tokio::time::timeout(TIMEOUT, exchange(endpoint, tls, path));
-    let response = exchange.await.map_err(|_| "it did not answer")?.map_err(|it| explain(&*it))?;
+    call(endpoint, tls, Request::get(path), String::new()).await
+}
+
+/// Returns the body of a 200 or 201 response.
+pub(super) async fn call(
+    endpoint: &Endpoint,
+    tls: Option<MutualTls<'_>>,
+    request: Builder,
+    body: String,
+) -> Result<Vec<u8>, RequestError> {
+    let path = request.uri_ref().map(ToString::to_string).unwrap_or_default();
+    let tls = tls.map(|tls| tls.config().map(|config| (config, tls.server_name))).transpose();
+    let response = send(endpoint, tls.map_err(|it| explain(&it))?, request, body).await?;
     let cause = format!("it answered {} for {path}", response.status());
     match response.status() {
-        StatusCode::OK => Ok(response.into_body()),
+        StatusCode::OK | StatusCode::CREATED => Ok(response.into_body()),
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(RequestError::Refused(cause)),
         _ => Err(RequestError::Failed(cause)),
     }
+}
+
+/// Returns the response, whatever its status. `tls` has the server's name too.
+pub(super) async fn send(
+    endpoint: &Endpoint,
+    tls: Option<(ClientConfig, &str)>,
+    request: Builder,
+    body: String,
+) -> Result<Response<Vec<u8>>, RequestError> {
+    let exchange = tokio::time::timeout(TIMEOUT, exchange(endpoint, tls, request, body));
+    exchange.await.map_err(|_| "it did not answer")?.map_err(|it| explain(&*it))
 }
 
 /// With TLS 1.3, a server's refusal arrives only when the response is read, inside an HTTP error.
@@ -91,19 +113,18 @@ fn explain(error: &(dyn Error + 'static)) -> RequestError {
 
 async fn exchange(
     endpoint: &Endpoint,
-    tls: Option<MutualTls<'_>>,
-    path: &str,
+    tls: Option<(ClientConfig, &str)>,
+    request: Builder,
+    body: String,
 ) -> Result<Response<Vec<u8>>, Box<dyn Error + Send + Sync>> {
-    let request = Request::get(path)
-        .header("host", endpoint.to_string())
-        .header("connection", "close")
-        .body(String::new())?;
+    let request =
+        request.header("host", endpoint.to_string()).header("connection", "close").body(body)?;
     let tcp = TcpStream::connect((endpoint.host.as_str(), endpoint.port)).await?;
     let response = match tls {
         None => http_client::fetch(tcp, request, MAX_BODY_BYTES).await?,
-        Some(tls) => {
-            let server_name = tls.server_name.to_owned().try_into()?;
-            let stream = tls.connector()?.connect(server_name, tcp).await?;
+        Some((config, server_name)) => {
+            let server_name = server_name.to_owned().try_into()?;
+            let stream = TlsConnector::from(Arc::new(config)).connect(server_name, tcp).await?;
             http_client::fetch(stream, request, MAX_BODY_BYTES).await?
         }
     };

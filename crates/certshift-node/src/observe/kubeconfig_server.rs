@@ -1,6 +1,6 @@
 //! Reads which server a kubeconfig calls, and by which CAs it knows that server.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use certshift_core::{Certificate, Code, Problem, text};
 use certshift_runtime::Endpoint;
@@ -16,6 +16,7 @@ use crate::root::NodeRoot;
 #[derive(Clone)]
 pub(crate) struct KubeconfigServer {
     pub(crate) kubeconfig: CertificateName,
+    pub(super) path: PathBuf,
     /// The path of the kubeconfig, for messages.
     pub(crate) source: String,
     /// This is `None` if the server is reached through a proxy, or not by HTTPS.
@@ -78,6 +79,7 @@ impl KubeconfigServer {
         let url = cluster.server.as_deref().filter(|_| !cluster.has_proxy);
         Some(Self {
             kubeconfig: name,
+            path: path.to_owned(),
             endpoint: url.and_then(Endpoint::of_url),
             tls_server_name: cluster.tls_server_name.clone(),
             embeds_cas: matches!(authority, Some(DataOrPath::Embedded(_))),

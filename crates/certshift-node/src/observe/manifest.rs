@@ -53,7 +53,7 @@ pub(super) fn read_all(root: &NodeRoot, folder: &Path) -> StaticPods {
                 if !has_manifest_extension(&path) {
                     problems.push(stray("is run by the kubelet, whatever its name"));
                 }
-                containers.extend(pod.into_containers());
+                containers.extend(pod.into_containers(path));
             }
             // The file may define a Pod that needs a restart, so this is an error.
             Err(problem) if has_manifest_extension(&path) => problems.push(problem),
@@ -148,7 +148,7 @@ impl Pod {
         PodName { namespace: self.metadata.namespace.clone(), name: self.metadata.name.clone() }
     }
 
-    fn into_containers(self) -> impl Iterator<Item = Container> {
+    fn into_containers(self, manifest: PathBuf) -> impl Iterator<Item = Container> {
         let (pod, volumes) = (self.name(), self.spec.volumes.unwrap_or_default());
         let always_restarts = self.spec.restart_policy.is_none_or(|policy| policy == "Always");
         self.spec.containers.into_iter().map(move |container| {
@@ -157,6 +157,7 @@ impl Pod {
             let mounts = container.volume_mounts.into_iter().flatten();
             Container {
                 pod: Some(pod.clone()),
+                manifest: Some(manifest.clone()),
                 component: Component::of_container(container.name),
                 image: container.image.unwrap_or_default(),
                 arguments: Arguments::split(command_line.map(String::as_str)),

@@ -7,6 +7,8 @@ use super::inventory::Inventory;
 use super::live::LiveState;
 use crate::node::KubeadmNode;
 use crate::root::NodeRoot;
+use crate::rotation::journal::Journal;
+use crate::rotation::state::Rotation;
 
 /// Begins the common name of a kubelet's client certificate. The rest is the name of its Node.
 pub(crate) const NODE_USER_PREFIX: &str = "system:node:";
@@ -17,14 +19,27 @@ pub struct Observation {
     pub(crate) inventory: Inventory,
     /// This is `None` for a tree whose processes are out of reach.
     pub(crate) live: Option<LiveState>,
+    /// The cluster's latest rotation, if this node has a journal that can be read.
+    pub(crate) rotation: Option<Rotation>,
     pub(crate) now: Timestamp,
 }
 
 impl Observation {
     pub async fn of(node: &KubeadmNode) -> Result<Self, Problem> {
+        let files = Self::of_files(node)?;
+        let live =
+            if node.is_live { Some(LiveState::read(node, &files.inventory).await) } else { None };
+        Ok(Self { live, now: Timestamp::now(), ..files })
+    }
+
+    pub(crate) fn of_files(node: &KubeadmNode) -> Result<Self, Problem> {
         let inventory = Inventory::read(node)?;
-        let live = if node.is_live { Some(LiveState::read(node, &inventory).await) } else { None };
-        Ok(Self { root: node.root.clone(), inventory, live, now: Timestamp::now() })
+        let rotation = Journal::read(node).ok().flatten().map(|journal| journal.rotation().clone());
+        Ok(Self { root: node.root.clone(), inventory, live: None, rotation, now: Timestamp::now() })
+    }
+
+    pub fn is_worker(&self) -> bool {
+        self.inventory.layout.is_worker()
     }
 
     /// Adds what an earlier observation knew and the files no longer show: when the certificate

@@ -129,9 +129,6 @@ impl PemFile {
         path: &Path,
     ) -> Self {
         let target = root.resolve(path);
-        let changed = |file: std::fs::Metadata| {
-            Timestamp::new(file.ctime(), file.ctime_nsec().try_into().ok()?).ok()
-        };
         Self {
             component: component.clone(),
             flag,
@@ -140,8 +137,14 @@ impl PemFile {
             path: path.to_owned(),
             source: root.display(path),
             contents: root.read_contents(path),
-            changed: target.metadata().ok().and_then(changed),
+            changed: changed_at(&target),
             target,
         }
     }
+}
+
+/// Returns when the file was last written or moved into place.
+pub(super) fn changed_at(target: &Path) -> Option<Timestamp> {
+    let file = target.metadata().ok()?;
+    Timestamp::new(file.ctime(), file.ctime_nsec().try_into().ok()?).ok()
 }

@@ -1,11 +1,14 @@
 //! The place of a certificate or a key: a file, or a value that a kubeconfig embeds.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use certshift_core::Problem;
 use certshift_core::read::Contents;
+use certshift_files::ReadError;
 use certshift_runtime::kubeconfig::DataOrPath;
 use zeroize::Zeroizing;
+
+use crate::root::NodeRoot;
 
 #[derive(Clone)]
 pub(crate) struct PemLocation {
@@ -24,6 +27,21 @@ pub(crate) struct PemLocation {
 }
 
 impl PemLocation {
+    pub(super) fn of_file(root: &NodeRoot, path: &Path) -> Result<Self, ReadError> {
+        Ok(Self::with_content(root, path, root.try_read(path)?))
+    }
+
+    pub(super) fn with_content(root: &NodeRoot, path: &Path, bytes: Zeroizing<Vec<u8>>) -> Self {
+        Self {
+            path: path.to_owned(),
+            target: root.resolve(path),
+            link: Some(root.resolve_parent(path)).filter(|link| link.is_symlink()),
+            source: root.display(path),
+            bytes,
+            embedded_data: None,
+        }
+    }
+
     pub(crate) fn is_embedded(&self) -> bool {
         self.embedded_data.is_some()
     }
@@ -47,7 +65,7 @@ impl PemLocation {
         self.target == other.target && self.embedded_data == other.embedded_data
     }
 
-    pub(super) fn contents(&self) -> Result<Contents, Problem> {
+    pub(crate) fn contents(&self) -> Result<Contents, Problem> {
         Contents::parse(&self.source, &self.pem()?, None)
     }
 }

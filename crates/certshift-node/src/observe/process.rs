@@ -36,7 +36,7 @@ impl Process {
         Self::on_host("kubelet")
     }
 
-    pub(super) fn arguments(&self) -> Option<Arguments> {
+    pub(crate) fn arguments(&self) -> Option<Arguments> {
         let bytes = fs::read(format!("/proc/{}/cmdline", self.pid)).ok()?;
         let line = String::from_utf8_lossy(&bytes);
         (!line.is_empty()).then(|| Arguments::split(line.split('\0')))

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use certshift_core::read::{Contents, replace_certificate, replace_key};
+use certshift_core::read::{
+    Contents, certificate_in, replace_blocks, replace_certificate, replace_key,
+};
 use certshift_core::{Certificate, Code, Identity, PrivateKey, Problem};
 use certshift_runtime::durable::FileAttributes;
 use zeroize::Zeroizing;
@@ -47,6 +49,43 @@ pub(crate) struct NewFile {
     pub(crate) attributes: FileAttributes,
 }
 
+/// The change of a file that holds no leaf, such as a CA file or a manifest.
+pub(crate) struct FileEdit {
+    /// The path as the node knows it. This is `None` for a CA's key, which no backup may hold.
+    pub(crate) saved_path: Option<PathBuf>,
+    /// The path, for messages.
+    pub(crate) source: String,
+    pub(crate) file: NewFile,
+    /// What changes, as a clause for the progress line.
+    pub(crate) reason: String,
+}
+
+impl FileEdit {
+    pub(super) fn of(location: &PemLocation, bytes: Zeroizing<Vec<u8>>, reason: String) -> Self {
+        Self {
+            saved_path: Some(location.path.clone()),
+            source: location.source.clone(),
+            file: NewFile {
+                target: location.target.clone(),
+                bytes,
+                attributes: FileAttributes::PRIVATE,
+            },
+            reason,
+        }
+    }
+}
+
+/// What takes the place of a leaf.
+#[derive(Clone, Copy)]
+pub(super) struct Replacement<'a> {
+    pub(super) leaf: &'a Certificate,
+    pub(super) key: Option<&'a PrivateKey>,
+    /// The certificates that follow the leaf afterwards.
+    pub(super) appended: &'a [&'a Certificate],
+    /// The certificates that leave the file, unless they are appended.
+    pub(super) removed: &'a [Certificate],
+}
+
 /// A certificate file and a key file in one folder, as this machine knows them.
 pub(crate) struct KeyPairFiles {
     pub(crate) certificate: PathBuf,
@@ -73,8 +112,19 @@ impl FileWrite {
         new_key: Option<&PrivateKey>,
         reason: String,
     ) -> Result<Self, Problem> {
+        let replacement = Replacement { leaf, key: new_key, appended: &[], removed: &[] };
+        Self::with_chain(inventory, stored, replacement, reason)
+    }
+
+    pub(super) fn with_chain(
+        inventory: &Inventory,
+        stored: &StoredCertificate,
+        replacement: Replacement<'_>,
+        reason: String,
+    ) -> Result<Self, Problem> {
         let Credential { certificate, key, .. } = &stored.credential;
-        let pems = new_pems(&stored.credential, leaf, new_key)?;
+        let Replacement { leaf, key: new_key, .. } = replacement;
+        let pems = new_pems(&stored.credential, replacement)?;
         let fill = |location: &PemLocation, file: &[u8], pem: &[u8]| {
             location.fill(file, pem).ok_or_else(|| not_editable(location))
         };
@@ -121,14 +171,17 @@ impl FileWrite {
 /// So both replacements are made in both.
 fn new_pems(
     old: &Credential,
-    leaf: &Certificate,
-    new_key: Option<&PrivateKey>,
+    Replacement { leaf, key: new_key, appended, removed }: Replacement<'_>,
 ) -> Result<PairContent, Problem> {
     let with_leaf = |pem: &[u8]| replace_certificate(pem, old.leaf(), leaf);
     let with_key = |pem: &[u8]| replace_key(pem, old.identity.key(), new_key?);
 
-    let certificate =
-        with_leaf(&old.certificate.pem()?).ok_or_else(|| not_editable(&old.certificate))?;
+    let is_replaced = |block: &[u8]| {
+        certificate_in(block).is_some_and(|it| it == *old.leaf() || removed.contains(&it))
+    };
+    let chain: String = [leaf].iter().chain(appended).map(|it| it.to_pem()).collect();
+    let certificate = replace_blocks(&old.certificate.pem()?, is_replaced, &chain)
+        .ok_or_else(|| not_editable(&old.certificate))?;
     let certificate = with_key(&certificate).unwrap_or(certificate);
     let mut key = old.key.pem()?;
     if new_key.is_some() {
@@ -200,7 +253,7 @@ fn check_side_by_side(stored: &StoredCertificate) -> Result<(), Problem> {
     Err(Problem::new(Code::KeysKept, &key.source, message, fix))
 }
 
-fn not_editable(location: &PemLocation) -> Problem {
+pub(super) fn not_editable(location: &PemLocation) -> Problem {
     Problem::new(
         Code::Unreadable,
         &location.source,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use certshift_core::Code;
 
-use super::steps::LiveStep;
+use super::steps::{LiveStep, Restart};
 use crate::names::Component;
 
 /// Without the kubelet, a component that is down stays down, so a long wait would not help.
@@ -28,9 +28,14 @@ impl Progress {
     pub(crate) fn allows(&self, step: &LiveStep) -> bool {
         match step {
             LiveStep::VerifyKubeletHealth | LiveStep::VerifyEtcd => true,
-            LiveStep::Restart(restart) if restart.user.container.is_none() => true,
+            LiveStep::Restart(Restart { user, .. }) | LiveStep::Reload(user)
+                if user.container.is_none() =>
+            {
+                true
+            }
+            LiveStep::RestartServers(_) | LiveStep::AwaitFlags(_) => self.can_restart(),
             // While etcd waits for its peers, the user is told that this node needs no second run.
-            LiveStep::Restart(_) => {
+            LiveStep::Restart(_) | LiveStep::Reload(_) => {
                 self.can_restart()
                     && (self.api_is_up() || self.etcd_failure == Some(Code::WaitingForPeers))
             }
@@ -68,13 +73,14 @@ impl Progress {
         match step {
             LiveStep::VerifyKubeletHealth => {}
             LiveStep::VerifyEtcd => self.etcd_failure = Some(code),
-            LiveStep::RestartApiServer { .. } => {
+            LiveStep::AwaitFlags(_) => self.has_lost_component = true,
+            LiveStep::RestartApiServer { .. } | LiveStep::RestartServers(_) => {
                 self.api_server_is_down |= self.has_stopped(&Component::ApiServer);
             }
             LiveStep::VerifyApiServer { .. } => self.api_server_is_down = true,
-            LiveStep::Restart(restart) => {
-                self.left_behind.push(restart.user.component().clone());
-                self.has_lost_component |= self.has_stopped(restart.user.component());
+            LiveStep::Restart(Restart { user, .. }) | LiveStep::Reload(user) => {
+                self.left_behind.push(user.component().clone());
+                self.has_lost_component |= self.has_stopped(user.component());
             }
             LiveStep::VerifyUser(user) => {
                 self.has_lost_component |= self.has_stopped(user.component());

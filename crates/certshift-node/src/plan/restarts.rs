@@ -6,7 +6,7 @@
 use certshift_core::{Code, Problem, duration};
 
 use super::expiry::{Deadline, default_renew_before, loopback_expiry_problem};
-use super::file_write::{FileWrite, KeyPairFiles};
+use super::file_write::FileWrite;
 use super::policy::RenewalScope;
 use super::preflight::Preflight;
 use super::steps::{BackupStep, FileStep, LiveStep, Plan, Restart};
@@ -40,16 +40,14 @@ pub(super) fn complete(observation: &Observation, changes: FileChanges) -> Plan 
         let planner = LivePlanner { observation, live, writes: &writes, scope };
         planner.add_steps(&mut plan);
     }
-    for stored in
-        observation.inventory.certificates.iter().filter(|it| it.credential.is_changing_key)
-    {
-        let (files, content) = KeyPairFiles::of(&stored.credential);
-        let source = stored.credential.key.source.clone();
-        plan.files.push(FileStep::FinishKeyChange { source, files, content });
-    }
+    plan.files.extend(FileStep::unfinished(&observation.inventory));
     if !writes.is_empty() {
         let includes_keys = writes.iter().any(|write| write.changes_key);
-        plan.files.push(FileStep::BackUp(BackupStep { includes_keys, being_restored }));
+        plan.files.push(FileStep::BackUp(BackupStep {
+            includes_keys,
+            being_restored,
+            other_files: Vec::new(),
+        }));
     }
     plan.files.extend(writes.into_iter().map(FileStep::Write));
     plan

@@ -1,12 +1,16 @@
-//! The plan of a renewal or a rollback. A dry run prints it, a real run carries it out, and the agent
+//! The plan of a change to the node. A dry run prints it, a real run carries it out, and the agent
 //! decides by it.
 
+use std::path::PathBuf;
+
 use certshift_core::{Problem, Severity};
+use certshift_runtime::Endpoint;
 
 use super::expiry::Deadline;
-use super::file_write::{FileWrite, KeyPairFiles};
+use super::file_write::{FileEdit, FileWrite, KeyPairFiles};
 use crate::names::{ChangeCommand, Component};
 use crate::observe::combined_key::PairContent;
+use crate::observe::inventory::Inventory;
 use crate::observe::kubeconfig_user::KubeconfigUser;
 use crate::problems::ALLOW_API_RESTART;
 
@@ -30,12 +34,15 @@ pub(crate) enum FileStep {
     },
     BackUp(BackupStep),
     Write(FileWrite),
+    Edit(FileEdit),
 }
 
 pub(crate) struct BackupStep {
     pub(crate) includes_keys: bool,
     /// The id of the backup that a rollback restores, which must not be pruned.
     pub(crate) being_restored: Option<String>,
+    /// The files to copy besides the leaves.
+    pub(crate) other_files: Vec<PathBuf>,
 }
 
 pub(crate) enum LiveStep {
@@ -46,6 +53,11 @@ pub(crate) enum LiveStep {
         reason: Problem,
         deadline: Deadline,
     },
+    /// Restarts the kubelet or a container, unless it has started since the files were written.
+    Reload(KubeconfigUser),
+    RestartServers(ServerRestart),
+    /// Waits until the kubelet runs the component with the flags that its manifest was given.
+    AwaitFlags(Vec<Flag>),
     VerifyKubeletHealth,
     VerifyEtcd,
     /// Verifies that the API server serves the file on disk, and is ready.
@@ -64,6 +76,22 @@ pub(crate) struct Restart {
     /// The deadline of what its process holds. This is `None` if it was not running, and then it
     /// needs the restart only if it starts before its file is written.
     pub(crate) deadline: Option<Deadline>,
+}
+
+/// A restart of the API server, and perhaps of etcd while the API server is down.
+pub(crate) struct ServerRestart {
+    pub(crate) includes_etcd: bool,
+    /// The other API servers. They and the other etcd members must be healthy. This is `None` where
+    /// an expired CA has broken them all.
+    pub(crate) peers: Option<Vec<Endpoint>>,
+}
+
+/// One flag of a static Pod.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flag {
+    pub component: Component,
+    pub name: &'static str,
+    pub value: String,
 }
 
 /// How much a plan changes.
@@ -126,13 +154,31 @@ impl Plan {
     }
 }
 
+impl FileStep {
+    /// Returns the steps that finish what a killed run has left of its changes of keys.
+    pub(super) fn unfinished(inventory: &Inventory) -> impl Iterator<Item = Self> {
+        inventory.certificates.iter().filter(|it| it.credential.is_changing_key).map(|stored| {
+            let (files, content) = KeyPairFiles::of(&stored.credential);
+            Self::FinishKeyChange { source: stored.credential.key.source.clone(), files, content }
+        })
+    }
+}
+
 impl LiveStep {
-    /// Returns the component that this step is expected to restart.
-    pub(crate) fn restarts(&self) -> Option<&Component> {
+    /// Returns the components that this step is expected to restart.
+    pub(crate) fn restarts(&self) -> Vec<Component> {
         match self {
-            Self::Restart(Restart { user, deadline: Some(_) }) => Some(user.component()),
-            Self::RestartApiServer { .. } => Some(&Component::ApiServer),
-            _ => None,
+            Self::Restart(Restart { user, deadline: Some(_) }) | Self::Reload(user) => {
+                vec![user.component().clone()]
+            }
+            Self::RestartServers(ServerRestart { includes_etcd: true, .. }) => {
+                vec![Component::ApiServer, Component::Etcd]
+            }
+            Self::RestartApiServer { .. } | Self::RestartServers(_) => vec![Component::ApiServer],
+            Self::AwaitFlags(flags) => {
+                flags.iter().take(1).map(|it| it.component.clone()).collect()
+            }
+            _ => Vec::new(),
         }
     }
 
