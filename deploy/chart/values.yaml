@@ -45,6 +45,8 @@ policies:
 # may create or enter a Pod in its namespace is equal to cluster-admin.
 agent:
   enabled: false
+  # Run it on the workers too, with each kubelet's own identity. `certshift cluster` needs this.
+  workers: false
   # Guard it as you guard kube-system.
   namespace: kube-system
   # Further flags, such as --renew-before=60d, --window=Sat,Sun@02:00-04:00 or --report-only.
@@ -52,7 +54,7 @@ agent:
   # It uses the node's network, so this port must be free there.
   adminHost: $(NODE_IP)
   adminPort: 9463
-  # Further files or folders of the node, mounted writable, such as /etc/ssl/etcd and /etc/etcd.env.
+  # Further files or folders of a control-plane node, mounted writable, such as /etc/ssl/etcd and /etc/etcd.env.
   extraHostPaths: []
   # AppArmor's default profile forbids signalling the kubelet, and SELinux hides the node's files.
   unconfined: true

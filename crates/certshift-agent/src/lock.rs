@@ -111,7 +111,19 @@ pub(crate) struct LockState(Option<Lease>);
 
 impl LockState {
     pub(crate) async fn read(client: &ApiClient) -> Result<Self, ApiError> {
-        client.get(&lease_object()).await.map(Self)
+        Self::read_named(client, &lease_object()).await
+    }
+
+    /// Reads another Lease than the renewal lock.
+    pub(crate) async fn read_named(
+        client: &ApiClient,
+        lease: &ObjectRef,
+    ) -> Result<Self, ApiError> {
+        client.get(lease).await.map(Self)
+    }
+
+    pub(crate) fn into_lease(self) -> Option<Lease> {
+        self.0
     }
 
     pub(crate) fn held(&self) -> Option<HeldLease> {

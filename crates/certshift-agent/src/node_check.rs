@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use certshift_core::{Code, Problem};
-use certshift_node::{CertificateRow, CheckReport, Observation, RenewedBy};
+use certshift_node::{CertificateName, CertificateRow, CheckReport, Observation, RenewedBy};
 
 /// Whether a certificate that is due could expire before the agent renews it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +34,13 @@ pub(crate) fn check(
     report
 }
 
-/// Returns the certificate or CA that expires first, leaving out those that the kubelet renews.
+/// Returns the certificate or CA that expires first. Those that the kubelet renews are left out,
+/// apart from its client certificate on a worker, which nothing else there could renew.
 pub(crate) fn first_to_expire(report: &CheckReport) -> Option<&CertificateRow> {
-    report.certificates.iter().find(|row| row.renewed_by != RenewedBy::Kubelet)
+    let is_worker = report.certificates.iter().all(|row| row.name != CertificateName::ApiServer);
+    let counts = |row: &&CertificateRow| {
+        row.renewed_by != RenewedBy::Kubelet
+            || (is_worker && row.name == CertificateName::KubeletClient)
+    };
+    report.certificates.iter().find(counts)
 }

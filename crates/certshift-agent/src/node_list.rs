@@ -16,7 +16,7 @@ use crate::publisher::HEARTBEAT_INTERVAL;
 /// An agent counts as gone once it has missed this many heartbeats.
 const MAX_MISSED_HEARTBEATS: u32 = 4;
 
-/// A control-plane node. Until an agent has reported on it, only its name is known.
+/// Until an agent has reported on it, only its name is known.
 #[derive(Debug, Serialize)]
 pub struct NodeReport {
     pub name: String,
@@ -44,13 +44,20 @@ impl NodeReport {
     }
 }
 
-/// Returns the control-plane nodes and their problems. A user who may not list Nodes gets no nodes.
+/// Returns the control-plane nodes, the workers whose agents report a problem, and the problems. A
+/// user who may not list Nodes gets no nodes.
 pub async fn list_nodes(client: &ApiClient) -> Result<(Vec<NodeReport>, Vec<Problem>), Problem> {
-    let control_plane = ListFilter::default().labels(CONTROL_PLANE_LABEL);
-    let nodes: Vec<Node> = match client.list(Kind::Node, &control_plane).await {
-        Err(error) if error.is_forbidden() => Vec::new(),
-        nodes => nodes?,
+    let mut nodes = Vec::new();
+    let keep = |node: Node| {
+        let is_in_trouble = || condition_problem(&node).is_some();
+        if node.metadata.labels().contains_key(CONTROL_PLANE_LABEL) || is_in_trouble() {
+            nodes.push(node);
+        }
     };
+    match client.for_each(Kind::Node, &ListFilter::default(), keep).await {
+        Err(error) if error.is_forbidden() => {}
+        result => result?,
+    }
     let halt = LockState::read(client).await.ok().and_then(|state| state.halt());
     let (mut reports, mut problems) = (Vec::new(), Vec::from_iter(halt));
     for node in &nodes {

@@ -10,6 +10,8 @@ use k8s_openapi::api::core::v1::Node;
 use crate::node_condition;
 use crate::policy::cluster::PeerHealth;
 
+pub(crate) const NOT_READY: &str = "is not ready";
+
 /// Peers that cannot be listed count as unhealthy. The Lease may work all the same.
 pub(crate) async fn read_peers(client: &ApiClient, own_name: &str) -> PeerHealth {
     let unknown =
@@ -19,10 +21,19 @@ pub(crate) async fn read_peers(client: &ApiClient, own_name: &str) -> PeerHealth
 
 async fn try_read_peers(client: &ApiClient, own_name: &str) -> Result<PeerHealth, ApiError> {
     let control_plane = ListFilter::default().labels(CONTROL_PLANE_LABEL);
-    let static_pods = ListFilter::within(Some("kube-system")).labels("tier=control-plane");
     let nodes: Vec<Node> = client.list(Kind::Node, &control_plane).await?;
-    let pods: Vec<PodSummary> = client.list(Kind::Pod, &static_pods).await?;
-    Ok(health_of(&nodes, &pods, own_name))
+    Ok(health_of(&nodes, &static_pods(client).await?, own_name))
+}
+
+/// Returns the control-plane Pods of all nodes.
+pub(crate) async fn static_pods(client: &ApiClient) -> Result<Vec<PodSummary>, ApiError> {
+    client
+        .list(Kind::Pod, &ListFilter::within(Some("kube-system")).labels("tier=control-plane"))
+        .await
+}
+
+pub(crate) fn is_ready(node: &Node) -> bool {
+    node_condition::find(node, "Ready").is_some_and(node_condition::is_true)
 }
 
 fn health_of(nodes: &[Node], pods: &[PodSummary], own_name: &str) -> PeerHealth {
@@ -47,9 +58,9 @@ fn health_of(nodes: &[Node], pods: &[PodSummary], own_name: &str) -> PeerHealth 
 
 /// Returns what is wrong with `node`, as the rest of a sentence about it. `pods` are the
 /// control-plane Pods of all nodes.
-fn fault_of(node: &Node, pods: &[PodSummary]) -> Option<String> {
-    if !node_condition::find(node, "Ready").is_some_and(node_condition::is_true) {
-        return Some("is not ready".to_owned());
+pub(crate) fn fault_of(node: &Node, pods: &[PodSummary]) -> Option<String> {
+    if !is_ready(node) {
+        return Some(NOT_READY.to_owned());
     }
     let own_pods = || pods.iter().filter(|pod| pod.node == node.metadata.name());
     if let Some(pod) = own_pods().find(|pod| !pod.is_ready) {

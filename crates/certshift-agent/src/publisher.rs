@@ -214,6 +214,7 @@ mod tests {
             (Code::Halted, false, false, false),
         ] {
             let check = CheckReport {
+                cluster_phase: None,
                 certificates: Vec::new(),
                 problems: Vec::new(),
                 not_checked: Vec::new(),

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use certshift_core::{Code, Problem, ReportOnce, Severity, text};
-use certshift_node::{KubeadmNode, Observation};
+use certshift_node::Observation;
 
 use crate::admin_endpoint::AgentStatus;
 use crate::connect::Connector;
@@ -23,7 +23,7 @@ const PEER_GRACE_PERIOD: Duration = Duration::from_secs(120);
 
 pub(crate) struct Reconciler<'a> {
     flags: &'a AgentFlags,
-    node: &'a KubeadmNode,
+    connector: Connector<'a>,
     status: &'a AgentStatus,
     renewer: Renewer<'a>,
     publisher: NodeStatusPublisher,
@@ -43,16 +43,16 @@ struct Findings {
 impl<'a> Reconciler<'a> {
     pub(crate) fn new(
         flags: &'a AgentFlags,
-        node: &'a KubeadmNode,
+        connector: Connector<'a>,
         node_name: &'a str,
         status: &'a AgentStatus,
         observation: Observation,
     ) -> Self {
         Self {
             flags,
-            node,
+            connector,
             status,
-            renewer: Renewer::new(flags, node, node_name, status, observation),
+            renewer: Renewer::new(flags, connector.node, node_name, status, observation),
             publisher: NodeStatusPublisher::new(node_name),
             reported: ReportOnce::default(),
             last_wait_reason: String::new(),
@@ -161,7 +161,7 @@ impl<'a> Reconciler<'a> {
         for problem in check.iter().flat_map(|check| &check.problems) {
             problem.clone().add_if_new(&mut problems);
         }
-        let published = match Connector::new(&self.flags.cluster, self.node).connect().await {
+        let published = match self.connector.connect().await {
             Ok(client) => {
                 self.publisher
                     .publish(&client, assessment.as_ref(), &problems, &self.reported)

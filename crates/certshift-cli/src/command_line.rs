@@ -5,7 +5,7 @@ use certshift_host::{OnUnusableFiles, proxy, watch};
 use certshift_operator::OperatorSettings;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{check, doctor, generate, node, rotate, run, status};
+use crate::commands::{check, cluster, doctor, generate, node, rotate, run, status};
 use crate::exit::Exit;
 use crate::flags::{DaemonFlags, PROCESS_HEADING};
 use crate::logging::LogFormat;
@@ -58,6 +58,8 @@ pub(crate) enum Command {
     Doctor(doctor::Args),
     /// Check and renew the certificates of a kubeadm control-plane node
     Node(Box<node::Args>),
+    /// Extend or replace a kubeadm cluster's own CAs and service-account key, with the API up
+    Cluster(Box<cluster::Args>),
     /// Show each rotation and what holds it up, or the workloads that use a Secret
     Status(status::Args),
     /// Ask for new leaf certificates, or for a new CA
@@ -77,7 +79,11 @@ impl Command {
             | Self::Watch { daemon, .. } => Some(daemon.log_format),
             Self::Check(args) => args.daemon.admin.is_some().then_some(args.daemon.log_format),
             Self::Node(args) => args.log_format(),
-            Self::Doctor(_) | Self::Status(_) | Self::Rotate(_) | Self::Generate(_) => None,
+            Self::Cluster(_)
+            | Self::Doctor(_)
+            | Self::Status(_)
+            | Self::Rotate(_)
+            | Self::Generate(_) => None,
         }
     }
 
@@ -101,6 +107,7 @@ impl Command {
             }
             Self::Check(args) => check::run(*args).await,
             Self::Node(args) => node::run(*args).await,
+            Self::Cluster(args) => cluster::run(&args).await,
             Self::Doctor(args) => doctor::run(args).await,
             Self::Status(args) => status::run(&args).await,
             Self::Generate(target) => {

@@ -1,6 +1,7 @@
 //! The arguments and the printing of each command.
 
 pub(crate) mod check;
+pub(crate) mod cluster;
 pub(crate) mod doctor;
 pub(crate) mod generate;
 pub(crate) mod node;

@@ -1,6 +1,8 @@
 //! The flags that several commands share.
 
-use certshift_core::Problem;
+use std::time::Duration;
+
+use certshift_core::{Problem, duration};
 use certshift_kube::names::namespace_name;
 use certshift_kube::{ApiClient, KubeconfigFlags};
 use certshift_runtime::Endpoint;
@@ -44,4 +46,11 @@ impl ClusterFlags {
             self.namespace.clone().unwrap_or_else(|| client.default_namespace().to_owned());
         Ok((client, namespace))
     }
+}
+
+/// Parses the lifetime of a cluster's CA.
+pub(crate) fn ca_lifetime(text: &str) -> Result<Duration, String> {
+    let lifetime = duration::parse(text)?;
+    let is_sensible = (Duration::from_secs(600)..=duration::days(36_500)).contains(&lifetime);
+    is_sensible.then_some(lifetime).ok_or_else(|| "it must be from 10m to 100y".to_owned())
 }

@@ -6,6 +6,7 @@ mod exit;
 mod flags;
 mod logging;
 mod output;
+mod prompt;
 
 use std::process::ExitCode;
 use std::time::Duration;

@@ -44,6 +44,11 @@ pub fn decode<T: Record>(source: impl Display, json: &[u8], fix: &str) -> Result
     parsed.ok_or_else(unknown)?.map_err(unreadable)
 }
 
+/// Whether `json` is a record that only a later release can read.
+pub fn is_from_later_release<T: Record>(json: &[u8]) -> bool {
+    serde_json::from_slice(json).is_ok_and(|Header { version }| version > T::VERSION)
+}
+
 /// Reads an annotation, where a value that cannot be read counts as absent.
 pub fn decode_line<T: Record>(text: &str) -> Option<T> {
     decode("", text.as_bytes(), "").ok()

@@ -32,5 +32,6 @@ pub const NUDGED_OWNERS: &str = "certshift.dev/nudged-owners";
 
 // On a Node, the agents' Lease and a KubeadmConfig.
 pub const CERTIFICATES: &str = "certshift.dev/certificates";
+pub const ROTATION: &str = "certshift.dev/rotation";
 pub const HALTED: &str = "certshift.dev/halted";
 pub const RENEWAL_SEEN: &str = "certshift.dev/renewal-seen";

@@ -27,3 +27,4 @@ pub use port_forward::PortForward;
 pub use raw::RawBody;
 pub use response::RawResponse;
 pub use segment::url_segment;
+pub use transport::OwnCredentials;

@@ -53,6 +53,9 @@ kinds! {
     Rollout: "Rollout", "argoproj.io/v1alpha1", "rollouts", Namespace;
     Lease: "Lease", "coordination.k8s.io/v1", "leases", Namespace;
     EndpointSlice: "EndpointSlice", "discovery.k8s.io/v1", "endpointslices", Namespace;
+    Role: "Role", "rbac.authorization.k8s.io/v1", "roles", Namespace;
+    RoleBinding: "RoleBinding", "rbac.authorization.k8s.io/v1", "rolebindings", Namespace;
+    CertificateSigningRequest: "CertificateSigningRequest", "certificates.k8s.io/v1", "certificatesigningrequests", Cluster;
     NetworkPolicy: "NetworkPolicy", "networking.k8s.io/v1", "networkpolicies", Namespace;
     PeerAuthentication: "PeerAuthentication", "security.istio.io/v1beta1", "peerauthentications", Namespace;
     LinkerdServerV1Beta1: "Server", "policy.linkerd.io/v1beta1", "servers", Namespace;

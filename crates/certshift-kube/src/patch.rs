@@ -23,7 +23,7 @@ pub struct MergePatch {
     #[serde(skip_serializing_if = "Option::is_none")]
     status: Option<Value>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    data: BTreeMap<String, Option<ByteString>>,
+    data: BTreeMap<String, Value>,
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -68,7 +68,13 @@ impl MergePatch {
 
     /// Sets or removes one key of a Secret.
     pub fn data(mut self, key: &str, value: Option<&[u8]>) -> Self {
-        self.data.insert(key.to_owned(), value.map(|bytes| ByteString(bytes.to_vec())));
+        self.data.insert(key.to_owned(), to_json(&value.map(|bytes| ByteString(bytes.to_vec()))));
+        self
+    }
+
+    /// Sets or removes one key of a ConfigMap.
+    pub fn text(mut self, key: &str, value: Option<&str>) -> Self {
+        self.data.insert(key.to_owned(), to_json(&value));
         self
     }
 

@@ -15,6 +15,19 @@ use crate::plan::steps::Plan;
 /// Carries out `plan`, which was made from `observation` while the lock was held.
 pub async fn apply(
     node: &KubeadmNode,
+    lock: &NodeLock,
+    observation: &Observation,
+    plan: &Plan,
+    options: ApplyOptions<'_>,
+) -> Result<ChangeReport, Problem> {
+    let mut report = apply_steps(node, lock, observation, plan, options).await?;
+    finish(&Observation::of(node).await?, options.on_progress, &mut report);
+    Ok(report)
+}
+
+/// Carries out `plan` like [`apply`], for a caller that observes the node again by itself.
+pub async fn apply_steps(
+    node: &KubeadmNode,
     _lock: &NodeLock,
     observation: &Observation,
     plan: &Plan,
@@ -23,7 +36,6 @@ pub async fn apply(
     let mut report = begin(plan, options.on_progress);
     file_steps::run(node, &observation.inventory, plan, options, &mut report).await?;
     live_steps::run(&node.root, &Inventory::read(node)?, &plan.live, options, &mut report).await;
-    finish(&Observation::of(node).await?, options.on_progress, &mut report);
     Ok(report)
 }
 

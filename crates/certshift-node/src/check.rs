@@ -10,6 +10,7 @@ mod kubeconfigs;
 mod live;
 mod pem_files;
 pub(crate) mod report;
+mod rotation;
 mod verifiers;
 
 use std::time::Duration;
@@ -24,7 +25,7 @@ pub fn check(observation: &Observation, warn_before: Option<Duration>) -> CheckR
     let mut report = files::check_files(observation, warn_before);
     if let Some(live) = &observation.live {
         live::check_components(observation, live, warn_before, &mut report);
-        cas_in_memory::check(&observation.inventory, live, &mut report);
+        cas_in_memory::check(observation, live, &mut report);
     }
     report.not_checked.extend(coverage::not_checked(&observation.inventory));
     report.certificates.sort_by_key(|row| (row.listing.expires, row.name.as_str()));
@@ -36,7 +37,7 @@ pub fn check(observation: &Observation, warn_before: Option<Duration>) -> CheckR
 pub(crate) fn lasting_problems(observation: &Observation) -> Vec<Problem> {
     let mut report = files::check_files(observation, None);
     if let Some(live) = &observation.live {
-        cas_in_memory::check(&observation.inventory, live, &mut report);
+        cas_in_memory::check(observation, live, &mut report);
     }
     report.problems
 }

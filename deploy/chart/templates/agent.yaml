@@ -5,9 +5,15 @@
 
 {{- define "certshift.rules.agent-turn" }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [certshift-node-renewal], verbs: [get, patch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [certshift-node-renewal, certshift-rotation-coordinator], verbs: [get, patch]}
 - {apiGroups: [""], resources: [pods], verbs: [list]}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config], verbs: [get]}
+- {apiGroups: [""], resources: [configmaps, events], verbs: [create]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [kube-root-ca.crt], verbs: [get]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [certshift-rotation, extension-apiserver-authentication, kubeadm-config], verbs: [get, patch]}
+{{- end }}
+
+{{- define "certshift.rules.agent-cluster-info" }}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-info], verbs: [get, patch]}
 {{- end }}
 
 {{- define "certshift.rules.agent-events" }}
@@ -19,48 +25,65 @@
 {{- fail "agent.enabled needs policies.confineOperator, or the operator could take over the agent's DaemonSet" }}
 {{- end }}
 {{- $account := dict "name" (printf "%s-agent" (include "certshift.name" .)) "namespace" .Values.agent.namespace }}
-{{- $paths := dict "kubernetes" "/etc/kubernetes" "kubelet" "/var/lib/kubelet" "logs" "/var/log/pods" "backups" "/var/lib/certshift" }}
-{{- range $index, $path := .Values.agent.extraHostPaths }}
-{{- $_ := set $paths (printf "extra-%d" $index) $path }}
-{{- end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ $account.name }}
   namespace: {{ $account.namespace }}
   labels: {{- include "certshift.labels" . | nindent 4 }}
-{{- range $name, $namespace := dict "agent" "" "agent-turn" "kube-system" "agent-events" "default" }}
+{{- range $name, $namespace := dict "agent" "" "agent-turn" "kube-system" "agent-events" "default" "agent-cluster-info" "kube-public" }}
 {{- $rules := include (printf "certshift.rules.%s" $name) $ }}
 {{- include "certshift.grant" (dict "root" $ "name" $name "namespace" $namespace "account" $account "rules" $rules) }}
+{{- end }}
+{{- range $component := ternary (list "agent" "agent-worker") (list "agent") (.Values.agent.workers | default false) }}
+{{- $isWorker := eq $component "agent-worker" }}
+{{- $paths := dict "kubernetes" "/etc/kubernetes" "kubelet" "/var/lib/kubelet" "logs" "/var/log/pods" "backups" "/var/lib/certshift" }}
+{{- range $index, $path := ternary list $.Values.agent.extraHostPaths $isWorker }}
+{{- $_ := set $paths (printf "extra-%d" $index) $path }}
 {{- end }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: {{ $account.name }}
+  name: {{ include "certshift.name" $ }}-{{ $component }}
   namespace: {{ $account.namespace }}
-  labels: {{- include "certshift.labels" . | nindent 4 }}
+  labels: {{- include "certshift.labels" $ | nindent 4 }}
 spec:
   selector:
     matchLabels:
-      {{- include "certshift.labels" . | nindent 6 }}
-      app.kubernetes.io/component: agent
+      {{- include "certshift.labels" $ | nindent 6 }}
+      app.kubernetes.io/component: {{ $component }}
   template:
     metadata:
       labels:
-        {{- include "certshift.labels" . | nindent 8 }}
-        app.kubernetes.io/component: agent
+        {{- include "certshift.labels" $ | nindent 8 }}
+        app.kubernetes.io/component: {{ $component }}
       annotations:
         prometheus.io/scrape: "true"
-        prometheus.io/port: {{ .Values.agent.adminPort | quote }}
+        prometheus.io/port: {{ $.Values.agent.adminPort | quote }}
     spec:
+      {{- if $isWorker }}
+      # It acts as the node's kubelet, and needs no account of its own.
+      automountServiceAccountToken: false
+      {{- else }}
       serviceAccountName: {{ $account.name }}
-      {{- with .Values.image.pullSecrets }}
+      {{- end }}
+      {{- with $.Values.image.pullSecrets }}
       imagePullSecrets: {{- toYaml . | nindent 8 }}
       {{- end }}
+      {{- if $isWorker }}
+      nodeSelector: {kubernetes.io/os: linux}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms: [{matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: DoesNotExist}]}]
+      # A rotation waits for every node.
+      tolerations: [{operator: Exists}]
+      {{- else }}
       nodeSelector: {node-role.kubernetes.io/control-plane: ""}
       tolerations: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
-      # It signals the scheduler and the controller-manager, and verifies them on loopback.
+      {{- end }}
+      # It signals the kubelet and the control plane, and verifies them on loopback.
       hostPID: true
       hostNetwork: true
       securityContext:
@@ -68,31 +91,31 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: agent
-          {{- include "certshift.image" . | nindent 10 }}
+          {{- include "certshift.image" $ | nindent 10 }}
           args:
             - node
             - agent
             - --root=/host
             - --live
             - --node-name=$(NODE_NAME)
-            - --admin={{ .Values.agent.adminHost }}:{{ .Values.agent.adminPort }}
-            {{- range .Values.agent.extraArgs }}
+            - --admin={{ $.Values.agent.adminHost }}:{{ $.Values.agent.adminPort }}
+            {{- range $.Values.agent.extraArgs }}
             - {{ . | quote }}
             {{- end }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
-          ports: [{name: admin, containerPort: {{ .Values.agent.adminPort }}}]
+          ports: [{name: admin, containerPort: {{ $.Values.agent.adminPort }}}]
           livenessProbe:
             httpGet: {path: /healthz, port: admin}
             timeoutSeconds: 5
-          resources: {{- toYaml .Values.agent.resources | nindent 12 }}
+          resources: {{- toYaml $.Values.agent.resources | nindent 12 }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             # The files and the processes may belong to other users, as they do under kubespray.
             capabilities: {drop: [ALL], add: [CHOWN, DAC_OVERRIDE, FOWNER, KILL]}
-            {{- if .Values.agent.unconfined }}
+            {{- if $.Values.agent.unconfined }}
             appArmorProfile: {type: Unconfined}
             seLinuxOptions: {type: spc_t}
             {{- end }}
@@ -106,7 +129,7 @@ spec:
               mountPropagation: HostToContainer
               {{- end }}
             {{- end }}
-            {{- if not (has "/etc/ssl" (values $paths)) }}
+            {{- if not (or $isWorker (has "/etc/ssl" (values $paths))) }}
             # kubespray keeps etcd's certificates here.
             - {name: ssl, mountPath: /host/etc/ssl, readOnly: true}
             {{- end }}
@@ -114,5 +137,8 @@ spec:
         {{- range $name, $path := $paths }}
         - {name: {{ $name }}, hostPath: {path: {{ $path | quote }}{{ if eq $name "backups" }}, type: DirectoryOrCreate{{ else if not (hasPrefix "extra-" $name) }}, type: Directory{{ end }}}}
         {{- end }}
+        {{- if not $isWorker }}
         - {name: ssl, hostPath: {path: /etc/ssl, type: DirectoryOrCreate}}
+        {{- end }}
+{{- end }}
 {{- end }}

@@ -6,7 +6,7 @@ use certshift_core::Problem;
 use certshift_kube::ApiError;
 use certshift_kube::client::ApiFailure;
 
-use super::lease_silence::{HeldLease, Holder, LeaseSilence};
+use super::lease_silence::{HeldLease, LeaseSilence, LeaseState};
 
 pub(crate) enum Cluster {
     Reachable {
@@ -21,15 +21,6 @@ pub(crate) enum Cluster {
         problem: Problem,
         duration: Duration,
     },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum LeaseState {
-    /// Nobody holds the Lease, or its holder has let it lapse.
-    Free,
-    /// An agent on this node took it, and was stopped or could not release it.
-    Ours,
-    HeldBy(Holder),
 }
 
 #[derive(Default)]
@@ -95,11 +86,7 @@ impl ClusterHistory {
         match answers {
             Ok(Answers { lease, halt, peers }) => {
                 self.lease.record_read(lease, now);
-                let lease = match self.lease.holder() {
-                    _ if self.lease.is_held_by(node_name) => LeaseState::Ours,
-                    Some(holder) => LeaseState::HeldBy(holder),
-                    None => LeaseState::Free,
-                };
+                let lease = self.lease.state_for(node_name);
                 Cluster::Reachable { lease, halt, peers }
             }
             Err(ApiFault::Refusal(problem)) => Cluster::Refusing(problem),

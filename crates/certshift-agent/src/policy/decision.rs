@@ -8,8 +8,8 @@ use certshift_core::{Code, Problem};
 use certshift_node::{Deadline, Work};
 use jiff::Timestamp;
 
-use super::cluster::{Cluster, LeaseState};
-use super::lease_silence::Holder;
+use super::cluster::Cluster;
+use super::lease_silence::{Holder, LeaseState};
 use super::urgency::{MIN_LEASE_DURATION, Urgency, longest_brief_outage};
 
 /// All that the decision depends on, besides the time.

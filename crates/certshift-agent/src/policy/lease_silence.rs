@@ -37,6 +37,15 @@ pub(crate) struct Holder {
     pub(crate) was_seen_alive: bool,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum LeaseState {
+    /// Nobody holds the Lease, or its holder has let it lapse.
+    Free,
+    /// An agent on this node took it, and was stopped or could not release it.
+    Ours,
+    HeldBy(Holder),
+}
+
 impl LeaseSilence {
     pub(crate) fn record_read(&mut self, lease: Option<HeldLease>, now: Instant) {
         if lease != self.last_seen {
@@ -52,8 +61,14 @@ impl LeaseSilence {
         self.last_read = None;
     }
 
-    pub(crate) fn is_held_by(&self, identity: &str) -> bool {
-        self.last_seen.as_ref().is_some_and(|lease| lease.holder == identity)
+    pub(crate) fn state_for(&self, identity: &str) -> LeaseState {
+        match self.holder() {
+            _ if self.last_seen.as_ref().is_some_and(|it| it.holder == identity) => {
+                LeaseState::Ours
+            }
+            Some(holder) => LeaseState::HeldBy(holder),
+            None => LeaseState::Free,
+        }
     }
 
     pub(crate) fn holder(&self) -> Option<Holder> {

@@ -38,6 +38,9 @@ async fn run_subcommand(
         Command::Renew(renew) => {
             change::run(Change::Renew(renew.policy()), node, &renew.apply, output).await
         }
+        Command::Extend { lifetime, apply } => {
+            change::run(Change::Extend(*lifetime), node, apply, output).await
+        }
         Command::Rollback { list: true, .. } => {
             print::backups(&certshift_node::list_backups(node), output)?;
             Ok(Exit::Success)

@@ -1,11 +1,12 @@
 //! The choice between a table and JSON.
 
-use std::io;
+use std::io::{self, Write};
 
 use certshift_core::Problem;
+use certshift_core::text::printable;
 use serde::Serialize;
 
-use super::{Terminal, with_terminal};
+use super::{Terminal, print_line, with_terminal};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum ReportFormat {
@@ -20,6 +21,15 @@ impl ReportFormat {
             with_terminal(|terminal| terminal.json(&serde_json::json!({ "problems": [problem] })))?;
         }
         result
+    }
+
+    /// Prints a line about work in progress. With JSON, standard output is for the report. A failure
+    /// to print must not stop the work.
+    pub(crate) fn progress(self, line: &str) {
+        match self {
+            Self::Table => drop(print_line(line)),
+            Self::Json => drop(writeln!(io::stderr(), "{}", printable(line))),
+        }
     }
 
     pub(crate) fn print(

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use certshift_core::{Code, Problem};
 use jiff::Timestamp;
-use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
+use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
 use kube::api::{
     ApiResource, DeleteParams, DynamicObject, PartialObjectMeta, Patch, PatchParams, PostParams,
     Preconditions,
@@ -126,8 +126,22 @@ impl ApiClient {
     {
         content.meta_mut().name = Some(object.name.clone());
         let api = Api::<K>::namespaced(self.client.clone(), &confine(&object.namespace));
-        let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), dry_run: false };
-        self.call(Verb::Create, object, api.create(&params, &content)).await.map(drop)
+        self.call(Verb::Create, object, api.create(&post_params(), &content)).await.map(drop)
+    }
+
+    /// Creates an object of a kind that has no namespace.
+    pub async fn create_in_cluster<K>(
+        &self,
+        object: &ObjectRef,
+        mut content: K,
+    ) -> Result<(), ApiError>
+    where
+        K: Resource<DynamicType = (), Scope = ClusterResourceScope>,
+        K: Clone + Debug + Serialize + DeserializeOwned,
+    {
+        content.meta_mut().name = Some(object.name.clone());
+        let api = Api::<K>::all(self.client.clone());
+        self.call(Verb::Create, object, api.create(&post_params(), &content)).await.map(drop)
     }
 
     /// Fails with a conflict if the object is no longer at `version`.
@@ -272,6 +286,10 @@ impl ApiClient {
             .await
             .map(drop)
     }
+}
+
+fn post_params() -> PostParams {
+    PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), dry_run: false }
 }
 
 fn patch_params() -> PatchParams {

@@ -8,7 +8,7 @@ use certshift_core::{Code, Problem};
 
 use super::ApiClient;
 use super::kubeconfig::{Context, Location, parse_untrusted};
-use super::transport::{Proxy, client_for};
+use super::transport::{OwnCredentials, Proxy, client_for};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const HEADING: &str = "The cluster";
@@ -39,6 +39,15 @@ impl KubeconfigFlags {
         let (source, kubeconfig) = found.ok_or_else(|| location.not_found())?;
         ApiClient::connect_by_environment(Context::select(&source, kubeconfig, self.context())?)
             .await
+    }
+
+    pub fn own_credentials(&self) -> Result<OwnCredentials, Problem> {
+        match self.location().read()? {
+            Some((source, file)) => {
+                OwnCredentials::read(&Context::select(&source, file, self.context())?)
+            }
+            None => Ok(OwnCredentials::default()),
+        }
     }
 
     /// Whether neither a flag nor `KUBECONFIG` chooses the cluster. Only then may another be tried.

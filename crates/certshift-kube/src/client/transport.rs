@@ -13,5 +13,6 @@ mod service;
 mod session;
 mod tls;
 
+pub use credentials::OwnCredentials;
 pub(super) use proxy::Proxy;
 pub(super) use service::client_for;

@@ -11,8 +11,14 @@ use serde::Deserialize;
 use super::{DataReference, ObjectMetaExt, StringMap};
 use crate::{Kind, ObjectRef};
 
-/// Only the annotations of certshift, Reloader and service meshes are kept.
-const KEPT_DOMAINS: [&str; 4] = ["certshift.dev/", "istio.io/", "linkerd.io/", "stakater.com/"];
+/// Only the annotations of certshift, Reloader and service meshes are kept, and an API server's address.
+const KEPT_DOMAINS: [&str; 5] = [
+    "certshift.dev/",
+    "istio.io/",
+    "linkerd.io/",
+    "stakater.com/",
+    "kubeadm.kubernetes.io/kube-apiserver",
+];
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "Pod")]

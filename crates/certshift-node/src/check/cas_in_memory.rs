@@ -4,10 +4,11 @@ use certshift_core::{Certificate, Code, Problem};
 use jiff::Timestamp;
 
 use super::report::CheckReport;
+use super::rotation::old_cas_in_memory;
 use crate::names::{CertificateName, Component};
 use crate::observe::http::RequestError;
-use crate::observe::inventory::Inventory;
 use crate::observe::live::LiveState;
+use crate::observe::observation::Observation;
 
 /// Each flag whose file is never reloaded, with the port that shows its CAs to a client, if any.
 const READ_ONCE: [(Component, &str, Option<CertificateName>); 5] = [
@@ -18,7 +19,8 @@ const READ_ONCE: [(Component, &str, Option<CertificateName>); 5] = [
     (Component::ControllerManager, "root-ca-file", None),
 ];
 
-pub(super) fn check(inventory: &Inventory, live: &LiveState, report: &mut CheckReport) {
+pub(super) fn check(observation: &Observation, live: &LiveState, report: &mut CheckReport) {
+    let inventory = &observation.inventory;
     for (component, flag, port) in READ_ONCE {
         let (Some(file), Some(started)) =
             (inventory.pem_file(&component, flag), live.started(&component))
@@ -41,12 +43,14 @@ pub(super) fn check(inventory: &Inventory, live: &LiveState, report: &mut CheckR
                 format!("started before {} changed, and {how} the old CA in memory", file.source);
             Problem::new(Code::Stale, &component, message, &fix)
         };
+        let mut add = |problem| {
+            let adjusted = old_cas_in_memory(observation, file.certificates(), problem);
+            adjusted.into_iter().for_each(|it| it.add_if_new(&mut report.problems));
+        };
         match evidence.verdict(newest.map(|it| (it.not_before, it.issued()))) {
             Verdict::Current => {}
-            Verdict::Old => problem("still holds").add_if_new(&mut report.problems),
-            Verdict::ProbablyOld => {
-                problem("probably holds").warning().add_if_new(&mut report.problems)
-            }
+            Verdict::Old => add(problem("still holds")),
+            Verdict::ProbablyOld => add(problem("probably holds").warning()),
             Verdict::Unknown => {
                 let phrase = format!(
                     "whether {component} holds the CAs in {}, which was touched after it started",

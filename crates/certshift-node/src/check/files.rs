@@ -8,9 +8,9 @@ use certshift_runtime::listing::Origin;
 use super::chains::{ca_warn_before, chain_problems, was_reissued};
 use super::hosts::name_problem;
 use super::kubeconfigs::{ca_problem, outdated_admin_copy};
-use super::pem_files;
 use super::report::{CertificateRow, CheckReport, RenewedBy};
 use super::verifiers::{Certainty, verifier_of};
+use super::{pem_files, rotation};
 use crate::names::CertificateName;
 use crate::observe::authority::Authority;
 use crate::observe::inventory::{Inventory, StoredCertificate};
@@ -31,6 +31,11 @@ pub(super) fn check_files(observation: &Observation, warn_before: Option<Duratio
         certificates: Vec::new(),
         problems: inventory.problems.clone(),
         not_checked: Vec::new(),
+        cluster_phase: observation
+            .rotation
+            .as_ref()
+            .filter(|it| it.is_active())
+            .map(|it| it.step.phase()),
         live: live.is_some(),
         now: *now,
     };
@@ -48,7 +53,8 @@ pub(super) fn check_files(observation: &Observation, warn_before: Option<Duratio
         inventory.servers.iter().filter_map(|it| ca_problem(observation, it, warn_before));
     let of_copies =
         inventory.home_kubeconfigs.iter().filter_map(|it| outdated_admin_copy(inventory, it));
-    for problem in of_keys.chain(of_servers).chain(of_copies) {
+    let of_rotation = rotation::missing_cross_signatures(observation);
+    for problem in of_keys.chain(of_servers).chain(of_copies).chain(of_rotation) {
         problem.add_if_new(&mut report.problems);
     }
     report
@@ -65,7 +71,11 @@ fn add_authority(
         let leaves = inventory.certificates.iter().flat_map(|it| it.credential.identity.chain());
         let is_unused = authority.certificates.len() > 1
             && !leaves.chain(inventory.cas()).any(|it| it != ca && it.is_issued_by(ca));
-        let fix = if is_unused { REMOVE_THE_CA } else { REPLACE_THE_CA };
+        let fix = if is_unused && report.cluster_phase.is_none() {
+            REMOVE_THE_CA
+        } else {
+            REPLACE_THE_CA
+        };
         let problem = expiry_problem(&authority.source, ca, warn_before, fix, report.now)
             .filter(|_| !was_reissued(authority, ca));
         let origin = Origin::File(authority.source.clone().into());

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
 use crate::names::CertificateName;
+use crate::rotation::step::ClusterPhase;
 
 #[derive(Debug, Serialize)]
 pub struct CheckReport {
@@ -17,6 +18,9 @@ pub struct CheckReport {
     pub problems: Vec<Problem>,
     /// What the check does not cover on this node, as phrases.
     pub not_checked: Vec<String>,
+    /// The phase of the cluster's rotation, while this node's journal has one under way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_phase: Option<ClusterPhase>,
     /// Whether processes and sockets were checked too.
     pub live: bool,
     #[serde(skip)]

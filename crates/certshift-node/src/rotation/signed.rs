@@ -44,6 +44,12 @@ impl<T: Signable> Signed<T> {
         Ok(Self { content: record::decode(source, envelope.content.as_bytes(), fix)?, envelope })
     }
 
+    pub fn is_from_later_release(text: &str) -> bool {
+        let envelope = record::decode_line::<Envelope>(text);
+        record::is_from_later_release::<Envelope>(text.as_bytes())
+            || envelope.is_some_and(|it| record::is_from_later_release::<T>(it.content.as_bytes()))
+    }
+
     pub fn encode(&self) -> String {
         record::encode_line(&self.envelope)
     }

@@ -129,6 +129,11 @@ impl Rotation {
         chain.take(self.cross_signed.len()).collect()
     }
 
+    /// Returns when the first of the CAs' old certificates expires.
+    pub fn old_expiry(&self) -> Option<Timestamp> {
+        self.cas.values().map(|change| change.old.validity().not_after).min()
+    }
+
     /// Returns the old and the new cluster CA, once they are known.
     pub fn cluster_cas(&self) -> impl Iterator<Item = &Certificate> {
         self.cas.get(&Signer::Cluster).into_iter().flat_map(|change| [&change.old, &change.new])

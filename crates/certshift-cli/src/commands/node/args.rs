@@ -8,7 +8,7 @@ use certshift_core::{Code, Problem, duration};
 use certshift_kube::KubeconfigFlags;
 use certshift_node::{KeyPolicy, KubeadmNode, Lifetime, NodeRoot, RenewalPolicy, RenewalScope};
 
-use crate::flags::DaemonFlags;
+use crate::flags::{DaemonFlags, ca_lifetime};
 use crate::logging::LogFormat;
 use crate::output::ReportFormat;
 
@@ -67,6 +67,14 @@ pub(super) enum Command {
     },
     /// Renew the certificates that are due while the API stays up, and restart the components that cannot reload them
     Renew(RenewArgs),
+    /// Sign this node's CAs again with the same keys and a later expiry. It needs no API, so it also works once they have expired
+    Extend {
+        /// Lifetime of the CAs' new certificates, from now
+        #[arg(long, value_name = "DURATION", value_parser = ca_lifetime, default_value = "10y")]
+        lifetime: Duration,
+        #[command(flatten)]
+        apply: ApplyArgs,
+    },
     /// Restore the certificates of a backup, and restart the components that cannot reload them
     Rollback {
         /// Id of the backup, as --list shows it [default: the backup from before the last renewal]
@@ -83,7 +91,7 @@ pub(super) enum Command {
         #[command(flatten)]
         apply: ApplyArgs,
     },
-    /// Run as a daemon that renews this node's certificates when they are due, one node of the cluster at a time
+    /// Run as a daemon that renews this node's certificates when they are due, one node at a time, and carries out `certshift cluster`
     Agent {
         #[command(flatten)]
         flags: AgentFlags,
@@ -133,14 +141,14 @@ impl RenewArgs {
     }
 }
 
-/// The flags that `renew` and `rollback` share.
+/// The flags that `renew`, `extend` and `rollback` share.
 #[derive(clap::Args)]
 pub(super) struct ApplyArgs {
     /// Print the steps, and change nothing
     #[arg(long)]
     pub(super) dry_run: bool,
 
-    /// Restart the API server if its loopback certificate is due, or if it does not reload. It is unavailable for about a minute while it restarts. If a restart is needed and this flag is missing, the command exits with 1
+    /// Restart the API server if its loopback certificate is due or it does not reload, and with etcd after `extend`. It is unavailable for about a minute while it restarts. If a restart is needed and this flag is missing, the command exits with 1
     #[arg(long)]
     pub(super) allow_api_restart: bool,
 

@@ -1,23 +1,23 @@
-//! `node renew` and `node rollback`: makes the plan, and previews it or carries it out.
+//! `node renew`, `extend` and `rollback`: makes the plan, and previews it or carries it out.
 
-use std::io::{self, Write};
+use std::time::Duration;
 
 use certshift_agent::{ManualRun, cluster_lifetime};
 use certshift_core::Problem;
-use certshift_core::text::printable;
 use certshift_node::{
-    ChangeReport, KubeadmNode, Lifetime, Observation, Plan, RenewalPolicy, Rollback, apply,
-    plan_renewal, preview,
+    ChangeReport, KubeadmNode, Lifetime, NodeExtension, Observation, Plan, RenewalPolicy, Rollback,
+    RotationObservation, apply, plan_renewal, preview,
 };
 
 use super::args::ApplyArgs;
 use super::print;
 use crate::exit::Exit;
-use crate::output::{ReportFormat, print_line};
+use crate::output::ReportFormat;
 
 #[derive(Clone, Copy)]
 pub(super) enum Change<'a> {
     Renew(RenewalPolicy),
+    Extend(Duration),
     Rollback { backup: Option<&'a str>, only: &'a [String] },
 }
 
@@ -27,11 +27,7 @@ pub(super) async fn run(
     args: &ApplyArgs,
     output: ReportFormat,
 ) -> Result<Exit, Problem> {
-    // A failure to print must not stop the change. With JSON, standard output is for the report.
-    let on_progress = &|line: &str| match output {
-        ReportFormat::Table => drop(print_line(line)),
-        ReportFormat::Json => drop(writeln!(io::stderr(), "{}", printable(line))),
-    };
+    let on_progress = &|line: &str| output.progress(line);
     let planner = Planner { change, node, args, on_progress };
     let report = if args.dry_run {
         planner
@@ -66,6 +62,7 @@ impl Planner<'_> {
     ) -> Result<ChangeReport, Problem> {
         let observation = Observation::of(self.node).await?;
         let plan = match self.change {
+            Change::Extend(lifetime) => Ok(self.plan_extension(lifetime).await?),
             Change::Renew(policy) => Ok(plan_renewal(&observation, self.complete(policy).await)),
             Change::Rollback { backup, only } => {
                 Rollback::read(self.node, &observation, backup, only)?.plan(&observation)
@@ -83,6 +80,18 @@ impl Planner<'_> {
                 Ok(ChangeReport { dry_run: self.args.dry_run, problems, ..ChangeReport::default() })
             }
         }
+    }
+
+    async fn plan_extension(&self, lifetime: Duration) -> Result<Plan, Problem> {
+        let mut observation = RotationObservation::of_files(self.node)?;
+        let mut extension = NodeExtension::new(&observation, lifetime)?;
+        if self.args.allow_api_restart {
+            extension.allow_api_restart();
+        }
+        if self.node.is_live {
+            observation.add_probes(extension.assignment(), &[]).await;
+        }
+        Ok(extension.plan(&observation))
     }
 
     /// Adds the lifetime that the cluster is configured for, if the policy follows that.

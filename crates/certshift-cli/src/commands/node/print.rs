@@ -26,6 +26,9 @@ pub(super) fn check_report(report: &CheckReport, output: ReportFormat) -> Result
     };
     output.print(report, |terminal| {
         table::print(terminal, columns, report.certificates.iter().map(cells))?;
+        if let Some(phase) = report.cluster_phase {
+            writeln!(terminal, "\nThe cluster's CAs or keys are being changed, in {phase}: see certshift cluster status")?;
+        }
         terminal.problems(&report.problems)?;
         writeln!(terminal, "\nnot checked:")?;
         for subject in &report.not_checked {
@@ -41,7 +44,7 @@ pub(super) fn check_report(report: &CheckReport, output: ReportFormat) -> Result
 pub(super) fn change_report(report: &ChangeReport, output: ReportFormat) -> Result<(), Problem> {
     output.print(report, |terminal| {
         terminal.problems(&report.problems)?;
-        let files = count(report.changed.len(), "file");
+        let files = count(report.changed.len() + report.edited.len(), "file");
         let changed = if report.dry_run { "to change" } else { "changed" };
         let restarts = count(report.restarted.len(), "restart");
         let problems = count(report.problems.len(), "problem");

@@ -5,7 +5,7 @@ use std::path::Path;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use certshift_core::read::Contents;
-use certshift_core::{Certificate, Code, Problem, text};
+use certshift_core::{Certificate, Code, Problem, text, token_key_id};
 use certshift_runtime::kubeconfig::DataOrPath;
 use http::HeaderValue;
 use http::header::InvalidHeaderValue;
@@ -28,6 +28,33 @@ impl Credentials {
 
     pub(super) fn is_empty(&self) -> bool {
         self.authorization.is_none() && self.certificate.is_none()
+    }
+}
+
+/// The public parts of the credentials that a kubeconfig itself holds. An exec plugin is not run.
+#[derive(Clone, Debug, Default)]
+pub struct OwnCredentials {
+    /// Names the user's entry, for messages.
+    pub source: String,
+    pub certificate: Option<Certificate>,
+    /// The id of the key that signed its token.
+    pub token_key: Option<String>,
+    pub cas: Vec<Certificate>,
+}
+
+impl OwnCredentials {
+    pub(in crate::client) fn read(context: &Context) -> Result<Self, Problem> {
+        let Credentials { authorization, certificate } = Credentials::read(context)?;
+        let token = authorization.as_ref().and_then(|it| it.as_bytes().strip_prefix(b"Bearer "));
+        Ok(Self {
+            source: context.user_source.clone(),
+            certificate: certificate.and_then(|it| it.leaf()),
+            token_key: token.and_then(token_key_id),
+            cas: match read_verification(context)? {
+                Verification::Against(cas) => cas,
+                Verification::Skipped => Vec::new(),
+            },
+        })
     }
 }
 

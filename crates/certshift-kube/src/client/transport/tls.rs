@@ -51,6 +51,10 @@ impl TlsSettings {
 }
 
 impl ClientCertificate {
+    pub(super) fn leaf(&self) -> Option<Certificate> {
+        Certificate::from_der(self.0.cert.first()?)
+    }
+
     /// The chain is sent in the order of its file, as kubectl sends it.
     pub(super) fn new(certificates: &Contents, keys: &Contents) -> Result<Self, Problem> {
         let chain = certificates.require_certificates()?;

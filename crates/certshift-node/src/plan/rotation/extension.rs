@@ -7,6 +7,7 @@ use certshift_core::{Code, Problem, duration};
 use super::facts::current_ca;
 use super::new_signers::make_signers;
 use super::planner::plan_step;
+use crate::names::Component;
 use crate::observe::rotation::observation::RotationObservation;
 use crate::plan::steps::Plan;
 use crate::rotation::journal::{Assignment, LocalProgress};
@@ -67,6 +68,7 @@ impl NodeExtension {
 
     pub fn plan(&self, observation: &RotationObservation) -> Plan {
         let step = plan_step(observation, self.assignment(), None);
+        let restarts_servers = step.restarts().contains(&Component::ApiServer);
         let (mut plan, now) = (step.plan, observation.node.now);
         for (signer, Change { old, new }) in &self.rotation.cas {
             let (verb, expiry) =
@@ -80,6 +82,12 @@ impl NodeExtension {
             etcd_ca.map(|it| it.old.validity().not_after).map_or("it expires".to_owned(), |time| {
                 format!("it expires {}, at {time}", duration::relative(time, now))
             });
+        let unhealthy = observation.probes.as_ref().and_then(|it| it.unhealthy_peer.as_ref());
+        if let Some(fault) =
+            unhealthy.filter(|_| self.rotation.restarts_api_servers && !restarts_servers)
+        {
+            plan.notes.push(format!("etcd and the API server are not restarted while {fault}"));
+        }
         for component in step.pending_restarts {
             let message = format!(
                 "holds a CA's old certificate in memory, and must restart before {deadline}"

@@ -16,10 +16,10 @@ use crate::observe::rotation::observation::RotationObservation;
 use crate::observe::rotation::probes::Probes;
 use crate::plan::file_write::{FileEdit, FileWrite};
 use crate::plan::steps::{BackupStep, FileStep, Flag, LiveStep, Plan, ServerRestart};
-use crate::rotation::journal::Assignment;
+use crate::rotation::journal::{Assignment, LocalProgress};
 use crate::rotation::roles::Removal;
 use crate::rotation::signer::Signer;
-use crate::rotation::state::Purpose;
+use crate::rotation::state::{Purpose, Rotation};
 use crate::rotation::step::Step;
 
 /// A kubelet renews its Pods' volumes within seconds of its start, and otherwise within this time.
@@ -88,6 +88,12 @@ pub fn plan_step(
         planner.result.lagging.push("its listeners have not been probed".to_owned());
     }
     planner.result
+}
+
+/// Plans only to put back the cross-signed certificates, which is safe at any step and on any node.
+pub fn plan_repairs(observation: &RotationObservation, rotation: &Rotation) -> RotationPlan {
+    let local = &LocalProgress { is_complete: true, ..LocalProgress::default() };
+    plan_step(observation, Assignment { rotation, local }, None)
 }
 
 struct Planner<'a> {

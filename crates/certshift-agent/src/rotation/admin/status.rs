@@ -1,0 +1,244 @@
+//! `cluster status`: where the rotation is, what holds it, and what to run next.
+
+use certshift_core::{Code, Problem, duration};
+use certshift_node::{ClusterPhase, Purpose, Rotation, Signer, Step};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::cluster::ClusterView;
+use crate::rotation::policy::admission::on_node;
+use crate::rotation::policy::advance::held_problem;
+use crate::rotation::policy::dependants::NEW_KUBECONFIG;
+use crate::rotation::policy::member::{Member, NOT_BEGUN, Role};
+use crate::rotation::policy::preview::signer_list;
+use crate::rotation::records::Holdup;
+
+/// A restart that is owed after an extension is a problem from this long before its deadline.
+const RESTART_WARN_BEFORE: std::time::Duration = duration::days(30);
+
+#[derive(Debug, Serialize)]
+pub struct ClusterStatus {
+    pub phase: ClusterPhase,
+    /// One sentence about the latest rotation.
+    pub summary: String,
+    pub rotation: Option<RotationSummary>,
+    pub cas: Vec<CaExpiry>,
+    pub nodes: Vec<NodeProgress>,
+    /// The nodes and ConfigMaps that keep the step from ending.
+    pub holds: Vec<Holdup>,
+    /// What still depends on the old signers. The errors among them block `finish`.
+    pub dependants: Vec<Problem>,
+    pub not_checked: Vec<String>,
+    pub next: Option<String>,
+    pub problems: Vec<Problem>,
+    #[serde(skip)]
+    pub now: Timestamp,
+}
+
+#[derive(Debug, Serialize)]
+pub struct RotationSummary {
+    pub id: String,
+    pub purpose: Purpose,
+    pub signers: Vec<Signer>,
+    pub step: Step,
+    pub aborted: bool,
+    pub started: Timestamp,
+    pub progressed: Timestamp,
+}
+
+/// The first expiry of a CA that signs, among all nodes.
+#[derive(Debug, Serialize)]
+pub struct CaExpiry {
+    pub name: Signer,
+    pub expires: Timestamp,
+}
+
+#[derive(Debug, Serialize)]
+pub struct NodeProgress {
+    pub name: String,
+    pub role: Role,
+    pub state: NodeState,
+    pub detail: Option<String>,
+    /// Whether all that is wrong is that its agent has not reported on the present step yet.
+    #[serde(skip)]
+    pub has_not_begun: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NodeState {
+    /// It has done the present step, or there is none.
+    Current,
+    Behind,
+    Skipped,
+}
+
+impl NodeState {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Current => "current",
+            Self::Behind => "behind",
+            Self::Skipped => "skipped",
+        }
+    }
+}
+
+impl ClusterView<'_> {
+    /// Leaves out the dependants, which take a list of all Pods.
+    pub fn progress(&self) -> ClusterStatus {
+        let (rotation, now) = (self.rotation.as_ref(), self.now);
+        let progress = self
+            .object
+            .progress()
+            .filter(|it| Some(&it.position) == rotation.map(Rotation::position).as_ref());
+        let seen = progress.map(|it| it.holds).unwrap_or_default();
+        let nodes: Vec<_> =
+            self.members.iter().map(|member| node_progress(member, rotation, &seen, now)).collect();
+        let behind = nodes.iter().filter(|it| {
+            it.state == NodeState::Behind && rotation.is_some_and(Rotation::is_active)
+        });
+        let mut holds: Vec<_> = behind
+            .map(|it| Holdup {
+                name: it.name.clone(),
+                reason: it.detail.clone().unwrap_or_default(),
+            })
+            .collect();
+        // A node that only waits for another is no cause.
+        holds.sort_by_key(|hold| hold.reason.starts_with("it waits"));
+        holds.extend(seen.into_iter().filter(|hold| hold.name.contains('/')));
+        let held = rotation.and_then(|it| held_problem(it, &holds, now));
+        let cas = Signer::CAS.into_iter().filter_map(|name| {
+            let facts =
+                self.members.iter().filter_map(|it| it.report.as_ref()?.facts.signers.get(&name));
+            Some(CaExpiry { name, expires: facts.filter_map(|it| it.expires).min()? })
+        });
+        ClusterStatus {
+            phase: rotation.map_or(ClusterPhase::Steady, |it| it.step.phase()),
+            summary: rotation.map_or(
+                "The cluster's CAs and keys have not been changed by certshift.".to_owned(),
+                |it| summary(it, now),
+            ),
+            rotation: rotation.map(RotationSummary::of),
+            cas: cas.collect(),
+            next: rotation.and_then(next_command),
+            problems: held.into_iter().collect(),
+            dependants: Vec::new(),
+            not_checked: Vec::new(),
+            nodes,
+            holds,
+            now,
+        }
+    }
+
+    pub async fn status(&self) -> Result<ClusterStatus, Problem> {
+        let mut status = self.progress();
+        let Some(rotation) = &self.rotation else { return Ok(status) };
+        status.dependants = self.dependants(rotation).await?;
+        let restarts = pending_restarts(rotation, &self.members, self.now);
+        let is_near = rotation
+            .old_expiry()
+            .is_some_and(|it| duration::between(self.now, it) < RESTART_WARN_BEFORE);
+        if !restarts.is_empty() {
+            status.next = Some("certshift cluster extend --allow-api-restart".to_owned());
+        }
+        if is_near { &mut status.problems } else { &mut status.dependants }.extend(restarts);
+        if rotation.step == Step::Wait
+            || (rotation.purpose == Purpose::Extend && rotation.step == Step::Done)
+        {
+            status.not_checked = not_checked(rotation);
+        }
+        Ok(status)
+    }
+}
+
+impl RotationSummary {
+    fn of(rotation: &Rotation) -> Self {
+        Self {
+            id: rotation.id.clone(),
+            purpose: rotation.purpose,
+            signers: rotation.signers.iter().copied().collect(),
+            step: rotation.step,
+            aborted: rotation.is_aborting,
+            started: rotation.started,
+            progressed: rotation.progressed,
+        }
+    }
+}
+
+/// `seen` is what the coordinator has found, which includes its probe of the node's kubelet.
+fn node_progress(
+    member: &Member,
+    rotation: Option<&Rotation>,
+    seen: &[Holdup],
+    now: Timestamp,
+) -> NodeProgress {
+    let probed = seen.iter().find(|hold| hold.name == member.name).map(|hold| hold.reason.clone());
+    let detail = match rotation {
+        Some(rotation) if rotation.is_active() => member.holdup(rotation, now).or(probed),
+        Some(rotation) => member.holdup(rotation, now),
+        None => member.missing_agent(now).map(|reason| format!("it {reason}")),
+    };
+    let state = match detail {
+        None => NodeState::Current,
+        Some(_) if rotation.is_some_and(|it| it.skipped.contains(&member.name)) => {
+            NodeState::Skipped
+        }
+        Some(_) => NodeState::Behind,
+    };
+    let has_not_begun = detail.as_deref() == Some(NOT_BEGUN);
+    NodeProgress { name: member.name.clone(), role: member.role, state, detail, has_not_begun }
+}
+
+fn summary(rotation: &Rotation, now: Timestamp) -> String {
+    let (signers, started) = (signer_list(rotation), duration::relative(rotation.started, now));
+    let noun = if rotation.purpose == Purpose::Rotate { "rotation" } else { "extension" };
+    let ended = duration::relative(rotation.progressed, now);
+    match (rotation.is_active(), rotation.is_aborting) {
+        (true, false) => format!("The {noun} of {signers} began {started}."),
+        (true, true) => format!("The {noun} of {signers} is being aborted."),
+        (false, false) => format!("The {noun} of {signers} ended {ended}."),
+        (false, true) => format!("The {noun} of {signers} was aborted {ended}."),
+    }
+}
+
+fn next_command(rotation: &Rotation) -> Option<String> {
+    let command = match (rotation.step, rotation.purpose) {
+        (Step::Done, _) => return None,
+        (Step::Wait, _) => {
+            return Some("certshift cluster finish, once nothing uses the old signers".to_owned());
+        }
+        _ if rotation.is_aborting => "abort",
+        (_, Purpose::Extend) => "extend",
+        (Step::Distrust | Step::Prune, _) => "finish",
+        _ => "rotate",
+    };
+    Some(format!("certshift cluster {command} --wait, to follow it"))
+}
+
+fn pending_restarts(rotation: &Rotation, members: &[Member], now: Timestamp) -> Vec<Problem> {
+    let Some(expiry) = rotation.old_expiry() else { return Vec::new() };
+    let message = format!(
+        "holds a CA's old certificate in memory, and must restart before {expiry} ({})",
+        duration::relative(expiry, now)
+    );
+    let fix = "certshift cluster extend --allow-api-restart";
+    let pending = members.iter().flat_map(|member| {
+        let components =
+            member.report_at(rotation).into_iter().flat_map(|report| &report.pending_restarts);
+        components
+            .map(|it| on_node(member, &Problem::new(Code::Stale, it, &message, fix).warning()))
+    });
+    pending.collect()
+}
+
+fn not_checked(rotation: &Rotation) -> Vec<String> {
+    let (has, is_rotation) =
+        (|signer| rotation.signers.contains(&signer), rotation.purpose == Purpose::Rotate);
+    let phrases = [
+        (has(Signer::Cluster), format!("kubeconfigs outside the cluster; for a new one, {NEW_KUBECONFIG}")),
+        (has(Signer::Cluster) && is_rotation, "client certificates that a CertificateSigningRequest gave to a person or a program".to_owned()),
+        (has(Signer::Etcd), "other clients of etcd, such as a backup job".to_owned()),
+        (has(Signer::ServiceAccount), "tokens from kubectl create token, tokens that a program has copied, and systems that cache the cluster's public keys".to_owned()),
+    ];
+    phrases.into_iter().filter(|(applies, _)| *applies).map(|(_, phrase)| phrase).collect()
+}

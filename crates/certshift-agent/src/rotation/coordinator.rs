@@ -1,0 +1,352 @@
+//! Admits requests, and moves the rotation from step to step. One agent at a time does this.
+//!
+//! Each write of the state is conditional on what was read, so a deposed coordinator does no harm.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use certshift_core::gate::{Decision, Soak};
+use certshift_core::{Code, Problem, duration, record};
+use certshift_kube::lease::{LeaseHolder, LeaseLock};
+use certshift_kube::patch::MergePatch;
+use certshift_kube::{ApiClient, Kind};
+use certshift_node::{
+    Component, Journal, KeyRing, Position, Rotation, RotationObservation, Signed, Step,
+    make_signers, wanted_flags,
+};
+use futures_util::StreamExt;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+
+use super::members;
+use super::policy::admission::Admission;
+use super::policy::advance::{self, at_step, may_coordinate, next_turn, node_holdups, recipients};
+use super::policy::config_maps::{Entry, Need};
+use super::policy::member::Member;
+use super::policy::preview::signer_list;
+use super::records::{Answer, Holdup, MAX_LISTED, Progress, Request};
+use super::state_object::{
+    ANSWER_KEY, NAMESPACE, PROGRESS_KEY, REQUEST_KEY, STATE_KEY, StateObject,
+};
+use crate::connect::Connector;
+use crate::lock::{LockState, RenewalLock};
+use crate::policy::lease_silence::{LeaseSilence, LeaseState};
+
+const LEASE_NAME: &str = "certshift-rotation-coordinator";
+const LEASE_DURATION: Duration = Duration::from_secs(15);
+/// The renewal Lease is taken for a worker for this long, and is not renewed.
+const TURN_DURATION: Duration = Duration::from_secs(120);
+/// A request that a stopped command has left behind must not begin a rotation days later.
+const MAX_REQUEST_AGE: Duration = Duration::from_secs(5 * 60);
+const KUBELET_PROBES_AT_ONCE: usize = 16;
+
+pub(super) struct Coordinator<'a> {
+    node_name: &'a str,
+    connector: Connector<'a>,
+    started: Instant,
+    election: LeaseSilence,
+    renewal_lease: LeaseSilence,
+    soak: Option<Soak<Position>>,
+    /// The kubelets that have passed the probes of one step.
+    probed: Option<(Position, BTreeSet<String>)>,
+}
+
+/// What one round of coordination starts from. The journal, if any, has the ConfigMap's state.
+#[derive(Clone, Copy)]
+pub(super) struct Round<'a> {
+    pub(super) client: &'a ApiClient,
+    pub(super) object: &'a StateObject,
+    pub(super) observation: &'a RotationObservation,
+    pub(super) journal: Option<&'a Journal>,
+}
+
+impl<'a> Coordinator<'a> {
+    pub(super) fn new(node_name: &'a str, connector: Connector<'a>) -> Self {
+        Self {
+            node_name,
+            connector,
+            started: Instant::now(),
+            election: LeaseSilence::default(),
+            renewal_lease: LeaseSilence::default(),
+            soak: None,
+            probed: None,
+        }
+    }
+
+    pub(super) fn is_elected(&self) -> bool {
+        self.election.state_for(self.node_name) == LeaseState::Ours
+    }
+
+    /// Returns whether the state has changed.
+    pub(super) async fn coordinate(&mut self, round: Round<'_>) -> Result<bool, Problem> {
+        let Round { client, object, observation, journal } = round;
+        let lease = Kind::Lease.named(NAMESPACE, LEASE_NAME);
+        let seen = LockState::read_named(client, &lease).await?;
+        self.election.record_read(seen.held(), Instant::now());
+        if matches!(self.election.state_for(self.node_name), LeaseState::HeldBy(_)) {
+            self.soak = None;
+            return Ok(false);
+        }
+        let members = members::read_all(client, observation.cluster_cas()).await?;
+        let has_keys = journal.is_some_and(|it| !it.local.keys.is_empty());
+        let mut lock = LeaseLock::new(client, lease, self.node_name.to_owned(), LEASE_DURATION);
+        if !may_coordinate(has_keys, journal.map(Journal::rotation), &members)
+            || lock.take(seen.into_lease()).await? != LeaseHolder::Us
+        {
+            return Ok(false);
+        }
+        match (object.request(), journal) {
+            (Some(request), _) => answer(round, &request, &members).await,
+            (None, Some(journal)) => self.advance(round, journal, &members).await,
+            (None, None) => Ok(false),
+        }
+    }
+
+    async fn advance(
+        &mut self,
+        round: Round<'_>,
+        journal: &Journal,
+        members: &[Member],
+    ) -> Result<bool, Problem> {
+        let (rotation, now) = (journal.rotation(), Timestamp::now());
+        let mut holdups = node_holdups(rotation, members, now);
+        let of_kubelets = self.probe_kubelets(round, journal, members, &holdups).await;
+        holdups.extend(of_kubelets);
+        holdups.extend(update_config_maps(round, rotation, &Entry::ALL).await?);
+
+        let decision =
+            advance::decide(rotation, &holdups, self.soak.as_ref(), self.started.elapsed());
+        let mut next = match &decision {
+            Decision::Open => at_step(rotation, rotation.next_step(), now),
+            _ => rotation.clone(),
+        };
+        self.soak = match decision {
+            Decision::Soaking { soak, .. } | Decision::AwaitingEvidence(soak) => Some(soak),
+            Decision::Held(_) | Decision::Open => None,
+        };
+        let new_keys = (rotation.step == Step::Enrol && next.step != Step::Enrol)
+            .then(|| make_signers(round.observation, &mut next));
+        update_parcels(
+            &mut next,
+            new_keys.transpose()?.as_ref().unwrap_or(&journal.local.keys),
+            members,
+        )?;
+        next.control_planes = members.iter().filter(|member| member.is_control_plane()).count();
+        next.workers = members.len() - next.control_planes;
+        self.pass_turn(round.client, rotation, &mut next, members).await?;
+
+        let hold_count = holdups.len();
+        holdups.truncate(MAX_LISTED);
+        let progress = Progress { position: rotation.position(), holds: holdups, hold_count };
+        let progress = (round.object.progress().as_ref() != Some(&progress))
+            .then(|| record::encode_line(&progress));
+        if next != *rotation {
+            return publish(round, next, Vec::new()).await.map(|()| true);
+        }
+        if progress.is_some() {
+            round.object.write(round.client, &[(PROGRESS_KEY, progress)]).await?;
+        }
+        Ok(false)
+    }
+
+    /// Probes the kubelet of each node that has done the step. A worker has no key to do that itself.
+    async fn probe_kubelets(
+        &mut self,
+        round: Round<'_>,
+        journal: &Journal,
+        members: &[Member],
+        holdups: &[Holdup],
+    ) -> Vec<Holdup> {
+        let rotation = journal.rotation();
+        self.probed.take_if(|(position, _)| *position != rotation.position());
+        let (_, passed) = self.probed.get_or_insert_with(|| (rotation.position(), BTreeSet::new()));
+        let behind: BTreeSet<_> =
+            holdups.iter().map(|it| &it.name).chain(&rotation.skipped).collect();
+        let due: Vec<_> = members
+            .iter()
+            .filter(|it| !passed.contains(&it.name) && !behind.contains(&it.name))
+            .collect();
+        let probes = if due.is_empty() {
+            Vec::new()
+        } else {
+            round.observation.kubelet_probes(journal.assignment())
+        };
+        let asked = futures_util::stream::iter(due).map(async |member| {
+            for probe in &probes {
+                let Some(kubelet) = &member.kubelet else {
+                    return (member, Some("its Node has no address".to_owned()));
+                };
+                if let Some(fault) = probe.ask(Component::Kubelet, kubelet).await.fault() {
+                    return (member, Some(fault));
+                }
+            }
+            (member, None)
+        });
+        let mut faults = Vec::new();
+        for (member, fault) in asked.buffered(KUBELET_PROBES_AT_ONCE).collect::<Vec<_>>().await {
+            match fault {
+                Some(reason) => faults.push(Holdup { name: member.name.clone(), reason }),
+                None => drop(passed.insert(member.name.clone())),
+            }
+        }
+        faults
+    }
+
+    /// Takes the renewal Lease for the worker whose turn begins, and releases that of the last one.
+    async fn pass_turn(
+        &mut self,
+        client: &ApiClient,
+        rotation: &Rotation,
+        next: &mut Rotation,
+        members: &[Member],
+    ) -> Result<(), Problem> {
+        let wanted = next_turn(next, members);
+        if wanted == rotation.turn.as_deref() {
+            return Ok(());
+        }
+        let connector = self.connector;
+        let lock_of = |worker: &str| RenewalLock {
+            connector,
+            identity: worker.to_owned(),
+            duration: TURN_DURATION,
+            timeout: TURN_DURATION,
+        };
+        if let Some(last) = &rotation.turn {
+            lock_of(last).release().await;
+            next.turn = None;
+        }
+        let Some(worker) = wanted else { return Ok(()) };
+        let seen = LockState::read(client).await?;
+        self.renewal_lease.record_read(seen.held(), Instant::now());
+        if !matches!(self.renewal_lease.state_for(worker), LeaseState::HeldBy(_))
+            && lock_of(worker).take(seen).await?
+        {
+            (next.turn, next.progressed) = (Some(worker.to_owned()), Timestamp::now());
+        }
+        Ok(())
+    }
+}
+
+/// Brings the ConfigMaps in line with the step. Returns those that hold it.
+pub(super) async fn update_config_maps(
+    round: Round<'_>,
+    rotation: &Rotation,
+    entries: &[Entry],
+) -> Result<Vec<Holdup>, Problem> {
+    let (flags, mut holdups) = (wanted_flags(round.observation, rotation), Vec::new());
+    for entry in entries.iter().filter(|_| rotation.step >= Step::Configure) {
+        let (object, key) = entry.place();
+        let stored = round.client.get::<ConfigMap>(&object).await?.unwrap_or_default();
+        let value = stored.data.as_ref().and_then(|data| data.get(key));
+        let reason = match entry.need(value.map(String::as_str), rotation, &flags) {
+            Need::Nothing => continue,
+            Need::Wait(reason) => reason,
+            Need::Write(value) => {
+                let patch =
+                    MergePatch::default().if_unchanged(&stored.metadata).text(key, Some(&value));
+                match round.client.merge_patch(&object, patch).await {
+                    Ok(()) => tracing::info!("wrote {key} in {object}"),
+                    Err(error) => {
+                        holdups.push(Holdup {
+                            name: object.to_string(),
+                            reason: Problem::from(error).summary(),
+                        });
+                        continue;
+                    }
+                }
+                "it has just been written".to_owned()
+            }
+        };
+        holdups.push(Holdup { name: object.to_string(), reason });
+    }
+    Ok(holdups)
+}
+
+async fn answer(round: Round<'_>, request: &Request, members: &[Member]) -> Result<bool, Problem> {
+    let current = round.journal.map(Journal::rotation);
+    let age = request
+        .created
+        .zip(round.client.server_time())
+        .map(|(created, now)| duration::between(created, now));
+    let is_outdated =
+        age > Some(MAX_REQUEST_AGE) || request.after.as_ref() != current.map(|it| &it.id);
+    let admission = Admission {
+        order: &request.order,
+        id: &request.id,
+        current,
+        members,
+        now: Timestamp::now(),
+    };
+    let outdated =
+        || Problem::new(Code::WrongPhase, "the request", "is out of date", "run the command again");
+    let admitted = if is_outdated { Err(vec![outdated()]) } else { admission.decide() };
+
+    let problems =
+        admitted.as_ref().err().into_iter().flatten().take(MAX_LISTED).cloned().collect();
+    let answer = record::encode_line(&Answer { request: request.id.clone(), problems });
+    let keys = vec![(REQUEST_KEY, None), (ANSWER_KEY, Some(answer))];
+    match admitted {
+        Ok(mut admitted) => {
+            // A node accepts no lower counter, even if every other trace of the last rotation is lost.
+            let reports = members
+                .iter()
+                .filter(|it| it.is_control_plane())
+                .filter_map(|it| it.report.as_ref());
+            let highest = reports.map(|report| report.counter).max().unwrap_or_default();
+            if current.is_some_and(|it| it.counter < highest) {
+                return Ok(false);
+            }
+            admitted.rotation.counter = admitted.rotation.counter.max(highest);
+            publish(round, admitted.rotation, keys).await.map(|()| true)
+        }
+        Err(_) => Ok(round.object.write(round.client, &keys).await.map(|()| false)?),
+    }
+}
+
+/// Seals the keys for each node that waits for them, and drops the parcels that have been opened.
+fn update_parcels(
+    rotation: &mut Rotation,
+    keys: &KeyRing,
+    members: &[Member],
+) -> Result<(), Problem> {
+    let waiting = if rotation.is_active() { recipients(rotation, members) } else { Vec::new() };
+    rotation.parcels.retain(|node, parcel| waiting.contains(&(node, &parcel.recipient)));
+    for (node, recipient) in waiting {
+        if !keys.is_empty() && !rotation.parcels.contains_key(node) {
+            rotation.parcels.insert(node.to_owned(), keys.seal(&rotation.id, node, recipient)?);
+        }
+    }
+    Ok(())
+}
+
+/// Signs the next state, and writes it together with the other `keys` of the ConfigMap.
+async fn publish(
+    round: Round<'_>,
+    mut next: Rotation,
+    mut keys: Vec<(&str, Option<String>)>,
+) -> Result<(), Problem> {
+    let Round { client, object, observation, journal } = round;
+    next.counter += 1;
+    let phase_of = |it: &Rotation| (it.id.clone(), it.step.phase(), it.is_aborting);
+    let is_new_phase = journal.map(|it| phase_of(it.rotation())) != Some(phase_of(&next));
+    let abort = if next.is_aborting { ", after an abort" } else { "" };
+    let message =
+        format!("The change of {} is in {}{abort}", signer_list(&next), next.step.phase());
+
+    let state = Signed::new(next, &observation.signing_keys(journal.map(Journal::assignment)))?;
+    if !state.is_signed_by(observation.cluster_cas()) {
+        return Err(Problem::new(
+            Code::ExternalCa,
+            "the cluster CA",
+            "has no key on this node",
+            "put ca.key here",
+        ));
+    }
+    keys.push((STATE_KEY, Some(state.encode())));
+    object.write(client, &keys).await?;
+    if let Some(events) = object.events().filter(|_| is_new_phase) {
+        tracing::info!("{message}");
+        events.emit(client, &state.content().step.phase().to_string(), &message).await;
+    }
+    Ok(())
+}

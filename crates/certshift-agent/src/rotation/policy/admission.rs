@@ -1,0 +1,344 @@
+//! Decides whether a request is carried out. A command asks this first, so that a refusal writes
+//! nothing, and the coordinator asks again.
+
+use std::collections::BTreeSet;
+
+use certshift_core::{Code, Problem, Severity};
+use certshift_kube::Kind;
+use certshift_node::{NodeFacts, Purpose, Rotation, Signer, SignerFacts, Step};
+use jiff::Timestamp;
+
+use super::member::Member;
+use crate::rotation::records::{Action, Order};
+
+const SKIP_OR_DELETE: &str =
+    "repair it, delete its Node if it is gone for good, or name it in --skip-node";
+const INSTALL_THE_AGENT: &str = "run this release's agent on every node (in the chart, agent.enabled=true and agent.workers=true), or name the node in --skip-node";
+
+pub(crate) struct Admitted {
+    /// The next state, with its counter not raised yet.
+    pub(crate) rotation: Rotation,
+    /// Each signer that is left out, with the reason.
+    pub(crate) left_out: Vec<String>,
+}
+
+pub(crate) struct Admission<'a> {
+    pub(crate) order: &'a Order,
+    /// The id for a rotation that this request begins.
+    pub(crate) id: &'a str,
+    pub(crate) current: Option<&'a Rotation>,
+    pub(crate) members: &'a [Member],
+    pub(crate) now: Timestamp,
+}
+
+impl Admission<'_> {
+    pub(crate) fn decide(&self) -> Result<Admitted, Vec<Problem>> {
+        let mut unknown = self
+            .order
+            .skipped
+            .iter()
+            .filter(|name| self.members.iter().all(|it| it.name != **name));
+        if let Some(name) = unknown.next() {
+            let fix = "check the name with kubectl get nodes; a deleted Node holds nothing";
+            return Err(vec![Problem::new(
+                Code::InvalidConfig,
+                "--skip-node",
+                format!("names {name}, which is no Node"),
+                fix,
+            )]);
+        }
+        let rotation = match (&self.order.action, self.current.filter(|it| it.is_active())) {
+            (Action::Rotate { signers, lifetime_seconds }, None) => {
+                return self.begin(Purpose::Rotate, signers, *lifetime_seconds);
+            }
+            (Action::Extend { lifetime_seconds }, None) => {
+                return self.begin(Purpose::Extend, &BTreeSet::new(), *lifetime_seconds);
+            }
+            (_, None) => {
+                Err(vec![wrong_phase("has no rotation under way", "see certshift cluster status")])
+            }
+            (_, Some(active)) if self.repeats(active) => {
+                Ok(Rotation { skipped: &active.skipped | &self.order.skipped, ..active.clone() })
+            }
+            (Action::Finish { is_forced }, Some(active)) => self.finish(active, *is_forced),
+            (Action::Abort, Some(active)) => self.abort(active),
+            (_, Some(active)) => {
+                let message = format!("has another change under way, in {}", active.step.phase());
+                Err(vec![wrong_phase(
+                    &message,
+                    "let it end, or abort it; see certshift cluster status",
+                )])
+            }
+        };
+        Ok(Admitted { rotation: rotation?, left_out: Vec::new() })
+    }
+
+    /// A command that is run again only adds the nodes that it skips.
+    fn repeats(&self, active: &Rotation) -> bool {
+        match &self.order.action {
+            Action::Abort => active.is_aborting,
+            _ if active.is_aborting => false,
+            Action::Rotate { signers, .. } => {
+                active.purpose == Purpose::Rotate
+                    && (signers.is_empty() || *signers == active.signers)
+            }
+            Action::Extend { .. } => active.purpose == Purpose::Extend,
+            Action::Finish { .. } => active.step >= Step::Distrust,
+        }
+    }
+
+    /// A node that was skipped so far has to be named again, since `finish` locks it out.
+    fn finish(&self, active: &Rotation, is_forced: bool) -> Result<Rotation, Vec<Problem>> {
+        if active.step != Step::Wait {
+            let message =
+                format!("is in {}, and only Waiting can be finished", active.step.phase());
+            return Err(vec![wrong_phase(&message, "see certshift cluster status")]);
+        }
+        let mut problems = self.peers_of_restarts(active);
+        for member in self.awaited() {
+            let holdup = member.holdup(active, self.now);
+            problems.extend(holdup.map(|it| {
+                about(member, Code::RotationHeld, &format!("is behind: {it}"), SKIP_OR_DELETE)
+            }));
+            let dependants = member.report.iter().flat_map(|report| &report.dependants);
+            let blocking = dependants.filter(|it| it.severity == Severity::Error && !is_forced);
+            problems.extend(blocking.map(|it| on_node(member, it)));
+        }
+        if problems.is_empty() { Ok(self.at_step(active, Step::Distrust)) } else { Err(problems) }
+    }
+
+    fn abort(&self, active: &Rotation) -> Result<Rotation, Vec<Problem>> {
+        let step = active.first_step_of_abort().ok_or_else(|| {
+            let message = match active.purpose {
+                Purpose::Rotate => "is in Retiring, from which there is no way back",
+                Purpose::Extend => "is being extended, which removes no trust and is not undone",
+            };
+            vec![wrong_phase(message, "let it end; certshift cluster status names what holds it")]
+        })?;
+        Ok(Rotation { is_aborting: true, ..self.at_step(active, step) })
+    }
+
+    fn at_step(&self, active: &Rotation, step: Step) -> Rotation {
+        Rotation {
+            skipped: self.order.skipped.clone(),
+            ..super::advance::at_step(active, step, self.now)
+        }
+    }
+
+    fn begin(
+        &self,
+        purpose: Purpose,
+        asked: &BTreeSet<Signer>,
+        lifetime_seconds: u64,
+    ) -> Result<Admitted, Vec<Problem>> {
+        let mut problems: Vec<_> = self.members.iter().filter_map(|it| self.obstacle(it)).collect();
+        if !self.awaited().any(Member::is_control_plane) {
+            let fix = "label each with node-role.kubernetes.io/control-plane, and skip fewer";
+            problems.push(Problem::new(
+                Code::NotFound,
+                CLUSTER,
+                "has no control-plane node to work on",
+                fix,
+            ));
+        }
+        if !problems.is_empty() {
+            return Err(problems);
+        }
+        let (signers, left_out) = self.select(purpose, asked, &mut problems);
+        let control_planes = self.members.iter().filter(|it| it.is_control_plane()).count();
+        let needs_restart =
+            purpose == Purpose::Extend || signers.iter().any(|it| self.needs_api_restart(*it));
+        let mut rotation = Rotation {
+            lifetime_seconds,
+            restarts_api_servers: needs_restart && self.order.allows_api_restart,
+            skipped: self.order.skipped.clone(),
+            control_planes,
+            workers: self.members.len() - control_planes,
+            ..Rotation::new(self.id.to_owned(), purpose, signers, self.now)
+        };
+        if let Some(previous) = self.current {
+            inherit(&mut rotation, previous, self.now);
+        }
+        problems.extend(self.peers_of_restarts(&rotation));
+        if rotation.restarts_api_servers && control_planes > 1 {
+            let faults = self.facts().filter_map(|(member, it)| {
+                Some(on_node(member, it.cannot_add_shutdown_delay.as_ref()?))
+            });
+            problems.extend(faults);
+        }
+        if problems.is_empty() { Ok(Admitted { rotation, left_out }) } else { Err(problems) }
+    }
+
+    fn obstacle(&self, member: &Member) -> Option<Problem> {
+        if member.belongs_to_cluster_api {
+            let message =
+                "belongs to Cluster API, whose Secrets would give the old CA to the next Machine";
+            return Some(about(
+                member,
+                Code::NotOurs,
+                message,
+                "make a new cluster, and move the workloads",
+            ));
+        }
+        if self.order.skipped.contains(&member.name) {
+            return None;
+        }
+        if let Some(reason) = member.missing_agent(self.now) {
+            let code = if member.has_unsigned_report { Code::ExternalCa } else { Code::NotRunning };
+            let fix = if member.has_unsigned_report {
+                "put ca.key on every control-plane node"
+            } else {
+                INSTALL_THE_AGENT
+            };
+            return Some(about(member, code, &reason, fix));
+        }
+        let report = member.report.as_ref()?;
+        let fault = member.fault.as_ref().filter(|_| member.is_control_plane());
+        let fault = fault.map(|it| about(member, Code::WaitingForPeers, it, SKIP_OR_DELETE));
+        let behind = report.lagging.first().map(|it| {
+            about(
+                member,
+                Code::RotationHeld,
+                &format!("has not caught up with the last change: {it}"),
+                SKIP_OR_DELETE,
+            )
+        });
+        fault.or(report.errors.first().map(|it| on_node(member, it))).or(behind)
+    }
+
+    /// Returns the signers to change, and those that are left out.
+    fn select(
+        &self,
+        purpose: Purpose,
+        asked: &BTreeSet<Signer>,
+        problems: &mut Vec<Problem>,
+    ) -> (BTreeSet<Signer>, Vec<String>) {
+        let candidates = match purpose {
+            Purpose::Extend => Signer::CAS.into(),
+            Purpose::Rotate if asked.is_empty() => Signer::ALL.into(),
+            Purpose::Rotate => asked.clone(),
+        };
+        let (mut signers, mut left_out) = (BTreeSet::new(), Vec::new());
+        for signer in candidates {
+            let obstacle = self.obstacle_to(signer, purpose);
+            let is_external_etcd = signer == Signer::Etcd
+                && obstacle.as_ref().is_some_and(|it| it.code == Code::ExternalCa);
+            let lacks_permission = purpose == Purpose::Rotate
+                && self.needs_api_restart(signer)
+                && !self.order.allows_api_restart;
+            match obstacle {
+                _ if lacks_permission && asked.is_empty() => {
+                    left_out.push(format!("the {signer}, which needs --allow-api-restart"));
+                }
+                Some(problem) if is_external_etcd && purpose == Purpose::Extend => {
+                    left_out.push(format!("the {signer}, because {}", problem.summary()));
+                }
+                Some(problem) => problems.push(problem),
+                None if lacks_permission => {
+                    let message = "can be replaced only by restarting each API server";
+                    problems.push(Problem::new(
+                        Code::InvalidConfig,
+                        format!("the {signer}"),
+                        message,
+                        "add --allow-api-restart",
+                    ));
+                }
+                None => drop(signers.insert(signer)),
+            }
+        }
+        (signers, left_out)
+    }
+
+    fn obstacle_to(&self, signer: Signer, purpose: Purpose) -> Option<Problem> {
+        let mut all = self.signer_facts(signer);
+        let own = all.clone().find_map(|(member, facts)| {
+            let to_rotation =
+                facts.obstacle_to_rotation.as_ref().filter(|_| purpose == Purpose::Rotate);
+            Some(on_node(member, facts.obstacle.as_ref().or(to_rotation)?))
+        });
+        let (first, known) = all.next()?;
+        let other = all.find(|(_, facts)| facts.key_id != known.key_id).map(|(member, _)| {
+            let message = format!("has another {signer} than {}", first.name);
+            about(
+                member,
+                Code::CaMismatch,
+                &message,
+                "give every node the same one; see certshift node check there",
+            )
+        });
+        own.or(other)
+    }
+
+    /// No server restarts while another is down, so such a rotation could never end.
+    fn peers_of_restarts(&self, rotation: &Rotation) -> Vec<Problem> {
+        let skipped = self
+            .members
+            .iter()
+            .filter(|it| it.is_control_plane() && self.order.skipped.contains(&it.name));
+        let problems = skipped.filter(|_| rotation.restarts_api_servers).filter_map(|member| {
+            let message = format!(
+                "{}, and no API server restarts while another is down",
+                member.fault.as_ref()?
+            );
+            Some(about(
+                member,
+                Code::WaitingForPeers,
+                &message,
+                "repair it, or remove its Node and its etcd member",
+            ))
+        });
+        problems.collect()
+    }
+
+    fn needs_api_restart(&self, signer: Signer) -> bool {
+        self.signer_facts(signer).any(|(_, facts)| facts.needs_api_restart)
+    }
+
+    fn signer_facts(
+        &self,
+        signer: Signer,
+    ) -> impl Iterator<Item = (&Member, &SignerFacts)> + Clone {
+        self.facts().filter_map(move |(member, facts)| Some((member, facts.signers.get(&signer)?)))
+    }
+
+    fn facts(&self) -> impl Iterator<Item = (&Member, &NodeFacts)> + Clone {
+        self.awaited().filter_map(|member| Some((member, &member.report.as_ref()?.facts)))
+    }
+
+    fn awaited(&self) -> impl Iterator<Item = &Member> + Clone {
+        self.members.iter().filter(|member| !self.order.skipped.contains(&member.name))
+    }
+}
+
+const CLUSTER: &str = "the cluster";
+
+/// Keeps what still matters from the last rotation: its counter, the cross-signed certificates,
+/// and the CA certificates that processes may hold from before an extension.
+fn inherit(rotation: &mut Rotation, previous: &Rotation, now: Timestamp) {
+    rotation.counter = previous.counter;
+    let is_abandoned =
+        |cross| previous.is_aborting && previous.cas.values().any(|it| it.new.is_same_ca(cross));
+    let in_use = previous
+        .cross_signed
+        .iter()
+        .filter(|it| !it.validity().is_expired(now) && !is_abandoned(it));
+    rotation.cross_signed = in_use.cloned().collect();
+    if (previous.purpose, rotation.purpose) == (Purpose::Extend, Purpose::Extend) {
+        rotation.cas = previous.cas.clone();
+        rotation.cas.retain(|signer, it| {
+            rotation.signers.contains(signer) && !it.old.validity().is_expired(now)
+        });
+    }
+}
+
+fn wrong_phase(message: &str, fix: &str) -> Problem {
+    Problem::new(Code::WrongPhase, CLUSTER, message, fix)
+}
+
+fn about(member: &Member, code: Code, message: &str, fix: &str) -> Problem {
+    Problem::new(code, Kind::Node.named("", &member.name), message, fix)
+}
+
+pub(crate) fn on_node(member: &Member, problem: &Problem) -> Problem {
+    Problem { source: format!("{} on {}", problem.source, member.name), ..problem.clone() }
+}
