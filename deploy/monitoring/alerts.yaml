@@ -20,13 +20,36 @@ groups:
         for: 15m
         labels: {severity: critical}
         annotations:
-          summary: "A certificate or CA of the control-plane node {{ $labels.instance }} ends within 14 days"
+          summary: "A certificate or CA of the node {{ $labels.instance }} expires within 14 days"
       - alert: ControlPlaneRenewalsHalted
         expr: max(certshift_node_halted) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "A renewal has failed, and no node renews until: certshift node resume"
+      # An agent that is cut off goes on showing an old phase, so these two read the one with the latest state.
+      - alert: ClusterRotationHeld
+        expr: >-
+          max by (phase) (certshift_cluster_phase{phase!~"Waiting|Steady"} == 1
+          and ignoring (phase) time() - topk(1, certshift_cluster_progress_timestamp_seconds) > 20 * 60)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The change of the cluster's CAs is held in {{ $labels.phase }}; certshift cluster status says by what"
+      - alert: ClusterRotationNotFinished
+        expr: >-
+          max(certshift_cluster_phase{phase="Waiting"} == 1
+          and ignoring (phase) time() - topk(1, certshift_cluster_progress_timestamp_seconds) > 7 * 86400)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A rotation has waited for 7 days, and the old credentials work until: certshift cluster finish"
+      - alert: ClusterRestartDue
+        expr: certshift_cluster_restart_deadline_timestamp_seconds - time() < 14 * 86400
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.component }} on {{ $labels.instance }} holds a CA certificate that expires within 14 days, and needs: certshift cluster extend --allow-api-restart"
       - alert: ProcessStale
         expr: certshift_problems{code="stale"} > 0
         for: 15m
