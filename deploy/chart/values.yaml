@@ -41,8 +41,8 @@ policies:
   # Service that it calls. The label certshift.dev/allow-injection=true exempts a Namespace.
   guardBundles: true
 
-# Renews the certificates of kubeadm control-plane nodes. It reads the cluster's CA keys, so whoever
-# may create or enter a Pod in its namespace is equal to cluster-admin.
+# Renews the certificates of kubeadm control-plane nodes, and carries out `certshift cluster`. It reads the
+# cluster's CA keys, so whoever may create or enter a Pod in its namespace is equal to cluster-admin.
 agent:
   enabled: false
   # Run it on the workers too, with each kubelet's own identity. `certshift cluster` needs this.
