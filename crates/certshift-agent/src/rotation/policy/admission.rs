@@ -1,19 +1,21 @@
 //! Decides whether a request is carried out. A command asks this first, so that a refusal writes
 //! nothing, and the coordinator asks again.
 
+mod readiness;
+mod refusal;
+mod selection;
+
 use std::collections::BTreeSet;
 
 use certshift_core::{Code, Problem, Severity};
-use certshift_kube::Kind;
-use certshift_node::{NodeFacts, Purpose, Rotation, Signer, SignerFacts, Step};
+use certshift_node::{Purpose, Rotation, Signer, Step};
 use jiff::Timestamp;
 
+pub(crate) use self::refusal::on_node;
+use self::refusal::{CLUSTER, SKIP_OR_DELETE, about, wrong_phase};
+use self::selection::{Selection, Selector};
 use super::member::Member;
 use crate::rotation::records::{Action, Order};
-
-const SKIP_OR_DELETE: &str =
-    "repair it, delete its Node if it is gone for good, or name it in --skip-node";
-const INSTALL_THE_AGENT: &str = "run this release's agent on every node (in the chart, agent.enabled=true and agent.workers=true), or name the node in --skip-node";
 
 pub(crate) struct Admitted {
     /// The next state, with its counter not raised yet.
@@ -144,13 +146,15 @@ impl Admission<'_> {
         if !problems.is_empty() {
             return Err(problems);
         }
-        let (signers, left_out) = self.select(purpose, asked, &mut problems);
+        let allows_api_restart = self.order.allows_api_restart;
+        let selector = Selector { purpose, allows_api_restart, members: self.awaited().collect() };
+        let Selection { signers, left_out, mut problems } = selector.select(asked);
         let control_planes = self.members.iter().filter(|it| it.is_control_plane()).count();
         let needs_restart =
-            purpose == Purpose::Extend || signers.iter().any(|it| self.needs_api_restart(*it));
+            purpose == Purpose::Extend || signers.iter().any(|it| selector.needs_api_restart(*it));
         let mut rotation = Rotation {
             lifetime_seconds,
-            restarts_api_servers: needs_restart && self.order.allows_api_restart,
+            restarts_api_servers: needs_restart && allows_api_restart,
             skipped: self.order.skipped.clone(),
             control_planes,
             workers: self.members.len() - control_planes,
@@ -161,8 +165,8 @@ impl Admission<'_> {
         }
         problems.extend(self.peers_of_restarts(&rotation));
         if rotation.restarts_api_servers && control_planes > 1 {
-            let faults = self.facts().filter_map(|(member, it)| {
-                Some(on_node(member, it.cannot_add_shutdown_delay.as_ref()?))
+            let faults = self.awaited().filter_map(|it| {
+                Some(on_node(it, it.report.as_ref()?.facts.cannot_add_shutdown_delay.as_ref()?))
             });
             problems.extend(faults);
         }
@@ -170,147 +174,22 @@ impl Admission<'_> {
     }
 
     fn obstacle(&self, member: &Member) -> Option<Problem> {
-        if member.belongs_to_cluster_api {
-            let message =
-                "belongs to Cluster API, whose Secrets would give the old CA to the next Machine";
-            return Some(about(
-                member,
-                Code::NotOurs,
-                message,
-                "make a new cluster, and move the workloads",
-            ));
-        }
-        if self.order.skipped.contains(&member.name) {
-            return None;
-        }
-        if let Some(reason) = member.missing_agent(self.now) {
-            let code = if member.has_unsigned_report { Code::ExternalCa } else { Code::NotRunning };
-            let fix = if member.has_unsigned_report {
-                "put ca.key on every control-plane node"
-            } else {
-                INSTALL_THE_AGENT
-            };
-            return Some(about(member, code, &reason, fix));
-        }
-        let report = member.report.as_ref()?;
-        let fault = member.fault.as_ref().filter(|_| member.is_control_plane());
-        let fault = fault.map(|it| about(member, Code::WaitingForPeers, it, SKIP_OR_DELETE));
-        let behind = report.lagging.first().map(|it| {
-            about(
-                member,
-                Code::RotationHeld,
-                &format!("has not caught up with the last change: {it}"),
-                SKIP_OR_DELETE,
-            )
-        });
-        fault.or(report.errors.first().map(|it| on_node(member, it))).or(behind)
+        let is_awaited = !self.order.skipped.contains(&member.name);
+        readiness::belongs_to_cluster_api(member)
+            .or_else(|| readiness::obstacle(member, self.now).filter(|_| is_awaited))
     }
 
-    /// Returns the signers to change, and those that are left out.
-    fn select(
-        &self,
-        purpose: Purpose,
-        asked: &BTreeSet<Signer>,
-        problems: &mut Vec<Problem>,
-    ) -> (BTreeSet<Signer>, Vec<String>) {
-        let candidates = match purpose {
-            Purpose::Extend => Signer::CAS.into(),
-            Purpose::Rotate if asked.is_empty() => Signer::ALL.into(),
-            Purpose::Rotate => asked.clone(),
-        };
-        let (mut signers, mut left_out) = (BTreeSet::new(), Vec::new());
-        for signer in candidates {
-            let obstacle = self.obstacle_to(signer, purpose);
-            let is_external_etcd = signer == Signer::Etcd
-                && obstacle.as_ref().is_some_and(|it| it.code == Code::ExternalCa);
-            let lacks_permission = purpose == Purpose::Rotate
-                && self.needs_api_restart(signer)
-                && !self.order.allows_api_restart;
-            match obstacle {
-                _ if lacks_permission && asked.is_empty() => {
-                    left_out.push(format!("the {signer}, which needs --allow-api-restart"));
-                }
-                Some(problem) if is_external_etcd && purpose == Purpose::Extend => {
-                    left_out.push(format!("the {signer}, because {}", problem.summary()));
-                }
-                Some(problem) => problems.push(problem),
-                None if lacks_permission => {
-                    let message = "can be replaced only by restarting each API server";
-                    problems.push(Problem::new(
-                        Code::InvalidConfig,
-                        format!("the {signer}"),
-                        message,
-                        "add --allow-api-restart",
-                    ));
-                }
-                None => drop(signers.insert(signer)),
-            }
-        }
-        (signers, left_out)
-    }
-
-    fn obstacle_to(&self, signer: Signer, purpose: Purpose) -> Option<Problem> {
-        let mut all = self.signer_facts(signer);
-        let own = all.clone().find_map(|(member, facts)| {
-            let to_rotation =
-                facts.obstacle_to_rotation.as_ref().filter(|_| purpose == Purpose::Rotate);
-            Some(on_node(member, facts.obstacle.as_ref().or(to_rotation)?))
-        });
-        let (first, known) = all.next()?;
-        let other = all.find(|(_, facts)| facts.key_id != known.key_id).map(|(member, _)| {
-            let message = format!("has another {signer} than {}", first.name);
-            about(
-                member,
-                Code::CaMismatch,
-                &message,
-                "give every node the same one; see certshift node check there",
-            )
-        });
-        own.or(other)
-    }
-
-    /// No server restarts while another is down, so such a rotation could never end.
+    /// `--skip-node` never waives the health that a restart needs of the other servers.
     fn peers_of_restarts(&self, rotation: &Rotation) -> Vec<Problem> {
-        let skipped = self
-            .members
-            .iter()
-            .filter(|it| it.is_control_plane() && self.order.skipped.contains(&it.name));
-        let problems = skipped.filter(|_| rotation.restarts_api_servers).filter_map(|member| {
-            let message = format!(
-                "{}, and no API server restarts while another is down",
-                member.fault.as_ref()?
-            );
-            Some(about(
-                member,
-                Code::WaitingForPeers,
-                &message,
-                "repair it, or remove its Node and its etcd member",
-            ))
-        });
-        problems.collect()
-    }
-
-    fn needs_api_restart(&self, signer: Signer) -> bool {
-        self.signer_facts(signer).any(|(_, facts)| facts.needs_api_restart)
-    }
-
-    fn signer_facts(
-        &self,
-        signer: Signer,
-    ) -> impl Iterator<Item = (&Member, &SignerFacts)> + Clone {
-        self.facts().filter_map(move |(member, facts)| Some((member, facts.signers.get(&signer)?)))
-    }
-
-    fn facts(&self) -> impl Iterator<Item = (&Member, &NodeFacts)> + Clone {
-        self.awaited().filter_map(|member| Some((member, &member.report.as_ref()?.facts)))
+        let skipped = self.members.iter().filter(|it| self.order.skipped.contains(&it.name));
+        let peers = skipped.filter(|_| rotation.restarts_api_servers);
+        peers.filter_map(readiness::prevents_restarts).collect()
     }
 
     fn awaited(&self) -> impl Iterator<Item = &Member> + Clone {
         self.members.iter().filter(|member| !self.order.skipped.contains(&member.name))
     }
 }
-
-const CLUSTER: &str = "the cluster";
 
 /// Keeps what still matters from the last rotation: its counter, the cross-signed certificates,
 /// and the CA certificates that processes may hold from before an extension.
@@ -329,16 +208,4 @@ fn inherit(rotation: &mut Rotation, previous: &Rotation, now: Timestamp) {
             rotation.signers.contains(signer) && !it.old.validity().is_expired(now)
         });
     }
-}
-
-fn wrong_phase(message: &str, fix: &str) -> Problem {
-    Problem::new(Code::WrongPhase, CLUSTER, message, fix)
-}
-
-fn about(member: &Member, code: Code, message: &str, fix: &str) -> Problem {
-    Problem::new(code, Kind::Node.named("", &member.name), message, fix)
-}
-
-pub(crate) fn on_node(member: &Member, problem: &Problem) -> Problem {
-    Problem { source: format!("{} on {}", problem.source, member.name), ..problem.clone() }
 }

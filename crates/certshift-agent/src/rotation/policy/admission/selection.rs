@@ -1,0 +1,87 @@
+//! Chooses the signers that a rotation changes, from what was asked and what the nodes report.
+
+use std::collections::BTreeSet;
+
+use certshift_core::{Code, Problem};
+use certshift_node::{Purpose, Signer, SignerFacts};
+
+use super::refusal::{about, on_node};
+use crate::rotation::policy::member::Member;
+
+pub(super) struct Selector<'a> {
+    pub(super) purpose: Purpose,
+    pub(super) allows_api_restart: bool,
+    /// The nodes that are not skipped.
+    pub(super) members: Vec<&'a Member>,
+}
+
+#[derive(Default)]
+pub(super) struct Selection {
+    pub(super) signers: BTreeSet<Signer>,
+    /// Each signer that is left out, with the reason.
+    pub(super) left_out: Vec<String>,
+    pub(super) problems: Vec<Problem>,
+}
+
+impl Selector<'_> {
+    /// An empty `asked` means all signers.
+    pub(super) fn select(&self, asked: &BTreeSet<Signer>) -> Selection {
+        let candidates = match self.purpose {
+            Purpose::Extend => Signer::CAS.into(),
+            Purpose::Rotate if asked.is_empty() => Signer::ALL.into(),
+            Purpose::Rotate => asked.clone(),
+        };
+        let mut selection = Selection::default();
+        let Selection { signers, left_out, problems } = &mut selection;
+        for signer in candidates {
+            let obstacle = self.obstacle_to(signer);
+            let is_external_etcd = signer == Signer::Etcd
+                && obstacle.as_ref().is_some_and(|it| it.code == Code::ExternalCa);
+            let lacks_permission = self.purpose == Purpose::Rotate
+                && self.needs_api_restart(signer)
+                && !self.allows_api_restart;
+            match obstacle {
+                _ if lacks_permission && asked.is_empty() => {
+                    left_out.push(format!("the {signer}, which needs --allow-api-restart"));
+                }
+                Some(problem) if is_external_etcd && self.purpose == Purpose::Extend => {
+                    left_out.push(format!("the {signer}, because {}", problem.summary()));
+                }
+                Some(problem) => problems.push(problem),
+                None if lacks_permission => problems.push(Problem::new(
+                    Code::InvalidConfig,
+                    format!("the {signer}"),
+                    "can be replaced only by restarting each API server",
+                    "add --allow-api-restart",
+                )),
+                None => drop(signers.insert(signer)),
+            }
+        }
+        selection
+    }
+
+    pub(super) fn needs_api_restart(&self, signer: Signer) -> bool {
+        self.facts(signer).any(|(_, facts)| facts.needs_api_restart)
+    }
+
+    fn obstacle_to(&self, signer: Signer) -> Option<Problem> {
+        let mut all = self.facts(signer);
+        let own = all.clone().find_map(|(member, facts)| {
+            let to_rotation =
+                facts.obstacle_to_rotation.as_ref().filter(|_| self.purpose == Purpose::Rotate);
+            Some(on_node(member, facts.obstacle.as_ref().or(to_rotation)?))
+        });
+        let (first, known) = all.next()?;
+        let other = all.find(|(_, facts)| facts.key_id != known.key_id).map(|(member, _)| {
+            let message = format!("has another {signer} than {}", first.name);
+            let fix = "give every node the same one; see certshift node check there";
+            about(member, Code::CaMismatch, &message, fix)
+        });
+        own.or(other)
+    }
+
+    fn facts(&self, signer: Signer) -> impl Iterator<Item = (&Member, &SignerFacts)> + Clone {
+        let members = self.members.iter().copied();
+        members.filter_map(move |it| Some((it, it.report.as_ref()?.facts.signers.get(&signer)?)))
+    }
+}
