@@ -1,5 +1,7 @@
 //! Decides which leaves are issued again, and keeps the cross-signed certificates behind them.
 
+use std::time::Duration;
+
 use certshift_core::issue::{self, Issued, Reissue};
 use certshift_core::{Certificate, PrivateKey, Problem};
 
@@ -75,8 +77,7 @@ impl Leaves<'_> {
         let mut known = self.rotation.cas.values().flat_map(|change| [&change.old, &change.new]);
         let issuer = known.find(|it| stored.leaf().is_issued_by(it)).unwrap_or(ca);
         let old = Reissue { old: stored.leaf(), issuer, new_key: key.as_ref() };
-        let leaf =
-            issue::reissue(old, &authority, new_lifetime(inventory, stored, KEEP_LIFETIME), *now)?;
+        let leaf = issue::reissue(old, &authority, self.lifetime(stored), *now)?;
         self.write(stored, &leaf, key.as_ref(), format!("it is from {}", ca.subject().short()))
     }
 
@@ -103,6 +104,17 @@ impl Leaves<'_> {
         }
         let reason = "only the cross-signed certificates after it change".to_owned();
         self.write(stored, stored.leaf(), None, reason).map(Some)
+    }
+
+    /// When an extension reaches the kubelet, the CA's old certificate has left the node's files.
+    /// Only the state then shows that the kubelet's certificate was meant to last longer.
+    fn lifetime(&self, stored: &StoredCertificate) -> Duration {
+        let kept = new_lifetime(&self.node.inventory, stored, KEEP_LIFETIME);
+        let expiry = stored.leaf().validity().not_after;
+        let was_capped = self.rotation.purpose == Purpose::Extend
+            && stored.name().is_managed_by_kubelet()
+            && self.rotation.cas.values().any(|it| it.old.validity().not_after == expiry);
+        if was_capped { kept.max(Lifetime::DEFAULT) } else { kept }
     }
 
     fn write(
