@@ -3,7 +3,7 @@
 mod backup;
 pub(crate) mod dry_run;
 pub(crate) mod file_steps;
-mod key_change;
+pub(crate) mod key_change;
 mod live_run;
 pub(crate) mod live_steps;
 pub(crate) mod lock;

@@ -12,3 +12,5 @@ pub(crate) mod signed;
 pub(crate) mod signer;
 pub(crate) mod state;
 pub(crate) mod step;
+#[cfg(test)]
+mod tests;

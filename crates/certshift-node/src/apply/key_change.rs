@@ -17,7 +17,7 @@ use crate::observe::combined_key::PairContent;
 use crate::plan::file_write::KeyPairFiles;
 
 /// Makes steps 1 and 2.
-pub(super) fn combine(files: &KeyPairFiles, old: &PairContent) -> Result<(), Problem> {
+pub(crate) fn combine(files: &KeyPairFiles, old: &PairContent) -> Result<(), Problem> {
     let KeyPairFiles { certificate, key } = files;
     replace_combined(files, old)?;
     durable::replace_like(&attributes_file(files), &[], attributes_of(certificate)?, certificate)?;
@@ -25,12 +25,12 @@ pub(super) fn combine(files: &KeyPairFiles, old: &PairContent) -> Result<(), Pro
 }
 
 /// Makes step 3.
-pub(super) fn replace_combined(files: &KeyPairFiles, content: &PairContent) -> Result<(), Problem> {
+pub(crate) fn replace_combined(files: &KeyPairFiles, content: &PairContent) -> Result<(), Problem> {
     durable::replace(&files.key, &content.combined(), attributes_of(&files.key)?)
 }
 
 /// Makes steps 4 and 5. They end the change from any earlier step, with the pair that works then.
-pub(super) fn separate(files: &KeyPairFiles, content: &PairContent) -> Result<(), Problem> {
+pub(crate) fn separate(files: &KeyPairFiles, content: &PairContent) -> Result<(), Problem> {
     let (KeyPairFiles { certificate, key }, saved) = (files, attributes_file(files));
     let model = if saved.exists() { &saved } else { certificate };
     durable::replace_like(certificate, &content.certificate, attributes_of(model)?, model)?;
