@@ -37,11 +37,12 @@ exec_in_cgroup() {
     exec "${@:2}"
 }
 
-# Kills every process of the lab, and removes its cgroups once they are empty.
+# remove_cgroups [CHILD]: kills every process of the lab or of one child, and removes the cgroups once
+# they are empty.
 remove_cgroups() {
-    local root
-    root=$(cgroup_root) && [[ -d $root/$LAB_ID ]] || return 0
-    echo 1 >"$root/$LAB_ID/cgroup.kill"
-    retry 60 grep -x 'populated 0' "$root/$LAB_ID/cgroup.events"
-    find "$root/$LAB_ID" -depth -type d -exec rmdir {} +
+    local root cgroup
+    root=$(cgroup_root) && cgroup=$root/$LAB_ID${1:+/$1} && [[ -d $cgroup ]] || return 0
+    echo 1 >"$cgroup/cgroup.kill"
+    retry 60 grep -x 'populated 0' "$cgroup/cgroup.events"
+    find "$cgroup" -depth -type d -exec rmdir {} +
 }

@@ -3,22 +3,32 @@
 BOOTSTRAP_TOKEN=kubela.0123456789abcdef
 
 enrol_node() {
-    local node=$1 dir=$STATE/nodes/$1
+    local node=$1
     case $node in
         cp1) init_cluster ;;
         cp*) join_control_plane "$node" ;;
         w*) join_worker "$node" ;;
     esac
-    # kube-proxy starts as soon as its kubeconfig exists, so the file must appear complete.
-    write_kubeconfig "$dir/lib/kube-proxy.new" system:kube-proxy
-    mv "$dir"/lib/kube-proxy.{new,conf}
+    write_kubeconfig "$STATE/nodes/$node/lib/kube-proxy.conf" system:kube-proxy
 }
+
+credentials() {
+    local node
+    (($# == 0)) || die "usage: kubelab credentials"
+    write_admin_kubeconfig
+    for node in $(node_names); do
+        write_kubeconfig "$STATE/nodes/$node/lib/kube-proxy.conf" system:kube-proxy
+        on "$node" sh -c 'pkill -x kube-proxy || true'
+    done
+}
+
+write_admin_kubeconfig() { write_kubeconfig "$STATE/admin.conf" kubelab --org kubeadm:cluster-admins; }
 
 init_cluster() {
     write_patches
     { init_configuration && cluster_configuration && kubelet_configuration; } >"$STATE/nodes/cp1/kubeadm.yaml"
     kubeadm_on cp1 init --config "$STATE/nodes/cp1/kubeadm.yaml"
-    write_kubeconfig "$STATE/admin.conf" kubelab --org kubeadm:cluster-admins
+    write_admin_kubeconfig
 }
 
 join_control_plane() {
@@ -62,8 +72,10 @@ kubeadm_on() {
 write_kubeconfig() (
     umask 077
     on cp1 kubeadm kubeconfig user --config "$STATE/nodes/cp1/kubeadm.yaml" --validity-period 8760h \
-        --client-name "${@:2}" >"$1" 2>>"$STATE/nodes/cp1/kubeadm.log" ||
+        --client-name "${@:2}" >"$1.new" 2>>"$STATE/nodes/cp1/kubeadm.log" ||
         die "kubeadm could not sign a certificate for $2; see $STATE/nodes/cp1/kubeadm.log"
+    # kube-proxy starts as soon as its kubeconfig exists, so the file must appear complete.
+    mv "$1.new" "$1"
 )
 
 # etcd 3.4 serves /health, but neither /livez nor /readyz.
@@ -123,6 +135,7 @@ etcd: {local: {imageTag: $ETCD_VERSION-0}}
 YAML
     [[ $KUBEADM_API == v1beta3 ]] || cat <<YAML
 certificateValidityPeriod: $CERT_VALIDITY
+caCertificateValidityPeriod: $CA_VALIDITY
 # The controller-manager signs the kubelets' client certificates.
 controllerManager: {extraArgs: [{name: cluster-signing-duration, value: $CERT_VALIDITY}]}
 YAML

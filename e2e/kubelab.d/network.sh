@@ -48,10 +48,9 @@ CONFIG
     in_cgroup hub nsenter --net="/run/netns/$LAB_ID" haproxy -q -D -p "$STATE/haproxy.pid" -f "$STATE/haproxy.cfg"
 }
 
-# connect_node NODE ALL_NODES...: creates a node's network namespace, with routes to all other Pod subnets.
+# Creates a node's network namespace, with routes between its Pod subnet and those of the other nodes.
 connect_node() {
     local node=$1 netns peer
-    shift
     netns=$(node_netns "$node")
     ip netns add "$netns"
     ip -n "$LAB_ID" link add "$node" type veth peer name eth0 netns "$netns"
@@ -61,8 +60,9 @@ connect_node() {
     ip -n "$netns" addr add "$(node_address "$node")/24" dev eth0
     ip -n "$netns" link set eth0 up
     ip -n "$netns" route add default via "$HUB_ADDRESS"
-    for peer in "$@"; do
-        [[ $peer == "$node" ]] || ip -n "$netns" route add "$(pod_subnet "$peer")" via "$(node_address "$peer")"
+    for peer in $(node_names); do
+        ip -n "$netns" route add "$(pod_subnet "$peer")" via "$(node_address "$peer")"
+        ip -n "$(node_netns "$peer")" route add "$(pod_subnet "$node")" via "$(node_address "$node")"
     done
 }
 

@@ -34,9 +34,22 @@ control_kubelet() {
     if [[ $1 == start ]]; then retry 60 on "$2" pgrep -x kubelet; fi
 }
 
+# The cable is pulled first, so that no peer is told that a connection has closed.
+power() {
+    [[ $# == 2 && ($1 == off || $1 == on) ]] || die "usage: kubelab power off|on NODE"
+    [[ $2 =~ ^(cp|w)[1-9]$ && -d $STATE/nodes/$2 ]] || die "the lab $LAB has no node $2"
+    ip -n "$LAB_ID" link set "$2" down
+    remove_cgroups "$2"
+    if [[ $1 == on ]]; then
+        ip -n "$LAB_ID" link set "$2" up
+        start_node "$2"
+    fi
+}
+
 start_node() {
     local node=$1 dir=$STATE/nodes/$1 launcher deadline=$((SECONDS + 60))
     mkdir -p "$dir"
+    rm -f "$dir/log/containerd.log"
     # The cgroup is entered first, so that it becomes the root of the node's cgroup namespace.
     exec_in_cgroup "$node" env -i PATH="$PATH" HOME=/var/lib/home KUBELAB_HOME="$HOME_DIR" KUBELAB_NAME="$LAB" \
         setsid nsenter --net="/run/netns/$(node_netns "$node")" \
@@ -62,13 +75,17 @@ boot_node() {
     mount --make-rshared /
     echo 1 >/proc/sys/net/ipv4/ip_forward
 
+    [[ -d /var/lib/containerd ]] || configure_node "$node"
+    "boot_$INIT"
+}
+
+configure_node() {
     # These removals change only the node's overlay. They hide the host's own configuration.
     rm -rf /etc/{cni,containerd,hostname,kubernetes,machine-id,resolv.conf}
     hostname >/etc/hostname
     tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
     : >/etc/resolv.conf
-    configure_containerd "$node"
-    "boot_$INIT"
+    configure_containerd "$1"
 }
 
 mount_node_files() {

@@ -2,6 +2,7 @@
 
 DEFAULT_VERSION=1.34.3
 DEFAULT_CERT_VALIDITY=8760h
+DEFAULT_CA_VALIDITY=87600h
 
 # Sets the paths and names that belong to one lab.
 select_lab() {
@@ -37,7 +38,7 @@ select_running_lab() {
 
 save_options() {
     printf '%s=%q\n' KUBELAB_VERSION "${KUBELAB_VERSION:-}" KUBELAB_INIT "$INIT" KUBELAB_DNS "$DNS" \
-        KUBELAB_CERT_VALIDITY "$CERT_VALIDITY" >"$STATE/options"
+        KUBELAB_CERT_VALIDITY "$CERT_VALIDITY" KUBELAB_CA_VALIDITY "$CA_VALIDITY" >"$STATE/options"
 }
 
 read_options() {
@@ -47,10 +48,17 @@ read_options() {
     DNS=${KUBELAB_DNS:-0}
     [[ $DNS == [01] ]] || die "KUBELAB_DNS must be 0 or 1"
     CERT_VALIDITY=${KUBELAB_CERT_VALIDITY:-$DEFAULT_CERT_VALIDITY}
-    [[ $CERT_VALIDITY =~ ^([0-9]+(\.[0-9]+)?[hms])+$ && $CERT_VALIDITY == *[1-9]* ]] ||
-        die "KUBELAB_CERT_VALIDITY must be a positive duration, such as 10m or 1h30m"
-    [[ $KUBEADM_API != v1beta3 || $CERT_VALIDITY == "$DEFAULT_CERT_VALIDITY" ]] ||
-        die "KUBELAB_CERT_VALIDITY needs Kubernetes 1.31 or later; kubeadm $VERSION always signs for $DEFAULT_CERT_VALIDITY"
+    check_validity KUBELAB_CERT_VALIDITY "$CERT_VALIDITY" "$DEFAULT_CERT_VALIDITY"
+    CA_VALIDITY=${KUBELAB_CA_VALIDITY:-$DEFAULT_CA_VALIDITY}
+    check_validity KUBELAB_CA_VALIDITY "$CA_VALIDITY" "$DEFAULT_CA_VALIDITY"
+}
+
+# check_validity VARIABLE VALUE DEFAULT
+check_validity() {
+    [[ $2 =~ ^([0-9]+(\.[0-9]+)?[hms])+$ && $2 == *[1-9]* ]] ||
+        die "$1 must be a positive duration, such as 10m or 1h30m"
+    [[ $KUBEADM_API != v1beta3 || $2 == "$3" ]] ||
+        die "$1 needs Kubernetes 1.31 or later; kubeadm $VERSION always signs for $3"
 }
 
 # Sets the Kubernetes version, and puts its programs first on PATH.

@@ -18,7 +18,10 @@ supervise() {
     containerd >/var/log/containerd.log 2>&1 &
     {
         until [[ -f /var/lib/kube-proxy.conf ]]; do sleep 0.5; done
-        exec kube-proxy "${KUBE_PROXY_ARGS[@]}" >/var/log/kube-proxy.log 2>&1
+        while true; do
+            kube-proxy "${KUBE_PROXY_ARGS[@]}" >>/var/log/kube-proxy.log 2>&1 || true
+            sleep 1
+        done
     } &
     while true; do
         run_kubelet 9>"$KUBELET_LOCK" || true
