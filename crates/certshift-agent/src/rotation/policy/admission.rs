@@ -71,8 +71,11 @@ impl Admission<'_> {
                     "let it end, or abort it; see certshift cluster status",
                 )])
             }
-        };
-        Ok(Admitted { rotation: rotation?, left_out: Vec::new() })
+        }?;
+        match self.lacks_control_plane(&rotation.skipped) {
+            Some(problem) => Err(vec![problem]),
+            None => Ok(Admitted { rotation, left_out: Vec::new() }),
+        }
     }
 
     /// A command that is run again only adds the nodes that it skips.
@@ -134,14 +137,11 @@ impl Admission<'_> {
         lifetime_seconds: u64,
     ) -> Result<Admitted, Vec<Problem>> {
         let mut problems: Vec<_> = self.members.iter().filter_map(|it| self.obstacle(it)).collect();
-        if !self.awaited().any(Member::is_control_plane) {
-            let fix = "label each with node-role.kubernetes.io/control-plane, and skip fewer";
-            problems.push(Problem::new(
-                Code::NotFound,
-                CLUSTER,
-                "has no control-plane node to work on",
-                fix,
-            ));
+        problems.extend(self.lacks_control_plane(&self.order.skipped));
+        // A node that has completed the rotation with this id would report each step as done.
+        if self.current.is_some_and(|last| last.id == self.id) {
+            let (message, fix) = ("has the id of the last rotation", "run the command again");
+            problems.push(Problem::new(Code::InvalidConfig, "the request", message, fix));
         }
         if !problems.is_empty() {
             return Err(problems);
@@ -176,7 +176,16 @@ impl Admission<'_> {
     fn obstacle(&self, member: &Member) -> Option<Problem> {
         let is_awaited = !self.order.skipped.contains(&member.name);
         readiness::belongs_to_cluster_api(member)
-            .or_else(|| readiness::obstacle(member, self.now).filter(|_| is_awaited))
+            .or_else(|| readiness::obstacle(member, self.current, self.now).filter(|_| is_awaited))
+    }
+
+    /// With every control-plane node skipped, each step would end on no evidence.
+    fn lacks_control_plane(&self, skipped: &BTreeSet<String>) -> Option<Problem> {
+        let mut awaited = self.members.iter().filter(|it| !skipped.contains(&it.name));
+        let fix = "label each with node-role.kubernetes.io/control-plane, and skip fewer";
+        (!awaited.any(Member::is_control_plane)).then(|| {
+            Problem::new(Code::NotFound, CLUSTER, "has no control-plane node to work on", fix)
+        })
     }
 
     /// `--skip-node` never waives the health that a restart needs of the other servers.
@@ -195,8 +204,10 @@ impl Admission<'_> {
 /// and the CA certificates that processes may hold from before an extension.
 fn inherit(rotation: &mut Rotation, previous: &Rotation, now: Timestamp) {
     rotation.counter = previous.counter;
+    // The "new" CA of an aborted extension is the CA that is still in use.
+    let has_gone_back = previous.is_aborting && previous.purpose == Purpose::Rotate;
     let is_abandoned =
-        |cross| previous.is_aborting && previous.cas.values().any(|it| it.new.is_same_ca(cross));
+        |cross| has_gone_back && previous.cas.values().any(|it| it.new.is_same_ca(cross));
     let in_use = previous
         .cross_signed
         .iter()

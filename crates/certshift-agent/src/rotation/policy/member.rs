@@ -16,6 +16,9 @@ pub(crate) const NOT_BEGUN: &str = "its agent has not begun this step";
 pub(crate) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5 * 60);
 /// This leaves room for a missed heartbeat, a long restart and a wrong clock.
 const MAX_SILENCE: Duration = Duration::from_secs(15 * 60);
+/// A reason is cut to this many characters. It is copied into the ConfigMap, which workers could
+/// otherwise fill, so that no state or request would fit.
+const MAX_REASON: usize = 1000;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Member {
@@ -71,7 +74,7 @@ impl Member {
     pub(crate) fn holdup(&self, rotation: &Rotation, now: Timestamp) -> Option<String> {
         let about_node = |rest: &String| format!("it {rest}");
         let lagging = match self.report_at(rotation) {
-            Some(report) => report.lagging.first().cloned(),
+            Some(report) => report.lagging.first().map(|it| it.chars().take(MAX_REASON).collect()),
             None => Some(NOT_BEGUN.to_owned()),
         };
         let absence = self.fault.as_ref().filter(|fault| *fault == NOT_READY).cloned();

@@ -196,7 +196,12 @@ impl Outline<'_> {
         let Rotation { purpose, is_aborting, skipped, step, .. } = self.rotation;
         let is_forward = *purpose == Purpose::Rotate && !is_aborting;
         let skipped: Vec<_> = skipped.iter().map(String::as_str).collect();
+        let owes_restart = |it: &&Member| {
+            it.is_control_plane() && it.report.iter().any(|it| !it.pending_restarts.is_empty())
+        };
+        let stale: Vec<_> = self.members.iter().filter(owes_restart).map(|it| &*it.name).collect();
         let lines = [
+            (is_forward && *step == Step::Enrol && !stale.is_empty(), format!("etcd or the API server on {} still has to restart after the last extension, and certshift cluster status stops saying by when. To do that first: certshift cluster extend --allow-api-restart", stale.join(", "))),
             (!skipped.is_empty(), format!("No step waits for {}. A node that misses Switching is locked out by finish, and has to join again.", skipped.join(", "))),
             (*purpose == Purpose::Extend && !self.rotation.restarts_api_servers, "etcd and the API servers keep the old certificates in memory, and must restart before those expire. certshift cluster status says by when; --allow-api-restart does it now.".into()),
             (*purpose == Purpose::Extend, "Pods that call the API, and kubeconfigs outside the cluster, need the new certificate before the old one expires.".into()),

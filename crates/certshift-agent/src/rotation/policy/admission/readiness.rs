@@ -1,6 +1,7 @@
 //! Checks that a node is fit for a rotation to begin.
 
 use certshift_core::{Code, Problem};
+use certshift_node::{Rotation, Step};
 use jiff::Timestamp;
 
 use super::refusal::{SKIP_OR_DELETE, about, on_node};
@@ -14,8 +15,13 @@ pub(super) fn belongs_to_cluster_api(member: &Member) -> Option<Problem> {
     member.belongs_to_cluster_api.then(|| about(member, Code::NotOurs, message, fix))
 }
 
-/// Returns the first reason why a node that is not skipped cannot take part.
-pub(super) fn obstacle(member: &Member, now: Timestamp) -> Option<Problem> {
+/// Returns the first reason why a node that is not skipped cannot take part. `last` is the
+/// rotation that has ended, if there was one.
+pub(super) fn obstacle(
+    member: &Member,
+    last: Option<&Rotation>,
+    now: Timestamp,
+) -> Option<Problem> {
     if let Some(reason) = member.missing_agent(now) {
         let (code, fix) = match member.has_unsigned_report {
             true => (Code::ExternalCa, "put ca.key on every control-plane node"),
@@ -26,7 +32,14 @@ pub(super) fn obstacle(member: &Member, now: Timestamp) -> Option<Problem> {
     let report = member.report.as_ref()?;
     let fault = member.fault.as_ref().filter(|_| member.is_control_plane());
     let fault = fault.map(|it| about(member, Code::WaitingForPeers, it, SKIP_OR_DELETE));
-    let behind = report.lagging.first().map(|it| {
+    // A new state replaces the last one, from which alone a node could catch up.
+    let is_in_rotation = report.position.as_ref().is_some_and(|it| it.step != Step::Done);
+    let elsewhere = match last {
+        Some(last) => member.report_at(last).is_none().then_some("its agent has not seen it end"),
+        None => (is_in_rotation && member.is_control_plane())
+            .then_some("it is in a rotation whose state the ConfigMap has lost"),
+    };
+    let behind = report.lagging.first().map(String::as_str).or(elsewhere).map(|it| {
         let message = format!("has not caught up with the last change: {it}");
         about(member, Code::RotationHeld, &message, SKIP_OR_DELETE)
     });

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use certshift_core::{Code, Problem};
-use certshift_node::{Purpose, Signer, SignerFacts};
+use certshift_node::{Component, Purpose, Signer, SignerFacts};
 
 use super::refusal::{about, on_node};
 use crate::rotation::policy::member::Member;
@@ -35,8 +35,7 @@ impl Selector<'_> {
         let Selection { signers, left_out, problems } = &mut selection;
         for signer in candidates {
             let obstacle = self.obstacle_to(signer);
-            let is_external_etcd = signer == Signer::Etcd
-                && obstacle.as_ref().is_some_and(|it| it.code == Code::ExternalCa);
+            let is_external_etcd = signer == Signer::Etcd && self.has_external_etcd();
             let lacks_permission = self.purpose == Purpose::Rotate
                 && self.needs_api_restart(signer)
                 && !self.allows_api_restart;
@@ -61,7 +60,15 @@ impl Selector<'_> {
     }
 
     pub(super) fn needs_api_restart(&self, signer: Signer) -> bool {
-        self.facts(signer).any(|(_, facts)| facts.needs_api_restart)
+        self.control_plane_facts(signer).any(|facts| facts.needs_api_restart)
+    }
+
+    /// The other obstacles, such as a missing key, name a file or the CA as their source.
+    fn has_external_etcd(&self) -> bool {
+        let is_external =
+            |it: &Problem| it.code == Code::ExternalCa && it.source == Component::Etcd.to_string();
+        self.control_plane_facts(Signer::Etcd)
+            .all(|it| it.obstacle.as_ref().is_some_and(is_external))
     }
 
     fn obstacle_to(&self, signer: Signer) -> Option<Problem> {
@@ -80,8 +87,16 @@ impl Selector<'_> {
         own.or(other)
     }
 
+    /// A worker's report is not signed. It can have a request refused, but cannot change what it does.
+    fn control_plane_facts(&self, signer: Signer) -> impl Iterator<Item = &SignerFacts> {
+        self.facts(signer).filter(|(member, _)| member.is_control_plane()).map(|(_, facts)| facts)
+    }
+
+    /// The control-plane nodes come first, so that a worker is compared with one of them.
     fn facts(&self, signer: Signer) -> impl Iterator<Item = (&Member, &SignerFacts)> + Clone {
-        let members = self.members.iter().copied();
+        let all = self.members.iter().copied();
+        let workers = all.clone().filter(|it| !it.is_control_plane());
+        let members = all.filter(|it| it.is_control_plane()).chain(workers);
         members.filter_map(move |it| Some((it, it.report.as_ref()?.facts.signers.get(&signer)?)))
     }
 }
