@@ -1,1 +1,11 @@
-
+mod admission;
+mod advance;
+mod config_maps;
+mod dependants;
+mod fixtures;
+mod following;
+mod formats;
+mod member;
+mod pace;
+mod permission;
+mod preview;
