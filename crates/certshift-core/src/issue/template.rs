@@ -23,6 +23,7 @@ const UTF8_STRING: u8 = 0x0c;
 const SUBJECT_KEY_IDENTIFIER: [u8; 5] = [OID, 3, 0x55, 0x1d, 0x0e];
 const AUTHORITY_KEY_IDENTIFIER: [u8; 5] = [OID, 3, 0x55, 0x1d, 0x23];
 const COMMON_NAME: [u8; 5] = [OID, 3, 0x55, 0x04, 0x03];
+const VERSION_3: [u8; 5] = [CONTEXT_0, 3, INTEGER, 1, 2];
 const KEY_IDENTIFIER_BYTES: usize = 20;
 
 #[derive(Clone)]
@@ -113,8 +114,10 @@ impl Template {
             self.extensions.iter().flat_map(|it| encode(SEQUENCE, it)).collect();
         let extensions =
             (!extensions.is_empty()).then(|| encode(CONTEXT_3, &encode(SEQUENCE, &extensions)));
+        // A version 1 certificate may have gained a key identifier, and only version 3 has extensions.
+        let version: &[u8] = if extensions.is_some() { &VERSION_3 } else { &self.version };
         let fields: [&[u8]; 9] = [
-            &self.version,
+            version,
             &encode(INTEGER, &serial()?),
             &signer.algorithm,
             &self.issuer,
