@@ -18,6 +18,7 @@ mod kubeconfig_credentials;
 mod kubeconfig_proxy;
 mod manual;
 mod node;
+mod node_extend;
 mod node_input;
 mod node_layouts;
 mod node_policy;

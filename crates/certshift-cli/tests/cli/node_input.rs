@@ -35,7 +35,7 @@ fn a_missing_or_wrong_ca_key_holds_back_only_that_cas_leaves() {
 fn an_expired_ca_signs_nothing() {
     let files =
         Tree::with_ca(Ca::from_spec(&Ca::spec("kubernetes").days(-3650, -1), None), -300, 65);
-    assert!(renews_all_but(&files, 6, "expired").contains("replace the CA"));
+    assert!(renews_all_but(&files, 6, "expired").contains("certshift node extend"));
 }
 
 #[test]
