@@ -77,7 +77,9 @@ fn every_query_parses_and_names_only_metrics_that_are_exported() {
         (Process::start(&mut space.command(&format!("{arguments} --admin {admin}"))), admin)
     });
 
-    let used = metric_names(&(queries.join(" ") + &read("deploy/monitoring/alerts.yaml")));
+    let mut used = metric_names(&(queries.join(" ") + &read("deploy/monitoring/alerts.yaml")));
+    // These need a rotation, so the tests on real clusters look for them.
+    used.retain(|name| !name.starts_with("certshift_cluster_"));
     let exported = || {
         let admins = started.iter().map(|(_, admin)| admin).chain([&operator.admin]);
         let pages: String = admins

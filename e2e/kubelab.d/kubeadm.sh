@@ -153,6 +153,8 @@ failSwapOn: false
 oomScoreAdj: 0
 imageGCHighThresholdPercent: 100
 evictionHard: {nodefs.available: "0%", imagefs.available: "0%", nodefs.inodesFree: "0%"}
-featureGates: {KubeletInUserNamespace: true}
+featureGates:
+  KubeletInUserNamespace: true
 YAML
+    ((BACK_OFF)) || printf '%s\n' '  KubeletCrashLoopBackOffMax: true' 'crashLoopBackOff: {maxContainerRestartPeriod: 2s}'
 }

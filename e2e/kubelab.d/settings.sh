@@ -37,7 +37,7 @@ select_running_lab() {
 }
 
 save_options() {
-    printf '%s=%q\n' KUBELAB_VERSION "${KUBELAB_VERSION:-}" KUBELAB_INIT "$INIT" KUBELAB_DNS "$DNS" \
+    printf '%s=%q\n' KUBELAB_VERSION "${KUBELAB_VERSION:-}" KUBELAB_INIT "$INIT" KUBELAB_DNS "$DNS" KUBELAB_BACK_OFF "$BACK_OFF" \
         KUBELAB_CERT_VALIDITY "$CERT_VALIDITY" KUBELAB_CA_VALIDITY "$CA_VALIDITY" >"$STATE/options"
 }
 
@@ -47,6 +47,9 @@ read_options() {
     [[ $INIT == tini || $INIT == systemd ]] || die "KUBELAB_INIT must be tini or systemd"
     DNS=${KUBELAB_DNS:-0}
     [[ $DNS == [01] ]] || die "KUBELAB_DNS must be 0 or 1"
+    BACK_OFF=${KUBELAB_BACK_OFF:-1}
+    [[ $BACK_OFF == 1 || ($BACK_OFF == 0 && $MINOR_VERSION -ge 32) ]] ||
+        die "KUBELAB_BACK_OFF must be 1, or 0 with Kubernetes 1.32 or later"
     CERT_VALIDITY=${KUBELAB_CERT_VALIDITY:-$DEFAULT_CERT_VALIDITY}
     check_validity KUBELAB_CERT_VALIDITY "$CERT_VALIDITY" "$DEFAULT_CERT_VALIDITY"
     CA_VALIDITY=${KUBELAB_CA_VALIDITY:-$DEFAULT_CA_VALIDITY}

@@ -12,6 +12,7 @@ pub(crate) struct Lab {
     pub(crate) name: String,
     /// The control-plane nodes. Workers are named `w1`, `w2` and so on.
     pub(crate) nodes: Vec<String>,
+    workers: usize,
     dir: Dir,
 }
 
@@ -28,6 +29,7 @@ impl Lab {
         let lab = Self {
             name: format!("certshift-{name}"),
             nodes: (1..=size.nodes).map(|n| format!("cp{n}")).collect(),
+            workers: size.workers,
             dir: Dir::new(),
         };
         // One may be left from a test run that was killed.
@@ -88,12 +90,31 @@ impl Lab {
         output(&mut self.command(&["kubelet", "start", node])).expect(0);
     }
 
+    /// The control-plane nodes, and then the workers.
+    pub(crate) fn all_nodes(&self) -> Vec<String> {
+        self.nodes.iter().cloned().chain((1..=self.workers).map(|n| format!("w{n}"))).collect()
+    }
+
+    /// Gives `beside` and kube-proxy credentials from the CA that signs now.
+    #[track_caller]
+    pub(crate) fn renew_credentials(&self) {
+        output(&mut self.command(&["credentials"])).expect(0);
+    }
+
     /// A file in a node's `/etc`, at less cost than a process.
-    #[cfg(feature = "full")]
     pub(crate) fn read(&self, node: &str, path: &str) -> String {
+        std::fs::read_to_string(self.path(node, path)).unwrap()
+    }
+
+    /// Where the host finds a file of a node's `/etc`.
+    pub(crate) fn path(&self, node: &str, path: &str) -> String {
         let home = std::env::var("KUBELAB_HOME").unwrap_or("/var/tmp/kubelab".to_owned());
-        std::fs::read_to_string(format!("{home}/labs/{}/nodes/{node}/etc/{path}", self.name))
-            .unwrap()
+        format!("{home}/labs/{}/nodes/{node}/etc/{path}", self.name)
+    }
+
+    /// Writes to the directory in which every script runs.
+    pub(crate) fn write(&self, name: &str, text: &str) {
+        self.dir.write(name, text);
     }
 
     pub(crate) fn certshift(&self, node: &str, arguments: &str) -> Output {
