@@ -93,7 +93,7 @@ impl AdminSource for AgentStatus {
             );
         }
         if let Some(time) = status.earliest_expiry {
-            let help = "The first expiry, the kubelet's own aside";
+            let help = "The first expiry; on a control-plane node, the kubelet's own aside";
             metrics.time("certshift_node_earliest_expiry_timestamp_seconds", help, &[], time);
         }
         if let Some(time) = status.last_renewal {

@@ -61,7 +61,7 @@ fn begin(plan: &Plan, on_progress: &dyn Fn(&str)) -> ChangeReport {
 
 /// Adds what is still wrong with the node.
 fn finish(observation: &Observation, on_progress: &dyn Fn(&str), report: &mut ChangeReport) {
-    if observation.live.is_none() && !report.changed.is_empty() {
+    if observation.live.is_none() && !(report.changed.is_empty() && report.edited.is_empty()) {
         on_progress(
             "no process was touched: once the node runs, `certshift node renew` there restarts what needs it",
         );
@@ -73,7 +73,8 @@ fn finish(observation: &Observation, on_progress: &dyn Fn(&str), report: &mut Ch
                 problem.code,
                 Code::NameMismatch | Code::ChainInvalid | Code::CaMismatch | Code::ChainIncomplete
             )
-            && report.changed.iter().any(|changed| changed.certificate.source == problem.source);
+            && (report.changed.iter().any(|changed| changed.certificate.source == problem.source)
+                || report.edited.contains(&problem.source));
         // The plan has said already that a certificate is from none of the node's CAs.
         let is_said = matches!(
             problem.code,

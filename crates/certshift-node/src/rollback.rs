@@ -67,7 +67,7 @@ fn select_backup(backups: &BackupDir, id: Option<&str>) -> Result<Backup, Proble
         Problem::new(
             Code::Unreadable,
             backups.path().display(),
-            "holds no backup",
+            "holds no backup of a renewal",
             "there is nothing to roll back to",
         )
     })

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use certshift_core::gate::{Decision, Soak};
-use certshift_core::{Code, Problem, duration, record};
+use certshift_core::{Code, Problem, duration, issue, record, text};
 use certshift_kube::lease::{LeaseHolder, LeaseLock};
 use certshift_kube::patch::MergePatch;
 use certshift_kube::{ApiClient, Kind};
@@ -140,7 +140,7 @@ impl<'a> Coordinator<'a> {
         let progress = Progress { position: rotation.position(), holds: holdups, hold_count };
         let progress = (round.object.progress().as_ref() != Some(&progress))
             .then(|| record::encode_line(&progress));
-        if next != *rotation {
+        if next != *rotation && advance::may_publish(rotation, members) {
             return publish(round, next, Vec::new()).await.map(|()| true);
         }
         if progress.is_some() {
@@ -272,7 +272,8 @@ async fn answer(round: Round<'_>, request: &Request, members: &[Member]) -> Resu
         age > Some(MAX_REQUEST_AGE) || request.after.as_ref() != current.map(|it| &it.id);
     let admission = Admission {
         order: &request.order,
-        id: &request.id,
+        // A request is not signed, and an id that it chose could make old reports count again.
+        id: &text::hex(&issue::random::<8>()?),
         current,
         members,
         now: Timestamp::now(),

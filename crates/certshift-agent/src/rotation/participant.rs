@@ -318,7 +318,8 @@ impl<'a> Participant<'a> {
             holds: progress.map_or(0, |it| it.hold_count),
             lagging: report.lagging,
             pending_restarts: report.pending_restarts,
-            restart_by: rotation.and_then(Rotation::old_expiry),
+            // A deadline that is unknown counts as passed.
+            restart_by: rotation.map(|it| it.old_expiry().unwrap_or(it.started)),
             problems,
         });
     }

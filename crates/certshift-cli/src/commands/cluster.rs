@@ -6,7 +6,7 @@ mod print;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use certshift_agent::{ClusterStatus, ClusterView, NodeState, Order, follow};
+use certshift_agent::{Action, ClusterStatus, ClusterView, NodeState, Order, follow};
 use certshift_core::Problem;
 use certshift_kube::KubeconfigFlags;
 
@@ -20,15 +20,15 @@ pub(crate) async fn run(args: &Args) -> Result<Exit, Problem> {
     let (cluster, output) = (&args.cluster, args.output);
     let result = match args.command.order() {
         Some((order, change)) => request(order, change, cluster, output).await,
-        None => status(cluster, output).await,
+        None => status(cluster, output).await.map(|it| Exit::after_report(&it.problems)),
     };
     output.or_print_problem(result)
 }
 
-async fn status(cluster: &KubeconfigFlags, output: ReportFormat) -> Result<Exit, Problem> {
+async fn status(cluster: &KubeconfigFlags, output: ReportFormat) -> Result<ClusterStatus, Problem> {
     let status = ClusterView::read(cluster).await?.status().await?;
     print::status(&status, output)?;
-    Ok(Exit::after_report(&status.problems))
+    Ok(status)
 }
 
 async fn request(
@@ -41,7 +41,7 @@ async fn request(
         print::refusal(&problems, output)?;
         Ok(problems.first().map_or(Exit::ProblemFound, Exit::after_failure))
     };
-    let view = ClusterView::read(cluster).await?;
+    let (view, is_abort) = (ClusterView::read(cluster).await?, order.action == Action::Abort);
     let proposal = match view.propose(order).await? {
         Ok(proposal) => proposal,
         Err(problems) => return refused(problems),
@@ -65,8 +65,11 @@ async fn request(
         follow(cluster, |view| lines.show(view)).await?;
     }
     output.progress("");
-    // The request has been admitted, whatever the status shows.
-    status(cluster, output).await.map(|_| Exit::Success)
+    let status = status(cluster, output).await?;
+    // Another administrator may have aborted it. Without `--wait`, it is enough that it was admitted.
+    let is_done = status.rotation.is_some_and(|it| it.aborted == is_abort)
+        && status.nodes.iter().all(|node| node.state != NodeState::Behind);
+    Ok(if is_done || !args.wait { Exit::Success } else { Exit::ProblemFound })
 }
 
 /// Prints a line whenever the phase changes, or what a node or an object waits for.

@@ -28,6 +28,12 @@ fn every_flag_is_listed() {
         "node rollback",
         "node agent",
         "node resume",
+        "node extend",
+        "cluster extend",
+        "cluster rotate",
+        "cluster status",
+        "cluster finish",
+        "cluster abort",
         "operator",
         "doctor",
     ] {

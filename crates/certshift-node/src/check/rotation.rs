@@ -39,18 +39,23 @@ pub(super) fn old_cas_in_memory(
     else {
         return Some(problem);
     };
+    // An extension that found the CA extended already does not know the certificate in memory.
     let expiry = change.old.validity().not_after;
+    if change.old == change.new || expiry <= *now {
+        return Some(match rotation.purpose {
+            Purpose::Extend => problem.with_fix("certshift node extend --allow-api-restart"),
+            Purpose::Rotate => problem,
+        });
+    }
+    let is_urgent = duration::between(*now, expiry) <= RESTART_ERROR_BEFORE;
     match (rotation.is_active(), rotation.purpose) {
-        (true, _) if expiry > *now => None,
+        (true, Purpose::Rotate) => None,
+        (true, Purpose::Extend) if !is_urgent => None,
         (_, Purpose::Extend) if !rotation.is_aborting => {
             let message = format!("{}; that certificate expires at {expiry}", problem.message);
             let problem = Problem { message, ..problem }
                 .with_fix("certshift cluster extend --allow-api-restart");
-            Some(if duration::between(*now, expiry) > RESTART_ERROR_BEFORE {
-                problem.warning()
-            } else {
-                problem
-            })
+            Some(if is_urgent { problem } else { problem.warning() })
         }
         _ => Some(problem),
     }

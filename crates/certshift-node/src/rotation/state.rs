@@ -129,8 +129,11 @@ impl Rotation {
         chain.take(self.cross_signed.len()).collect()
     }
 
-    /// Returns when the first of the CAs' old certificates expires.
+    /// Returns when the first of the CAs' old certificates expires. That is unknown if the CA that
+    /// the servers keep in memory had been extended by other means, such as `node extend`.
     pub fn old_expiry(&self) -> Option<Timestamp> {
+        let in_memory = [Signer::Etcd, Signer::Cluster].iter().find_map(|it| self.cas.get(it));
+        in_memory.filter(|change| change.old != change.new)?;
         self.cas.values().map(|change| change.old.validity().not_after).min()
     }
 

@@ -1,6 +1,6 @@
 //! Reads the cluster as an administrator sees it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use certshift_core::read::Contents;
 use certshift_core::{Certificate, Code, Problem};
@@ -57,13 +57,18 @@ impl<'a> ClusterView<'a> {
     }
 
     /// Returns what is known to depend on the signers that are being retired, or on a CA's old certificate.
-    pub(super) async fn dependants(&self, rotation: &Rotation) -> Result<Vec<Problem>, Problem> {
+    /// What the `skipped` nodes report is left out.
+    pub(super) async fn dependants(
+        &self,
+        rotation: &Rotation,
+        skipped: &BTreeSet<String>,
+    ) -> Result<Vec<Problem>, Problem> {
         if rotation.step < Step::Switch {
             return Ok(Vec::new());
         }
         let own = self.flags.own_credentials().ok().and_then(|own| own_kubeconfig(&own, rotation));
         let mut found = Vec::from_iter(own);
-        for member in &self.members {
+        for member in self.members.iter().filter(|it| !skipped.contains(&it.name)) {
             let dependants =
                 member.report_at(rotation).into_iter().flat_map(|report| &report.dependants);
             found.extend(dependants.map(|problem| on_node(member, problem)));

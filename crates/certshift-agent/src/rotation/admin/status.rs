@@ -1,20 +1,19 @@
 //! `cluster status`: where the rotation is, what holds it, and what to run next.
 
+use std::collections::BTreeSet;
+
 use certshift_core::{Code, Problem, duration};
 use certshift_node::{ClusterPhase, Purpose, Rotation, Signer, Step};
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::cluster::ClusterView;
-use crate::rotation::policy::admission::on_node;
+use crate::rotation::policy::admission::{is_restart_urgent, on_node};
 use crate::rotation::policy::advance::held_problem;
 use crate::rotation::policy::dependants::NEW_KUBECONFIG;
 use crate::rotation::policy::member::{Member, NOT_BEGUN, Role};
 use crate::rotation::policy::preview::signer_list;
 use crate::rotation::records::Holdup;
-
-/// A restart that is owed after an extension is a problem from this long before its deadline.
-const RESTART_WARN_BEFORE: std::time::Duration = duration::days(30);
 
 #[derive(Debug, Serialize)]
 pub struct ClusterStatus {
@@ -133,11 +132,9 @@ impl ClusterView<'_> {
     pub async fn status(&self) -> Result<ClusterStatus, Problem> {
         let mut status = self.progress();
         let Some(rotation) = &self.rotation else { return Ok(status) };
-        status.dependants = self.dependants(rotation).await?;
+        status.dependants = self.dependants(rotation, &BTreeSet::new()).await?;
         let restarts = pending_restarts(rotation, &self.members, self.now);
-        let is_near = rotation
-            .old_expiry()
-            .is_some_and(|it| duration::between(self.now, it) < RESTART_WARN_BEFORE);
+        let is_near = is_restart_urgent(rotation, self.now);
         if !restarts.is_empty() {
             status.next = Some("certshift cluster extend --allow-api-restart".to_owned());
         }
@@ -216,12 +213,16 @@ fn next_command(rotation: &Rotation) -> Option<String> {
 }
 
 fn pending_restarts(rotation: &Rotation, members: &[Member], now: Timestamp) -> Vec<Problem> {
-    let Some(expiry) = rotation.old_expiry() else { return Vec::new() };
-    let message = format!(
-        "holds a CA's old certificate in memory, and must restart before {expiry} ({})",
-        duration::relative(expiry, now)
-    );
-    let fix = "certshift cluster extend --allow-api-restart";
+    let deadline = match rotation.old_expiry() {
+        Some(expiry) => format!("{expiry} ({})", duration::relative(expiry, now)),
+        None => "that expires, which may be soon".to_owned(),
+    };
+    let message =
+        format!("holds a CA's old certificate in memory, and must restart before {deadline}");
+    let fix = match rotation.old_expiry().is_some_and(|expiry| expiry <= now) {
+        true => "run certshift node extend on every control-plane node",
+        false => "certshift cluster extend --allow-api-restart",
+    };
     let pending = members.iter().flat_map(|member| {
         let components =
             member.report_at(rotation).into_iter().flat_map(|report| &report.pending_restarts);

@@ -48,7 +48,7 @@ impl ClusterView<'_> {
         if let (Action::Finish { is_forced }, Some(waiting)) =
             (&order.action, current.filter(|it| it.step == Step::Wait))
         {
-            dependants = self.dependants(waiting).await?;
+            dependants = self.dependants(waiting, &order.skipped).await?;
             let blocking =
                 dependants.iter().filter(|it| it.severity == Severity::Error && !is_forced);
             let mut problems: Vec<_> = blocking

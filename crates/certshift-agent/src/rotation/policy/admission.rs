@@ -11,6 +11,7 @@ use certshift_core::{Code, Problem, Severity};
 use certshift_node::{Purpose, Rotation, Signer, Step};
 use jiff::Timestamp;
 
+pub(crate) use self::readiness::is_restart_urgent;
 pub(crate) use self::refusal::on_node;
 use self::refusal::{CLUSTER, SKIP_OR_DELETE, about, wrong_phase};
 use self::selection::{Selection, Selector};
@@ -80,14 +81,15 @@ impl Admission<'_> {
 
     /// A command that is run again only adds the nodes that it skips.
     fn repeats(&self, active: &Rotation) -> bool {
+        let adds_restarts = self.order.allows_api_restart && !active.restarts_api_servers;
         match &self.order.action {
             Action::Abort => active.is_aborting,
             _ if active.is_aborting => false,
             Action::Rotate { signers, .. } => {
                 active.purpose == Purpose::Rotate
-                    && (signers.is_empty() || *signers == active.signers)
+                    && ((signers.is_empty() && !adds_restarts) || *signers == active.signers)
             }
-            Action::Extend { .. } => active.purpose == Purpose::Extend,
+            Action::Extend { .. } => active.purpose == Purpose::Extend && !adds_restarts,
             Action::Finish { .. } => active.step >= Step::Distrust,
         }
     }
@@ -138,10 +140,12 @@ impl Admission<'_> {
     ) -> Result<Admitted, Vec<Problem>> {
         let mut problems: Vec<_> = self.members.iter().filter_map(|it| self.obstacle(it)).collect();
         problems.extend(self.lacks_control_plane(&self.order.skipped));
-        // A node that has completed the rotation with this id would report each step as done.
-        if self.current.is_some_and(|last| last.id == self.id) {
-            let (message, fix) = ("has the id of the last rotation", "run the command again");
-            problems.push(Problem::new(Code::InvalidConfig, "the request", message, fix));
+        if purpose == Purpose::Rotate {
+            let last = self.current.into_iter();
+            let awaited = last.flat_map(|last| self.awaited().map(move |it| (it, last)));
+            problems.extend(
+                awaited.filter_map(|(it, last)| readiness::owed_restart(it, last, self.now)),
+            );
         }
         if !problems.is_empty() {
             return Err(problems);

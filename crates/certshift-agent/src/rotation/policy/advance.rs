@@ -7,7 +7,7 @@ use certshift_core::gate::{
     Basis, Decision, Evidence, Gate, Phase, Soak, Stage, UnverifiedPolicy, Verdict,
 };
 use certshift_core::{Code, Problem, duration};
-use certshift_node::{ClusterPhase, Position, Rotation, Step};
+use certshift_node::{Position, Rotation, Signer, Step};
 use jiff::Timestamp;
 
 use super::member::Member;
@@ -17,6 +17,8 @@ use crate::rotation::records::Holdup;
 const SOAK: Duration = Duration::from_secs(3);
 /// client-go reads its token again once a minute.
 const TOKEN_SOAK: Duration = Duration::from_secs(70);
+/// An API server that still has an old CA publishes it again within a minute.
+const PRUNE_SOAK: Duration = Duration::from_secs(70);
 
 /// Three nodes restart everything well within this time, even if the kubelet backs off.
 const MAX_TIME_FOR_STEP: Duration = Duration::from_secs(20 * 60);
@@ -25,16 +27,23 @@ const MAX_TIME_FOR_STEP: Duration = Duration::from_secs(20 * 60);
 pub(crate) fn node_holdups(rotation: &Rotation, members: &[Member], now: Timestamp) -> Vec<Holdup> {
     let awaited = members.iter().filter(|member| !rotation.skipped.contains(&member.name));
     let holdups = awaited.filter_map(|member| {
-        let counter =
-            member.report.as_ref().filter(|_| member.is_control_plane()).map(|it| it.counter);
-        let is_ahead = counter > Some(rotation.counter);
-        let reason = is_ahead.then(|| "it has a later state than the ConfigMap".to_owned());
+        let reason = is_ahead(member, rotation)
+            .then(|| "it has a later state than the ConfigMap".to_owned());
         Some(Holdup {
             name: member.name.clone(),
             reason: reason.or_else(|| member.holdup(rotation, now))?,
         })
     });
     holdups.collect()
+}
+
+/// A node that is ahead writes its state back. Another state with its counter could undo an abort.
+pub(crate) fn may_publish(rotation: &Rotation, members: &[Member]) -> bool {
+    !members.iter().any(|it| is_ahead(it, rotation) && !rotation.skipped.contains(&it.name))
+}
+
+fn is_ahead(member: &Member, rotation: &Rotation) -> bool {
+    member.is_control_plane() && member.report.iter().any(|it| it.counter > rotation.counter)
 }
 
 /// `soak` comes from the last decision, and `clock` is monotonic. `Waiting` never opens.
@@ -51,16 +60,15 @@ pub(crate) fn decide(
         detail: reason.clone(),
         still_trusts: Vec::new(),
     });
-    let phase = match rotation.step.phase() {
-        ClusterPhase::Preparing | ClusterPhase::Trusting => Phase::Trusting,
-        ClusterPhase::Switching | ClusterPhase::Waiting => Phase::Switching,
-        ClusterPhase::Retiring | ClusterPhase::Steady => Phase::Retiring,
-    };
+    let has_published_cas =
+        [Signer::Cluster, Signer::FrontProxy].iter().any(|it| rotation.cas.contains_key(it));
     let has_renewed_tokens = rotation.step == Step::Kubelets && rotation.token_key.is_some();
     let gate = Gate {
-        stage: &Stage { phase, newest: rotation.position(), previous: Vec::new() },
+        // The position tells the steps apart. Each needs its soak, as the gate's Trusting does.
+        stage: &Stage { phase: Phase::Trusting, newest: rotation.position(), previous: Vec::new() },
         soak_time: match rotation.step {
             _ if has_renewed_tokens => TOKEN_SOAK,
+            Step::Prune if has_published_cas => PRUNE_SOAK,
             Step::Enrol | Step::Distribute => Duration::ZERO,
             _ => SOAK,
         },
@@ -83,7 +91,10 @@ pub(crate) fn held_problem(
         rotation.is_active() && duration::between(rotation.progressed, now) > MAX_TIME_FOR_STEP;
     let Holdup { name, reason } = holdups.first().filter(|_| is_late)?;
     let message = format!("holds the rotation in {}: {reason}", rotation.step.phase());
-    let fix = "repair it; or delete its Node, or run the same command again with --skip-node; or run certshift cluster abort";
+    let abort = rotation.first_step_of_abort().map_or("", |_| "; or run certshift cluster abort");
+    let fix = format!(
+        "repair it; or delete its Node, or run the same command again with --skip-node{abort}"
+    );
     Some(Problem::new(Code::RotationHeld, name, message, fix).warning())
 }
 
@@ -96,23 +107,26 @@ pub(crate) fn at_step(rotation: &Rotation, step: Step, now: Timestamp) -> Rotati
 }
 
 /// A worker keeps its turn until it has done the step, so that one kubelet that does not come back
-/// stops the others from restarting.
+/// stops the others from restarting. One that is skipped has a turn only while no other wants it.
 pub(crate) fn next_turn<'a>(rotation: &Rotation, members: &'a [Member]) -> Option<&'a str> {
     let workers = members.iter().filter(|member| !member.is_control_plane());
-    let holder = workers.clone().find(|member| {
+    let (skipped, awaited): (Vec<_>, Vec<_>) =
+        workers.partition(|member| rotation.skipped.contains(&member.name));
+    let is_working = |member: &&Member| {
         let is_done = member.report_at(rotation).is_some_and(|it| it.lagging.is_empty());
-        let is_given_up = rotation.skipped.contains(&member.name)
-            && member.report_at(rotation).is_none_or(|it| it.has_failed || member.fault.is_some());
-        rotation.turn.as_ref() == Some(&member.name) && !is_done && !is_given_up
-    });
-    let wants_turn = |member: &&Member| {
-        let is_skipped = rotation.skipped.contains(&member.name);
-        member.fault.is_none()
-            && member
-                .report_at(rotation)
-                .is_some_and(|it| it.wants_turn && !(is_skipped && it.has_failed))
+        rotation.turn.as_ref() == Some(&member.name) && !is_done
     };
-    holder.or(workers.clone().find(wants_turn)).map(|member| member.name.as_str())
+    let wants_turn = |member: &&Member| {
+        member.fault.is_none() && member.report_at(rotation).is_some_and(|it| it.wants_turn)
+    };
+    let is_fit = |member: &&Member| {
+        member.fault.is_none() && member.report_at(rotation).is_some_and(|it| !it.has_failed)
+    };
+    let choose = |workers: Vec<&'a Member>| {
+        workers.iter().copied().find(is_working).or(workers.iter().copied().find(wants_turn))
+    };
+    let chosen = choose(awaited).or_else(|| choose(skipped.into_iter().filter(is_fit).collect()));
+    chosen.map(|member| member.name.as_str())
 }
 
 /// Returns each control-plane node that waits for the keys, with its one-time key. Such a node's

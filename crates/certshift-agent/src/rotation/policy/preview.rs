@@ -178,7 +178,7 @@ impl Outline<'_> {
         let count =
             |name| steps.iter().filter(|step| self.restarts(**step).contains(&name)).count();
         let (api_restarts, kubelet_restarts) = (count("kube-apiserver"), count("kubelet"));
-        let times = |count| text::count(count, "time");
+        let times = |count| if count == 1 { "once".to_owned() } else { format!("{count} times") };
         let (members, has_others) =
             (self.rotation.control_planes, self.facts().any(|it| !it.other_users.is_empty()));
         let lines = [

@@ -6,7 +6,6 @@ use certshift_runtime::Endpoint;
 use crate::names::CertificateName;
 use crate::node::KubeadmNode;
 use crate::observe::inventory::Inventory;
-use crate::problems::BOOTSTRAP_THE_KUBELET;
 
 pub struct KubeletIdentity {
     /// The path of the kubelet's kubeconfig, for messages.
@@ -36,7 +35,7 @@ impl KubeadmNode {
                 Code::Unreadable,
                 CertificateName::KubeletConf,
                 message,
-                BOOTSTRAP_THE_KUBELET,
+                "see certshift node check",
             )
         })
     }

@@ -55,7 +55,7 @@ impl Probes {
                 false => Vec::new(),
             }
         };
-        let ((faults, etcd_refuses), trust, token_keys, unhealthy_peer, servers) = join5(
+        let ((mut faults, etcd_refuses), trust, token_keys, unhealthy_peer, servers) = join5(
             health(inventory),
             trust(inventory, rotation, keys),
             token_keys,
@@ -63,8 +63,12 @@ impl Probes {
             in_use,
         )
         .await;
-        let volumes =
-            if rotation.step >= Step::Kubelets { volumes::read_all(root) } else { Vec::new() };
+        let mut volumes = Vec::new();
+        match volumes::pods_dir(root, &inventory.layout) {
+            Ok(dir) if rotation.step >= Step::Kubelets => volumes = volumes::read_all(root, &dir),
+            Ok(_) => {}
+            Err(fault) => faults.push(fault),
+        }
         let peers = peers.to_vec();
         Self { faults, etcd_refuses, trust, token_keys, volumes, peers, unhealthy_peer, servers }
     }

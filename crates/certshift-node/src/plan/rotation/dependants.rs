@@ -41,3 +41,9 @@ pub(super) fn with_old_token(pod: &str) -> Problem {
         "still has a token from the old key in a volume, although its kubelet was restarted";
     Problem::new(Code::OldCredential, format!("pod/{pod}"), message, "delete the Pod")
 }
+
+/// The Pod works until the old certificate expires, so this does not block `finish`.
+pub(super) fn with_old_ca(pod: &str) -> Problem {
+    let message = "has only the old CA certificate in a volume, although its kubelet was restarted";
+    Problem::new(Code::OldCredential, format!("pod/{pod}"), message, "delete the Pod").warning()
+}

@@ -31,7 +31,7 @@ pub fn make_signers(
         }
         let old = current_ca(node, signer)?;
         let new = match rotation.purpose {
-            Purpose::Extend => extended(&old, lifetime, node.now)?,
+            Purpose::Extend => extended(&old, rotation.cas.get(&signer), lifetime, node.now)?,
             Purpose::Rotate => {
                 let Successor { authority, cross_signed } =
                     issue::successor(&old, lifetime, node.now)?;
@@ -49,8 +49,17 @@ pub fn make_signers(
 }
 
 /// A CA that lasts about as long already stays, so that a second run only finishes the first.
-fn extended(ca: &Issued, lifetime: Duration, now: Timestamp) -> Result<Certificate, Problem> {
-    let tolerance = duration::days(1).min(lifetime / 10);
+/// `last` is the previous extension, whose restarts may be done weeks later.
+fn extended(
+    ca: &Issued,
+    last: Option<&Change<Certificate>>,
+    lifetime: Duration,
+    now: Timestamp,
+) -> Result<Certificate, Problem> {
+    let tolerance = match last.is_some_and(|last| last.new == ca.certificate) {
+        true => lifetime / 10,
+        false => duration::days(1).min(lifetime / 10),
+    };
     if duration::between(now, ca.certificate.validity().not_after) >= lifetime - tolerance {
         return Ok(ca.certificate.clone());
     }

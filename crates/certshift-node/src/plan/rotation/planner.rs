@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use certshift_core::issue::Issued;
-use certshift_core::{Problem, Severity, duration, text};
+use certshift_core::{Certificate, Problem, Severity, duration, text};
 use jiff::Timestamp;
 
 use super::flags::{manifest_edit, wanted_flags};
@@ -12,6 +12,7 @@ use super::leaves::Leaves;
 use super::restarts::OwedRestarts;
 use super::{dependants, signing_keys, trust};
 use crate::names::{CertificateName, ChangeCommand, Component};
+use crate::observe::observation::Observation;
 use crate::observe::rotation::observation::RotationObservation;
 use crate::observe::rotation::probes::Probes;
 use crate::plan::file_write::{FileEdit, FileWrite};
@@ -19,7 +20,7 @@ use crate::plan::steps::{BackupStep, FileStep, Flag, LiveStep, Plan, ServerResta
 use crate::rotation::journal::{Assignment, LocalProgress};
 use crate::rotation::roles::Removal;
 use crate::rotation::signer::Signer;
-use crate::rotation::state::{Purpose, Rotation};
+use crate::rotation::state::{Change, Purpose, Rotation};
 use crate::rotation::step::Step;
 
 /// A kubelet renews its Pods' volumes within seconds of its start, and otherwise within this time.
@@ -316,8 +317,15 @@ impl<'a> Planner<'a> {
         // With an expired CA in memory, etcd refuses every new connection on every node.
         let etcd_ca =
             rotation.cas.get(&Signer::Etcd).filter(|_| rotation.purpose == Purpose::Extend);
-        let now = self.observation.node.now;
-        if etcd_ca.is_some_and(|it| probes.etcd_refuses || it.old.validity().is_expired(now)) {
+        let Observation { inventory, now, .. } = &self.observation.node;
+        let holds_expired_ca = |change: &Change<Certificate>| {
+            // An expired leaf is refused too, and its renewal needs no restart.
+            let mut leaves = inventory.certificates.iter().map(|stored| stored.leaf());
+            let has_expired_leaf =
+                leaves.any(|leaf| change.has_issued(leaf) && leaf.validity().is_expired(*now));
+            change.old.validity().is_expired(*now) || (probes.etcd_refuses && !has_expired_leaf)
+        };
+        if etcd_ca.is_some_and(holds_expired_ca) {
             return Some(ServerRestart { includes_etcd, peers: None });
         }
         if !rotation.restarts_api_servers {
@@ -381,6 +389,7 @@ impl<'a> Planner<'a> {
             self.result
                 .dependants
                 .extend(with_old_tokens.into_iter().map(dependants::with_old_token));
+            self.result.dependants.extend(without_ca.map(|it| dependants::with_old_ca(&it.pod)));
         } else if let Some(pod) =
             without_ca.map(|it| it.pod.as_str()).or(with_old_tokens.first().copied())
         {

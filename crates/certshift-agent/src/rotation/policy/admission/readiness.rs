@@ -1,6 +1,6 @@
 //! Checks that a node is fit for a rotation to begin.
 
-use certshift_core::{Code, Problem};
+use certshift_core::{Code, Problem, duration};
 use certshift_node::{Rotation, Step};
 use jiff::Timestamp;
 
@@ -44,6 +44,20 @@ pub(super) fn obstacle(
         about(member, Code::RotationHeld, &message, SKIP_OR_DELETE)
     });
     fault.or(report.errors.first().map(|it| on_node(member, it))).or(behind)
+}
+
+/// A rotation replaces the state from which the deadline of an extension's restarts is known.
+pub(super) fn owed_restart(member: &Member, last: &Rotation, now: Timestamp) -> Option<Problem> {
+    let component = member.report_at(last)?.pending_restarts.first()?;
+    let message = format!("has to restart {component} soon, after the last extension");
+    let fix = "first run: certshift cluster extend --allow-api-restart";
+    (member.is_control_plane() && is_restart_urgent(last, now))
+        .then(|| about(member, Code::Stale, &message, fix))
+}
+
+/// Whether the restarts that an extension has left are due within 30 days, or at an unknown time.
+pub(crate) fn is_restart_urgent(extension: &Rotation, now: Timestamp) -> bool {
+    extension.old_expiry().is_none_or(|it| duration::between(now, it) < duration::days(30))
 }
 
 /// No server restarts while another is down, so a rotation that needs restarts could never end.

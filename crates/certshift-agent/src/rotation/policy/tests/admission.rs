@@ -148,7 +148,7 @@ fn a_state_is_not_replaced_while_a_node_still_needs_it() {
     fn leave_behind(cluster: &mut Cluster, node: &str) {
         cluster.report(node).position = Some(rotation(Step::Wait).position());
     }
-    let cases: [(Edit, &str, &str); 7] = [
+    let cases: [(Edit, &str, &str); 6] = [
         (|_| {}, "", ""),
         (|it| leave_behind(it, "cp2"), "", "rotation-held node/cp2"),
         (|it| it.report("w1").position = None, "", "rotation-held node/w1"),
@@ -161,11 +161,6 @@ fn a_state_is_not_replaced_while_a_node_still_needs_it() {
             },
             "",
             "rotation-held node/cp3",
-        ),
-        (
-            |it| *it = Cluster::new(Rotation { id: "r2".to_owned(), ..rotation(Step::Done) }),
-            "",
-            "invalid-config the request",
         ),
     ];
     for (index, (edit, skipped, expected)) in cases.into_iter().enumerate() {
@@ -198,6 +193,37 @@ fn a_new_state_keeps_the_counter_and_the_cross_signed_certificates_that_are_in_u
 fn a_second_extension_remembers_the_certificates_from_before_the_first() {
     let first = extension(Step::Done);
     assert_eq!(Cluster::new(first.clone()).admit(EXTEND, "").unwrap().rotation.cas, first.cas);
+}
+
+#[test]
+fn no_rotation_begins_while_an_extensions_restart_is_due_soon() {
+    let lasting = |days| {
+        let ca = testkit::Ca::from_spec(&testkit::Ca::spec("ca").days(-1, days), None);
+        issued(&ca.own).certificate
+    };
+    for (old, node, expected) in [
+        (lasting(31), "cp2", ""),
+        (lasting(29), "cp2", "stale node/cp2"),
+        (lasting(29), "w1", ""),
+        (CLUSTER_CA.extended.clone(), "cp2", "stale node/cp2"),
+    ] {
+        let mut last = extension(Step::Done);
+        last.cas.get_mut(&ClusterCa).unwrap().old = old;
+        let mut cluster = Cluster::new(last);
+        cluster.report(node).pending_restarts = vec!["etcd".to_owned()];
+        assert_eq!(refusal(cluster.admit(rotate(&[]), "")), expected, "{node}");
+        assert_eq!(refusal(cluster.admit(EXTEND, "restart")), "");
+    }
+}
+
+#[test]
+fn a_repeated_command_cannot_add_the_restarts() {
+    for (state, action) in [(rotation(Step::Trust), rotate(&[])), (extension(Step::Trust), EXTEND)]
+    {
+        let cluster = Cluster::new(Rotation { restarts_api_servers: false, ..state });
+        assert_eq!(refusal(cluster.admit(action.clone(), "")), "");
+        assert_eq!(refusal(cluster.admit(action, "restart")), "wrong-phase the cluster");
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@ use certshift_node::{Rotation, Step};
 
 use super::fixtures::*;
 use crate::rotation::policy::advance::{
-    at_step, decide, held_problem, may_coordinate, next_turn, node_holdups, recipients,
+    at_step, decide, held_problem, may_coordinate, may_publish, next_turn, node_holdups, recipients,
 };
 use crate::rotation::records::Holdup;
 
@@ -55,6 +55,16 @@ fn every_node_that_is_not_skipped_holds_the_step_until_it_has_done_it() {
 }
 
 #[test]
+fn no_state_is_published_over_a_later_one() {
+    for (node, skipped, expected) in [("cp2", "", false), ("cp2", "cp2", true), ("w1", "", true)] {
+        let mut cluster =
+            Cluster::new(Rotation { skipped: names(skipped), ..rotation(Step::Trust) });
+        cluster.report(node).counter = u64::MAX;
+        assert_eq!(may_publish(&cluster.rotation.unwrap(), &cluster.members), expected, "{node}");
+    }
+}
+
+#[test]
 fn a_step_ends_after_its_soak_and_waiting_never_does() {
     for (state, expected) in [
         (rotation(Step::Enrol), Some(0)),
@@ -66,11 +76,11 @@ fn a_step_ends_after_its_soak_and_waiting_never_does() {
         (aborting(Step::Kubelets), Some(70)),
         (Rotation { token_key: None, ..rotation(Step::Kubelets) }, Some(3)),
         (rotation(Step::Wait), None),
+        (rotation(Step::Distrust), Some(3)),
+        (rotation(Step::Prune), Some(70)),
+        (Rotation { cas: [].into(), ..rotation(Step::Prune) }, Some(3)),
     ] {
         assert_eq!(opens_at(&state, |_| false), expected, "{:?}", state.position());
-    }
-    for step in [Step::Distrust, Step::Prune] {
-        assert!(opens_at(&rotation(step), |second| second < 9) >= Some(9), "{step:?}");
     }
 }
 
@@ -129,9 +139,11 @@ fn a_new_step_ends_the_turn_and_the_last_one_drops_the_parcels() {
 fn one_worker_at_a_time_has_the_turn_and_keeps_it_until_it_is_done_or_given_up() {
     let done: Edit = |it| (it.report("w2").lagging, it.report("w2").wants_turn) = (vec![], false);
     // Each node wants a turn before the edit. Then come the holder and the skipped nodes.
-    let cases: [(Edit, Option<&str>, &str, Option<&str>); 10] = [
+    let cases: [(Edit, Option<&str>, &str, Option<&str>); 12] = [
         (|_| {}, None, "", Some("w1")),
         (|_| {}, Some("w2"), "", Some("w2")),
+        (|_| {}, Some("w1"), "w1", Some("w2")),
+        (done, None, "w1", Some("w1")),
         (done, Some("w2"), "", Some("w1")),
         (|it| it.switch_off("w1"), None, "", Some("w2")),
         (|it| it.switch_off("w2"), Some("w2"), "", Some("w2")),
