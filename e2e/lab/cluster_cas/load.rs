@@ -89,7 +89,7 @@ impl<'a> Load<'a> {
         for (client, log) in &logs {
             let failed: Vec<_> = log.lines().filter(|line| !line.ends_with(" written")).collect();
             println!(
-                "{}: {client}: {} writes, {} failed {failed:?}",
+                "{}: {client}: {} writes, {} failed",
                 self.lab.name,
                 log.lines().count(),
                 failed.len()

@@ -54,11 +54,7 @@ fn use_a_legacy_token(lab: &Lab) {
     lab.wait_until("the token works", || lab.beside(USE_LEGACY_TOKEN).status == 0);
 }
 
-#[test]
-fn all_four_are_replaced_and_kubeadm_still_works() {
-    let lab = Lab::up_with("cas-three", SIZE, &[]);
-    replace_all(&lab, &Agents::in_pods(&lab), |_, _| ());
-
+fn assert_kubeadm_still_works(lab: &Lab) {
     lab.on("cp1", "kubeadm certs renew all").expect(0);
     let patches = lab.path("cp1", "../../../patches");
     lab.on(
@@ -80,7 +76,7 @@ fn all_four_are_replaced_and_kubeadm_still_works() {
 }
 
 #[test]
-fn the_same_holds_while_agents_are_killed() {
+fn all_four_are_replaced_while_agents_are_killed() {
     let lab = Lab::up_with("cas-kills", SIZE, &[super::NO_BACK_OFF]);
     let (nodes, mut random) = (lab.all_nodes(), fastrand::Rng::with_seed(1));
     let (mut next, mut kills) = (Instant::now(), 0);
@@ -121,4 +117,5 @@ fn a_node_that_is_switched_off_holds_the_rotation_and_then_catches_up() {
         output(&mut lab.command(&["power", "on", "cp3"])).expect(0);
     });
     assert!(was_off);
+    assert_kubeadm_still_works(&lab);
 }

@@ -65,14 +65,7 @@ pub(super) async fn restart_servers(
     }
     if let Some(process) = Process::of_container(run.root, api_server) {
         signal(run, &Component::ApiServer, &process)?;
-        if let Some(listener) = run.components().api_server_listener() {
-            let is_closed = async || {
-                let is_open =
-                    process.is_running() && check_listening(&listener.endpoint).await.is_ok();
-                if is_open { Err(()) } else { Ok(()) }
-            };
-            let _ = poll(MAX_SHUTDOWN_DELAY, is_closed).await;
-        }
+        has_closed_port(run, &process).await;
         wait_for_exit(run, &Component::ApiServer, &process, DRAIN_TIME).await?;
     }
     if let Some(process) = etcd.and_then(|etcd| Process::of_container(run.root, etcd)) {
@@ -85,11 +78,19 @@ pub(super) async fn restart_servers(
 pub(super) async fn await_flags(run: &mut LiveRun<'_>, flags: &[Flag]) -> Result<(), Problem> {
     let Some(component) = flags.first().map(|flag| &flag.component) else { return Ok(()) };
     let container = container(run, component)?;
+    let has_all = |process: &Process| {
+        let arguments = process.arguments();
+        arguments.is_some_and(|it| flags.iter().all(|flag| it.flag(flag.name) == Some(&flag.value)))
+    };
+    // The kubelet would wait 30 s for the old server's watches, and its Node would turn NotReady.
+    if let Some(old) = Process::of_container(run.root, container).filter(|it| !has_all(it))
+        && *component == Component::ApiServer
+        && has_closed_port(run, &old).await
+    {
+        wait_for_exit(run, component, &old, DRAIN_TIME).await?;
+    }
     let has_flags = async || {
-        let arguments = Process::of_container(run.root, container).and_then(|it| it.arguments());
-        let has_all = arguments
-            .is_some_and(|it| flags.iter().all(|flag| it.flag(flag.name) == Some(&flag.value)));
-        has_all.then_some(()).ok_or_else(|| {
+        Process::of_container(run.root, container).filter(has_all).map(drop).ok_or_else(|| {
             container_problem(Code::NotRunning, component, "is not running with its new flags")
         })
     };
@@ -98,6 +99,16 @@ pub(super) async fn await_flags(run: &mut LiveRun<'_>, flags: &[Flag]) -> Result
     run.progress.record_stop(component);
     run.report.restarted.push(component.clone());
     Ok(())
+}
+
+/// Waits until an API server that is shutting down takes no more connections.
+async fn has_closed_port(run: &LiveRun<'_>, process: &Process) -> bool {
+    let Some(listener) = run.components().api_server_listener() else { return false };
+    let is_closed = async || {
+        let is_open = process.is_running() && check_listening(&listener.endpoint).await.is_ok();
+        if is_open { Err(()) } else { Ok(()) }
+    };
+    poll(MAX_SHUTDOWN_DELAY, is_closed).await.is_ok()
 }
 
 fn container<'a>(run: &LiveRun<'a>, component: &Component) -> Result<&'a Container, Problem> {
