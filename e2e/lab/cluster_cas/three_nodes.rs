@@ -110,8 +110,7 @@ fn a_node_that_is_switched_off_holds_the_rotation_and_then_catches_up() {
         load.excuse(off - 5..now() + 1);
         lab.wait_until("the node is named as the cause", || {
             let status = agents.status();
-            status["holds"][0]["name"] == "cp3"
-                && status["holds"][0]["reason"].as_str().unwrap().contains("Ready")
+            status["holds"][0]["name"] == "cp3" && status["holds"][0]["reason"] == "it is not ready"
         });
         assert_eq!(agents.status()["phase"], "Switching");
         output(&mut lab.command(&["power", "on", "cp3"])).expect(0);

@@ -136,6 +136,7 @@ impl<'a> Coordinator<'a> {
         self.pass_turn(round.client, rotation, &mut next, members).await?;
 
         let hold_count = holdups.len();
+        holdups.sort_by_key(Holdup::is_secondary);
         holdups.truncate(MAX_LISTED);
         let progress = Progress { position: rotation.position(), holds: holdups, hold_count };
         let progress = (round.object.progress().as_ref() != Some(&progress))

@@ -69,6 +69,13 @@ pub struct Holdup {
     pub reason: String,
 }
 
+impl Holdup {
+    /// Whether it only follows from something else, such as another node that is down.
+    pub(crate) fn is_secondary(&self) -> bool {
+        self.reason.contains(", because ")
+    }
+}
+
 /// What a participant says about its node. That of a control-plane node is signed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Report {

@@ -102,8 +102,7 @@ impl ClusterView<'_> {
                 reason: it.detail.clone().unwrap_or_default(),
             })
             .collect();
-        // A node that only waits for another is no cause.
-        holds.sort_by_key(|hold| hold.reason.starts_with("it waits"));
+        holds.sort_by_key(Holdup::is_secondary);
         holds.extend(seen.into_iter().filter(|hold| hold.name.contains('/')));
         let held = rotation.and_then(|it| held_problem(it, &holds, now));
         let cas = Signer::CAS.into_iter().filter_map(|name| {
