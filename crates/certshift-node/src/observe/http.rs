@@ -101,8 +101,8 @@ pub(super) async fn send(
 
 /// With TLS 1.3, a server's refusal arrives only when the response is read, inside an HTTP error.
 fn explain(error: &(dyn Error + 'static)) -> RequestError {
-    let mut causes = std::iter::successors(Some(error), |&error| error.source());
-    match causes.find_map(|cause| cause.downcast_ref::<io::Error>()) {
+    let causes = std::iter::successors(Some(error), |&error| error.source());
+    match causes.filter_map(|cause| cause.downcast_ref::<io::Error>()).last() {
         Some(io) if explain::as_tls_error(io).is_some() => {
             RequestError::Refused(explain::connection_error(io))
         }
@@ -129,4 +129,32 @@ async fn exchange(
         }
     };
     Ok(response.map(Into::into))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_alert_in_place_of_the_response_is_a_refusal() {
+        let alert = rustls::Error::AlertReceived(rustls::AlertDescription::BadCertificate);
+        let failures = [io::Error::other(alert), io::ErrorKind::ConnectionReset.into()];
+        for (failure, is_refusal) in failures.into_iter().zip([true, false]) {
+            let stream = tokio::io::join(FailingReader(Some(failure)), tokio::io::sink());
+            let error = http_client::fetch(stream, Request::default(), 0).await.unwrap_err();
+            assert_eq!(matches!(explain(&error), RequestError::Refused(_)), is_refusal, "{error}");
+        }
+    }
+
+    struct FailingReader(Option<io::Error>);
+
+    impl tokio::io::AsyncRead for FailingReader {
+        fn poll_read(
+            mut self: std::pin::Pin<&mut Self>,
+            _: &mut std::task::Context<'_>,
+            _: &mut tokio::io::ReadBuf<'_>,
+        ) -> std::task::Poll<io::Result<()>> {
+            self.0.take().map_or(Ok(()), Err).into()
+        }
+    }
 }
