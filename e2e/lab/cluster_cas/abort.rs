@@ -48,9 +48,7 @@ fn abort_in(lab: &Lab, agents: &Agents<'_>, order: &str, phase: &str, file: &str
             openssl verify -CAfile ca.crt $leaf; done";
         lab.on(&node, verify).expect(0);
     }
-    if phase != "Preparing" {
-        old_credentials::assert_accepted(lab);
-    }
+    old_credentials::assert_accepted(lab);
     agents.assert_every_node_checks_clean();
     lab.assert_it_runs_pods(&format!(
         "after-{}",
