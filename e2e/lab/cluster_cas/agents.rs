@@ -114,10 +114,10 @@ impl<'a> Agents<'a> {
 
 /// Progress lines begin with a time, such as `1:05  Trusting`.
 fn last_phase(log: &str) -> String {
-    let phases =
+    let mut phases =
         log.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
             [time, phase] if time.starts_with(|it: char| it.is_ascii_digit()) => Some(phase),
             _ => None,
         });
-    phases.last().unwrap_or_default().to_owned()
+    phases.next_back().unwrap_or_default().to_owned()
 }
