@@ -41,6 +41,7 @@ async fn exchange<T, F: Future<Output = io::Result<T>>>(
     let response =
         async { read(sender.send_request(request).await.map_err(io::Error::other)?).await };
     tokio::pin!(response);
-    // The connection may end while its last bytes still wait to be read.
-    tokio::select! { result = &mut response => result, _ = connection => response.await }
+    // The request is queued first, so that it gets any error of the connection. That may end
+    // while its last bytes still wait to be read.
+    tokio::select! { biased; result = &mut response => result, _ = connection => response.await }
 }
