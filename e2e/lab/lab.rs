@@ -143,6 +143,14 @@ impl Lab {
         });
     }
 
+    /// An API server that finds a new client certificate closes its connections to the kubelets,
+    /// and that includes the one which it is making.
+    #[track_caller]
+    pub(crate) fn assert_it_serves_exec(&self, pod: &str) {
+        let exec = format!("kubectl exec {pod} -- true");
+        self.wait_until("exec is served", || self.beside(&exec).status == 0);
+    }
+
     /// Starts a loop of writes, each on a fresh connection, to the load balancer and each node in turn.
     pub(crate) fn start_writes(&self) -> Writes<'_> {
         self.beside("kubectl get configmap counter || kubectl create configmap counter").expect(0);

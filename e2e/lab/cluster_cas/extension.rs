@@ -61,9 +61,7 @@ fn a_cluster_that_is_extended_works_past_the_old_expiry() {
     agents.assert_every_node_checks_clean();
     reboot(&lab);
     lab.assert_it_runs_pods("after-a-reboot");
-    lab.wait_until("the worker serves exec", || {
-        lab.beside("kubectl exec load -- true").status == 0
-    });
+    lab.assert_it_serves_exec("load");
     assert_eq!(keys(), old_keys);
 }
 

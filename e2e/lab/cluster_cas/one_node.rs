@@ -35,7 +35,7 @@ fn the_cluster_ca_and_the_front_proxy_ca_are_replaced_with_no_restart_of_the_api
     agents.assert_no_key_is_in(&(published + &agents.published() + &agents.logs()));
     agents.assert_every_node_checks_clean();
     lab.assert_it_runs_pods("after-the-rotation");
-    lab.beside("kubectl exec load -- true").expect(0);
+    lab.assert_it_serves_exec("load");
 }
 
 fn assert_refusals_write_nothing(lab: &Lab, agents: &Agents<'_>) {

@@ -45,7 +45,7 @@ fn replace_all(lab: &Lab, agents: &Agents<'_>, mut meanwhile: impl FnMut(&str, &
     agents.assert_no_key_is_in(&(published + &agents.published() + &agents.logs()));
     agents.assert_every_node_checks_clean();
     lab.assert_it_runs_pods("after-the-rotation");
-    lab.beside("kubectl exec load -- true").expect(0);
+    lab.assert_it_serves_exec("load");
 }
 
 fn use_a_legacy_token(lab: &Lab) {
