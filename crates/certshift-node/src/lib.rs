@@ -20,6 +20,8 @@ mod problems;
 mod rollback;
 mod root;
 mod rotation;
+#[cfg(test)]
+mod simulation;
 
 pub use crate::apply::lock::NodeLock;
 pub use crate::apply::options::{ApplyOptions, Permit};

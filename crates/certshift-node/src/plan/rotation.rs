@@ -13,6 +13,4 @@ pub(crate) mod new_signers;
 pub(crate) mod planner;
 mod restarts;
 mod signing_keys;
-#[cfg(test)]
-mod simulation;
 mod trust;

@@ -17,6 +17,7 @@ mod node;
 mod outcome;
 mod probes;
 mod refusals;
+mod report;
 mod scenario;
 mod snapshot;
 mod tree;

@@ -10,7 +10,7 @@ use certshift_core::issue::Issued;
 use jiff::Timestamp;
 use tempfile::TempDir;
 
-use super::agent::Report;
+use super::report::Report;
 use super::snapshot::Snapshot;
 use super::tree::{self, CLUSTER_CA, CLUSTER_CA_KEY, Pki};
 use super::verifier::{Pem, Verifier};

@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use jiff::Timestamp;
 
 use super::cluster::{Cluster, Event};
+use super::report::Report;
 use super::tree::CLUSTER_CA;
 use crate::apply::options::ApplyOptions;
 use crate::apply::report::ChangeReport;
@@ -28,15 +29,6 @@ use crate::rotation::step::Position;
 /// The agent makes this many plans in one turn.
 const MAX_PLANS: usize = 5;
 const API_FAILURE_CHANCE: f64 = 0.1;
-
-/// What an agent has published on its Node.
-#[derive(Debug)]
-pub(super) struct Report {
-    pub(super) position: Position,
-    pub(super) lagging: Vec<String>,
-    pub(super) recipient: Option<String>,
-    pub(super) pending_restarts: Vec<Component>,
-}
 
 struct Killed;
 
