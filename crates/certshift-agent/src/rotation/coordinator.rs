@@ -20,11 +20,11 @@ use k8s_openapi::api::core::v1::ConfigMap;
 
 use super::members;
 use super::policy::admission::Admission;
-use super::policy::advance::{self, at_step, may_coordinate, next_turn, node_holdups, recipients};
+use super::policy::advance::{self, at_step, may_coordinate, next_turn, node_holds, recipients};
 use super::policy::config_maps::{Entry, Need};
 use super::policy::member::Member;
 use super::policy::preview::signer_list;
-use super::records::{Answer, Holdup, MAX_LISTED, Progress, Request};
+use super::records::{Answer, Hold, MAX_LISTED, Progress, Request};
 use super::state_object::{
     ANSWER_KEY, NAMESPACE, PROGRESS_KEY, REQUEST_KEY, STATE_KEY, StateObject,
 };
@@ -51,9 +51,9 @@ pub(super) struct Coordinator<'a> {
     probed: Option<(Position, BTreeSet<String>)>,
 }
 
-/// What one round of coordination starts from. The journal, if any, has the ConfigMap's state.
+/// What the coordinator has read before it decides. The journal, if any, has the ConfigMap's state.
 #[derive(Clone, Copy)]
-pub(super) struct Round<'a> {
+pub(super) struct Observed<'a> {
     pub(super) client: &'a ApiClient,
     pub(super) object: &'a StateObject,
     pub(super) observation: &'a RotationObservation,
@@ -78,8 +78,8 @@ impl<'a> Coordinator<'a> {
     }
 
     /// Returns whether the state has changed.
-    pub(super) async fn coordinate(&mut self, round: Round<'_>) -> Result<bool, Problem> {
-        let Round { client, object, observation, journal } = round;
+    pub(super) async fn coordinate(&mut self, observed: Observed<'_>) -> Result<bool, Problem> {
+        let Observed { client, object, observation, journal } = observed;
         let lease = Kind::Lease.named(NAMESPACE, LEASE_NAME);
         let seen = LockState::read_named(client, &lease).await?;
         self.election.record_read(seen.held(), Instant::now());
@@ -96,26 +96,26 @@ impl<'a> Coordinator<'a> {
             return Ok(false);
         }
         match (object.request(), journal) {
-            (Some(request), _) => answer(round, &request, &members).await,
-            (None, Some(journal)) => self.advance(round, journal, &members).await,
+            (Some(request), _) => answer(observed, &request, &members).await,
+            (None, Some(journal)) => self.advance(observed, journal, &members).await,
             (None, None) => Ok(false),
         }
     }
 
     async fn advance(
         &mut self,
-        round: Round<'_>,
+        observed: Observed<'_>,
         journal: &Journal,
         members: &[Member],
     ) -> Result<bool, Problem> {
         let (rotation, now) = (journal.rotation(), Timestamp::now());
-        let mut holdups = node_holdups(rotation, members, now);
-        let of_kubelets = self.probe_kubelets(round, journal, members, &holdups).await;
-        holdups.extend(of_kubelets);
-        holdups.extend(update_config_maps(round, rotation, &Entry::ALL).await?);
+        let mut holds = node_holds(rotation, members, now);
+        let of_kubelets = self.probe_kubelets(observed, journal, members, &holds).await;
+        holds.extend(of_kubelets);
+        holds.extend(update_config_maps(observed, rotation, &Entry::ALL).await?);
 
         let decision =
-            advance::decide(rotation, &holdups, self.soak.as_ref(), self.started.elapsed());
+            advance::decide(rotation, &holds, self.soak.as_ref(), self.started.elapsed());
         let mut next = match &decision {
             Decision::Open => at_step(rotation, rotation.next_step(), now),
             _ => rotation.clone(),
@@ -125,7 +125,7 @@ impl<'a> Coordinator<'a> {
             Decision::Held(_) | Decision::Open => None,
         };
         let new_keys = (rotation.step == Step::Enrol && next.step != Step::Enrol)
-            .then(|| make_signers(round.observation, &mut next));
+            .then(|| make_signers(observed.observation, &mut next));
         update_parcels(
             &mut next,
             new_keys.transpose()?.as_ref().unwrap_or(&journal.local.keys),
@@ -133,19 +133,19 @@ impl<'a> Coordinator<'a> {
         )?;
         next.control_planes = members.iter().filter(|member| member.is_control_plane()).count();
         next.workers = members.len() - next.control_planes;
-        self.pass_turn(round.client, rotation, &mut next, members).await?;
+        self.pass_turn(observed.client, rotation, &mut next, members).await?;
 
-        let hold_count = holdups.len();
-        holdups.sort_by_key(Holdup::is_secondary);
-        holdups.truncate(MAX_LISTED);
-        let progress = Progress { position: rotation.position(), holds: holdups, hold_count };
-        let progress = (round.object.progress().as_ref() != Some(&progress))
+        let hold_count = holds.len();
+        holds.sort_by_key(Hold::is_secondary);
+        holds.truncate(MAX_LISTED);
+        let progress = Progress { position: rotation.position(), holds, hold_count };
+        let progress = (observed.object.progress().as_ref() != Some(&progress))
             .then(|| record::encode_line(&progress));
         if next != *rotation && advance::may_publish(rotation, members) {
-            return publish(round, next, Vec::new()).await.map(|()| true);
+            return publish(observed, next, Vec::new()).await.map(|()| true);
         }
         if progress.is_some() {
-            round.object.write(round.client, &[(PROGRESS_KEY, progress)]).await?;
+            observed.object.write(observed.client, &[(PROGRESS_KEY, progress)]).await?;
         }
         Ok(false)
     }
@@ -153,16 +153,16 @@ impl<'a> Coordinator<'a> {
     /// Probes the kubelet of each node that has done the step. A worker has no key to do that itself.
     async fn probe_kubelets(
         &mut self,
-        round: Round<'_>,
+        observed: Observed<'_>,
         journal: &Journal,
         members: &[Member],
-        holdups: &[Holdup],
-    ) -> Vec<Holdup> {
+        holds: &[Hold],
+    ) -> Vec<Hold> {
         let rotation = journal.rotation();
         self.probed.take_if(|(position, _)| *position != rotation.position());
         let (_, passed) = self.probed.get_or_insert_with(|| (rotation.position(), BTreeSet::new()));
         let behind: BTreeSet<_> =
-            holdups.iter().map(|it| &it.name).chain(&rotation.skipped).collect();
+            holds.iter().map(|it| &it.name).chain(&rotation.skipped).collect();
         let due: Vec<_> = members
             .iter()
             .filter(|it| !passed.contains(&it.name) && !behind.contains(&it.name))
@@ -170,7 +170,7 @@ impl<'a> Coordinator<'a> {
         let probes = if due.is_empty() {
             Vec::new()
         } else {
-            round.observation.kubelet_probes(journal.assignment())
+            observed.observation.kubelet_probes(journal.assignment())
         };
         let asked = futures_util::stream::iter(due).map(async |member| {
             for probe in &probes {
@@ -186,7 +186,7 @@ impl<'a> Coordinator<'a> {
         let mut faults = Vec::new();
         for (member, fault) in asked.buffered(KUBELET_PROBES_AT_ONCE).collect::<Vec<_>>().await {
             match fault {
-                Some(reason) => faults.push(Holdup { name: member.name.clone(), reason }),
+                Some(reason) => faults.push(Hold { name: member.name.clone(), reason }),
                 None => drop(passed.insert(member.name.clone())),
             }
         }
@@ -230,14 +230,14 @@ impl<'a> Coordinator<'a> {
 
 /// Brings the ConfigMaps in line with the step. Returns those that hold it.
 pub(super) async fn update_config_maps(
-    round: Round<'_>,
+    observed: Observed<'_>,
     rotation: &Rotation,
     entries: &[Entry],
-) -> Result<Vec<Holdup>, Problem> {
-    let (flags, mut holdups) = (wanted_flags(round.observation, rotation), Vec::new());
+) -> Result<Vec<Hold>, Problem> {
+    let (flags, mut holds) = (wanted_flags(observed.observation, rotation), Vec::new());
     for entry in entries.iter().filter(|_| rotation.step >= Step::Configure) {
         let (object, key) = entry.place();
-        let stored = round.client.get::<ConfigMap>(&object).await?.unwrap_or_default();
+        let stored = observed.client.get::<ConfigMap>(&object).await?.unwrap_or_default();
         let value = stored.data.as_ref().and_then(|data| data.get(key));
         let reason = match entry.need(value.map(String::as_str), rotation, &flags) {
             Need::Nothing => continue,
@@ -245,10 +245,10 @@ pub(super) async fn update_config_maps(
             Need::Write(value) => {
                 let patch =
                     MergePatch::default().if_unchanged(&stored.metadata).text(key, Some(&value));
-                match round.client.merge_patch(&object, patch).await {
+                match observed.client.merge_patch(&object, patch).await {
                     Ok(()) => tracing::info!("wrote {key} in {object}"),
                     Err(error) => {
-                        holdups.push(Holdup {
+                        holds.push(Hold {
                             name: object.to_string(),
                             reason: Problem::from(error).summary(),
                         });
@@ -258,16 +258,20 @@ pub(super) async fn update_config_maps(
                 "it has just been written".to_owned()
             }
         };
-        holdups.push(Holdup { name: object.to_string(), reason });
+        holds.push(Hold { name: object.to_string(), reason });
     }
-    Ok(holdups)
+    Ok(holds)
 }
 
-async fn answer(round: Round<'_>, request: &Request, members: &[Member]) -> Result<bool, Problem> {
-    let current = round.journal.map(Journal::rotation);
+async fn answer(
+    observed: Observed<'_>,
+    request: &Request,
+    members: &[Member],
+) -> Result<bool, Problem> {
+    let current = observed.journal.map(Journal::rotation);
     let age = request
         .created
-        .zip(round.client.server_time())
+        .zip(observed.client.server_time())
         .map(|(created, now)| duration::between(created, now));
     let is_outdated =
         age > Some(MAX_REQUEST_AGE) || request.after.as_ref() != current.map(|it| &it.id);
@@ -299,9 +303,9 @@ async fn answer(round: Round<'_>, request: &Request, members: &[Member]) -> Resu
                 return Ok(false);
             }
             admitted.rotation.counter = admitted.rotation.counter.max(highest);
-            publish(round, admitted.rotation, keys).await.map(|()| true)
+            publish(observed, admitted.rotation, keys).await.map(|()| true)
         }
-        Err(_) => Ok(round.object.write(round.client, &keys).await.map(|()| false)?),
+        Err(_) => Ok(observed.object.write(observed.client, &keys).await.map(|()| false)?),
     }
 }
 
@@ -323,11 +327,11 @@ fn update_parcels(
 
 /// Signs the next state, and writes it together with the other `keys` of the ConfigMap.
 async fn publish(
-    round: Round<'_>,
+    observed: Observed<'_>,
     mut next: Rotation,
     mut keys: Vec<(&str, Option<String>)>,
 ) -> Result<(), Problem> {
-    let Round { client, object, observation, journal } = round;
+    let Observed { client, object, observation, journal } = observed;
     next.counter += 1;
     let phase_of = |it: &Rotation| (it.id.clone(), it.step.phase(), it.is_aborting);
     let is_new_phase = journal.map(|it| phase_of(it.rotation())) != Some(phase_of(&next));

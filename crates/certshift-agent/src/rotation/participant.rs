@@ -10,7 +10,7 @@ use certshift_node::{
 };
 use jiff::Timestamp;
 
-use super::coordinator::{Coordinator, Round, update_config_maps};
+use super::coordinator::{Coordinator, Observed, update_config_maps};
 use super::metrics::{RotationStatus, Snapshot};
 use super::policy::advance::held_problem;
 use super::policy::config_maps::Entry;
@@ -144,13 +144,13 @@ impl<'a> Participant<'a> {
         {
             return Ok(false);
         }
-        let round = Round { client, object, observation: &observation, journal };
+        let observed = Observed { client, object, observation: &observation, journal };
         let result = match journal.map(Journal::rotation) {
-            _ if object.request().is_some() => self.coordinator.coordinate(round).await,
-            Some(rotation) if rotation.is_active() => self.coordinator.coordinate(round).await,
+            _ if object.request().is_some() => self.coordinator.coordinate(observed).await,
+            Some(rotation) if rotation.is_active() => self.coordinator.coordinate(observed).await,
             // A skipped node that returns adds the old CAs again.
             Some(rotation) if is_due && rotation.purpose == Purpose::Rotate => {
-                update_config_maps(round, rotation, &[Entry::ClientCa, Entry::FrontProxyCa])
+                update_config_maps(observed, rotation, &[Entry::ClientCa, Entry::FrontProxyCa])
                     .await
                     .map(|_| false)
             }

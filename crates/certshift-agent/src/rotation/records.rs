@@ -58,18 +58,18 @@ pub(crate) struct Answer {
 pub(crate) struct Progress {
     pub(crate) position: Position,
     /// The first of them.
-    pub(crate) holds: Vec<Holdup>,
+    pub(crate) holds: Vec<Hold>,
     pub(crate) hold_count: usize,
 }
 
 /// A node or an object that keeps a step from ending.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Holdup {
+pub struct Hold {
     pub name: String,
     pub reason: String,
 }
 
-impl Holdup {
+impl Hold {
     /// Whether it only follows from something else, such as another node that is down.
     pub(crate) fn is_secondary(&self) -> bool {
         self.reason.contains(", because ")

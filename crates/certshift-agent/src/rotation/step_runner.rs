@@ -89,9 +89,9 @@ impl StepRunner<'_> {
         // The Lease is read before the peers. Taking it then fails if any of them has worked since.
         let lock_state = self.read_lock(client).await;
         let mut assessed = self.assess(client, journal, None).await?;
-        let is_resting =
+        let is_backing_off =
             self.memory.failure.as_ref().is_some_and(|it| it.time.elapsed() < RETRY_INTERVAL);
-        let wait = match (is_resting, assessed.observation.node.is_worker()) {
+        let wait = match (is_backing_off, assessed.observation.node.is_worker()) {
             (true, _) => Ok(None),
             (false, true) => self.run_on_worker(client, journal, &mut assessed).await,
             (false, false) => {
@@ -100,7 +100,7 @@ impl StepRunner<'_> {
             }
         };
         let wait = match wait {
-            Err(problem) if is_passing(&problem) => Some(problem.summary()),
+            Err(problem) if is_transient(&problem) => Some(problem.summary()),
             Err(problem) => {
                 certshift_files::warn(&problem);
                 self.memory.failure = Some(Failure { position, problem, time: Instant::now() });
@@ -305,6 +305,6 @@ fn work_of(plan: &RotationPlan) -> Work {
 }
 
 /// Whether the node only has to wait for another node, or for another certshift on this one.
-fn is_passing(problem: &Problem) -> bool {
+fn is_transient(problem: &Problem) -> bool {
     matches!(problem.code, Code::AlreadyRunning | Code::LeaseLost | Code::WaitingForPeers)
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use super::live_run::LiveRun;
 use super::options::ApplyOptions;
 use super::report::ChangeReport;
-use super::restart::{owed_restart, restart_api_server, restart_user};
+use super::restart::{due_restart, restart_api_server, restart_user};
 use super::rotation_restarts::{await_flags, reload, restart_servers};
 use super::verify_servers::{verify_api_server, verify_etcd, verify_kubelet_health};
 use super::verify_user::verify_user;
@@ -56,7 +56,7 @@ async fn perform(run: &mut LiveRun<'_>, step: &LiveStep) -> Result<(), Problem> 
 fn skip(run: &LiveRun<'_>, step: &LiveStep) -> Result<(), Problem> {
     match step {
         LiveStep::Restart(restart) => {
-            owed_restart(run, &restart.user).map_or(Ok(()), |(_, it)| Err(it))
+            due_restart(run, &restart.user).map_or(Ok(()), |(_, it)| Err(it))
         }
         LiveStep::RestartApiServer { reason, .. } => Err(reason
             .clone()

@@ -23,7 +23,7 @@ const GRACE_PERIOD: Duration = Duration::from_secs(30);
 const SERVER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Returns the process of `user` if it holds an old file, with the problem that says so.
-pub(super) fn owed_restart(run: &LiveRun<'_>, user: &KubeconfigUser) -> Option<(Process, Problem)> {
+pub(super) fn due_restart(run: &LiveRun<'_>, user: &KubeconfigUser) -> Option<(Process, Problem)> {
     let running = user.process(run.root, run.inventory)?;
     let file = &run.inventory.certificate(running.outdated?)?.source;
     let problem = stale_process(run.root, user.component(), running.process.pid, file);
@@ -34,13 +34,13 @@ pub(super) async fn restart_user(
     run: &mut LiveRun<'_>,
     user: &KubeconfigUser,
 ) -> Result<(), Problem> {
-    if owed_restart(run, user).is_none() {
+    if due_restart(run, user).is_none() {
         return Ok(());
     }
     // A write that the plan counted on may have failed.
     preflight(run).check_user(user)?;
     check_new_kubeconfig(run, user).await?;
-    match owed_restart(run, user) {
+    match due_restart(run, user) {
         Some((process, _)) => restart_process(run, user, &process).await,
         None => Ok(()),
     }

@@ -13,7 +13,7 @@ use crate::rotation::policy::advance::held_problem;
 use crate::rotation::policy::dependants::NEW_KUBECONFIG;
 use crate::rotation::policy::member::{Member, NOT_BEGUN, Role};
 use crate::rotation::policy::preview::signer_list;
-use crate::rotation::records::Holdup;
+use crate::rotation::records::Hold;
 
 #[derive(Debug, Serialize)]
 pub struct ClusterStatus {
@@ -24,7 +24,7 @@ pub struct ClusterStatus {
     pub cas: Vec<CaExpiry>,
     pub nodes: Vec<NodeProgress>,
     /// The nodes and ConfigMaps that keep the step from ending.
-    pub holds: Vec<Holdup>,
+    pub holds: Vec<Hold>,
     /// What still depends on the old signers. The errors among them block `finish`.
     pub dependants: Vec<Problem>,
     pub not_checked: Vec<String>,
@@ -97,12 +97,9 @@ impl ClusterView<'_> {
             it.state == NodeState::Behind && rotation.is_some_and(Rotation::is_active)
         });
         let mut holds: Vec<_> = behind
-            .map(|it| Holdup {
-                name: it.name.clone(),
-                reason: it.detail.clone().unwrap_or_default(),
-            })
+            .map(|it| Hold { name: it.name.clone(), reason: it.detail.clone().unwrap_or_default() })
             .collect();
-        holds.sort_by_key(Holdup::is_secondary);
+        holds.sort_by_key(Hold::is_secondary);
         holds.extend(seen.into_iter().filter(|hold| hold.name.contains('/')));
         let held = rotation.and_then(|it| held_problem(it, &holds, now));
         let cas = Signer::CAS.into_iter().filter_map(|name| {
@@ -165,13 +162,13 @@ impl RotationSummary {
 fn node_progress(
     member: &Member,
     rotation: Option<&Rotation>,
-    seen: &[Holdup],
+    seen: &[Hold],
     now: Timestamp,
 ) -> NodeProgress {
     let probed = seen.iter().find(|hold| hold.name == member.name).map(|hold| hold.reason.clone());
     let detail = match rotation {
-        Some(rotation) if rotation.is_active() => member.holdup(rotation, now).or(probed),
-        Some(rotation) => member.holdup(rotation, now),
+        Some(rotation) if rotation.is_active() => member.reason_to_hold(rotation, now).or(probed),
+        Some(rotation) => member.reason_to_hold(rotation, now),
         None => member.missing_agent(now).map(|reason| format!("it {reason}")),
     };
     let state = match detail {

@@ -133,19 +133,17 @@ pub async fn follow(
     flags: &KubeconfigFlags,
     mut on_progress: impl FnMut(Result<&ClusterStatus, &Problem>),
 ) -> Result<(), Problem> {
-    let (mut failing_since, mut resting_since) = (None::<Instant>, None::<Instant>);
+    let (mut failing_since, mut idle_since) = (None::<Instant>, None::<Instant>);
     loop {
         match ClusterView::read(flags).await {
             Ok(view) => {
                 let status = view.progress();
                 on_progress(Ok(&status));
                 failing_since = None;
-                let is_resting =
-                    matches!(status.phase, ClusterPhase::Waiting | ClusterPhase::Steady);
-                resting_since = resting_since.or(Some(Instant::now())).filter(|_| is_resting);
+                let is_idle = matches!(status.phase, ClusterPhase::Waiting | ClusterPhase::Steady);
+                idle_since = idle_since.or(Some(Instant::now())).filter(|_| is_idle);
                 let is_current = status.nodes.iter().all(|node| node.state != NodeState::Behind);
-                if resting_since
-                    .is_some_and(|since| is_current || since.elapsed() > CLEAN_UP_TIMEOUT)
+                if idle_since.is_some_and(|since| is_current || since.elapsed() > CLEAN_UP_TIMEOUT)
                 {
                     return Ok(());
                 }

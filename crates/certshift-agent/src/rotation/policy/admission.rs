@@ -103,8 +103,8 @@ impl Admission<'_> {
         }
         let mut problems = self.peers_of_restarts(active);
         for member in self.awaited() {
-            let holdup = member.holdup(active, self.now);
-            problems.extend(holdup.map(|it| {
+            let hold = member.reason_to_hold(active, self.now);
+            problems.extend(hold.map(|it| {
                 about(member, Code::RotationHeld, &format!("is behind: {it}"), SKIP_OR_DELETE)
             }));
             let dependants = member.report.iter().flat_map(|report| &report.dependants);
@@ -144,7 +144,7 @@ impl Admission<'_> {
             let last = self.current.into_iter();
             let awaited = last.flat_map(|last| self.awaited().map(move |it| (it, last)));
             problems.extend(
-                awaited.filter_map(|(it, last)| readiness::owed_restart(it, last, self.now)),
+                awaited.filter_map(|(it, last)| readiness::due_restart(it, last, self.now)),
             );
         }
         if !problems.is_empty() {

@@ -11,7 +11,7 @@ use certshift_node::{Position, Rotation, Signer, Step};
 use jiff::Timestamp;
 
 use super::member::Member;
-use crate::rotation::records::Holdup;
+use crate::rotation::records::Hold;
 
 /// A load balancer, and the Service of the API, need a moment to find a server that is back.
 const SOAK: Duration = Duration::from_secs(3);
@@ -24,17 +24,17 @@ const PRUNE_SOAK: Duration = Duration::from_secs(70);
 const MAX_TIME_FOR_STEP: Duration = Duration::from_secs(20 * 60);
 
 /// Returns the nodes that hold the present step.
-pub(crate) fn node_holdups(rotation: &Rotation, members: &[Member], now: Timestamp) -> Vec<Holdup> {
+pub(crate) fn node_holds(rotation: &Rotation, members: &[Member], now: Timestamp) -> Vec<Hold> {
     let awaited = members.iter().filter(|member| !rotation.skipped.contains(&member.name));
-    let holdups = awaited.filter_map(|member| {
+    let holds = awaited.filter_map(|member| {
         let reason = is_ahead(member, rotation)
             .then(|| "it has a later state than the ConfigMap".to_owned());
-        Some(Holdup {
+        Some(Hold {
             name: member.name.clone(),
-            reason: reason.or_else(|| member.holdup(rotation, now))?,
+            reason: reason.or_else(|| member.reason_to_hold(rotation, now))?,
         })
     });
-    holdups.collect()
+    holds.collect()
 }
 
 /// A node that is ahead writes its state back. Another state with its counter could undo an abort.
@@ -49,11 +49,11 @@ fn is_ahead(member: &Member, rotation: &Rotation) -> bool {
 /// `soak` comes from the last decision, and `clock` is monotonic. `Waiting` never opens.
 pub(crate) fn decide(
     rotation: &Rotation,
-    holdups: &[Holdup],
+    holds: &[Hold],
     soak: Option<&Soak<Position>>,
     clock: Duration,
 ) -> Decision<Position> {
-    let verdicts = holdups.iter().map(|Holdup { name, reason }| Verdict {
+    let verdicts = holds.iter().map(|Hold { name, reason }| Verdict {
         name: name.clone(),
         evidence: Evidence::Stale,
         basis: Some(Basis::Seen),
@@ -82,14 +82,10 @@ pub(crate) fn decide(
 }
 
 /// Returns a problem if the rotation has not moved on for a long time, and something holds it.
-pub(crate) fn held_problem(
-    rotation: &Rotation,
-    holdups: &[Holdup],
-    now: Timestamp,
-) -> Option<Problem> {
+pub(crate) fn held_problem(rotation: &Rotation, holds: &[Hold], now: Timestamp) -> Option<Problem> {
     let is_late =
         rotation.is_active() && duration::between(rotation.progressed, now) > MAX_TIME_FOR_STEP;
-    let Holdup { name, reason } = holdups.first().filter(|_| is_late)?;
+    let Hold { name, reason } = holds.first().filter(|_| is_late)?;
     let message = format!("holds the rotation in {}: {reason}", rotation.step.phase());
     let abort = rotation.first_step_of_abort().map_or("", |_| "; or run certshift cluster abort");
     let fix = format!(

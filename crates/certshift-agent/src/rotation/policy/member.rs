@@ -71,7 +71,7 @@ impl Member {
     }
 
     /// Returns why the node holds the present step.
-    pub(crate) fn holdup(&self, rotation: &Rotation, now: Timestamp) -> Option<String> {
+    pub(crate) fn reason_to_hold(&self, rotation: &Rotation, now: Timestamp) -> Option<String> {
         let about_node = |rest: &String| format!("it {rest}");
         let lagging = match self.report_at(rotation) {
             Some(report) => report.lagging.first().map(|it| it.chars().take(MAX_REASON).collect()),

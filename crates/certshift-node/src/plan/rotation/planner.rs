@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::flags::{manifest_edit, wanted_flags};
 use super::leaves::Leaves;
-use super::restarts::OwedRestarts;
+use super::restarts::DueRestarts;
 use super::{dependants, signing_keys, trust};
 use crate::names::{CertificateName, ChangeCommand, Component};
 use crate::observe::observation::Observation;
@@ -111,7 +111,7 @@ impl<'a> Planner<'a> {
         if local.is_complete {
             let writes = self.leaf_writes()?;
             self.add_files(Vec::new(), writes);
-            self.add_pending_restarts(&self.owed(&[]));
+            self.add_pending_restarts(&self.due(&[]));
             return Ok(());
         }
         // A file that cannot be read may hold the old CA, so nothing about the node would be certain.
@@ -134,10 +134,10 @@ impl<'a> Planner<'a> {
         if written.is_empty() && !rotation.is_active() && local.begun.is_none() {
             return Ok(());
         }
-        let owed = self.owed(&written);
-        self.add_restarts(&owed);
+        let due = self.due(&written);
+        self.add_restarts(&due);
         if let Some(probes) = &observation.probes {
-            self.add_evidence(&owed, probes);
+            self.add_evidence(&due, probes);
         }
         Ok(())
     }
@@ -163,8 +163,8 @@ impl<'a> Planner<'a> {
 
     fn add_flags(&mut self, flags: &[Flag]) -> Result<bool, Problem> {
         let Some(component) = flags.first().map(|flag| &flag.component) else { return Ok(false) };
-        let (edit, owed) = (manifest_edit(self.observation, flags)?, self.owed(&[]));
-        let lacks_flag = owed.running(component).is_some_and(|running| {
+        let (edit, due) = (manifest_edit(self.observation, flags)?, self.due(&[]));
+        let lacks_flag = due.running(component).is_some_and(|running| {
             flags.iter().any(|flag| running.arguments.flag(flag.name) != Some(&flag.value))
         });
         if edit.is_none() && !lacks_flag {
@@ -274,14 +274,14 @@ impl<'a> Planner<'a> {
     }
 
     /// Each component comes after those that it depends on.
-    fn add_restarts(&mut self, owed: &OwedRestarts<'_>) {
+    fn add_restarts(&mut self, due: &DueRestarts<'_>) {
         let Some(probes) = &self.observation.probes else { return };
-        let users = self.observation.files.users.iter().filter(|user| owed.of_user(user));
+        let users = self.observation.files.users.iter().filter(|user| due.of_user(user));
         // The kubelet is restarted once, when it has its new certificate.
         let users = users.filter(|user| user.container.is_some() || !self.result.needs_certificate);
         let (kubelet, containers): (Vec<_>, Vec<_>) =
             users.cloned().partition(|it| it.container.is_none());
-        let servers = self.server_restart(owed, probes);
+        let servers = self.server_restart(due, probes);
         if kubelet.is_empty()
             && containers.is_empty()
             && servers.is_none()
@@ -305,13 +305,9 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn server_restart(
-        &mut self,
-        owed: &OwedRestarts<'_>,
-        probes: &Probes,
-    ) -> Option<ServerRestart> {
-        let (rotation, includes_etcd) = (self.assignment.rotation, owed.of_etcd());
-        if !includes_etcd && !owed.of_api_server() {
+    fn server_restart(&mut self, due: &DueRestarts<'_>, probes: &Probes) -> Option<ServerRestart> {
+        let (rotation, includes_etcd) = (self.assignment.rotation, due.of_etcd());
+        if !includes_etcd && !due.of_api_server() {
             return None;
         }
         // With an expired CA in memory, etcd refuses every new connection on every node.
@@ -329,16 +325,16 @@ impl<'a> Planner<'a> {
             return Some(ServerRestart { includes_etcd, peers: None });
         }
         if !rotation.restarts_api_servers {
-            self.add_pending_restarts(owed);
+            self.add_pending_restarts(due);
             return None;
         }
         (!self.waits_for_peers(probes))
             .then(|| ServerRestart { includes_etcd, peers: Some(probes.peers.clone()) })
     }
 
-    fn add_pending_restarts(&mut self, owed: &OwedRestarts<'_>) {
+    fn add_pending_restarts(&mut self, due: &DueRestarts<'_>) {
         let servers =
-            [(Component::ApiServer, owed.of_api_server()), (Component::Etcd, owed.of_etcd())];
+            [(Component::ApiServer, due.of_api_server()), (Component::Etcd, due.of_etcd())];
         let pending =
             servers.into_iter().filter(|(_, is_owed)| *is_owed).map(|(component, _)| component);
         if self.assignment.rotation.purpose == Purpose::Extend {
@@ -353,23 +349,22 @@ impl<'a> Planner<'a> {
             .is_some()
     }
 
-    fn add_evidence(&mut self, owed: &OwedRestarts<'_>, probes: &Probes) {
+    fn add_evidence(&mut self, due: &DueRestarts<'_>, probes: &Probes) {
         let users = self.observation.files.users.iter().map(|user| user.component());
         let needed = users.filter(|it| !matches!(it, Component::Other(_)));
         let down =
-            needed.filter(|it| owed.running(it).is_none()).map(|it| format!("{it} is not running"));
-        let of_tokens =
-            owed.token_fault().map(|it| format!("{} {}", Component::ApiServer, it.text));
+            needed.filter(|it| due.running(it).is_none()).map(|it| format!("{it} is not running"));
+        let of_tokens = due.token_fault().map(|it| format!("{} {}", Component::ApiServer, it.text));
         let of_trust = probes.trust.iter().filter_map(|answer| answer.fault());
         let faults = down.chain(probes.faults.iter().cloned()).chain(of_trust).chain(of_tokens);
         self.result.lagging.extend(faults);
         if self.assignment.rotation.step >= Step::Kubelets {
-            self.add_volumes(owed, probes);
+            self.add_volumes(due, probes);
         }
     }
 
     /// A volume that is never renewed, as that of a Pod that cannot end, holds the step only for a while.
-    fn add_volumes(&mut self, owed: &OwedRestarts<'_>, probes: &Probes) {
+    fn add_volumes(&mut self, due: &DueRestarts<'_>, probes: &Probes) {
         let (rotation, now) = (self.assignment.rotation, self.observation.node.now);
         let roles = rotation.cas.get(&Signer::Cluster).zip(rotation.ca_roles(Signer::Cluster));
         let without_ca = probes.volumes.iter().find(|volumes| {
@@ -380,8 +375,8 @@ impl<'a> Planner<'a> {
                     && !cas.any(|ca| ca.is_same_ca(roles.goal) && ca.validity().not_after >= expiry)
             })
         });
-        let with_old_tokens = owed.pods_with_old_tokens();
-        let kubelet = owed.running(&Component::Kubelet).map(|it| it.started);
+        let with_old_tokens = due.pods_with_old_tokens();
+        let kubelet = due.running(&Component::Kubelet).map(|it| it.started);
         let since = kubelet.max(self.assignment.local.tokens_switched).unwrap_or(Timestamp::MAX);
         let is_overdue = duration::between(since, now) > VOLUME_TIMEOUT;
         self.result.has_current_volumes = without_ca.is_none() || is_overdue;
@@ -397,11 +392,11 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn owed<'b>(&self, written: &'b [PathBuf]) -> OwedRestarts<'b>
+    fn due<'b>(&self, written: &'b [PathBuf]) -> DueRestarts<'b>
     where
         'a: 'b,
     {
-        OwedRestarts { observation: self.observation, assignment: self.assignment, written }
+        DueRestarts { observation: self.observation, assignment: self.assignment, written }
     }
 
     fn lag(&mut self, reason: &str) {

@@ -18,14 +18,14 @@ use crate::rotation::signer::Signer;
 use crate::rotation::state::Purpose;
 use crate::rotation::step::Step;
 
-pub(super) struct OwedRestarts<'a> {
+pub(super) struct DueRestarts<'a> {
     pub(super) observation: &'a RotationObservation,
     pub(super) assignment: Assignment<'a>,
     /// The files that the plan writes first.
     pub(super) written: &'a [PathBuf],
 }
 
-impl OwedRestarts<'_> {
+impl DueRestarts<'_> {
     pub(super) fn of_user(&self, user: &KubeconfigUser) -> bool {
         let Self { observation, assignment: Assignment { rotation, local }, .. } = *self;
         let Some(running) = self.running(user.component()) else { return false };

@@ -47,7 +47,7 @@ pub(super) fn obstacle(
 }
 
 /// A rotation replaces the state from which the deadline of an extension's restarts is known.
-pub(super) fn owed_restart(member: &Member, last: &Rotation, now: Timestamp) -> Option<Problem> {
+pub(super) fn due_restart(member: &Member, last: &Rotation, now: Timestamp) -> Option<Problem> {
     let component = member.report_at(last)?.pending_restarts.first()?;
     let message = format!("has to restart {component} soon, after the last extension");
     let fix = "first run: certshift cluster extend --allow-api-restart";

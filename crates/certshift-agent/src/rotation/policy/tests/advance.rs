@@ -6,20 +6,20 @@ use certshift_node::{Rotation, Step};
 
 use super::fixtures::*;
 use crate::rotation::policy::advance::{
-    at_step, decide, held_problem, may_coordinate, may_publish, next_turn, node_holdups, recipients,
+    at_step, decide, held_problem, may_coordinate, may_publish, next_turn, node_holds, recipients,
 };
-use crate::rotation::records::Holdup;
+use crate::rotation::records::Hold;
 
-fn holdup() -> [Holdup; 1] {
-    [Holdup { name: "w1".to_owned(), reason: "it is not ready".to_owned() }]
+fn hold() -> [Hold; 1] {
+    [Hold { name: "w1".to_owned(), reason: "it is not ready".to_owned() }]
 }
 
 /// Decides once a second, and returns the second at which the step ends.
 fn opens_at(rotation: &Rotation, is_held: impl Fn(u64) -> bool) -> Option<u64> {
-    let (mut soak, holdup) = (None, holdup());
+    let (mut soak, hold) = (None, hold());
     (0..300).find(|second| {
-        let holdups = if is_held(*second) { &holdup[..] } else { &[] };
-        let decision = decide(rotation, holdups, soak.as_ref(), Duration::from_secs(*second));
+        let holds = if is_held(*second) { &hold[..] } else { &[] };
+        let decision = decide(rotation, holds, soak.as_ref(), Duration::from_secs(*second));
         soak = match &decision {
             Decision::Soaking { soak, .. } | Decision::AwaitingEvidence(soak) => Some(soak.clone()),
             Decision::Held(_) | Decision::Open => None,
@@ -48,8 +48,8 @@ fn every_node_that_is_not_skipped_holds_the_step_until_it_has_done_it() {
     ];
     for (index, (edit, expected)) in cases.into_iter().enumerate() {
         let Cluster { rotation, members } = Cluster::new(rotation(Step::Switch)).with(edit);
-        let holdups = node_holdups(&rotation.unwrap(), &members, now());
-        let held: Vec<_> = holdups.into_iter().map(|it| it.name).collect();
+        let holds = node_holds(&rotation.unwrap(), &members, now());
+        let held: Vec<_> = holds.into_iter().map(|it| it.name).collect();
         assert_eq!(held.join(" "), expected, "case {index}");
     }
 }
@@ -85,7 +85,7 @@ fn a_step_ends_after_its_soak_and_waiting_never_does() {
 }
 
 #[test]
-fn a_holdup_keeps_any_step_from_ending_and_restarts_the_soak() {
+fn a_hold_keeps_any_step_from_ending_and_restarts_the_soak() {
     for step in STEPS {
         assert_eq!(opens_at(&rotation(step), |_| true), None, "{step:?}");
     }
@@ -113,7 +113,7 @@ fn a_step_that_is_held_for_long_is_a_problem() {
         (Step::Done, 999, 1, false),
     ] {
         let state = Rotation { progressed: minutes_ago(minutes), ..rotation(step) };
-        let problem = held_problem(&state, &holdup()[..count], now());
+        let problem = held_problem(&state, &hold()[..count], now());
         assert_eq!(problem.map(|it| it.source), expected.then(|| "w1".to_owned()), "{step:?}");
     }
 }

@@ -11,13 +11,15 @@ use crate::rotation::records::Report;
 #[test]
 fn a_node_holds_a_step_for_its_most_basic_fault() {
     let elsewhere = |state: Rotation| move |it: &mut Cluster| it.rotation = Some(state);
-    let holdup = |cluster: Cluster| {
-        cluster.members[0].holdup(&cluster.rotation.clone().unwrap(), now()).unwrap_or_default()
+    let hold = |cluster: Cluster| {
+        cluster.members[0]
+            .reason_to_hold(&cluster.rotation.clone().unwrap(), now())
+            .unwrap_or_default()
     };
     let cluster = || Cluster::of("cp1", rotation(Step::Switch));
     let other_id = Rotation { id: "r2".to_owned(), ..rotation(Step::Switch) };
     for state in [rotation(Step::Kubelets), aborting(Step::Switch), other_id] {
-        assert_eq!(holdup(cluster().with(elsewhere(state))), NOT_BEGUN);
+        assert_eq!(hold(cluster().with(elsewhere(state))), NOT_BEGUN);
     }
     let cases: [(Edit, &str); 8] = [
         (|_| {}, ""),
@@ -36,22 +38,25 @@ fn a_node_holds_a_step_for_its_most_basic_fault() {
         (|it| it.node("cp1").fault = Some("has etcd down".to_owned()), "it has etcd down"),
     ];
     for (edit, expected) in cases {
-        let reason = holdup(cluster().with(edit));
+        let reason = hold(cluster().with(edit));
         assert!(
             reason.starts_with(expected) && reason.is_empty() == expected.is_empty(),
             "{reason}"
         );
     }
     let lagging = || cluster().with(|it| it.lag("cp1"));
-    assert_eq!(holdup(lagging()), "it has 1 file to write");
-    assert_eq!(holdup(lagging().with(|it| it.switch_off("cp1"))), "it is not ready");
+    assert_eq!(hold(lagging()), "it has 1 file to write");
+    assert_eq!(hold(lagging().with(|it| it.switch_off("cp1"))), "it is not ready");
 }
 
 #[test]
 fn a_worker_cannot_fill_the_config_map_with_its_reason() {
     let mut cluster = Cluster::of("w1", rotation(Step::Trust));
     cluster.report("w1").lagging = vec!["é".repeat(100_000)];
-    assert_eq!(cluster.members[0].holdup(&rotation(Step::Trust), now()), Some("é".repeat(1000)));
+    assert_eq!(
+        cluster.members[0].reason_to_hold(&rotation(Step::Trust), now()),
+        Some("é".repeat(1000))
+    );
 }
 
 /// These call the reader of Nodes, which the policy itself may not import.
