@@ -126,7 +126,7 @@ impl<'a> Coordinator<'a> {
         };
         let new_keys = (rotation.step == Step::Enrol && next.step != Step::Enrol)
             .then(|| make_signers(observed.observation, &mut next));
-        update_parcels(
+        update_sealed_keys(
             &mut next,
             new_keys.transpose()?.as_ref().unwrap_or(&journal.local.keys),
             members,
@@ -136,7 +136,6 @@ impl<'a> Coordinator<'a> {
         self.pass_turn(observed.client, rotation, &mut next, members).await?;
 
         let hold_count = holds.len();
-        holds.sort_by_key(Hold::is_secondary);
         holds.truncate(MAX_LISTED);
         let progress = Progress { position: rotation.position(), holds, hold_count };
         let progress = (observed.object.progress().as_ref() != Some(&progress))
@@ -309,17 +308,17 @@ async fn answer(
     }
 }
 
-/// Seals the keys for each node that waits for them, and drops the parcels that have been opened.
-fn update_parcels(
+/// Seals the keys for each node that waits for them, and drops those that have been opened.
+fn update_sealed_keys(
     rotation: &mut Rotation,
     keys: &KeyRing,
     members: &[Member],
 ) -> Result<(), Problem> {
     let waiting = if rotation.is_active() { recipients(rotation, members) } else { Vec::new() };
-    rotation.parcels.retain(|node, parcel| waiting.contains(&(node, &parcel.recipient)));
+    rotation.sealed_keys.retain(|node, sealed| waiting.contains(&(node, &sealed.recipient)));
     for (node, recipient) in waiting {
-        if !keys.is_empty() && !rotation.parcels.contains_key(node) {
-            rotation.parcels.insert(node.to_owned(), keys.seal(&rotation.id, node, recipient)?);
+        if !keys.is_empty() && !rotation.sealed_keys.contains_key(node) {
+            rotation.sealed_keys.insert(node.to_owned(), keys.seal(&rotation.id, node, recipient)?);
         }
     }
     Ok(())

@@ -350,6 +350,7 @@ fn report_of(
     }
     if let Some(plan) = plan {
         report.lagging = plan.lagging.iter().take(MAX_LISTED).cloned().collect();
+        report.is_waiting = plan.is_waiting;
         report.dependants = plan.dependants.iter().take(MAX_LISTED).cloned().collect();
         report.pending_restarts = plan.pending_restarts.iter().map(ToString::to_string).collect();
     }

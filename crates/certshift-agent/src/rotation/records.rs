@@ -69,13 +69,6 @@ pub struct Hold {
     pub reason: String,
 }
 
-impl Hold {
-    /// Whether it only follows from something else, such as another node that is down.
-    pub(crate) fn is_secondary(&self) -> bool {
-        self.reason.contains(", because ")
-    }
-}
-
 /// What a participant says about its node. That of a control-plane node is signed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Report {
@@ -95,6 +88,8 @@ pub(crate) struct Report {
     pub(crate) lagging: Vec<String>,
     /// Whether the node has tried the step and failed. Other nodes then do not begin it.
     pub(crate) has_failed: bool,
+    /// Whether the node lags only because of something else, such as another node that is down.
+    pub(crate) is_waiting: bool,
     pub(crate) wants_turn: bool,
     pub(crate) dependants: Vec<Problem>,
     pub(crate) pending_restarts: Vec<String>,

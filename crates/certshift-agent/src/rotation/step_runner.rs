@@ -117,6 +117,7 @@ impl StepRunner<'_> {
             .map(|it| format!("it failed, and tries again: {}", it.problem.summary()));
         let wants_turn = assessed.observation.node.is_worker() && !plan.restarts().is_empty();
         let has_failed = failure.is_some();
+        plan.is_waiting = !has_failed && (plan.is_waiting || wait.is_some());
         plan.lagging.splice(
             ..0,
             failure.into_iter().chain(wait.map(|it| format!("it waits, because {it}"))),

@@ -28,7 +28,7 @@ pub struct Journal {
 /// The part of a journal that differs from node to node. Its times are by this node's clock.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct LocalProgress {
-    /// The one-time key, until the parcel that is sealed to it has been opened.
+    /// The one-time key, until the keys that are sealed to it have been opened.
     pub recipient: Option<RecipientKey>,
     pub keys: KeyRing,
     /// The last step in which this node was allowed to change its files.
@@ -91,9 +91,9 @@ impl Journal {
         if rotation.step >= Step::Kubelets {
             local.tokens_switched.get_or_insert(now);
         }
-        let parcel = local.recipient.as_ref().zip(rotation.parcels.get(node_name));
+        let sealed = local.recipient.as_ref().zip(rotation.sealed_keys.get(node_name));
         if let Some(keys) =
-            parcel.and_then(|(key, it)| KeyRing::open(&rotation.id, node_name, key, it))
+            sealed.and_then(|(key, it)| KeyRing::open(&rotation.id, node_name, key, it))
         {
             (local.keys, local.recipient) = (keys, None);
         }

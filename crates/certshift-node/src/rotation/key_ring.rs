@@ -20,8 +20,8 @@ impl KeyRing {
         Sealed::new(recipient, &context(id, node), self.to_pem().as_bytes())
     }
 
-    pub(super) fn open(id: &str, node: &str, key: &RecipientKey, parcel: &Sealed) -> Option<Self> {
-        Self::from_pem(&key.open(parcel, &context(id, node))?)
+    pub(super) fn open(id: &str, node: &str, key: &RecipientKey, sealed: &Sealed) -> Option<Self> {
+        Self::from_pem(&key.open(sealed, &context(id, node))?)
     }
 
     pub(crate) fn issuer(&self, ca: &Certificate) -> Option<Issued> {

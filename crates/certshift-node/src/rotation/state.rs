@@ -38,7 +38,7 @@ pub struct Rotation {
     /// Each new CA as its predecessor signed it, from earlier rotations too.
     pub cross_signed: Vec<Certificate>,
     /// The keys, for each control-plane node that has asked for them.
-    pub parcels: BTreeMap<String, Sealed>,
+    pub sealed_keys: BTreeMap<String, Sealed>,
     /// The worker that may restart its kubelet. A kubelet may not take the renewal Lease itself.
     pub turn: Option<String>,
 }
@@ -78,7 +78,7 @@ impl Rotation {
             cas: BTreeMap::new(),
             token_key: None,
             cross_signed: Vec::new(),
-            parcels: BTreeMap::new(),
+            sealed_keys: BTreeMap::new(),
             turn: None,
         }
     }

@@ -32,7 +32,7 @@ fn a_version_1_journal_opens_with_its_signatures_and_keys() {
 }
 
 #[test]
-fn a_version_1_parcel_opens_with_the_journals_one_time_key() {
+fn version_1_sealed_keys_open_with_the_journals_one_time_key() {
     let mut journal = read(VERSION_1).unwrap().unwrap();
     let (keys, state) = (std::mem::take(&mut journal.local.keys), journal.state.clone());
     assert_ne!(keys, KeyRing::default());

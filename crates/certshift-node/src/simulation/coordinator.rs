@@ -64,7 +64,7 @@ impl Cluster {
                 _ => {}
             }
         }
-        self.update_parcels(&mut next, &keys);
+        self.update_sealed_keys(&mut next, &keys);
         if next != rotation {
             self.publish(index, next);
         }
@@ -99,16 +99,16 @@ impl Cluster {
         })
     }
 
-    fn update_parcels(&self, next: &mut Rotation, keys: &KeyRing) {
+    fn update_sealed_keys(&self, next: &mut Rotation, keys: &KeyRing) {
         for node in self.control_planes() {
             match node.report.as_ref().and_then(|report| report.recipient.as_ref()) {
                 Some(recipient) if next.is_active() => {
-                    if !keys.is_empty() && !next.parcels.contains_key(node.name) {
-                        let parcel = keys.seal(&next.id, node.name, recipient).unwrap();
-                        next.parcels.insert(node.name.to_owned(), parcel);
+                    if !keys.is_empty() && !next.sealed_keys.contains_key(node.name) {
+                        let sealed = keys.seal(&next.id, node.name, recipient).unwrap();
+                        next.sealed_keys.insert(node.name.to_owned(), sealed);
                     }
                 }
-                _ => drop(next.parcels.remove(node.name)),
+                _ => drop(next.sealed_keys.remove(node.name)),
             }
         }
     }

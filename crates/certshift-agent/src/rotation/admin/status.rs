@@ -93,13 +93,20 @@ impl ClusterView<'_> {
         let seen = progress.map(|it| it.holds).unwrap_or_default();
         let nodes: Vec<_> =
             self.members.iter().map(|member| node_progress(member, rotation, &seen, now)).collect();
-        let behind = nodes.iter().filter(|it| {
-            it.state == NodeState::Behind && rotation.is_some_and(Rotation::is_active)
-        });
-        let mut holds: Vec<_> = behind
-            .map(|it| Hold { name: it.name.clone(), reason: it.detail.clone().unwrap_or_default() })
+        let active = rotation.filter(|it| it.is_active());
+        let mut behind: Vec<_> = nodes
+            .iter()
+            .zip(&self.members)
+            .filter(|(node, _)| node.state == NodeState::Behind && active.is_some())
             .collect();
-        holds.sort_by_key(Hold::is_secondary);
+        behind.sort_by_key(|(_, member)| active.is_some_and(|it| member.is_waiting(it, now)));
+        let mut holds: Vec<_> = behind
+            .into_iter()
+            .map(|(it, _)| Hold {
+                name: it.name.clone(),
+                reason: it.detail.clone().unwrap_or_default(),
+            })
+            .collect();
         holds.extend(seen.into_iter().filter(|hold| hold.name.contains('/')));
         let held = rotation.and_then(|it| held_problem(it, &holds, now));
         let cas = Signer::CAS.into_iter().filter_map(|name| {

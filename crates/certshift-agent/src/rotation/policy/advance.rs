@@ -23,10 +23,12 @@ const PRUNE_SOAK: Duration = Duration::from_secs(70);
 /// Three nodes restart everything well within this time, even if the kubelet backs off.
 const MAX_TIME_FOR_STEP: Duration = Duration::from_secs(20 * 60);
 
-/// Returns the nodes that hold the present step.
+/// Returns the nodes that hold the present step. Those that only wait for another come last.
 pub(crate) fn node_holds(rotation: &Rotation, members: &[Member], now: Timestamp) -> Vec<Hold> {
-    let awaited = members.iter().filter(|member| !rotation.skipped.contains(&member.name));
-    let holds = awaited.filter_map(|member| {
+    let mut awaited: Vec<_> =
+        members.iter().filter(|member| !rotation.skipped.contains(&member.name)).collect();
+    awaited.sort_by_key(|member| member.is_waiting(rotation, now));
+    let holds = awaited.into_iter().filter_map(|member| {
         let reason = is_ahead(member, rotation)
             .then(|| "it has a later state than the ConfigMap".to_owned());
         Some(Hold {
@@ -97,7 +99,7 @@ pub(crate) fn held_problem(rotation: &Rotation, holds: &[Hold], now: Timestamp) 
 pub(crate) fn at_step(rotation: &Rotation, step: Step, now: Timestamp) -> Rotation {
     let mut next = Rotation { step, progressed: now, turn: None, ..rotation.clone() };
     if step == Step::Done {
-        next.parcels.clear();
+        next.sealed_keys.clear();
     }
     next
 }

@@ -77,8 +77,17 @@ impl Member {
             Some(report) => report.lagging.first().map(|it| it.chars().take(MAX_REASON).collect()),
             None => Some(NOT_BEGUN.to_owned()),
         };
-        let absence = self.fault.as_ref().filter(|fault| *fault == NOT_READY).cloned();
-        let absence = absence.or_else(|| self.missing_agent(now));
+        let absence = self.absence(now);
         absence.as_ref().map(about_node).or(lagging).or(self.fault.as_ref().map(about_node))
+    }
+
+    /// Whether the cause of its hold is elsewhere. The last report of an absent node says nothing.
+    pub(crate) fn is_waiting(&self, rotation: &Rotation, now: Timestamp) -> bool {
+        self.absence(now).is_none() && self.report_at(rotation).is_some_and(|it| it.is_waiting)
+    }
+
+    fn absence(&self, now: Timestamp) -> Option<String> {
+        let not_ready = self.fault.as_ref().filter(|fault| *fault == NOT_READY).cloned();
+        not_ready.or_else(|| self.missing_agent(now))
     }
 }

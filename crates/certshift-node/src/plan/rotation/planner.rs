@@ -31,6 +31,8 @@ pub struct RotationPlan {
     /// What keeps the step from ending on this node, as sentences. It is empty only if the node was
     /// probed, and has nothing left to do.
     pub lagging: Vec<String>,
+    /// Whether the node holds a restart or a removal back because of a server, which may be another node's.
+    pub is_waiting: bool,
     /// Whether the kubelet of this worker needs a certificate from the cluster.
     pub needs_certificate: bool,
     /// Whether every Pod's volume has the cluster CA that is to stay.
@@ -75,6 +77,7 @@ pub fn plan_step(
     let result = RotationPlan {
         plan,
         lagging: Vec::new(),
+        is_waiting: false,
         needs_certificate: false,
         has_current_volumes: false,
         dependants: dependants::in_files(&observation.node, assignment.rotation),
@@ -199,7 +202,7 @@ impl<'a> Planner<'a> {
             let removals = trust::edits(files, rotation, Removal::Allowed, &mut [])?;
             let probes = observation.probes.as_ref().filter(|_| !removals.is_empty());
             match probes.map(|probes| self.reason_to_keep_trust(probes)) {
-                Some(Some(reason)) => self.lag(&format!("it keeps its trust, because {reason}")),
+                Some(Some(reason)) => self.wait(&format!("it keeps its trust, because {reason}")),
                 Some(None) => edits = removals,
                 None => {}
             }
@@ -345,7 +348,7 @@ impl<'a> Planner<'a> {
     fn waits_for_peers(&mut self, probes: &Probes) -> bool {
         let fault = probes.unhealthy_peer.as_ref();
         fault
-            .inspect(|it| self.lag(&format!("it may not restart its API server, because {it}")))
+            .inspect(|it| self.wait(&format!("it may not restart its API server, because {it}")))
             .is_some()
     }
 
@@ -397,6 +400,11 @@ impl<'a> Planner<'a> {
         'a: 'b,
     {
         DueRestarts { observation: self.observation, assignment: self.assignment, written }
+    }
+
+    fn wait(&mut self, reason: &str) {
+        self.result.is_waiting = true;
+        self.lag(reason);
     }
 
     fn lag(&mut self, reason: &str) {

@@ -55,6 +55,25 @@ fn every_node_that_is_not_skipped_holds_the_step_until_it_has_done_it() {
 }
 
 #[test]
+fn a_node_that_only_waits_for_another_is_named_after_it() {
+    let cases: [(Edit, &str); 3] = [
+        (|_| {}, "cp2 cp1 cp3"),
+        (|it| it.switch_off("cp3"), "cp2 cp3 cp1"),
+        (|it| it.report("cp1").checked = minutes_ago(16), "cp1 cp2 cp3"),
+    ];
+    for (edit, expected) in cases {
+        let mut cluster = Cluster::new(rotation(Step::Switch));
+        for (node, is_waiting) in [("cp1", true), ("cp2", false), ("cp3", true)] {
+            cluster.lag(node);
+            cluster.report(node).is_waiting = is_waiting;
+        }
+        let Cluster { rotation, members } = cluster.with(edit);
+        let holds = node_holds(&rotation.unwrap(), &members, now());
+        assert_eq!(holds.into_iter().map(|it| it.name).collect::<Vec<_>>().join(" "), expected);
+    }
+}
+
+#[test]
 fn no_state_is_published_over_a_later_one() {
     for (node, skipped, expected) in [("cp2", "", false), ("cp2", "cp2", true), ("w1", "", true)] {
         let mut cluster =
@@ -119,18 +138,18 @@ fn a_step_that_is_held_for_long_is_a_problem() {
 }
 
 #[test]
-fn a_new_step_ends_the_turn_and_the_last_one_drops_the_parcels() {
-    let parcel = Sealed::new(&RecipientKey::generate().unwrap().public, "", b"keys").unwrap();
+fn a_new_step_ends_the_turn_and_the_last_one_drops_the_sealed_keys() {
+    let sealed = Sealed::new(&RecipientKey::generate().unwrap().public, "", b"keys").unwrap();
     let state = Rotation {
         turn: Some("w1".to_owned()),
-        parcels: [("cp2".to_owned(), parcel)].into(),
+        sealed_keys: [("cp2".to_owned(), sealed)].into(),
         ..rotation(Step::Distrust)
     };
-    for (step, parcels) in [(Step::Prune, 1), (Step::Done, 0)] {
+    for (step, sealed_keys) in [(Step::Prune, 1), (Step::Done, 0)] {
         let next = at_step(&state, step, now());
         assert_eq!(
-            (next.step, next.progressed, next.turn, next.parcels.len()),
-            (step, now(), None, parcels)
+            (next.step, next.progressed, next.turn, next.sealed_keys.len()),
+            (step, now(), None, sealed_keys)
         );
     }
 }

@@ -21,15 +21,15 @@ fn signed(rotation: Rotation) -> Signed<Rotation> {
     Signed::new(rotation, &all_keys()[..2]).unwrap()
 }
 
-/// Returns the journal of `cp1` with its one-time key, and the state that has the parcel for it.
+/// Returns the journal of `cp1` with its one-time key, and the state that has the keys sealed to it.
 fn distribution() -> (Journal, Rotation) {
     let mut journal = Journal::following(None, signed(rotation(Step::Enrol)), "cp1", now());
     journal.enrol().unwrap();
     let recipient = &journal.local.recipient.as_ref().unwrap().public;
-    let parcel = KeyRing::from_iter(all_keys()).seal("r1", "cp1", recipient).unwrap();
+    let sealed = KeyRing::from_iter(all_keys()).seal("r1", "cp1", recipient).unwrap();
     (
         journal,
-        Rotation { parcels: [("cp1".to_owned(), parcel)].into(), ..rotation(Step::Distribute) },
+        Rotation { sealed_keys: [("cp1".to_owned(), sealed)].into(), ..rotation(Step::Distribute) },
     )
 }
 
@@ -55,7 +55,7 @@ fn neither_the_state_nor_a_report_holds_a_private_key() {
 }
 
 #[test]
-fn a_parcel_opens_only_with_its_one_time_key_on_its_node_and_in_its_rotation() {
+fn sealed_keys_open_only_with_their_one_time_key_on_their_node_and_in_their_rotation() {
     let (journal, state) = distribution();
     let keys = |journal: &Journal, state: &Rotation, node| {
         let local =
@@ -69,8 +69,8 @@ fn a_parcel_opens_only_with_its_one_time_key_on_its_node_and_in_its_rotation() {
     with_other_key.local.recipient = Some(RecipientKey::generate().unwrap());
     assert_eq!(keys(&with_other_key, &state, "cp1"), closed);
 
-    let parcels = [("cp2".to_owned(), state.parcels["cp1"].clone())].into();
-    assert_eq!(keys(&journal, &Rotation { parcels, ..state.clone() }, "cp2"), closed);
+    let sealed_keys = [("cp2".to_owned(), state.sealed_keys["cp1"].clone())].into();
+    assert_eq!(keys(&journal, &Rotation { sealed_keys, ..state.clone() }, "cp2"), closed);
 
     let later = Rotation { id: "r2".to_owned(), ..state };
     assert_eq!(keys(&Journal { state: signed(later.clone()), ..journal }, &later, "cp1"), closed);
