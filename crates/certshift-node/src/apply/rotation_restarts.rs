@@ -82,8 +82,9 @@ pub(super) async fn await_flags(run: &mut LiveRun<'_>, flags: &[Flag]) -> Result
         let arguments = process.arguments();
         arguments.is_some_and(|it| flags.iter().all(|flag| it.flag(flag.name) == Some(&flag.value)))
     };
+    let old = Process::of_container(run.root, container).filter(|it| !has_all(it));
     // The kubelet would wait 30 s for the old server's watches, and its Node would turn NotReady.
-    if let Some(old) = Process::of_container(run.root, container).filter(|it| !has_all(it))
+    if let Some(old) = old
         && *component == Component::ApiServer
         && has_closed_port(run, &old).await
     {
@@ -96,8 +97,10 @@ pub(super) async fn await_flags(run: &mut LiveRun<'_>, flags: &[Flag]) -> Result
     };
     let what = format!("the kubelet to start {component} with its new flags");
     run.wait_for(&what, run.options.timeout, has_flags).await?;
-    run.progress.record_stop(component);
-    run.report.restarted.push(component.clone());
+    if !run.report.restarted.contains(component) {
+        run.progress.record_stop(component);
+        run.report.restarted.push(component.clone());
+    }
     Ok(())
 }
 
