@@ -57,7 +57,7 @@ impl LeafSpec {
 /// Issues a self-signed CA that may sign only leaves.
 pub fn authority(lifetime: Duration, now: Timestamp) -> Result<Issued, Problem> {
     // Two CAs with one subject confuse OpenSSL's look-up while both are trusted.
-    let name = format!("certshift CA {}", text::hex(&random::<4>()?));
+    let name = format!("certshift CA {}", random_id::<4>()?);
     let mut params = params(&name, Validity::starting(now, lifetime))?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![
@@ -124,6 +124,11 @@ pub fn random<const N: usize>() -> Result<[u8; N], Problem> {
     let mut bytes = [0; N];
     aws_lc_rs::rand::fill(&mut bytes).map_err(failed)?;
     Ok(bytes)
+}
+
+/// Returns `BYTES` random bytes in hex, for a name that must be unique.
+pub fn random_id<const BYTES: usize>() -> Result<String, Problem> {
+    Ok(text::hex(&random::<BYTES>()?))
 }
 
 fn new_key() -> Result<Zeroizing<KeyPair>, Problem> {

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use certshift_core::{Problem, duration, issue, text};
+use certshift_core::{Problem, duration, issue};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -194,7 +194,7 @@ pub async fn is_in_use_anywhere(client: &ApiClient, name: &str) -> Result<bool, 
 
 /// A holder's name that differs at each start of the process.
 pub fn unique_identity(name: &str) -> Result<String, Problem> {
-    Ok(format!("{name}_{}", text::hex(&issue::random::<4>()?)))
+    Ok(format!("{name}_{}", issue::random_id::<4>()?))
 }
 
 pub fn duration_of(spec: &LeaseSpec) -> Duration {

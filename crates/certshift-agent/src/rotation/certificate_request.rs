@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use certshift_core::issue::{self, Issued, SigningRequest};
 use certshift_core::read::Contents;
-use certshift_core::{Certificate, Code, PrivateKey, Problem, text};
+use certshift_core::{Certificate, Code, PrivateKey, Problem};
 use certshift_kube::{ApiClient, Kind, ObjectRef};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::certificates::v1::{
@@ -67,7 +67,7 @@ impl CertificateRequest {
     async fn file(client: &ApiClient, node_name: &str) -> Result<Self, Problem> {
         let SigningRequest { pem, key } =
             SigningRequest::new("system:nodes", &format!("system:node:{node_name}"))?;
-        let name = format!("certshift-{}", text::hex(&issue::random::<6>()?));
+        let name = format!("certshift-{}", issue::random_id::<6>()?);
         let object = Kind::CertificateSigningRequest.named("", &name);
         let spec = CertificateSigningRequestSpec {
             request: ByteString(pem.into_bytes()),

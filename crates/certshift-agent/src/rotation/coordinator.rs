@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use certshift_core::gate::{Decision, Soak};
-use certshift_core::{Code, Problem, duration, issue, record, text};
+use certshift_core::{Code, Problem, duration, issue, record};
 use certshift_kube::lease::{LeaseHolder, LeaseLock};
 use certshift_kube::patch::MergePatch;
 use certshift_kube::{ApiClient, Kind};
@@ -277,7 +277,7 @@ async fn answer(
     let admission = Admission {
         order: &request.order,
         // A request is not signed, and an id that it chose could make old reports count again.
-        id: &text::hex(&issue::random::<8>()?),
+        id: &issue::random_id::<8>()?,
         current,
         members,
         now: Timestamp::now(),

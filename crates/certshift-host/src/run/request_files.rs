@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use certshift_core::rotation::Requests;
-use certshift_core::{Problem, issue, text};
+use certshift_core::{Problem, issue};
 use certshift_runtime::record_file;
 
 use super::state_dir::REQUEST_PREFIX;
@@ -16,7 +16,7 @@ pub(super) struct RequestFile {
 }
 
 pub(super) fn submit(state_dir: &Path, requests: &Requests) -> Result<(), Problem> {
-    let name = format!("{REQUEST_PREFIX}{}.json", text::hex(&issue::random::<8>()?));
+    let name = format!("{REQUEST_PREFIX}{}.json", issue::random_id::<8>()?);
     record_file::write(&state_dir.join(name), requests)
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use certshift_core::{Code, Problem, Severity, issue, record, text};
+use certshift_core::{Code, Problem, Severity, issue, record};
 use certshift_kube::objects::state_metadata;
 use certshift_kube::{ApiClient, ApiError, Kind, KubeconfigFlags};
 use certshift_node::{ClusterPhase, Step};
@@ -41,9 +41,10 @@ impl ClusterView<'_> {
         &self,
         mut order: Order,
     ) -> Result<Result<Proposal, Vec<Problem>>, Problem> {
-        let (id, current) = (text::hex(&issue::random::<8>()?), self.rotation.as_ref());
+        let (id, current) = (issue::random_id::<8>()?, self.rotation.as_ref());
+        // The coordinator chooses the rotation's id.
         let admission =
-            Admission { order: &order, id: &id, current, members: &self.members, now: self.now };
+            Admission { order: &order, id: "", current, members: &self.members, now: self.now };
         let (admitted, mut dependants) = (admission.decide(), Vec::new());
         if let (Action::Finish { is_forced }, Some(waiting)) =
             (&order.action, current.filter(|it| it.step == Step::Wait))
