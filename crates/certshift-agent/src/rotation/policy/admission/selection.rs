@@ -46,6 +46,9 @@ impl Selector<'_> {
                 Some(problem) if is_external_etcd && self.purpose == Purpose::Extend => {
                     left_out.push(format!("the {signer}, because {}", problem.summary()));
                 }
+                Some(problem) if is_external_etcd => problems.push(problem.with_fix(
+                    "leave it out with --ca cluster --ca front-proxy --service-account-key",
+                )),
                 Some(problem) => problems.push(problem),
                 None if lacks_permission => problems.push(Problem::new(
                     Code::InvalidConfig,

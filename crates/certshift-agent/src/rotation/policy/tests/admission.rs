@@ -119,6 +119,14 @@ fn the_signers_are_selected_by_what_is_asked_and_allowed() {
 }
 
 #[test]
+fn the_refusal_for_an_external_etcd_names_the_flags_for_the_other_signers() {
+    let cluster = Cluster::new(None).with(with_external_etcd);
+    let problems = cluster.admit(rotate(&[]), "restart").err().unwrap();
+    assert!(problems[0].fix.ends_with("--ca cluster --ca front-proxy --service-account-key"));
+    assert!(cluster.admit(rotate(&[ClusterCa, FrontProxy, ServiceAccount]), "restart").is_ok());
+}
+
+#[test]
 fn a_workers_report_can_have_a_request_refused_but_cannot_change_what_it_does() {
     let lying = Cluster::new(None).with(|it| it.facts("w1", ClusterCa).needs_api_restart = true);
     for (action, flags) in [(rotate(&[]), ""), (rotate(&[ClusterCa]), "restart")] {
