@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use certshift_core::gate::{Decision, Soak};
-use certshift_core::{Code, Problem, duration, issue, record};
+use certshift_core::{Code, Problem, issue, record};
 use certshift_kube::lease::{LeaseHolder, LeaseLock};
 use certshift_kube::patch::MergePatch;
 use certshift_kube::{ApiClient, Kind};
@@ -24,6 +24,7 @@ use super::policy::advance::{self, at_step, may_coordinate, next_turn, node_hold
 use super::policy::config_maps::{Entry, Need};
 use super::policy::member::Member;
 use super::policy::preview::signer_list;
+use super::policy::request::{self, Reply};
 use super::records::{Answer, Hold, MAX_LISTED, Progress, Request};
 use super::state_object::{
     ANSWER_KEY, NAMESPACE, PROGRESS_KEY, REQUEST_KEY, STATE_KEY, StateObject,
@@ -36,8 +37,6 @@ const LEASE_NAME: &str = "certshift-rotation-coordinator";
 const LEASE_DURATION: Duration = Duration::from_secs(15);
 /// The renewal Lease is taken for a worker for this long, and is not renewed.
 const TURN_DURATION: Duration = Duration::from_secs(120);
-/// A request that a stopped command has left behind must not begin a rotation days later.
-const MAX_REQUEST_AGE: Duration = Duration::from_secs(5 * 60);
 const KUBELET_PROBES_AT_ONCE: usize = 16;
 
 pub(super) struct Coordinator<'a> {
@@ -267,44 +266,26 @@ async fn answer(
     request: &Request,
     members: &[Member],
 ) -> Result<bool, Problem> {
-    let current = observed.journal.map(Journal::rotation);
-    let age = request
-        .created
-        .zip(observed.client.server_time())
-        .map(|(created, now)| duration::between(created, now));
-    let is_outdated =
-        age > Some(MAX_REQUEST_AGE) || request.after.as_ref() != current.map(|it| &it.id);
+    let Observed { client, object, journal, .. } = observed;
     let admission = Admission {
         order: &request.order,
         // A request is not signed, and an id that it chose could make old reports count again.
         id: &issue::random_id::<8>()?,
-        current,
+        current: journal.map(Journal::rotation),
         members,
         now: Timestamp::now(),
     };
-    let outdated =
-        || Problem::new(Code::WrongPhase, "the request", "is out of date", "run the command again");
-    let admitted = if is_outdated { Err(vec![outdated()]) } else { admission.decide() };
-
-    let problems =
-        admitted.as_ref().err().into_iter().flatten().take(MAX_LISTED).cloned().collect();
-    let answer = record::encode_line(&Answer { request: request.id.clone(), problems });
-    let keys = vec![(REQUEST_KEY, None), (ANSWER_KEY, Some(answer))];
-    match admitted {
-        Ok(mut admitted) => {
-            // A node accepts no lower counter, even if every other trace of the last rotation is lost.
-            let reports = members
-                .iter()
-                .filter(|it| it.is_control_plane())
-                .filter_map(|it| it.report.as_ref());
-            let highest = reports.map(|report| report.counter).max().unwrap_or_default();
-            if current.is_some_and(|it| it.counter < highest) {
-                return Ok(false);
-            }
-            admitted.rotation.counter = admitted.rotation.counter.max(highest);
-            publish(observed, admitted.rotation, keys).await.map(|()| true)
+    let keys = |problems| {
+        let answer = record::encode_line(&Answer { request: request.id.clone(), problems });
+        vec![(REQUEST_KEY, None), (ANSWER_KEY, Some(answer))]
+    };
+    match request::decide(request, &admission, client.server_time()) {
+        Reply::Publish(next) => publish(observed, *next, keys(Vec::new())).await.map(|()| true),
+        Reply::Refuse(mut problems) => {
+            problems.truncate(MAX_LISTED);
+            Ok(object.write(client, &keys(problems)).await.map(|()| false)?)
         }
-        Err(_) => Ok(observed.object.write(observed.client, &keys).await.map(|()| false)?),
+        Reply::Postpone => Ok(false),
     }
 }
 

@@ -9,5 +9,6 @@ pub(crate) mod member;
 pub(crate) mod pace;
 pub(crate) mod permission;
 pub(crate) mod preview;
+pub(crate) mod request;
 #[cfg(test)]
 mod tests;

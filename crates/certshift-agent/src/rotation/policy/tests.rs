@@ -9,3 +9,4 @@ mod member;
 mod pace;
 mod permission;
 mod preview;
+mod request;
