@@ -2,42 +2,40 @@
 //!
 //! Each write of the state is conditional on what was read, so a deposed coordinator does no harm.
 
+mod config_maps;
+mod kubelets;
+mod turns;
+
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use certshift_core::gate::{Decision, Soak};
 use certshift_core::{Code, Problem, issue, record};
 use certshift_kube::lease::{LeaseHolder, LeaseLock};
-use certshift_kube::patch::MergePatch;
 use certshift_kube::{ApiClient, Kind};
 use certshift_node::{
-    Component, Journal, KeyRing, Position, Rotation, RotationObservation, Signed, Step,
-    make_signers, wanted_flags,
+    Journal, KeyRing, Position, Rotation, RotationObservation, Signed, Step, make_signers,
 };
-use futures_util::StreamExt;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::ConfigMap;
 
+pub(super) use self::config_maps::update_config_maps;
 use super::members;
 use super::policy::admission::Admission;
-use super::policy::advance::{self, at_step, may_coordinate, next_turn, node_holds, recipients};
-use super::policy::config_maps::{Entry, Need};
+use super::policy::advance::{self, at_step, may_coordinate, node_holds, recipients};
+use super::policy::config_maps::Entry;
 use super::policy::member::Member;
 use super::policy::preview::signer_list;
 use super::policy::request::{self, Reply};
-use super::records::{Answer, Hold, MAX_LISTED, Progress, Request};
+use super::records::{Answer, MAX_LISTED, Progress, Request};
 use super::state_object::{
     ANSWER_KEY, NAMESPACE, PROGRESS_KEY, REQUEST_KEY, STATE_KEY, StateObject,
 };
 use crate::connect::Connector;
-use crate::lock::{LockState, RenewalLock};
+use crate::lock::LockState;
 use crate::policy::lease_silence::{LeaseSilence, LeaseState};
 
 const LEASE_NAME: &str = "certshift-rotation-coordinator";
 const LEASE_DURATION: Duration = Duration::from_secs(15);
-/// The renewal Lease is taken for a worker for this long, and is not renewed.
-const TURN_DURATION: Duration = Duration::from_secs(120);
-const KUBELET_PROBES_AT_ONCE: usize = 16;
 
 pub(super) struct Coordinator<'a> {
     node_name: &'a str,
@@ -147,118 +145,6 @@ impl<'a> Coordinator<'a> {
         }
         Ok(false)
     }
-
-    /// Probes the kubelet of each node that has done the step. A worker has no key to do that itself.
-    async fn probe_kubelets(
-        &mut self,
-        observed: Observed<'_>,
-        journal: &Journal,
-        members: &[Member],
-        holds: &[Hold],
-    ) -> Vec<Hold> {
-        let rotation = journal.rotation();
-        self.probed.take_if(|(position, _)| *position != rotation.position());
-        let (_, passed) = self.probed.get_or_insert_with(|| (rotation.position(), BTreeSet::new()));
-        let behind: BTreeSet<_> =
-            holds.iter().map(|it| &it.name).chain(&rotation.skipped).collect();
-        let due: Vec<_> = members
-            .iter()
-            .filter(|it| !passed.contains(&it.name) && !behind.contains(&it.name))
-            .collect();
-        let probes = if due.is_empty() {
-            Vec::new()
-        } else {
-            observed.observation.kubelet_probes(journal.assignment())
-        };
-        let asked = futures_util::stream::iter(due).map(async |member| {
-            for probe in &probes {
-                let Some(kubelet) = &member.kubelet else {
-                    return (member, Some("its Node has no address".to_owned()));
-                };
-                if let Some(fault) = probe.ask(Component::Kubelet, kubelet).await.fault() {
-                    return (member, Some(fault));
-                }
-            }
-            (member, None)
-        });
-        let mut faults = Vec::new();
-        for (member, fault) in asked.buffered(KUBELET_PROBES_AT_ONCE).collect::<Vec<_>>().await {
-            match fault {
-                Some(reason) => faults.push(Hold { name: member.name.clone(), reason }),
-                None => drop(passed.insert(member.name.clone())),
-            }
-        }
-        faults
-    }
-
-    /// Takes the renewal Lease for the worker whose turn begins, and releases that of the last one.
-    async fn pass_turn(
-        &mut self,
-        client: &ApiClient,
-        rotation: &Rotation,
-        next: &mut Rotation,
-        members: &[Member],
-    ) -> Result<(), Problem> {
-        let wanted = next_turn(next, members);
-        if wanted == rotation.turn.as_deref() {
-            return Ok(());
-        }
-        let connector = self.connector;
-        let lock_of = |worker: &str| RenewalLock {
-            connector,
-            identity: worker.to_owned(),
-            duration: TURN_DURATION,
-            timeout: TURN_DURATION,
-        };
-        if let Some(last) = &rotation.turn {
-            lock_of(last).release().await;
-            next.turn = None;
-        }
-        let Some(worker) = wanted else { return Ok(()) };
-        let seen = LockState::read(client).await?;
-        self.renewal_lease.record_read(seen.held(), Instant::now());
-        if !matches!(self.renewal_lease.state_for(worker), LeaseState::HeldBy(_))
-            && lock_of(worker).take(seen).await?
-        {
-            (next.turn, next.progressed) = (Some(worker.to_owned()), Timestamp::now());
-        }
-        Ok(())
-    }
-}
-
-/// Brings the ConfigMaps in line with the step. Returns those that hold it.
-pub(super) async fn update_config_maps(
-    observed: Observed<'_>,
-    rotation: &Rotation,
-    entries: &[Entry],
-) -> Result<Vec<Hold>, Problem> {
-    let (flags, mut holds) = (wanted_flags(observed.observation, rotation), Vec::new());
-    for entry in entries.iter().filter(|_| rotation.step >= Step::Configure) {
-        let (object, key) = entry.place();
-        let stored = observed.client.get::<ConfigMap>(&object).await?.unwrap_or_default();
-        let value = stored.data.as_ref().and_then(|data| data.get(key));
-        let reason = match entry.need(value.map(String::as_str), rotation, &flags) {
-            Need::Nothing => continue,
-            Need::Wait(reason) => reason,
-            Need::Write(value) => {
-                let patch =
-                    MergePatch::default().if_unchanged(&stored.metadata).text(key, Some(&value));
-                match observed.client.merge_patch(&object, patch).await {
-                    Ok(()) => tracing::info!("wrote {key} in {object}"),
-                    Err(error) => {
-                        holds.push(Hold {
-                            name: object.to_string(),
-                            reason: Problem::from(error).summary(),
-                        });
-                        continue;
-                    }
-                }
-                "it has just been written".to_owned()
-            }
-        };
-        holds.push(Hold { name: object.to_string(), reason });
-    }
-    Ok(holds)
 }
 
 async fn answer(

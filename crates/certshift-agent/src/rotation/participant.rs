@@ -2,11 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use certshift_core::{Problem, ReportOnce, Severity, duration};
+use certshift_core::{Problem, ReportOnce, duration};
 use certshift_kube::ApiClient;
 use certshift_node::{
-    Journal, KubeadmNode, NodeFacts, Purpose, Rotation, RotationObservation, RotationPlan, check,
-    plan_step,
+    Journal, KubeadmNode, Purpose, Rotation, RotationObservation, RotationPlan, plan_step,
 };
 use jiff::Timestamp;
 
@@ -16,7 +15,8 @@ use super::policy::advance::held_problem;
 use super::policy::config_maps::Entry;
 use super::policy::following::{self, Following};
 use super::policy::pace;
-use super::records::{MAX_LISTED, Report};
+use super::policy::report::report_of;
+use super::records::Report;
 use super::reporter::Reporter;
 use super::state_object::{STATE_KEY, StateObject, unsigned};
 use super::step_runner::{Assessed, Outcome, RunnerMemory, StepRunner};
@@ -323,36 +323,4 @@ impl<'a> Participant<'a> {
             problems,
         });
     }
-}
-
-fn report_of(
-    node_name: &str,
-    observation: &RotationObservation,
-    journal: Option<&Journal>,
-    plan: Option<&RotationPlan>,
-) -> Report {
-    let mut report = Report {
-        node: node_name.to_owned(),
-        facts: NodeFacts::of(observation),
-        ..Report::default()
-    };
-    let is_worker = observation.node.is_worker();
-    if !is_worker && journal.is_none_or(|it| !it.rotation().is_active()) {
-        let problems = check(&observation.node, None).problems.into_iter();
-        report.errors = problems.filter(|it| it.severity == Severity::Error).take(1).collect();
-    }
-    if let Some(Journal { state, local }) = journal {
-        report.position = Some(state.content().position());
-        report.counter = if is_worker { 0 } else { state.content().counter };
-        report.recipient = local.recipient.as_ref().map(|key| key.public.clone());
-        report.has_keys = !local.keys.is_empty();
-        report.volumes_updated = local.volumes_updated;
-    }
-    if let Some(plan) = plan {
-        report.lagging = plan.lagging.iter().take(MAX_LISTED).cloned().collect();
-        report.is_waiting = plan.is_waiting;
-        report.dependants = plan.dependants.iter().take(MAX_LISTED).cloned().collect();
-        report.pending_restarts = plan.pending_restarts.iter().map(ToString::to_string).collect();
-    }
-    report
 }

@@ -9,6 +9,7 @@ pub(crate) mod member;
 pub(crate) mod pace;
 pub(crate) mod permission;
 pub(crate) mod preview;
+pub(crate) mod report;
 pub(crate) mod request;
 #[cfg(test)]
 mod tests;
