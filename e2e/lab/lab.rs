@@ -8,6 +8,11 @@ use testkit::{Dir, Output, Process, output, wait};
 /// Long enough for a certificate to expire, or for the kubelet's longest back-off.
 const LIMIT: Duration = Duration::from_secs(900);
 
+/// Unpacks `$name.conf`, and sets `$credentials` from it.
+pub(crate) const UNPACK: &str = r#"for part in certificate-authority client-certificate client-key; do
+        awk "/$part-data/ {print \$2}" $name.conf | base64 -d > $name.$part; done
+    credentials="--cacert $name.certificate-authority --cert $name.client-certificate --key $name.client-key""#;
+
 pub(crate) struct Lab {
     pub(crate) name: String,
     /// The control-plane nodes. Workers are named `w1`, `w2` and so on.
@@ -164,10 +169,10 @@ impl Lab {
     pub(crate) fn start_requests(&self, request: &str, pause: f32) -> Writes<'_> {
         let addresses: String = (1..=self.nodes.len()).map(|n| format!(" 10.77.0.1{n}")).collect();
         let script = format!(
-            r#"for part in certificate-authority client-certificate client-key; do awk "/$part-data/ {{print \$2}}" $KUBECONFIG | base64 -d > $part; done
+            r#"name=requests; cp $KUBECONFIG $name.conf; {UNPACK}
             for count in $(seq 20000); do for address in 10.77.0.1 {addresses}; do
                 test ! -e stop || exit 0
-                curl -sS --fail-with-body --noproxy '*' --max-time 30 --cacert certificate-authority --cert client-certificate --key client-key -o /dev/null \
+                curl -sS --fail-with-body --noproxy '*' --max-time 30 $credentials -o /dev/null \
                     {request} && echo written || echo FAILED
                 sleep {pause}
             done; done"#

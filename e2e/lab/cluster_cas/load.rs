@@ -5,17 +5,12 @@ use std::time::SystemTime;
 
 use testkit::Process;
 
-use crate::lab::Lab;
+use crate::lab::{Lab, UNPACK};
 
 /// It prints the second at which the write began, and its result. `$credentials` is set before it.
 const WRITE: &str = r#"began=$(date +%s); result=$(curl -sS --fail --noproxy '*' --max-time 30 $credentials -o /dev/null -X PATCH \
     -H 'content-type: application/merge-patch+json' -d "{\"data\": {\"at\": \"$began-$RANDOM\"}}" \
     https://$server/api/v1/namespaces/default/configmaps/$name 2>&1) && echo $began written || echo $began FAILED $result; sleep 0.5"#;
-
-/// Unpacks `$name.conf`, and sets `$credentials` from it.
-pub(super) const UNPACK: &str = r#"for part in certificate-authority client-certificate client-key; do
-        awk "/$part-data/ {print \$2}" $name.conf | base64 -d > $name.$part; done
-    credentials="--cacert $name.certificate-authority --cert $name.client-certificate --key $name.client-key""#;
 
 pub(super) struct Load<'a> {
     lab: &'a Lab,

@@ -1,7 +1,6 @@
 //! Presents credentials from before a rotation to every listener, with curl.
 
-use super::load::UNPACK;
-use crate::lab::Lab;
+use crate::lab::{Lab, UNPACK};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Credential {
