@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use certshift_core::issue::Issued;
-use certshift_core::{Code, Problem, text};
+use certshift_core::{Problem, text};
 use certshift_kube::ApiClient;
 use certshift_node::{
     ApplyOptions, Journal, KubeadmNode, NodeLock, Permit, Position, RotationObservation,
@@ -13,7 +13,9 @@ use certshift_node::{
 use super::certificate_request::CertificateRequest;
 use super::members;
 use super::policy::member::Member;
-use super::policy::permission::{Permission, Situation, Work, decide, may_worker_restart};
+use super::policy::permission::{
+    Permission, Situation, Work, decide, fails_step, may_worker_restart,
+};
 use crate::connect::Connector;
 use crate::lock::{LockState, RenewalLock};
 use crate::policy::lease_silence::LeaseSilence;
@@ -99,8 +101,11 @@ impl StepRunner<'_> {
                     .await
             }
         };
+        // A worker takes no Lease, so each of its attempts is work on the step.
+        let has_begun = assessed.observation.node.is_worker()
+            || journal.local.begun.as_ref() == Some(&position);
         let wait = match wait {
-            Err(problem) if is_transient(&problem) => Some(problem.summary()),
+            Err(problem) if !fails_step(problem.code, has_begun) => Some(problem.summary()),
             Err(problem) => {
                 certshift_files::warn(&problem);
                 self.memory.failure = Some(Failure { position, problem, time: Instant::now() });
@@ -303,9 +308,4 @@ fn work_of(plan: &RotationPlan) -> Work {
         (true, true) => Work::Files,
         (true, false) => Work::None,
     }
-}
-
-/// Whether the node only has to wait for another node, or for another certshift on this one.
-fn is_transient(problem: &Problem) -> bool {
-    matches!(problem.code, Code::AlreadyRunning | Code::LeaseLost | Code::WaitingForPeers)
 }

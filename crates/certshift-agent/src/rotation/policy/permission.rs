@@ -3,6 +3,7 @@
 //! Control-plane nodes take each step one at a time, under the renewal Lease, so that a step that
 //! breaks one of them goes no further.
 
+use certshift_core::Code;
 use certshift_node::Rotation;
 
 use super::member::Member;
@@ -64,6 +65,14 @@ pub(crate) fn decide(situation: &Situation<'_>) -> Permission {
         (_, Some(fault)) => Permission::Wait(fault),
         (LeaseState::Ours | LeaseState::Free, None) => Permission::TakeLease,
     }
+}
+
+/// Whether an error counts as a failure of the step, which keeps other nodes from beginning it.
+///
+/// A node that has not begun, as when it could not reach the API to take the Lease, only waits.
+/// Two such nodes would otherwise each wait for the other for ever.
+pub(crate) fn fails_step(error: Code, has_begun: bool) -> bool {
+    has_begun && !matches!(error, Code::AlreadyRunning | Code::LeaseLost | Code::WaitingForPeers)
 }
 
 /// After the rotation nobody hands out turns, so a worker that catches up then needs none.

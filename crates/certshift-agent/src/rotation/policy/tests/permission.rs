@@ -1,11 +1,14 @@
 use std::time::Duration;
 
+use certshift_core::Code;
 use certshift_node::{Rotation, Step};
 
 use super::fixtures::*;
 use crate::policy::lease_silence::{Holder, LeaseState};
 use crate::rotation::policy::permission::Permission::{self, *};
-use crate::rotation::policy::permission::{Situation, Work, decide, may_worker_restart};
+use crate::rotation::policy::permission::{
+    Situation, Work, decide, fails_step, may_worker_restart,
+};
 
 /// Decides for `cp1`. Without a `lease`, the API does not answer.
 fn permission(edit: Edit, work: Work, has_begun: bool, lease: Option<&LeaseState>) -> Permission {
@@ -77,6 +80,21 @@ fn a_step_that_has_broken_one_node_goes_no_further() {
     for (index, (edit, has_begun, expected)) in cases.into_iter().enumerate() {
         let decided = permission(edit, Work::Restarts, has_begun, Some(&LeaseState::Free));
         assert_eq!(decided, expected, "case {index}");
+    }
+}
+
+#[test]
+fn only_a_node_that_has_begun_a_step_can_fail_it() {
+    for (error, has_begun, expected) in [
+        (Code::Unreachable, false, false),
+        (Code::Timeout, false, false),
+        (Code::Unreachable, true, true),
+        (Code::NotRunning, true, true),
+        (Code::AlreadyRunning, true, false),
+        (Code::LeaseLost, true, false),
+        (Code::WaitingForPeers, true, false),
+    ] {
+        assert_eq!(fails_step(error, has_begun), expected, "{error} {has_begun}");
     }
 }
 
