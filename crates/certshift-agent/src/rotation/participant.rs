@@ -280,6 +280,7 @@ impl<'a> Participant<'a> {
         let mut report = self.last.take().map(|(report, _)| report).unwrap_or_default();
         (report.node, report.lagging) =
             (self.node_name.to_owned(), vec![problem.to_string().replace("\n ", ";")]);
+        report.is_waiting = false;
         let observation = RotationObservation::of_files(self.node);
         let keys = observation.map(|it| it.signing_keys(None)).unwrap_or_default();
         if let Some(Api { client, object }) = api {
