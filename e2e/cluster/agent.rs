@@ -119,7 +119,7 @@ fn a_node_waits_for_its_window_its_peers_the_lease_and_a_resume_unless_its_expir
 
     two.set_api_server_ready("False");
     let agent = one.start_agent("");
-    agent.wait_for("node/two has kube-apiserver-two down");
+    agent.wait_for("node/two has kube-apiserver-two marked not ready");
     space.apply(
         "coordination.k8s.io/v1 Lease",
         "certshift-node-renewal",

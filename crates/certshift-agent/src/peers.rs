@@ -64,7 +64,7 @@ pub(crate) fn fault_of(node: &Node, pods: &[PodSummary]) -> Option<String> {
     }
     let own_pods = || pods.iter().filter(|pod| pod.node == node.metadata.name());
     if let Some(pod) = own_pods().find(|pod| !pod.is_ready) {
-        return Some(format!("has {} down", pod.object.name));
+        return Some(format!("has {} marked not ready", pod.object.name));
     }
     let is_api_server = |pod: &PodSummary| {
         pod.labels.get("component").is_some_and(|name| name == Component::ApiServer.as_str())
