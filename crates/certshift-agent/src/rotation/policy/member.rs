@@ -12,6 +12,10 @@ use crate::peers::NOT_READY;
 use crate::rotation::records::Report;
 
 pub(crate) const NOT_BEGUN: &str = "its agent has not begun this step";
+const MAY_HAVE_STOPPED: &str =
+    "its agent has not begun this step for over a minute, and may have stopped";
+/// An agent that runs reads the state three times within this time.
+const MAX_TIME_TO_BEGIN: Duration = Duration::from_secs(60);
 /// An unchanged report is written again after this long, to show that the agent is alive.
 pub(crate) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5 * 60);
 /// This leaves room for a missed heartbeat, a long restart and a wrong clock.
@@ -75,6 +79,9 @@ impl Member {
         let about_node = |rest: &String| format!("it {rest}");
         let lagging = match self.report_at(rotation) {
             Some(report) => report.lagging.first().map(|it| it.chars().take(MAX_REASON).collect()),
+            None if duration::between(rotation.progressed, now) > MAX_TIME_TO_BEGIN => {
+                Some(MAY_HAVE_STOPPED.to_owned())
+            }
             None => Some(NOT_BEGUN.to_owned()),
         };
         let absence = self.absence(now);

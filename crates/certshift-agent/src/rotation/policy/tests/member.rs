@@ -21,6 +21,8 @@ fn a_node_holds_a_step_for_its_most_basic_fault() {
     for state in [rotation(Step::Kubelets), aborting(Step::Switch), other_id] {
         assert_eq!(hold(cluster().with(elsewhere(state))), NOT_BEGUN);
     }
+    let late = Rotation { progressed: minutes_ago(2), ..rotation(Step::Kubelets) };
+    assert!(hold(cluster().with(elsewhere(late))).ends_with("may have stopped"));
     let cases: [(Edit, &str); 8] = [
         (|_| {}, ""),
         (|it| it.report("cp1").checked = minutes_ago(15), ""),
