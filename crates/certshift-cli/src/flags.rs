@@ -48,9 +48,10 @@ impl ClusterFlags {
     }
 }
 
-/// Parses the lifetime of a cluster's CA.
+/// Parses the lifetime of a cluster's CA. The minimum keeps `18m` from being taken for months.
 pub(crate) fn ca_lifetime(text: &str) -> Result<Duration, String> {
     let lifetime = duration::parse(text)?;
-    let is_sensible = (Duration::from_secs(600)..=duration::days(36_500)).contains(&lifetime);
-    is_sensible.then_some(lifetime).ok_or_else(|| "it must be from 10m to 100y".to_owned())
+    let is_sensible = (duration::days(90)..=duration::days(36_500)).contains(&lifetime);
+    let range = "it must be from 90d to 100y; m means minutes, not months";
+    is_sensible.then_some(lifetime).ok_or_else(|| range.to_owned())
 }

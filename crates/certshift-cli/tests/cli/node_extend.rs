@@ -152,7 +152,9 @@ fn another_ca_without_its_key_is_left_out_and_named() {
 fn a_lifetime_out_of_range_is_refused() {
     let files = cluster(40, 20);
     let before = tree(files.dir.path());
-    for (lifetime, reason) in [("9m", "from 10m to 100y"), ("101y", "the limit of 100y")] {
+    for (lifetime, reason) in
+        [("18m", "m means minutes"), ("89d", "from 90d to 100y"), ("101y", "the limit of 100y")]
+    {
         let output = node(&files, &format!("extend --lifetime {lifetime}")).expect(2);
         assert!(output.stderr.contains(reason), "{}", output.stderr);
     }
