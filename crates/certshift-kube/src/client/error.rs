@@ -131,7 +131,7 @@ impl From<ApiError> for Problem {
                 Self::new(Code::Unreachable, server, format!("cannot be used: {failure}"), fix)
             }
             ApiFailure::Refused { status: 401, .. } => {
-                let fix = "log in again, or check the kubeconfig's user";
+                let fix = "log in again, or check the kubeconfig's user; after a change of the cluster's CA, get a new kubeconfig";
                 Self::new(Code::Forbidden, server, "does not accept these credentials", fix)
             }
             // RBAC says "cannot". Admission also answers 403, and no grant would help there.
