@@ -2,6 +2,7 @@
 
 pub(crate) mod admission;
 pub(crate) mod advance;
+pub(crate) mod ca_expiry;
 pub(crate) mod config_maps;
 pub(crate) mod dependants;
 pub(crate) mod following;

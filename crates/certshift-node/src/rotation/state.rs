@@ -1,10 +1,11 @@
 //! The state that all nodes follow, and the order of its steps.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use certshift_core::record::Record;
 use certshift_core::sealing::Sealed;
-use certshift_core::{Certificate, PublicKey};
+use certshift_core::{Certificate, PublicKey, duration};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -137,13 +138,26 @@ impl Rotation {
         self.cas.values().map(|change| change.old.validity().not_after).min()
     }
 
+    /// Whether an extension leaves a CA that lasts until `expiry` as it is. One that lasts about as
+    /// long already stays, so that a second run only finishes the first, also weeks later.
+    pub fn keeps_expiry(&self, signer: Signer, expiry: Timestamp, now: Timestamp) -> bool {
+        let lifetime = Duration::from_secs(self.lifetime_seconds);
+        let is_from_last_extension =
+            self.cas.get(&signer).is_some_and(|last| last.new.validity().not_after == expiry);
+        let tolerance = match is_from_last_extension {
+            true => lifetime / 10,
+            false => duration::days(1).min(lifetime / 10),
+        };
+        duration::between(now, expiry) >= lifetime - tolerance
+    }
+
     /// Returns the old and the new cluster CA, once they are known.
     pub fn cluster_cas(&self) -> impl Iterator<Item = &Certificate> {
         self.cas.get(&Signer::Cluster).into_iter().flat_map(|change| [&change.old, &change.new])
     }
 }
 
-pub const DEFAULT_CA_LIFETIME: std::time::Duration = certshift_core::duration::days(3650);
+pub const DEFAULT_CA_LIFETIME: Duration = certshift_core::duration::days(3650);
 
 impl Change<Certificate> {
     /// Whether `certificate` is the old CA or the new one, with any dates.

@@ -66,8 +66,7 @@ impl<'a> ClusterView<'a> {
         if rotation.step < Step::Switch {
             return Ok(Vec::new());
         }
-        let own = self.flags.own_credentials().ok().and_then(|own| own_kubeconfig(&own, rotation));
-        let mut found = Vec::from_iter(own);
+        let mut found = Vec::from_iter(self.own_kubeconfig(rotation));
         for member in self.members.iter().filter(|it| !skipped.contains(&it.name)) {
             let dependants =
                 member.report_at(rotation).into_iter().flat_map(|report| &report.dependants);
@@ -83,6 +82,10 @@ impl<'a> ClusterView<'a> {
         }
         found.sort_by_key(|problem| problem.severity);
         Ok(found)
+    }
+
+    pub(super) fn own_kubeconfig(&self, rotation: &Rotation) -> Option<Problem> {
+        own_kubeconfig(&self.flags.own_credentials().ok()?, rotation)
     }
 
     async fn old_pods(&self, rotation: &Rotation) -> Result<Option<Problem>, Problem> {

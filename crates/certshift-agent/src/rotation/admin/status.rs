@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::cluster::ClusterView;
 use crate::rotation::policy::admission::{is_restart_urgent, on_node};
 use crate::rotation::policy::advance::held_problem;
+use crate::rotation::policy::ca_expiry::{self, CaExpiry};
 use crate::rotation::policy::dependants::NEW_KUBECONFIG;
 use crate::rotation::policy::member::{Member, NOT_BEGUN, Role};
 use crate::rotation::policy::preview::signer_list;
@@ -45,20 +46,13 @@ pub struct RotationSummary {
     pub progressed: Timestamp,
 }
 
-/// The first expiry of a CA that signs, among all nodes.
-#[derive(Debug, Serialize)]
-pub struct CaExpiry {
-    pub name: Signer,
-    pub expires: Timestamp,
-}
-
 #[derive(Debug, Serialize)]
 pub struct NodeProgress {
     pub name: String,
     pub role: Role,
     pub state: NodeState,
     pub detail: Option<String>,
-    /// Whether all that is wrong is that its agent has not reported on the present step yet.
+    /// Whether all that is wrong is that its agent has not reported on a step that has just begun.
     #[serde(skip)]
     pub has_not_begun: bool,
 }
@@ -109,11 +103,7 @@ impl ClusterView<'_> {
             .collect();
         holds.extend(seen.into_iter().filter(|hold| hold.name.contains('/')));
         let held = rotation.and_then(|it| held_problem(it, &holds, now));
-        let cas = Signer::CAS.into_iter().filter_map(|name| {
-            let facts =
-                self.members.iter().filter_map(|it| it.report.as_ref()?.facts.signers.get(&name));
-            Some(CaExpiry { name, expires: facts.filter_map(|it| it.expires).min()? })
-        });
+        let cas = ca_expiry::expiries(&self.members, rotation);
         ClusterStatus {
             phase: rotation.map_or(ClusterPhase::Steady, |it| it.step.phase()),
             summary: rotation.map_or(
@@ -121,11 +111,11 @@ impl ClusterView<'_> {
                 |it| summary(it, now),
             ),
             rotation: rotation.map(RotationSummary::of),
-            cas: cas.collect(),
             next: rotation.and_then(next_command),
-            problems: held.into_iter().collect(),
+            problems: held.into_iter().chain(ca_expiry::expiring(&cas, rotation, now)).collect(),
             dependants: Vec::new(),
             not_checked: Vec::new(),
+            cas,
             nodes,
             holds,
             now,
@@ -193,9 +183,14 @@ fn summary(rotation: &Rotation, now: Timestamp) -> String {
     let (signers, started) = (signer_list(rotation), duration::relative(rotation.started, now));
     let noun = if rotation.purpose == Purpose::Rotate { "rotation" } else { "extension" };
     let ended = duration::relative(rotation.progressed, now);
+    let changed_nothing =
+        rotation.purpose == Purpose::Extend && rotation.cas.values().all(|it| it.old == it.new);
     match (rotation.is_active(), rotation.is_aborting) {
         (true, false) => format!("The {noun} of {signers} began {started}."),
         (true, true) => format!("The {noun} of {signers} is being aborted."),
+        (false, false) if changed_nothing => {
+            format!("The {noun} of {signers} ended {ended}. Each lasted long enough already.")
+        }
         (false, false) => format!("The {noun} of {signers} ended {ended}."),
         (false, true) => format!("The {noun} of {signers} was aborted {ended}."),
     }

@@ -28,7 +28,7 @@ const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(60);
 /// A request that nothing stands in the way of, and that has not been sent.
 pub struct Proposal {
     pub preview: Preview,
-    /// The warnings about what depends on the old signers.
+    /// The warnings about what depends on the signers that would be retired.
     pub dependants: Vec<Problem>,
     /// Whether the cluster is doing this already, so that there is nothing to send.
     pub is_under_way: bool,
@@ -64,6 +64,9 @@ impl ClusterView<'_> {
             // The coordinator must do what the plan says, and not select again.
             if let Action::Rotate { signers, .. } = &mut order.action {
                 signers.clone_from(&admitted.rotation.signers);
+            }
+            if order.action == Action::Abort {
+                dependants.extend(self.own_kubeconfig(&admitted.rotation));
             }
             Proposal {
                 preview: preview(&admitted, &self.members),

@@ -15,6 +15,7 @@ pub(crate) use self::readiness::is_restart_urgent;
 pub(crate) use self::refusal::on_node;
 use self::refusal::{CLUSTER, SKIP_OR_DELETE, about, wrong_phase};
 use self::selection::{Selection, Selector};
+use super::ca_expiry::expiring_successors;
 use super::member::Member;
 use crate::rotation::records::{Action, Order};
 
@@ -102,6 +103,9 @@ impl Admission<'_> {
             return Err(vec![wrong_phase(&message, "see certshift cluster status")]);
         }
         let mut problems = self.peers_of_restarts(active);
+        if !is_forced {
+            problems.extend(expiring_successors(active, self.now));
+        }
         for member in self.awaited() {
             let hold = member.reason_to_hold(active, self.now);
             problems.extend(hold.map(|it| {
@@ -186,7 +190,8 @@ impl Admission<'_> {
     /// With every control-plane node skipped, each step would end on no evidence.
     fn lacks_control_plane(&self, skipped: &BTreeSet<String>) -> Option<Problem> {
         let mut awaited = self.members.iter().filter(|it| !skipped.contains(&it.name));
-        let fix = "label each with node-role.kubernetes.io/control-plane, and skip fewer";
+        let fix =
+            "skip fewer, and check that each has the label node-role.kubernetes.io/control-plane";
         (!awaited.any(Member::is_control_plane)).then(|| {
             Problem::new(Code::NotFound, CLUSTER, "has no control-plane node to work on", fix)
         })

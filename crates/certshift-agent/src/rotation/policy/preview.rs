@@ -7,6 +7,7 @@ use certshift_node::{ClusterPhase, NodeFacts, Purpose, Rotation, Signer, Step};
 use serde::Serialize;
 
 use super::admission::Admitted;
+use super::ca_expiry::{CaExpiry, expiries};
 use super::member::Member;
 
 const ATTACKER: &str = "This does not evict an attacker who is active in the cluster. Whoever has the old CA's key is cluster-admin until finish, and can take a node and the new keys. After such a theft, build the nodes again: see the threat model in the manual.";
@@ -15,6 +16,7 @@ const ATTACKER: &str = "This does not evict an attacker who is active in the clu
 pub struct Preview {
     pub summary: String,
     pub left_out: Vec<String>,
+    pub lifetimes: Vec<String>,
     pub phases: Vec<PhasePlan>,
     pub interruptions: Vec<String>,
     pub notes: Vec<String>,
@@ -40,6 +42,7 @@ pub(crate) fn preview(Admitted { rotation, left_out }: &Admitted, members: &[Mem
     Preview {
         summary,
         left_out: left_out.clone(),
+        lifetimes: outline.lifetimes(),
         phases,
         interruptions: outline.interruptions(),
         notes: outline.notes(),
@@ -64,13 +67,42 @@ impl Outline<'_> {
         let lifetime = duration::format(Duration::from_secs(self.rotation.lifetime_seconds));
         let signers = signer_list(self.rotation);
         let goal = match self.rotation.purpose {
-            _ if self.rotation.is_aborting => format!("Go back to what {signers} used to be"),
+            _ if self.rotation.is_aborting => format!("Go back from the change of {signers}"),
+            Purpose::Rotate if self.rotation.step >= Step::Distrust => {
+                format!("Finish replacing {signers}")
+            }
             Purpose::Rotate => format!("Replace {signers}"),
-            Purpose::Extend => format!("Extend {signers} to {lifetime} from now"),
+            Purpose::Extend => format!("Extend {signers} to at least {lifetime} from now"),
         };
         let nodes =
             [text::count(*control_planes, "control-plane node"), text::count(*workers, "worker")];
         format!("{goal}, on {}.", nodes.join(" and "))
+    }
+
+    /// Says how long each CA will last, where a change begins.
+    fn lifetimes(&self) -> Vec<String> {
+        let Rotation { purpose, step, is_aborting, started, lifetime_seconds, .. } = *self.rotation;
+        let lifetime = Duration::from_secs(lifetime_seconds);
+        let (span, end) =
+            (duration::format(lifetime), duration::after(started, lifetime).strftime("%F"));
+        let line = |CaExpiry { name, expires, .. }: CaExpiry| {
+            let present = expires.strftime("%F");
+            match purpose {
+                Purpose::Rotate if duration::between(started, expires) > lifetime => format!(
+                    "The new {name} lasts {span}, until {end}. That is less than the present one, which lasts until {present}."
+                ),
+                Purpose::Rotate => format!("The new {name} lasts {span}, until {end}."),
+                Purpose::Extend if self.rotation.keeps_expiry(name, expires, started) => format!(
+                    "The {name} already lasts until {present}, and stays as it is. Only what still holds an older certificate of it is changed or restarted."
+                ),
+                Purpose::Extend => {
+                    format!("The {name} lasts until {present} now, and will last until {end}.")
+                }
+            }
+        };
+        let begins = step == Step::Enrol && !is_aborting;
+        let cas = expiries(self.members, None).into_iter();
+        cas.filter(|ca| begins && self.has(ca.name)).map(line).collect()
     }
 
     /// Returns the steps from the present one on.
@@ -182,7 +214,7 @@ impl Outline<'_> {
         let (members, has_others) =
             (self.rotation.control_planes, self.facts().any(|it| !it.other_users.is_empty()));
         let lines = [
-            (api_restarts > 0 && members == 1, format!("The API is down while its only server restarts: {}, for up to a minute each.", times(api_restarts))),
+            (api_restarts > 0 && members == 1, format!("The API is down while its only server restarts, which it does {}. A restart takes up to a minute.", times(api_restarts))),
             (count("etcd") > 0 && members == 2, "etcd has no quorum, and the API takes no writes, while one of its two members restarts.".into()),
             (steps.contains(&Step::Configure) && self.adds_shutdown_delay(), "The restart that adds the shutdown delay has none yet, so a few requests can fail.".into()),
             (kubelet_restarts > 0, format!("Each kubelet restarts {}. Its Pods keep running, but those with probes turn unready for a moment, and logs and exec fail for a few seconds.", times(kubelet_restarts))),

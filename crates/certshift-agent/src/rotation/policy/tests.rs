@@ -1,5 +1,6 @@
 mod admission;
 mod advance;
+mod ca_expiry;
 mod config_maps;
 mod dependants;
 mod fixtures;

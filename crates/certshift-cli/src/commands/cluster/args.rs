@@ -50,7 +50,7 @@ pub(super) enum Command {
     Status,
     /// Stop trusting the old CAs and the old key. There is no way back from this
     Finish {
-        /// Go on although certificates or tokens from the old signers are known to be in use
+        /// Go on although certificates or tokens from the old signers are known to be in use, or a new CA expires within 30 days
         #[arg(long)]
         force: bool,
         #[command(flatten)]

@@ -14,7 +14,7 @@ use crate::output::{Colour, ReportFormat, Terminal};
 const MAX_NODES_LISTED: usize = 30;
 
 pub(super) fn plan_lines(Proposal { preview, dependants, .. }: &Proposal) -> Vec<String> {
-    let Preview { summary, left_out, phases, interruptions, notes } = preview;
+    let Preview { summary, left_out, lifetimes, phases, interruptions, notes } = preview;
     let mut lines = vec![summary.clone()];
     lines.extend(left_out.iter().map(|signer| format!("Left out: {signer}.")));
     let mut section = |title: &dyn std::fmt::Display, items: &[String]| {
@@ -23,10 +23,11 @@ pub(super) fn plan_lines(Proposal { preview, dependants, .. }: &Proposal) -> Vec
             lines.extend(items.iter().map(|item| format!("  - {item}")));
         }
     };
+    section(&"Expiry", lifetimes);
     phases.iter().for_each(|phase| section(&phase.phase, &phase.actions));
     section(&"Interruptions", interruptions);
     section(
-        &"Still depends on the old signers",
+        &"Still depends on what is being retired",
         &dependants.iter().map(Problem::summary).collect::<Vec<_>>(),
     );
     section(&"Notes", notes);
@@ -57,7 +58,10 @@ pub(super) fn status(status: &ClusterStatus, output: ReportFormat) -> Result<(),
         writeln!(terminal, ". {}", printable(&status.summary))?;
         for ca in &status.cas {
             let when = duration::relative(ca.expires, status.now);
-            writeln!(terminal, "  The {} expires {when}, at {}.", ca.name, ca.expires)?;
+            let old = ca.old_expires.filter(|it| *it > status.now);
+            let old = old.map(|it| format!(" Its old certificate expires at {it}."));
+            let (name, old) = (ca.name, old.unwrap_or_default());
+            writeln!(terminal, "  The {name} expires {when}, at {}.{old}", ca.expires)?;
         }
         writeln!(terminal)?;
         nodes(terminal, &status.nodes)?;
@@ -69,7 +73,7 @@ pub(super) fn status(status: &ClusterStatus, output: ReportFormat) -> Result<(),
             .collect();
         list(terminal, "held by:", &holds)?;
         if !status.dependants.is_empty() {
-            writeln!(terminal, "\nstill depends on what is being replaced:")?;
+            writeln!(terminal, "\nstill depends on the old certificates or keys:")?;
         }
         terminal.problems(&status.dependants)?;
         list(terminal, "not checked:", &status.not_checked)?;

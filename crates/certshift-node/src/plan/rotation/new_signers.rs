@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use certshift_core::issue::{self, Issued, Successor};
-use certshift_core::{Certificate, PrivateKey, Problem, PublicKey, duration};
-use jiff::Timestamp;
+use certshift_core::issue::{self, Successor};
+use certshift_core::{PrivateKey, Problem, PublicKey};
 
 use super::facts::{current_ca, token_key};
 use crate::observe::rotation::observation::RotationObservation;
@@ -30,8 +29,12 @@ pub fn make_signers(
             continue;
         }
         let old = current_ca(node, signer)?;
+        let expiry = old.certificate.validity().not_after;
         let new = match rotation.purpose {
-            Purpose::Extend => extended(&old, rotation.cas.get(&signer), lifetime, node.now)?,
+            Purpose::Extend if rotation.keeps_expiry(signer, expiry, node.now) => {
+                old.certificate.clone()
+            }
+            Purpose::Extend => issue::extend(&old, lifetime, node.now)?,
             Purpose::Rotate => {
                 let Successor { authority, cross_signed } =
                     issue::successor(&old, lifetime, node.now)?;
@@ -46,22 +49,4 @@ pub fn make_signers(
         rotation.cas.insert(signer, Change { old, new });
     }
     Ok(keys.into_iter().collect())
-}
-
-/// A CA that lasts about as long already stays, so that a second run only finishes the first.
-/// `last` is the previous extension, whose restarts may be done weeks later.
-fn extended(
-    ca: &Issued,
-    last: Option<&Change<Certificate>>,
-    lifetime: Duration,
-    now: Timestamp,
-) -> Result<Certificate, Problem> {
-    let tolerance = match last.is_some_and(|last| last.new == ca.certificate) {
-        true => lifetime / 10,
-        false => duration::days(1).min(lifetime / 10),
-    };
-    if duration::between(now, ca.certificate.validity().not_after) >= lifetime - tolerance {
-        return Ok(ca.certificate.clone());
-    }
-    issue::extend(ca, lifetime, now)
 }

@@ -57,6 +57,10 @@ pub(super) fn minutes_ago(minutes: u64) -> Timestamp {
     duration::before(now(), Duration::from_secs(minutes * 60))
 }
 
+pub(super) fn in_days(days: u64) -> Timestamp {
+    duration::after(now(), duration::days(days))
+}
+
 pub(super) fn names(list: &str) -> BTreeSet<String> {
     list.split_whitespace().map(str::to_owned).collect()
 }

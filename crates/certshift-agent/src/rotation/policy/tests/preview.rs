@@ -1,3 +1,4 @@
+use certshift_core::duration;
 use certshift_node::{Signer, Step};
 
 use super::fixtures::*;
@@ -27,7 +28,7 @@ fn the_plan_has_the_phases_that_are_left() {
             "Extend the cluster CA, the etcd CA and the front-proxy CA to ",
             "Preparing Trusting Switching",
         ),
-        (Some(rotation(Step::Wait)), FINISH, "Replace ", "Retiring"),
+        (Some(rotation(Step::Wait)), FINISH, "Finish replacing ", "Retiring"),
         (Some(rotation(Step::Wait)), Action::Abort, "Go back ", "Switching Retiring"),
         (Some(rotation(Step::Trust)), Action::Abort, "Go back ", "Retiring"),
         (Some(rotation(Step::Enrol)), Action::Abort, "Go back ", ""),
@@ -94,5 +95,27 @@ fn the_plan_has_each_edit_and_warning_only_where_it_applies() {
         ("new signers have issued stop", text(waiting(), Action::Abort, ""), all(steady())),
     ] {
         assert_eq!([with.contains(words), without.contains(words)], [true, false], "{words}");
+    }
+}
+
+#[test]
+fn the_plan_says_how_long_each_ca_will_last() {
+    let end = duration::after(now(), LIFETIME).strftime("%F").to_string();
+    // The state, the request, the days that the cluster CA has left, and the plan's words.
+    for (state, action, days, expected) in [
+        (None, rotate(&[]), 100, Some(format!("The new cluster CA lasts 20y, until {end}."))),
+        (None, rotate(&[]), 7301, Some("That is less than the present one".to_owned())),
+        (None, EXTEND, 100, Some(format!("will last until {end}"))),
+        (None, EXTEND, 7298, Some(format!("will last until {end}"))),
+        (None, EXTEND, 7299, Some("stays as it is".to_owned())),
+        (None, EXTEND, 9000, Some("stays as it is".to_owned())),
+        (None, rotate(&[Signer::FrontProxy]), 100, None),
+        (Some(rotation(Step::Wait)), FINISH, 100, None),
+        (Some(rotation(Step::Enrol)), Action::Abort, 100, None),
+    ] {
+        let mut cluster = Cluster::new(state);
+        cluster.facts("cp1", Signer::Cluster).expires = Some(in_days(days));
+        let lines = plan(&cluster, action, "").lifetimes;
+        assert!(expected.map_or(lines.is_empty(), |it| mentions(&lines, &it)), "{days}: {lines:?}");
     }
 }
