@@ -157,7 +157,7 @@ impl Rotation {
     }
 }
 
-pub const DEFAULT_CA_LIFETIME: Duration = certshift_core::duration::days(3650);
+pub const DEFAULT_CA_LIFETIME: Duration = duration::days(3650);
 
 impl Change<Certificate> {
     /// Whether `certificate` is the old CA or the new one, with any dates.
