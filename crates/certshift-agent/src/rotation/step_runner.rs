@@ -14,7 +14,7 @@ use super::certificate_request::CertificateRequest;
 use super::members;
 use super::policy::member::Member;
 use super::policy::permission::{
-    Permission, Situation, Work, decide, fails_step, may_worker_restart,
+    ErrorEffect, Permission, Situation, Work, decide, effect_of, may_worker_restart,
 };
 use crate::connect::Connector;
 use crate::lock::{LockState, RenewalLock};
@@ -46,6 +46,7 @@ pub(super) struct RunnerMemory {
 struct Failure {
     position: Position,
     problem: Problem,
+    effect: ErrorEffect,
     time: Instant,
 }
 
@@ -104,11 +105,12 @@ impl StepRunner<'_> {
         // A worker takes no Lease, so each of its attempts is work on the step.
         let has_begun = assessed.observation.node.is_worker()
             || journal.local.begun.as_ref() == Some(&position);
-        let wait = match wait {
-            Err(problem) if !fails_step(problem.code, has_begun) => Some(problem.summary()),
-            Err(problem) => {
+        let wait = match wait.map_err(|problem| (effect_of(problem.code, has_begun), problem)) {
+            Err((ErrorEffect::Waits, problem)) => Some(problem.summary()),
+            Err((effect, problem)) => {
                 certshift_files::warn(&problem);
-                self.memory.failure = Some(Failure { position, problem, time: Instant::now() });
+                self.memory.failure =
+                    Some(Failure { position, problem, effect, time: Instant::now() });
                 None
             }
             Ok(wait) => wait,
@@ -121,8 +123,9 @@ impl StepRunner<'_> {
             .as_ref()
             .map(|it| format!("it failed, and tries again: {}", it.problem.summary()));
         let wants_turn = assessed.observation.node.is_worker() && !plan.restarts().is_empty();
-        let has_failed = failure.is_some();
-        plan.is_waiting = !has_failed && (plan.is_waiting || wait.is_some());
+        let has_failed =
+            self.memory.failure.as_ref().is_some_and(|it| it.effect == ErrorEffect::FailsStep);
+        plan.is_waiting = failure.is_none() && (plan.is_waiting || wait.is_some());
         plan.lagging.splice(
             ..0,
             failure.into_iter().chain(wait.map(|it| format!("it waits, because {it}"))),

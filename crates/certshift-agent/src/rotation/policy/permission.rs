@@ -67,12 +67,25 @@ pub(crate) fn decide(situation: &Situation<'_>) -> Permission {
     }
 }
 
-/// Whether an error counts as a failure of the step, which keeps other nodes from beginning it.
-///
-/// A node that has not begun, as when it could not reach the API to take the Lease, only waits.
-/// Two such nodes would otherwise each wait for the other for ever.
-pub(crate) fn fails_step(error: Code, has_begun: bool) -> bool {
-    has_begun && !matches!(error, Code::AlreadyRunning | Code::LeaseLost | Code::WaitingForPeers)
+/// What an error in a step means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ErrorEffect {
+    /// Something else has to end first, so the node tries again at once.
+    Waits,
+    /// The node logs it, and tries again later.
+    BacksOff,
+    /// The node backs off, and no other begins the step.
+    FailsStep,
+}
+
+/// A node that has not begun, as when it could not reach the API to take the Lease, holds up no
+/// other. Two such nodes would otherwise each wait for the other for ever.
+pub(crate) fn effect_of(error: Code, has_begun: bool) -> ErrorEffect {
+    match error {
+        Code::AlreadyRunning | Code::LeaseLost | Code::WaitingForPeers => ErrorEffect::Waits,
+        _ if has_begun => ErrorEffect::FailsStep,
+        _ => ErrorEffect::BacksOff,
+    }
 }
 
 /// After the rotation nobody hands out turns, so a worker that catches up then needs none.

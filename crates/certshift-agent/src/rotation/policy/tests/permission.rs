@@ -7,7 +7,7 @@ use super::fixtures::*;
 use crate::policy::lease_silence::{Holder, LeaseState};
 use crate::rotation::policy::permission::Permission::{self, *};
 use crate::rotation::policy::permission::{
-    Situation, Work, decide, fails_step, may_worker_restart,
+    ErrorEffect, Situation, Work, decide, effect_of, may_worker_restart,
 };
 
 /// Decides for `cp1`. Without a `lease`, the API does not answer.
@@ -86,15 +86,15 @@ fn a_step_that_has_broken_one_node_goes_no_further() {
 #[test]
 fn only_a_node_that_has_begun_a_step_can_fail_it() {
     for (error, has_begun, expected) in [
-        (Code::Unreachable, false, false),
-        (Code::Timeout, false, false),
-        (Code::Unreachable, true, true),
-        (Code::NotRunning, true, true),
-        (Code::AlreadyRunning, true, false),
-        (Code::LeaseLost, true, false),
-        (Code::WaitingForPeers, true, false),
+        (Code::Unreachable, false, ErrorEffect::BacksOff),
+        (Code::Timeout, false, ErrorEffect::BacksOff),
+        (Code::Unreachable, true, ErrorEffect::FailsStep),
+        (Code::NotRunning, true, ErrorEffect::FailsStep),
+        (Code::AlreadyRunning, true, ErrorEffect::Waits),
+        (Code::LeaseLost, true, ErrorEffect::Waits),
+        (Code::WaitingForPeers, true, ErrorEffect::Waits),
     ] {
-        assert_eq!(fails_step(error, has_begun), expected, "{error} {has_begun}");
+        assert_eq!(effect_of(error, has_begun), expected, "{error} {has_begun}");
     }
 }
 
