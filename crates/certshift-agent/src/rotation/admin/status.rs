@@ -183,13 +183,13 @@ fn summary(rotation: &Rotation, now: Timestamp) -> String {
     let (signers, started) = (signer_list(rotation), duration::relative(rotation.started, now));
     let noun = if rotation.purpose == Purpose::Rotate { "rotation" } else { "extension" };
     let ended = duration::relative(rotation.progressed, now);
-    let changed_nothing =
+    let signed_nothing =
         rotation.purpose == Purpose::Extend && rotation.cas.values().all(|it| it.old == it.new);
     match (rotation.is_active(), rotation.is_aborting) {
         (true, false) => format!("The {noun} of {signers} began {started}."),
         (true, true) => format!("The {noun} of {signers} is being aborted."),
-        (false, false) if changed_nothing => {
-            format!("The {noun} of {signers} ended {ended}. Each lasted long enough already.")
+        (false, false) if signed_nothing => {
+            format!("The {noun} of {signers} ended {ended}. No CA had to be signed again.")
         }
         (false, false) => format!("The {noun} of {signers} ended {ended}."),
         (false, true) => format!("The {noun} of {signers} was aborted {ended}."),

@@ -15,7 +15,7 @@ pub(crate) use self::readiness::is_restart_urgent;
 pub(crate) use self::refusal::on_node;
 use self::refusal::{CLUSTER, SKIP_OR_DELETE, about, wrong_phase};
 use self::selection::{Selection, Selector};
-use super::ca_expiry::expiring_successors;
+use super::ca_expiry::{expiring_predecessors, expiring_successors};
 use super::member::Member;
 use crate::rotation::records::{Action, Order};
 
@@ -126,6 +126,11 @@ impl Admission<'_> {
             };
             vec![wrong_phase(message, "let it end; certshift cluster status names what holds it")]
         })?;
+        // Before Switching the old CAs still sign, and only an abort lets them be extended.
+        let problems = expiring_predecessors(active, self.now);
+        if step == Step::Switch && !problems.is_empty() {
+            return Err(problems);
+        }
         Ok(Rotation { is_aborting: true, ..self.at_step(active, step) })
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use certshift_core::{Problem, Severity, Validity, duration};
+use certshift_core::{Code, DateFault, Problem, Severity, Validity, duration};
 use certshift_node::{Rotation, Signer};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -10,23 +10,31 @@ use serde::Serialize;
 use super::member::Member;
 
 const WARN_BEFORE: Duration = duration::days(30);
+/// An abort, and the extension that has to follow it, take this long on a small cluster.
+const TIME_TO_GO_BACK: Duration = Duration::from_secs(60 * 60);
 
+/// The first expiry of a CA that signs, and the node that has it.
 #[derive(Debug, Serialize)]
 pub struct CaExpiry {
     pub name: Signer,
-    /// The first expiry of the certificate that signs, among all nodes.
     pub expires: Timestamp,
+    pub node: String,
     /// When the certificate from before the latest change expires, which old clients still hold.
     pub old_expires: Option<Timestamp>,
 }
 
-pub(crate) fn expiries(members: &[Member], rotation: Option<&Rotation>) -> Vec<CaExpiry> {
+pub(crate) fn expiries<'a>(
+    members: impl IntoIterator<Item = &'a Member> + Clone,
+    rotation: Option<&Rotation>,
+) -> Vec<CaExpiry> {
     let expiry_of = |name| {
-        let facts = members.iter().filter_map(|it| it.report.as_ref()?.facts.signers.get(&name));
-        let expires = facts.filter_map(|it| it.expires).min()?;
+        let dates = members.clone().into_iter().filter_map(|it| {
+            Some((it.report.as_ref()?.facts.signers.get(&name)?.expires?, &it.name))
+        });
+        let (expires, node) = dates.min()?;
         let change = rotation.filter(|it| !it.is_aborting).and_then(|it| it.cas.get(&name));
         let old_expires = change.map(|it| it.old.validity().not_after).filter(|it| *it != expires);
-        Some(CaExpiry { name, expires, old_expires })
+        Some(CaExpiry { name, expires, node: node.clone(), old_expires })
     };
     Signer::CAS.into_iter().filter_map(expiry_of).collect()
 }
@@ -37,28 +45,49 @@ pub(crate) fn expiring(
     rotation: Option<&Rotation>,
     now: Timestamp,
 ) -> Vec<Problem> {
-    let fix = match rotation.is_some_and(Rotation::is_active) {
-        true => {
-            "let the change end or abort it, and then run certshift cluster extend if it still expires soon"
-        }
-        false => "certshift cluster extend",
+    let problem_of = |CaExpiry { name, expires, node, .. }: &CaExpiry| {
+        let source = format!("the {name} on {node}");
+        let problem =
+            fault(*expires, WARN_BEFORE, now)?.problem(&source, "has a certificate that", now);
+        let fix = match rotation {
+            Some(it) if it.skipped.contains(node) => {
+                "bring that node back so that it catches up, or delete its Node"
+            }
+            _ if problem.code == Code::Expired => "see \"An expired CA\" in the manual",
+            Some(it) if it.is_active() => {
+                "let the change end, and then run certshift cluster extend if it still expires soon"
+            }
+            _ => "certshift cluster extend",
+        };
+        Some(problem.with_fix(fix))
     };
-    let problems =
-        cas.iter().filter_map(|ca| problem(ca.name, "has a certificate that", ca.expires, now));
-    problems.map(|it| it.with_fix(fix)).collect()
+    cas.iter().filter_map(problem_of).collect()
 }
 
 /// `finish` would give up the old CAs for these, which may have spent their life in `Waiting`.
 pub(crate) fn expiring_successors(rotation: &Rotation, now: Timestamp) -> Vec<Problem> {
-    let fix = "run certshift cluster abort; or add --force, and then run certshift cluster extend";
-    let problems = rotation.cas.iter().filter_map(|(signer, change)| {
-        problem(*signer, "has a successor that", change.new.validity().not_after, now)
+    let refusals = rotation.cas.iter().filter_map(|(signer, change)| {
+        let fault = fault(change.new.validity().not_after, WARN_BEFORE, now)?;
+        let problem = fault.problem(&format!("the new {signer}"), "has a certificate that", now);
+        Some(as_error(problem, "add --force, and then run certshift cluster extend"))
     });
-    problems.map(|it| Problem { severity: Severity::Error, ..it.with_fix(fix) }).collect()
+    refusals.collect()
 }
 
-fn problem(signer: Signer, subject: &str, expires: Timestamp, now: Timestamp) -> Option<Problem> {
-    let fault =
-        Validity { not_before: Timestamp::MIN, not_after: expires }.fault(WARN_BEFORE, now)?;
-    Some(fault.problem(&format!("the {signer}"), subject, now))
+/// `abort` would go back to these, and so stop the cluster.
+pub(crate) fn expiring_predecessors(rotation: &Rotation, now: Timestamp) -> Vec<Problem> {
+    let refusals = rotation.cas.iter().filter_map(|(signer, change)| {
+        let fault = fault(change.old.validity().not_after, TIME_TO_GO_BACK, now)?;
+        let problem = fault.problem(&format!("the old {signer}"), "has a certificate that", now);
+        Some(as_error(problem, "it is too late to go back; go on to certshift cluster finish"))
+    });
+    refusals.collect()
+}
+
+fn fault(expires: Timestamp, window: Duration, now: Timestamp) -> Option<DateFault> {
+    Validity { not_before: Timestamp::MIN, not_after: expires }.fault(window, now)
+}
+
+fn as_error(problem: Problem, fix: &str) -> Problem {
+    Problem { severity: Severity::Error, ..problem.with_fix(fix) }
 }

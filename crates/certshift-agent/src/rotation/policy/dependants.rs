@@ -15,8 +15,10 @@ const LAST_USED_LABEL: &str = "kubernetes.io/legacy-token-last-used";
 pub(crate) const NEW_KUBECONFIG: &str = "copy /etc/kubernetes/admin.conf from a control-plane node again, or run kubeadm kubeconfig user there";
 
 pub(crate) fn own_kubeconfig(own: &OwnCredentials, rotation: &Rotation) -> Option<Problem> {
-    let problem =
-        |message: String| Problem::new(Code::OldCredential, &own.source, message, NEW_KUBECONFIG);
+    let is_going_back = rotation.is_aborting && rotation.is_active();
+    let fix =
+        if is_going_back { "use a kubeconfig from before the rotation" } else { NEW_KUBECONFIG };
+    let problem = |message: String| Problem::new(Code::OldCredential, &own.source, message, fix);
     let keys = rotation.token_key_roles().and_then(|it| it.also_trusted.or(it.retired));
     if keys.is_some_and(|other| Some(other.id()) == own.token_key) {
         return Some(problem(
@@ -38,7 +40,7 @@ pub(crate) fn own_kubeconfig(own: &OwnCredentials, rotation: &Rotation) -> Optio
     let is_current =
         own.cas.iter().any(|ca| ca.is_same_ca(roles.goal) && ca.validity().not_after >= expiry);
     let held = own.cas.iter().find(|ca| change.concerns(ca)).filter(|_| !is_current)?;
-    if rotation.is_aborting {
+    if rotation.is_aborting && !own.cas.iter().any(|ca| ca.is_same_ca(roles.goal)) {
         return Some(problem("trusts only the CA that is being given up".to_owned()));
     }
     Some(

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use certshift_core::{duration, text};
-use certshift_node::{ClusterPhase, NodeFacts, Purpose, Rotation, Signer, Step};
+use certshift_core::{Certificate, duration, text};
+use certshift_node::{Change, ClusterPhase, NodeFacts, Purpose, Rotation, Signer, Step};
 use serde::Serialize;
 
 use super::admission::Admitted;
@@ -72,16 +72,22 @@ impl Outline<'_> {
                 format!("Finish replacing {signers}")
             }
             Purpose::Rotate => format!("Replace {signers}"),
-            Purpose::Extend => format!("Extend {signers} to at least {lifetime} from now"),
+            Purpose::Extend => format!("Extend {signers} to about {lifetime} from now"),
         };
         let nodes =
             [text::count(*control_planes, "control-plane node"), text::count(*workers, "worker")];
         format!("{goal}, on {}.", nodes.join(" and "))
     }
 
-    /// Says how long each CA will last, where a change begins.
+    /// Says how long each CA will last, where a change begins or is aborted.
     fn lifetimes(&self) -> Vec<String> {
         let Rotation { purpose, step, is_aborting, started, lifetime_seconds, .. } = *self.rotation;
+        if is_aborting {
+            let line = |(name, change): (&Signer, &Change<Certificate>)| {
+                format!("The old {name} lasts until {}.", change.old.validity().not_after)
+            };
+            return self.rotation.cas.iter().map(line).collect();
+        }
         let lifetime = Duration::from_secs(lifetime_seconds);
         let (span, end) =
             (duration::format(lifetime), duration::after(started, lifetime).strftime("%F"));
@@ -100,9 +106,11 @@ impl Outline<'_> {
                 }
             }
         };
-        let begins = step == Step::Enrol && !is_aborting;
-        let cas = expiries(self.members, None).into_iter();
-        cas.filter(|ca| begins && self.has(ca.name)).map(line).collect()
+        // The coordinator, which is one of these, decides by its own certificates.
+        let may_coordinate =
+            |it: &&Member| it.is_control_plane() && !self.rotation.skipped.contains(&it.name);
+        let cas = expiries(self.members.iter().filter(may_coordinate), None).into_iter();
+        cas.filter(|ca| step == Step::Enrol && self.has(ca.name)).map(line).collect()
     }
 
     /// Returns the steps from the present one on.

@@ -17,6 +17,7 @@ fn a_ca_that_expires_within_30_days_on_any_node_is_a_problem() {
         cluster.facts("cp2", Signer::Etcd).expires = Some(expires);
         let problems = expiring(&expiries(&cluster.members, None), None, now());
         assert_eq!(Vec::from_iter(problems.iter().map(|it| it.code)), Vec::from_iter(expected));
+        assert!(problems.iter().all(|it| it.source == "the etcd CA on cp2"), "{problems:?}");
     }
 }
 
@@ -46,5 +47,21 @@ fn only_force_finishes_a_rotation_whose_new_ca_expires_soon() {
         state.cas.get_mut(&Signer::FrontProxy).unwrap().new = issued(&ca.own).certificate;
         let refusal = Cluster::new(state).admit(Action::Finish { is_forced }, "").err();
         assert_eq!(refusal.map(|it| it[0].code), expected, "{days}");
+    }
+}
+
+#[test]
+fn no_abort_goes_back_to_a_ca_that_has_expired() {
+    for (step, days, expected) in [
+        (Step::Wait, 1, None),
+        (Step::Wait, -1, Some(Code::Expired)),
+        (Step::Switch, -1, Some(Code::Expired)),
+        (Step::Trust, -1, None),
+    ] {
+        let ca = testkit::Ca::from_spec(&testkit::Ca::spec("ca").days(-9, days), None);
+        let mut state = rotation(step);
+        state.cas.get_mut(&Signer::Etcd).unwrap().old = issued(&ca.own).certificate;
+        let refusal = Cluster::new(state).admit(Action::Abort, "").err();
+        assert_eq!(refusal.map(|it| it[0].code), expected, "{step:?} {days}");
     }
 }

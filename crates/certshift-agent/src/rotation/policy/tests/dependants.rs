@@ -2,7 +2,7 @@ use certshift_core::Severity::{Error, Warning};
 use certshift_core::issue::{self, Issued, LeafSpec};
 use certshift_core::{PublicKey, Usage};
 use certshift_kube::client::OwnCredentials;
-use certshift_node::{Rotation, Step};
+use certshift_node::{Rotation, Signer, Step};
 use serde_json::{Value, json};
 use testkit::forms::base64;
 
@@ -30,7 +30,10 @@ fn the_administrators_own_old_credential_is_an_error_and_an_old_ca_a_warning() {
     let token_from = |key| OwnCredentials { token_key: Some(key_id(key)), ..trusting(&[old, new]) };
     let extended = OwnCredentials { cas: vec![CLUSTER_CA.extended.clone()], ..trusting(&[]) };
     let (waiting, back) = (&rotation(Step::Wait), &aborting(Step::Switch));
+    let mut back_to_extended = back.clone();
+    back_to_extended.cas.get_mut(&Signer::Cluster).unwrap().old = CLUSTER_CA.extended.clone();
     let cases = [
+        (trusting(&[old]), &back_to_extended, Some(Warning)),
         (certificate_from(old), waiting, Some(Error)),
         (certificate_from(new), waiting, None),
         (certificate_from(new), back, Some(Error)),

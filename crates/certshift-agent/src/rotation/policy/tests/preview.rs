@@ -111,11 +111,20 @@ fn the_plan_says_how_long_each_ca_will_last() {
         (None, EXTEND, 9000, Some("stays as it is".to_owned())),
         (None, rotate(&[Signer::FrontProxy]), 100, None),
         (Some(rotation(Step::Wait)), FINISH, 100, None),
-        (Some(rotation(Step::Enrol)), Action::Abort, 100, None),
+        (
+            Some(rotation(Step::Wait)),
+            Action::Abort,
+            100,
+            Some("The old cluster CA lasts".to_owned()),
+        ),
     ] {
         let mut cluster = Cluster::new(state);
         cluster.facts("cp1", Signer::Cluster).expires = Some(in_days(days));
-        let lines = plan(&cluster, action, "").lifetimes;
+        // Neither a worker nor a skipped node decides.
+        for node in ["w1", "cp3"] {
+            cluster.facts(node, Signer::Cluster).expires = Some(in_days(1));
+        }
+        let lines = plan(&cluster, action, "cp3").lifetimes;
         assert!(expected.map_or(lines.is_empty(), |it| mentions(&lines, &it)), "{days}: {lines:?}");
     }
 }
