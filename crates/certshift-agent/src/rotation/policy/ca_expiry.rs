@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use certshift_core::{Code, DateFault, Problem, Severity, Validity, duration};
+use certshift_core::{Code, Problem, Severity, Validity, duration};
 use certshift_node::{Rotation, Signer};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -47,8 +47,7 @@ pub(crate) fn expiring(
 ) -> Vec<Problem> {
     let problem_of = |CaExpiry { name, expires, node, .. }: &CaExpiry| {
         let source = format!("the {name} on {node}");
-        let problem =
-            fault(*expires, WARN_BEFORE, now)?.problem(&source, "has a certificate that", now);
+        let problem = expiry_problem(&source, *expires, WARN_BEFORE, now)?;
         let fix = match rotation {
             Some(it) if it.skipped.contains(node) => {
                 "bring that node back so that it catches up, or delete its Node"
@@ -67,8 +66,8 @@ pub(crate) fn expiring(
 /// `finish` would give up the old CAs for these, which may have spent their life in `Waiting`.
 pub(crate) fn expiring_successors(rotation: &Rotation, now: Timestamp) -> Vec<Problem> {
     let refusals = rotation.cas.iter().filter_map(|(signer, change)| {
-        let fault = fault(change.new.validity().not_after, WARN_BEFORE, now)?;
-        let problem = fault.problem(&format!("the new {signer}"), "has a certificate that", now);
+        let expires = change.new.validity().not_after;
+        let problem = expiry_problem(&format!("the new {signer}"), expires, WARN_BEFORE, now)?;
         Some(as_error(problem, "add --force, and then run certshift cluster extend"))
     });
     refusals.collect()
@@ -77,15 +76,21 @@ pub(crate) fn expiring_successors(rotation: &Rotation, now: Timestamp) -> Vec<Pr
 /// `abort` would go back to these, and so stop the cluster.
 pub(crate) fn expiring_predecessors(rotation: &Rotation, now: Timestamp) -> Vec<Problem> {
     let refusals = rotation.cas.iter().filter_map(|(signer, change)| {
-        let fault = fault(change.old.validity().not_after, TIME_TO_GO_BACK, now)?;
-        let problem = fault.problem(&format!("the old {signer}"), "has a certificate that", now);
+        let expires = change.old.validity().not_after;
+        let problem = expiry_problem(&format!("the old {signer}"), expires, TIME_TO_GO_BACK, now)?;
         Some(as_error(problem, "it is too late to go back; go on to certshift cluster finish"))
     });
     refusals.collect()
 }
 
-fn fault(expires: Timestamp, window: Duration, now: Timestamp) -> Option<DateFault> {
-    Validity { not_before: Timestamp::MIN, not_after: expires }.fault(window, now)
+fn expiry_problem(
+    source: &str,
+    expires: Timestamp,
+    window: Duration,
+    now: Timestamp,
+) -> Option<Problem> {
+    let fault = Validity { not_before: Timestamp::MIN, not_after: expires }.fault(window, now)?;
+    Some(fault.problem(source, "has a certificate that", now))
 }
 
 fn as_error(problem: Problem, fix: &str) -> Problem {
