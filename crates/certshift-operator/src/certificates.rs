@@ -6,16 +6,13 @@
 
 mod apply;
 mod claim;
-mod clocks;
 mod controller;
 mod list;
 mod memory;
 mod observation;
 mod observe;
 mod plan;
-mod pod_facts;
 mod reconciler;
-mod refresh_annotation;
 mod rotate;
 mod spec;
 mod state;
@@ -23,8 +20,6 @@ mod step;
 #[cfg(test)]
 mod tests;
 mod unused_state;
-mod write_record;
-mod x509;
 
 pub(crate) use controller::CertificateController;
 pub use list::{ServiceCertificateReport, list};

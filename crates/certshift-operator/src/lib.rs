@@ -6,16 +6,22 @@
 //!
 //! This crate is internal and may change in any release. Programs depend on `certshift`.
 
+mod announcement;
+mod certificate_secret;
 pub mod certificates;
+mod clocks;
 mod cluster_api;
 mod context;
 mod delivery;
 mod health;
 mod keda_version;
 pub mod on_change;
+mod pod_evidence;
 mod reconcile;
 mod run;
 mod settings;
+mod write_record;
+mod x509;
 
 pub use run::run;
 pub use settings::OperatorSettings;

@@ -1,6 +1,6 @@
 //! Carries out one step of a plan. Each write is conditional on what was read.
 
-use certshift_core::{Code, record, text};
+use certshift_core::{record, text};
 use certshift_kube::annotations::{MANAGED_LABEL, STATE_LABEL, WRITTEN};
 use certshift_kube::events::EventTarget;
 use certshift_kube::objects::{STATE_SECRET_TYPE, state_metadata};
@@ -13,9 +13,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use zeroize::Zeroizing;
 
 use super::memory::StepFailure;
-use super::step::{Announcement, ChangeKind, Injection, SecretUpdate, StateUpdate, Step};
-use super::x509::to_pem;
+use super::step::{Injection, SecretUpdate, StateUpdate, Step};
 use crate::delivery::annotate_pods;
+use crate::x509::to_pem;
 
 pub(super) struct Applier<'a> {
     pub(super) client: &'a ApiClient,
@@ -36,8 +36,8 @@ impl Applier<'_> {
                 let patch = MergePatch::default().if_version(version).annotation(WRITTEN, None);
                 (self.client.merge_patch(secret, patch).await, true)
             }
-            Step::AnnotatePods { name, pods, .. } => {
-                (annotate_pods(self.client, name, pods).await, false)
+            Step::AnnotatePods(step) => {
+                (annotate_pods(self.client, &step.name, &step.pods).await, false)
             }
         };
         result.map_err(|error| {
@@ -72,25 +72,9 @@ impl Applier<'_> {
             self.client.create(object, new_secret(metadata, STATE_SECRET_TYPE, data)).await?;
         }
         if let Some(announcement) = announcement {
-            self.announce(announcement).await;
+            announcement.publish(self.client, self.resource, self.counters).await;
         }
         Ok(())
-    }
-
-    async fn announce(&self, Announcement { reason, line, kind, new_ca_reason }: &Announcement) {
-        let resource = &self.resource.object;
-        match kind {
-            ChangeKind::Routine => tracing::info!("{resource}: {line}"),
-            ChangeKind::Recovery => tracing::warn!("{resource}: {line}"),
-            ChangeKind::ShortCut => {
-                tracing::warn!(code = Code::ShortCut.as_str(), "{resource}: {line}");
-                self.counters.count_short_cut();
-            }
-        }
-        if new_ca_reason.is_some() {
-            self.counters.count_authority();
-        }
-        self.resource.emit(self.client, reason, line).await;
     }
 
     /// The patch touches nothing but the caBundles.

@@ -12,11 +12,11 @@ use certshift_runtime::admin::AdminSource;
 use certshift_runtime::{Labels, Metrics, RotationCounters, RotationMetrics};
 use serde_json::{Map, Value, json};
 
-use super::observe::{CertificateCaches, Permits};
-use super::plan::PlanSettings;
+use super::observe::CertificateCaches;
 use super::reconciler::{CertificateReconciler, SharedByCertificates};
 use super::unused_state;
 use crate::context::{Context, ResourceVersionCache};
+use crate::pod_evidence::{Permits, PlanSettings};
 use crate::reconcile::{FairSemaphore, StatusMap, run_task_per_object};
 use crate::settings::ControllerName;
 

@@ -8,4 +8,4 @@ mod soak_clock;
 mod task_memory;
 
 pub(super) use refusals::{Refusal, StepFailure};
-pub(super) use task_memory::{Memory, PodMemory};
+pub(super) use task_memory::Memory;

@@ -14,13 +14,14 @@ use certshift_runtime::{ProblemLog, RotationCounters};
 use jiff::Timestamp;
 
 use super::apply::Applier;
-use super::clocks::Clocks;
 use super::memory::Memory;
-use super::observe::{CertificateCaches, Gatherer, Permits, ReadFrom, Reader};
-use super::plan::{self, Plan, PlanSettings};
+use super::observe::{CertificateCaches, ReadFrom, Reader};
+use super::plan::{self, Plan};
 use super::step::Step;
+use crate::clocks::Clocks;
 use crate::context::Context;
 use crate::delivery::CertificateNeeds;
+use crate::pod_evidence::{Gatherer, Permits, PlanSettings};
 use crate::reconcile::{ProblemReporter, RETRY_BACKOFF, ReconcileError, StatusMap, StatusMapEntry};
 
 /// No reconcile needs this many plans in a row, unless something undoes each write.

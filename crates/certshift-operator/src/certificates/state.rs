@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use super::write_record::SecretWriteRecord;
+use crate::write_record::SecretWriteRecord;
 
 const NAME_PREFIX: &str = "ca.";
 const CA_STORE_KEY: &str = "state.json";

@@ -7,7 +7,9 @@ use certshift_kube::objects::InjectionTarget;
 use certshift_kube::{Kind, ObjectRef};
 
 use super::state::StateRecords;
-use super::write_record::SecretWriteRecord;
+use crate::announcement::Announcement;
+use crate::pod_evidence::refresh::PodAnnotations;
+use crate::write_record::SecretWriteRecord;
 
 pub(super) enum Step {
     StoreState(Box<StateUpdate>),
@@ -18,12 +20,7 @@ pub(super) enum Step {
         secret: ObjectRef,
         version: Option<String>,
     },
-    /// Set one annotation on each Pod, to the value beside it.
-    AnnotatePods {
-        namespace: String,
-        name: String,
-        pods: Vec<(ObjectRef, String)>,
-    },
+    AnnotatePods(PodAnnotations),
 }
 
 /// A write of the state Secret, which fails if that is no longer at `version`.
@@ -35,25 +32,6 @@ pub(super) struct StateUpdate {
     pub(super) records: StateRecords,
     /// What the log and an Event say once it is stored. Mere bookkeeping says nothing.
     pub(super) announcement: Option<Announcement>,
-}
-
-#[derive(Clone)]
-pub(super) struct Announcement {
-    /// The reason of the Event.
-    pub(super) reason: String,
-    pub(super) line: String,
-    pub(super) kind: ChangeKind,
-    /// Why a CA is made, if one is.
-    pub(super) new_ca_reason: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum ChangeKind {
-    Routine,
-    /// Something was lost, and is being recovered from.
-    Recovery,
-    /// A wait is skipped, which may fail some TLS handshakes.
-    ShortCut,
 }
 
 /// One patch of the caBundles of one object.
@@ -89,23 +67,20 @@ impl Step {
             Self::Inject(injection) => injection.object.clone(),
             Self::WriteSecret(update) => update.object.clone(),
             Self::ForgetWrite { secret, .. } => secret.clone(),
-            Self::AnnotatePods { namespace, .. } => Kind::Pod.all_in(namespace),
+            Self::AnnotatePods(step) => Kind::Pod.all_in(&step.namespace),
         }
     }
 
     /// Whether it changes trust or a certificate, and so must not rest on a cache.
     pub(super) fn needs_live_read(&self) -> bool {
-        !matches!(self, Self::AnnotatePods { .. })
+        !matches!(self, Self::AnnotatePods(_))
     }
 
     /// Words that follow "would", for a dry run. They hold nothing random, so that each is logged once.
     pub(super) fn describe(&self) -> String {
         match self {
             Self::StoreState(update) => match &update.announcement {
-                Some(Announcement { reason, new_ca_reason: Some(why), .. }) => {
-                    format!("make a CA and go to {reason}, because {why}")
-                }
-                Some(Announcement { line, .. }) => format!("go to {line}"),
+                Some(announcement) => announcement.describe(),
                 None => format!("update {}", update.object),
             },
             Self::Inject(injection) => format!("write the CAs to {}", injection.object),
@@ -114,8 +89,8 @@ impl Step {
             }
             Self::WriteSecret(update) => format!("write the CAs to {}", update.object),
             Self::ForgetWrite { secret, .. } => format!("adopt {secret} again"),
-            Self::AnnotatePods { pods, .. } => {
-                format!("update the volumes of {}", text::count(pods.len(), "Pod"))
+            Self::AnnotatePods(step) => {
+                format!("update the volumes of {}", text::count(step.pods.len(), "Pod"))
             }
         }
     }

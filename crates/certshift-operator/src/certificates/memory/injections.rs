@@ -7,7 +7,7 @@ use certshift_core::{Code, Fingerprint, Problem};
 use certshift_kube::ObjectRef;
 
 use crate::certificates::step::Injection;
-use crate::certificates::x509::fingerprints;
+use crate::x509::fingerprints;
 
 /// This many reverts are repaired at once, since a `helm upgrade` may well make one.
 const REVERTS_BEFORE_BACKOFF: u32 = 2;

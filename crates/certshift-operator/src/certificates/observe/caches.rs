@@ -8,9 +8,9 @@ use certshift_kube::watch::{SummaryCache, Topic, WatchMonitor};
 use certshift_kube::{Kind, ListFilter, ObjectRef};
 use jiff::Timestamp;
 
-use super::pod_watches::PodWatches;
 use crate::certificates::claim::Claim;
 use crate::context::{Context, ResourceVersionCache};
+use crate::pod_evidence::PodWatches;
 
 pub(crate) struct CertificateCaches {
     pub(crate) resources: SummaryCache<Claim>,

@@ -15,12 +15,12 @@ use certshift_kube::watch::{Subscription, WatchHealth, WatchMonitor};
 use certshift_kube::{ApiError, Kind, ObjectRef};
 
 use super::caches::{CertificateCaches, callers_of};
-use super::pod_watches::{behind, users_of};
+use crate::certificate_secret::CertificateSecret;
 use crate::certificates::claim::Claim;
-use crate::certificates::observation::{CertificateSecret, NamespaceIdentity, Observation, Target};
-use crate::certificates::pod_facts::PodFacts;
+use crate::certificates::observation::{NamespaceIdentity, Observation, Target};
 use crate::certificates::state::StateSecret;
 use crate::context::Context;
+use crate::pod_evidence::{PodFacts, behind, users_of};
 
 /// Everything is read again this often, in case a watch has missed a change.
 const RESYNC_INTERVAL: Duration = Duration::from_secs(3600);

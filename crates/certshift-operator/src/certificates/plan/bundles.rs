@@ -1,14 +1,18 @@
 //! Decides which caBundles are this certificate's to write, and which of their CAs must stay.
 
+use certshift_core::gate::{Phase, Seen};
+use certshift_core::rotation::Consumer;
 use certshift_core::{Certificate, Code, Problem};
 use certshift_kube::objects::{InjectionTarget, ObjectMetaExt, ServiceExt};
 
 use super::inputs::Inputs;
 use super::ownership::PriorState;
-use crate::certificates::observation::{KeyState, Observation, Target};
+use crate::certificate_secret::KeyState;
+use crate::certificates::observation::{Observation, Target};
 use crate::certificates::state::OwnedTargets;
 use crate::certificates::step::{Injection, Step};
-use crate::certificates::x509::{are_same, distinct};
+use crate::pod_evidence::TrustState;
+use crate::x509::{are_same, distinct};
 
 pub(super) struct Bundles<'a> {
     /// The caBundles that certshift writes for this certificate.
@@ -63,6 +67,17 @@ impl<'a> Bundles<'a> {
 
     pub(super) fn lagging(&self, trusted: &[Certificate]) -> impl Iterator<Item = &Target> {
         self.managed.iter().copied().filter(|target| !are_same(&target.cas, trusted))
+    }
+
+    /// The callers of a Service that has moved hold `Trusting` like a Pod that lacks the new CA.
+    pub(super) fn lagging_former(&self, trust: &TrustState) -> impl Iterator<Item = Consumer> {
+        let newest = trust.trusted.iter().find(|ca| ca.fingerprint() == trust.stage.newest);
+        let lacking =
+            self.former.iter().filter(move |it| newest.is_some_and(|ca| !it.cas.contains(ca)));
+        lacking.filter(|_| trust.phase() == Phase::Trusting).map(|target| Consumer {
+            trust: Seen::Failed("lacks the new CA, and calls Pods that use this Secret".to_owned()),
+            ..Consumer::named(target.field.to_string())
+        })
     }
 
     /// Whether a leaf from `ca` would be accepted by all of them.

@@ -8,14 +8,17 @@ use certshift_kube::objects::ObjectMetaExt;
 
 use super::bundles::Bundles;
 use super::immutable;
-use super::inputs::{Decided, GateInputs, Inputs, TrustState, Writes};
+use super::inputs::{Decided, GateInputs, Inputs, Writes};
 use super::ownership::{self, MAX_CAS, PriorState};
+use crate::announcement::{Announcement, ChangeKind};
+use crate::certificate_secret::CertificateSecret;
 use crate::certificates::memory::Memory;
-use crate::certificates::observation::{CertificateSecret, Target};
+use crate::certificates::observation::Target;
 use crate::certificates::state::{ExternalState, StateRecords};
-use crate::certificates::step::{Announcement, ChangeKind, Step};
-use crate::certificates::write_record::{SecretContent, SecretWriteRecord};
-use crate::certificates::x509::{distinct, root_of, to_pem};
+use crate::certificates::step::Step;
+use crate::pod_evidence::TrustState;
+use crate::write_record::{SecretContent, SecretWriteRecord};
+use crate::x509::{distinct, root_of, to_pem};
 
 /// While a Pod holds the old CAs back, each new one adds to them. A caBundle gets at most this many.
 const MAX_CAS_IN_BUNDLE: usize = 2 * MAX_CAS;

@@ -2,26 +2,17 @@
 
 use std::time::Duration;
 
-use certshift_core::gate::{Phase, Stage};
-use certshift_core::rotation::{self, Consumer, KnownCas, RetiredCa, Soak};
-use certshift_core::{Certificate, Fingerprint, Problem};
+use certshift_core::Problem;
+use certshift_core::rotation::{self, Consumer, Soak};
 use jiff::Timestamp;
 
-use crate::certificates::clocks::Clocks;
+use crate::announcement::Announcement;
 use crate::certificates::observation::Observation;
 use crate::certificates::spec::ResolvedSpec;
 use crate::certificates::state::StateRecords;
-use crate::certificates::step::{Announcement, StateUpdate, Step};
-use crate::certificates::write_record::SecretWriteRecord;
-
-/// The operator's flags, as far as they decide anything.
-pub(crate) struct PlanSettings {
-    pub(crate) cluster_domain: String,
-    pub(crate) honours_reloader: bool,
-    /// Whether the controller runs that restarts workloads and watches their annotations.
-    pub(crate) has_on_change: bool,
-    pub(crate) rollout_timeout: Duration,
-}
+use crate::certificates::step::{StateUpdate, Step};
+use crate::clocks::Clocks;
+use crate::pod_evidence::{PlanSettings, PodInputs, SourceRole};
 
 #[derive(Clone, Copy)]
 pub(super) struct Inputs<'a> {
@@ -29,23 +20,6 @@ pub(super) struct Inputs<'a> {
     pub(super) spec: &'a ResolvedSpec,
     pub(super) settings: &'a PlanSettings,
     pub(super) clocks: Clocks,
-}
-
-/// Where a rotation stands, whoever issues the certificate.
-pub(super) struct TrustState {
-    pub(super) stage: Stage<Fingerprint>,
-    pub(super) since: Timestamp,
-    /// Every CA of the rotation, oldest first.
-    pub(super) authorities: Vec<Certificate>,
-    /// The CAs that every bundle should hold.
-    pub(super) trusted: Vec<Certificate>,
-    pub(super) retired: Vec<RetiredCa>,
-    /// What the Secret holds now.
-    pub(super) record: SecretWriteRecord,
-    /// Whether Pods may be hurried to that content.
-    pub(super) is_deliverable: bool,
-    /// Whether that content is also all that this phase asks for. Only then is lagging a Pod's fault.
-    pub(super) is_complete: bool,
 }
 
 /// What a policy needs to ask the gate.
@@ -73,7 +47,25 @@ pub(super) enum Writes {
     InOrder(Vec<Step>),
 }
 
-impl Inputs<'_> {
+impl<'a> Inputs<'a> {
+    pub(super) fn for_pods(&self) -> PodInputs<'a> {
+        let Self { observation, spec, settings, clocks } = *self;
+        PodInputs {
+            source: &spec.secret,
+            role: if spec.is_external { SourceRole::External } else { SourceRole::OwnCa },
+            metadata: observation.secret.as_ref().map(|secret| &secret.metadata),
+            chain: observation.chain(),
+            is_for_clients: spec.is_for_clients(),
+            pods: &observation.pods,
+            gaps: &observation.pod_gaps,
+            facts: observation.pod_facts,
+            restart_stamps: &observation.restart_stamps,
+            soak: spec.policy.soak,
+            settings,
+            clocks,
+        }
+    }
+
     pub(super) fn wall(&self) -> Timestamp {
         self.clocks.wall()
     }
@@ -100,15 +92,5 @@ impl Inputs<'_> {
             records,
             announcement,
         }))
-    }
-}
-
-impl TrustState {
-    pub(super) fn phase(&self) -> Phase {
-        self.stage.phase
-    }
-
-    pub(super) fn known_cas(&self) -> KnownCas<'_, '_> {
-        KnownCas { newest: self.stage.newest, trusted: &self.trusted, retired: &self.retired }
     }
 }

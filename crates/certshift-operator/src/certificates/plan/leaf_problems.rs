@@ -4,9 +4,11 @@
 use certshift_core::{Certificate, Code, Problem, Severity};
 
 use super::bundles::Bundles;
-use super::inputs::{Inputs, TrustState};
-use crate::certificates::observation::{KeyState, Target};
-use crate::certificates::x509::server_path;
+use super::inputs::Inputs;
+use crate::certificate_secret::KeyState;
+use crate::certificates::observation::Target;
+use crate::pod_evidence::TrustState;
+use crate::x509::server_path;
 
 /// An error among them means that the leaf is unusable.
 pub(super) fn of(inputs: Inputs<'_>, trust: &TrustState, bundles: &Bundles<'_>) -> Vec<Problem> {

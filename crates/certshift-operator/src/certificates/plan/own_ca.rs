@@ -9,13 +9,15 @@ use certshift_core::rotation::{
 use certshift_core::{Certificate, Code, Problem, duration};
 
 use super::bundles::Bundles;
-use super::inputs::{Decided, GateInputs, Inputs, TrustState, Writes};
+use super::inputs::{Decided, GateInputs, Inputs, Writes};
 use super::ownership::{self, MAX_CAS, PriorState, SecretOwnership};
 use super::secret_update::OwnSecret;
+use crate::announcement::{Announcement, ChangeKind};
 use crate::certificates::memory::Memory;
 use crate::certificates::state::StateRecords;
-use crate::certificates::step::{Announcement, ChangeKind, Step};
-use crate::certificates::x509::{are_same, distinct, root_of};
+use crate::certificates::step::Step;
+use crate::pod_evidence::TrustState;
+use crate::x509::{are_same, distinct, root_of};
 
 pub(super) struct OwnCa<'a> {
     inputs: Inputs<'a>,
@@ -143,7 +145,7 @@ impl<'a> OwnCa<'a> {
             self.inputs.wall(),
         )?;
         Ok(next.map(|next| {
-            let announcement = announce(&next, rotation, false);
+            let announcement = Announcement::of(&next, rotation);
             self.store_state(next.store, Some(announcement))
         }))
     }
@@ -246,28 +248,14 @@ fn first_store(
     let plan = rotation::plan(&observed, Now { wall: now, monotonic: Duration::ZERO });
     let unplanned =
         || Problem::new(Code::CannotIssue, &spec.secret, "got no first CA", "report this as a bug");
-    let first = CaStore::after(None, &plan, spec.policy, &in_use, now)?.ok_or_else(unplanned)?;
-    let announcement =
-        announce(&first, &plan, is_adopting || spec.adopts || prior.records.external.is_some());
+    let mut first =
+        CaStore::after(None, &plan, spec.policy, &in_use, now)?.ok_or_else(unplanned)?;
+    // A CA whose key is not here is no cause for a warning if taking it over was asked for.
+    first.is_unusual &= !(is_adopting || spec.adopts || prior.records.external.is_some());
+    let announcement = Announcement::of(&first, &plan);
     let leaving = prior.records.trusted().into_iter().map(RetiredCa::routine);
     let retired = RetiredCa::list_after(&prior.retired, leaving, &first.store.bundle(), now);
     Ok((CaStore { retired, ..first.store }, announcement))
-}
-
-/// A CA whose key is not here is no cause for a warning if taking it over was asked for.
-fn announce(next: &rotation::Transition, plan: &rotation::Plan, is_takeover: bool) -> Announcement {
-    let kind = match next.is_unusual && !is_takeover {
-        _ if plan.short_cut => ChangeKind::ShortCut,
-        true => ChangeKind::Recovery,
-        false => ChangeKind::Routine,
-    };
-    let new_ca_reason = next.is_new.then(|| plan.reason.clone());
-    Announcement {
-        reason: next.store.phase.to_string(),
-        line: next.line.clone(),
-        kind,
-        new_ca_reason,
-    }
 }
 
 /// Of a `ca.crt` that someone has overfilled, only the leaf's CA counts. The rest is written over.

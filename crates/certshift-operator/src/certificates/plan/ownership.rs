@@ -8,7 +8,7 @@ use certshift_kube::objects::ObjectMetaExt;
 use super::inputs::Inputs;
 use crate::certificates::observation::{Observation, Target};
 use crate::certificates::state::{OwnedTargets, StateRecords};
-use crate::certificates::x509::root_of;
+use crate::x509::root_of;
 
 pub(super) const MAX_CAS: usize = 32;
 

@@ -3,25 +3,27 @@
 use std::time::Duration;
 
 use certshift_core::{Code, Problem};
+use certshift_kube::Kind;
 use certshift_kube::service_certificate::ServiceCertificateStatus;
 
 use super::bundles::Bundles;
-use super::evidence::PodsEvidence;
 use super::external::ExternalIssuer;
-use super::inputs::{Decided, GateInputs, Inputs, PlanSettings, TrustState, Writes};
-use super::inquiry::PlannedInquiry;
+use super::inputs::{Decided, GateInputs, Inputs, Writes};
 use super::own_ca::OwnCa;
 use super::ownership::PriorState;
+use super::ports::ports_of;
 use super::schedule::Schedule;
 use super::status::{self, Outcome};
-use super::{advice, claims, immutable, leaf_problems, needs, refresh};
-use crate::certificates::clocks::Clocks;
-use crate::certificates::memory::Memory;
+use super::{claims, immutable, leaf_problems};
+use crate::certificates::memory::{Memory, Refusal};
 use crate::certificates::observation::Observation;
-use crate::certificates::pod_facts::Inquiry;
 use crate::certificates::spec::ResolvedSpec;
 use crate::certificates::step::Step;
-use crate::delivery::CertificateNeeds;
+use crate::clocks::Clocks;
+use crate::delivery::{CertificateNeeds, DeliverableVersion};
+use crate::pod_evidence::{
+    Inquiry, PlanSettings, PlannedInquiry, PodsEvidence, TrustState, advice, needs, refresh,
+};
 
 /// At rest, a plan is made this often. That costs no request.
 const MAX_REQUEUE: Duration = Duration::from_secs(30);
@@ -89,19 +91,20 @@ fn converge(
     };
     let (trust, bundles) = policy.trust_and_bundles();
 
-    refresh::track(inputs, trust, &mut memory);
-    let pods = PodsEvidence::of(inputs, trust, bundles, &memory);
-    pods.note_lagging(&mut memory, now);
-    let inquiry = PlannedInquiry::of(inputs, trust, &pods, &memory);
+    let for_pods = inputs.for_pods();
+    refresh::track(for_pods, trust, &mut memory.pods);
+    let pods = PodsEvidence::of(for_pods, trust, |pod| ports_of(inputs, pod), &memory.pods);
+    pods.note_lagging(&mut memory.pods, now);
+    let inquiry = PlannedInquiry::of(for_pods, trust, &pods, memory.gate_progress(), &memory.pods);
     let decided = policy.decide(GateInputs {
-        consumers: pods.consumers(),
+        consumers: pods.consumers().into_iter().chain(bundles.lagging_former(trust)).collect(),
         soak: memory.soak.clone(),
         soak_time: memory.soak_clock.read(now),
         needs_fresh_evidence: !inquiry.is_evidence_fresh || !observation.target_gaps.is_empty(),
     })?;
     note_gate(&decided, &pods, &mut memory, now);
     // The end of a soak, as just noted, asks for new probes.
-    let inquiry = PlannedInquiry::of(inputs, trust, &pods, &memory);
+    let inquiry = PlannedInquiry::of(for_pods, trust, &pods, memory.gate_progress(), &memory.pods);
 
     let Decided { rotation, writes, problems: policy_problems } = decided;
     let comes_alone = matches!(writes, Writes::First(_));
@@ -112,9 +115,15 @@ fn converge(
     }
     let mut next = schedule.next_attempt.min(inquiry.next_due);
     if schedule.steps.is_empty() {
-        let refresh = refresh::plan(inputs, trust, &mut memory);
-        schedule.steps.extend(refresh.step);
-        schedule.problems.extend(refresh.problem);
+        let refresh = refresh::plan(for_pods, trust, &mut memory.pods);
+        let all_pods = Kind::Pod.all_in(&inputs.spec.secret.namespace);
+        if !refresh.is_wanted {
+            memory.refusals.remove(&all_pods);
+        }
+        schedule.steps.extend(refresh.step.map(Step::AnnotatePods));
+        // It is only a warning, because the kubelet updates the volumes by itself within a minute or so.
+        let refusal = memory.refusals.get(&all_pods).and_then(Refusal::problem);
+        schedule.problems.extend(refusal.map(Problem::warning));
         next = next.min(refresh.next_due);
     }
 
@@ -122,7 +131,7 @@ fn converge(
     problems.extend(policy_problems.into_iter().chain(bundles.problems.clone()));
     problems.extend(schedule.problems.into_iter().chain(memory.injections.conflicts()));
     problems.extend(observation.target_gaps.iter().filter(|it| !is_transient(it)).cloned());
-    let advice = advice::for_pods(inputs, trust, &pods, &rotation.held_by, &memory);
+    let advice = advice::for_pods(for_pods, trust, &pods, &rotation.held_by, &memory.pods);
     let outcome = Outcome {
         trust,
         bundles,
@@ -141,6 +150,10 @@ fn converge(
         || (incomplete_since.is_some_and(|since| now < since + MAX_STATUS_DELAY)
             && !status::has_news(&observation.resource.status, &status));
 
+    if trust.is_deliverable {
+        memory.trusted_version = for_pods.metadata.and_then(|it| it.resource_version.clone());
+    }
+    let needs = needs::of(for_pods, trust, &pods, &memory.pods);
     let requeue_after = [
         Some(next.min(advice.next_due).saturating_sub(now)),
         rotation.requeue_after,
@@ -150,7 +163,7 @@ fn converge(
         steps: schedule.steps,
         status: (!is_held_back).then_some(status),
         inquiry: inquiry.inquiry,
-        needs: Some(needs::of(inputs, trust, &pods, &mut memory)),
+        needs: Some(CertificateNeeds { deliverable: deliverable(observation, &memory), ..needs }),
         memory,
         requeue_after: requeue_after.into_iter().flatten().fold(MAX_REQUEUE, Duration::min),
     })
@@ -167,11 +180,21 @@ fn stop(
     let has_secret = problem.code != Code::ClaimConflict;
     Plan {
         steps: Vec::new(),
-        needs: has_secret.then(|| needs::while_stopped(&observation.resource, &memory)),
+        needs: has_secret.then(|| CertificateNeeds {
+            deliverable: deliverable(observation, &memory),
+            ..CertificateNeeds::default()
+        }),
         status: Some(status::after_failure(observation, problem, clocks.wall())),
         inquiry: Inquiry::default(),
         memory,
         requeue_after: REQUEUE_AFTER_PROBLEM,
+    }
+}
+
+fn deliverable(observation: &Observation<'_>, memory: &Memory) -> DeliverableVersion {
+    match observation.resource.spec.external {
+        Some(_) => DeliverableVersion::Only(memory.trusted_version.clone()),
+        None => DeliverableVersion::Any,
     }
 }
 

@@ -7,7 +7,7 @@ use certshift_runtime::probe::Starttls;
 use k8s_openapi::api::core::v1::ServicePort;
 
 use super::inputs::Inputs;
-use crate::certificates::pod_facts::PortUse;
+use crate::pod_evidence::PortUse;
 
 /// Each port of `pod` that a listed port of a Service, a webhook or an APIService leads to.
 pub(super) fn ports_of(

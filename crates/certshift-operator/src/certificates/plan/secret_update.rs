@@ -7,11 +7,11 @@ use certshift_core::{Fingerprint, Problem, duration};
 use super::bundles::Bundles;
 use super::immutable;
 use super::inputs::Inputs;
+use crate::certificate_secret::KeyState;
 use crate::certificates::memory::Memory;
-use crate::certificates::observation::KeyState;
 use crate::certificates::step::{NewLeaf, SecretUpdate};
-use crate::certificates::write_record::{SecretContent, SecretWriteRecord};
-use crate::certificates::x509::{are_same, root_of};
+use crate::write_record::{SecretContent, SecretWriteRecord};
+use crate::x509::{are_same, root_of};
 
 pub(super) struct OwnSecret<'a> {
     inputs: Inputs<'a>,

@@ -14,10 +14,10 @@ use certshift_kube::service_certificate::{
 use jiff::Timestamp;
 
 use super::bundles::Bundles;
-use super::evidence::{PodEvidence, PodsEvidence};
-use super::inputs::{Inputs, TrustState};
+use super::inputs::Inputs;
 use crate::certificates::observation::{Observation, Target};
-use crate::certificates::x509::are_same;
+use crate::pod_evidence::{PodEvidence, PodsEvidence, TrustState};
+use crate::x509::are_same;
 
 // These limits keep the resource small, however many Pods there are.
 const MAX_LISTED: usize = 100;

@@ -13,10 +13,11 @@ use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
-use crate::certificates::observation::{CertificateSecret, NamespaceIdentity, Target};
+use crate::certificate_secret::CertificateSecret;
+use crate::certificates::observation::{NamespaceIdentity, Target};
 use crate::certificates::state::StateSecret;
 use crate::certificates::step::{SecretUpdate, StateUpdate};
-use crate::certificates::x509::to_pem;
+use crate::x509::to_pem;
 
 pub(super) const NAMESPACE: &str = "app";
 

@@ -9,9 +9,9 @@ use certshift_runtime::probe::ServedChain;
 use serde_json::json;
 
 use super::cluster::{Cluster, NAMESPACE};
-use crate::certificates::observation::CertificateSecret;
-use crate::certificates::pod_facts::PortAnswer;
-use crate::certificates::x509::distinct;
+use crate::certificate_secret::CertificateSecret;
+use crate::pod_evidence::PortAnswer;
+use crate::x509::distinct;
 
 /// The kubelet updates a volume this often by itself.
 const SYNC_SECONDS: u64 = 60;

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::pod::{POD, PodTemplate, Program};
 use super::world::{Request, SOAK, World};
-use crate::certificates::x509::root_of;
+use crate::x509::root_of;
 
 const SIX_YEARS: SignedDuration = SignedDuration::from_hours(6 * 365 * 24);
 

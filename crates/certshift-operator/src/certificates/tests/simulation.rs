@@ -13,7 +13,7 @@ use testkit::property::seeded;
 
 use super::pod::{POD, PodTemplate, Port, Program};
 use super::world::{Request, SOAK, World};
-use crate::certificates::x509::root_of;
+use crate::x509::root_of;
 
 #[derive(Clone, Copy, Debug)]
 enum Event {

@@ -16,14 +16,16 @@ use serde_json::{Value, json};
 
 use super::cluster::{Cluster, NAMESPACE};
 use super::pod::{Files, Pod, PodTemplate};
+use crate::announcement::ChangeKind;
 use crate::certificates::claim::Claim;
-use crate::certificates::clocks::Clocks;
 use crate::certificates::memory::{Memory, StepFailure};
 use crate::certificates::observation::Observation;
-use crate::certificates::plan::{self, Plan, PlanSettings};
-use crate::certificates::pod_facts::{Inquiry, Lookup, OwnerFacts, PodFacts, PodProbe};
-use crate::certificates::step::{ChangeKind, Step};
-use crate::certificates::x509::root_of;
+use crate::certificates::plan::{self, Plan};
+use crate::certificates::step::Step;
+use crate::clocks::Clocks;
+use crate::pod_evidence::refresh::PodAnnotations;
+use crate::pod_evidence::{Inquiry, Lookup, OwnerFacts, PlanSettings, PodFacts, PodProbe};
+use crate::x509::root_of;
 
 pub(super) const SOAK: u64 = 4;
 
@@ -278,7 +280,7 @@ impl World {
             Step::StoreState(_) => Request::WriteState,
             Step::Inject(_) => Request::Inject,
             Step::WriteSecret(_) | Step::ForgetWrite { .. } => Request::WriteSecret,
-            Step::AnnotatePods { .. } => Request::AnnotatePod,
+            Step::AnnotatePods(_) => Request::AnnotatePod,
         };
         self.refusal(request).map_or(Ok(()), |problem| Err(StepFailure::Refused(problem)))?;
         match step {
@@ -299,7 +301,7 @@ impl World {
                 self.cluster.write_secret(update);
             }
             Step::ForgetWrite { secret, .. } => self.cluster.forget_write(&secret.name),
-            Step::AnnotatePods { name, pods, .. } => {
+            Step::AnnotatePods(PodAnnotations { name, pods, .. }) => {
                 for (object, value) in pods {
                     self.pods
                         .iter_mut()

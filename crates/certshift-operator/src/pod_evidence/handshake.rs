@@ -7,9 +7,9 @@ use certshift_core::{Certificate, Fingerprint, duration};
 use certshift_runtime::probe::{Difference, ExpectedChain, ServedChain};
 use jiff::Timestamp;
 
-use crate::certificates::plan::inputs::TrustState;
-use crate::certificates::pod_facts::{PortAnswer, PortUse};
-use crate::certificates::x509::server_path;
+use super::facts::{PortAnswer, PortUse};
+use super::inputs::TrustState;
+use crate::x509::server_path;
 
 /// The CA of the leaf that a Pod serves. `Unused` means that the Pod has no known port.
 pub(super) type ServedIssuer = Seen<Option<Fingerprint>>;

@@ -7,10 +7,10 @@ use certshift_core::gate::Phase;
 use certshift_kube::ObjectRef;
 use certshift_runtime::probe::ExpectedChain;
 
-use super::evidence::{PodEvidence, PodsEvidence};
-use super::inputs::{Inputs, TrustState};
-use crate::certificates::memory::Memory;
-use crate::certificates::pod_facts::{Inquiry, ProbeRequest};
+use super::facts::{Inquiry, ProbeRequest};
+use super::inputs::{PodInputs, TrustState};
+use super::memory::PodsMemory;
+use super::pods::{PodEvidence, PodsEvidence};
 
 /// No watch shows what a Pod serves, so Pods are probed this often even when all is well.
 const PROBE_INTERVAL: Duration = Duration::from_secs(30);
@@ -20,38 +20,47 @@ const RETRY_LOOKUP_AFTER: Duration = Duration::from_secs(10);
 /// Where a watch shows the changes of an owner, it is read again only this often.
 const WATCHED_LOOKUP_LIFETIME: Duration = Duration::from_secs(3600);
 
-pub(super) struct PlannedInquiry {
-    pub(super) inquiry: Inquiry,
-    pub(super) next_due: Duration,
+pub(crate) struct PlannedInquiry {
+    pub(crate) inquiry: Inquiry,
+    pub(crate) next_due: Duration,
     /// Whether a phase may end on the evidence: every Pod was probed after the soak was over.
-    pub(super) is_evidence_fresh: bool,
+    pub(crate) is_evidence_fresh: bool,
+}
+
+/// How close the phase is to its end, which decides how often Pods are probed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct GateProgress {
+    pub(crate) is_soaking: bool,
+    /// Since when the phase has waited for nothing but fresh evidence.
+    pub(crate) awaits_evidence_since: Option<Duration>,
 }
 
 impl PlannedInquiry {
-    pub(super) fn of(
-        inputs: Inputs<'_>,
+    pub(crate) fn of(
+        inputs: PodInputs<'_>,
         trust: &TrustState,
         pods: &PodsEvidence<'_>,
-        memory: &Memory,
+        gate: GateProgress,
+        memory: &PodsMemory,
     ) -> Self {
-        let (observation, now) = (inputs.observation, inputs.now());
-        let chain = observation.chain();
+        let (chain, now) = (inputs.chain, inputs.now());
         let mut planned = Self {
             inquiry: Inquiry {
                 expected: chain.first().map(|leaf| ExpectedChain::new(leaf, chain)),
                 ..Inquiry::default()
             },
             next_due: Duration::MAX,
-            is_evidence_fresh: observation.pod_gaps.iter().all(|it| it.code != Code::Unreachable),
+            is_evidence_fresh: inputs.gaps.iter().all(|it| it.code != Code::Unreachable),
         };
         // No Pod is probed while a write of the state keeps failing, so a probe may have grown old.
         let oldest = now.saturating_sub(PROBE_INTERVAL * 2);
-        let fresh_from = memory.awaits_evidence_since.unwrap_or(now).max(oldest);
-        let wanted_from = memory.awaits_evidence_since.max(memory.content.map(|(_, since)| since));
+        let fresh_from = gate.awaits_evidence_since.unwrap_or(now).max(oldest);
+        let wanted_from = gate.awaits_evidence_since.max(memory.content.map(|(_, since)| since));
         for pod in pods.pods.iter().filter(|pod| !pod.ports.is_empty()) {
             planned.is_evidence_fresh &= pod.probe.is_some_and(|probe| probe.began >= fresh_from);
             let usable = pod.probe.filter(|it| it.pod == *pod.pod && Some(it.began) >= wanted_from);
-            match usable.map(|probe| probe.began + probe_interval(inputs, trust, pod, memory)) {
+            match usable.map(|probe| probe.began + probe_interval(inputs, trust, pod, gate, memory))
+            {
                 Some(due) if due > now => planned.next_due = planned.next_due.min(due),
                 _ => planned
                     .inquiry
@@ -65,8 +74,8 @@ impl PlannedInquiry {
         planned
     }
 
-    fn add_lookup(&mut self, inputs: Inputs<'_>, object: &ObjectRef) {
-        let known = inputs.observation.pod_facts.lookups.get(object).filter(|it| !it.is_outdated);
+    fn add_lookup(&mut self, inputs: PodInputs<'_>, object: &ObjectRef) {
+        let known = inputs.facts.lookups.get(object).filter(|it| !it.is_outdated);
         self.is_evidence_fresh &= known.is_some();
         let due = known.map(|lookup| match lookup.result {
             Err(_) => lookup.at + RETRY_LOOKUP_AFTER,
@@ -81,18 +90,18 @@ impl PlannedInquiry {
 }
 
 fn probe_interval(
-    inputs: Inputs<'_>,
+    inputs: PodInputs<'_>,
     trust: &TrustState,
     pod: &PodEvidence<'_>,
-    memory: &Memory,
+    gate: GateProgress,
+    memory: &PodsMemory,
 ) -> Duration {
     let own = memory.pods.get(&pod.pod.uid);
     let behind_since = own.and_then(|own| own.lagging_since.max(own.trusts_retired_since));
-    let tenth_of_soak =
-        |longest| (inputs.spec.policy.soak / 10).clamp(Duration::from_millis(250), longest);
+    let tenth_of_soak = |longest| (inputs.soak / 10).clamp(Duration::from_millis(250), longest);
     if behind_since.is_some_and(|since| inputs.now() < since + FAST_PROBING_TIME) {
         tenth_of_soak(Duration::from_secs(2))
-    } else if memory.soak.is_some() {
+    } else if gate.is_soaking {
         tenth_of_soak(PROBE_INTERVAL / 3)
     } else if pod.lags() || trust.phase() != Phase::Steady {
         PROBE_INTERVAL / 3

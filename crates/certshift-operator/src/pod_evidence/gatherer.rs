@@ -13,7 +13,7 @@ use certshift_runtime::probe::{ExpectedChain, Probe, ProbeTarget, ServedChain, S
 use futures_util::{StreamExt, stream};
 use tokio::task::JoinSet;
 
-use crate::certificates::pod_facts::{
+use super::facts::{
     Inquiry, Lookup, OwnerFacts, PodFacts, PodProbe, PortAnswer, PortUse, ProbeRequest,
 };
 use crate::context::Context;

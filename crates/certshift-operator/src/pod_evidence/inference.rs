@@ -5,33 +5,37 @@ use certshift_kube::annotations::RESTARTED_AT;
 use certshift_kube::objects::PodSummary;
 use jiff::Timestamp;
 
-use crate::certificates::memory::Memory;
-use crate::certificates::plan::inputs::{Inputs, TrustState};
-use crate::certificates::plan::pod_policy::{PodPolicy, PolicyGap};
-use crate::certificates::plan::refresh;
-use crate::certificates::refresh_annotation::RefreshAnnotation;
+use super::inputs::{PodInputs, TrustState};
+use super::memory::PodsMemory;
+use super::policy::{PodPolicy, PolicyGap};
+use super::refresh;
+use super::refresh_annotation::RefreshAnnotation;
 use crate::delivery::RequiredAction;
 
 pub(super) struct Inference<'a> {
-    inputs: Inputs<'a>,
+    inputs: PodInputs<'a>,
     trust: &'a TrustState,
-    memory: &'a Memory,
+    memory: &'a PodsMemory,
     annotation: RefreshAnnotation,
 }
 
 impl<'a> Inference<'a> {
-    pub(super) fn new(inputs: Inputs<'a>, trust: &'a TrustState, memory: &'a Memory) -> Self {
+    pub(super) fn new(
+        inputs: PodInputs<'a>,
+        trust: &'a TrustState,
+        memory: &'a PodsMemory,
+    ) -> Self {
         Self {
             inputs,
             trust,
             memory,
-            annotation: RefreshAnnotation::new(&inputs.spec.secret, &trust.record),
+            annotation: RefreshAnnotation::new(inputs.source, &trust.record),
         }
     }
 
     /// Whether the processes of `pod` began after their files had what the API server stored at `stored`.
     pub(super) fn has_started_since(&self, pod: &PodSummary, stored: Option<Timestamp>) -> bool {
-        let stamps = &self.inputs.observation.restart_stamps;
+        let stamps = self.inputs.restart_stamps;
         !self.trust.record.replaces_immutable
             && (stored.is_some_and(|time| pod.created_after(time))
                 || pod.annotations.get(RESTARTED_AT).is_some_and(|stamp| stamps.contains(stamp))

@@ -5,30 +5,24 @@ use std::time::Duration;
 
 use certshift_core::duration;
 use certshift_core::gate::{Basis, Evidence, Phase};
-use certshift_kube::service_certificate::ServiceCertificate;
 use jiff::Timestamp;
 
-use super::evidence::{PodEvidence, PodsEvidence};
-use super::inputs::{Inputs, TrustState};
+use super::inputs::{PodInputs, TrustState};
+use super::memory::PodsMemory;
+use super::pods::{PodEvidence, PodsEvidence};
 use super::refresh::KUBELET_SYNC_TIME;
-use crate::certificates::memory::Memory;
-use crate::certificates::refresh_annotation::RefreshAnnotation;
-use crate::delivery::{CertificateNeeds, DeliverableVersion, RestartRequest};
+use super::refresh_annotation::RefreshAnnotation;
+use crate::delivery::{CertificateNeeds, RestartRequest};
 
 /// Under `reload-or-restart`, a Pod has this long to reload once it has the files.
 const TIME_TO_RELOAD: Duration = Duration::from_secs(15);
 
-pub(super) fn of(
-    inputs: Inputs<'_>,
+pub(crate) fn of(
+    inputs: PodInputs<'_>,
     trust: &TrustState,
     pods: &PodsEvidence<'_>,
-    memory: &mut Memory,
+    memory: &PodsMemory,
 ) -> CertificateNeeds {
-    let observation = inputs.observation;
-    if trust.is_deliverable {
-        memory.trusted_version =
-            observation.secret.as_ref().and_then(|it| it.metadata.resource_version.clone());
-    }
     let request = |pod: &PodEvidence<'_>| {
         let policy = pod.known_policy().filter(|policy| policy.restarts_if_stale)?;
         let reason = has_failed_to_reload(inputs, trust, pod, memory)?;
@@ -38,22 +32,13 @@ pub(super) fn of(
     CertificateNeeds {
         deadline: deadline(inputs, trust, pods),
         restarts,
-        ..while_stopped(&observation.resource, memory)
+        ..CertificateNeeds::default()
     }
-}
-
-/// The needs of a certificate about whose Pods nothing is known.
-pub(super) fn while_stopped(resource: &ServiceCertificate, memory: &Memory) -> CertificateNeeds {
-    let deliverable = match resource.spec.external {
-        Some(_) => DeliverableVersion::Only(memory.trusted_version.clone()),
-        None => DeliverableVersion::Any,
-    };
-    CertificateNeeds { deliverable, ..CertificateNeeds::default() }
 }
 
 /// The earliest time at which a Pod that lags may stop working.
 pub(super) fn deadline(
-    inputs: Inputs<'_>,
+    inputs: PodInputs<'_>,
     trust: &TrustState,
     pods: &PodsEvidence<'_>,
 ) -> Option<Timestamp> {
@@ -72,12 +57,11 @@ pub(super) fn deadline(
     let answers =
         behind.iter().filter_map(|pod| pod.probe).flat_map(|probe| probe.answers.values());
     let leaves =
-        answers.filter_map(|answer| Some(&answer.chain()?.leaf)).chain(inputs.observation.leaf());
+        answers.filter_map(|answer| Some(&answer.chain()?.leaf)).chain(inputs.chain.first());
     let old_cas = trust.trusted.iter().filter(|ca| ca.fingerprint() != trust.stage.newest);
     // The rotation needs its two soaks before the last old CA expires.
-    let old_ca_end = old_cas
-        .map(|ca| duration::before(ca.validity().not_after, inputs.spec.policy.soak * 2))
-        .max();
+    let old_ca_end =
+        old_cas.map(|ca| duration::before(ca.validity().not_after, inputs.soak * 2)).max();
     leaves
         .map(|leaf| leaf.validity().not_after)
         .chain(trust.record.replaced_leaf_expiry)
@@ -87,13 +71,13 @@ pub(super) fn deadline(
 
 /// When a Pod that has been behind since `since` has had its new files, by the monotonic clock.
 pub(super) fn has_files_from(
-    inputs: Inputs<'_>,
+    inputs: PodInputs<'_>,
     trust: &TrustState,
     pod: &PodEvidence<'_>,
     since: Duration,
-    memory: &Memory,
+    memory: &PodsMemory,
 ) -> Duration {
-    let secret = &inputs.spec.secret;
+    let secret = inputs.source;
     let refreshed = memory.pods.get(&pod.pod.uid).and_then(|own| own.refreshed.as_ref());
     if pod.pod.uses(secret) && RefreshAnnotation::new(secret, &trust.record).is_pending_on(pod.pod)
     {
@@ -105,10 +89,10 @@ pub(super) fn has_files_from(
 
 /// The reason for a restart, if a handshake shows the Pod behind after it has had time to reload.
 fn has_failed_to_reload(
-    inputs: Inputs<'_>,
+    inputs: PodInputs<'_>,
     trust: &TrustState,
     pod: &PodEvidence<'_>,
-    memory: &Memory,
+    memory: &PodsMemory,
 ) -> Option<String> {
     let own =
         memory.pods.get(&pod.pod.uid).filter(|_| trust.is_complete && !pod.pod.is_terminating)?;

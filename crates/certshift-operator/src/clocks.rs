@@ -9,25 +9,25 @@ use jiff::Timestamp;
 const MAX_SKEW: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Clocks {
-    pub(super) own: Timestamp,
+pub(crate) struct Clocks {
+    pub(crate) own: Timestamp,
     /// From the `Date` of the API server's last response.
-    pub(super) api_server: Option<Timestamp>,
+    pub(crate) api_server: Option<Timestamp>,
     /// The time since the controller started. Every wait runs on this.
-    pub(super) monotonic: Duration,
+    pub(crate) monotonic: Duration,
 }
 
 impl Clocks {
     /// The API server is what verifies a webhook's certificate, so its clock wins where the two differ.
-    pub(super) fn wall(&self) -> Timestamp {
+    pub(crate) fn wall(&self) -> Timestamp {
         self.api_server.filter(|_| !self.agree()).unwrap_or(self.own)
     }
 
-    pub(super) fn agree(&self) -> bool {
+    pub(crate) fn agree(&self) -> bool {
         self.api_server.is_some_and(|time| time.duration_since(self.own).unsigned_abs() <= MAX_SKEW)
     }
 
-    pub(super) fn skew_problem(&self) -> Option<Problem> {
+    pub(crate) fn skew_problem(&self) -> Option<Problem> {
         let side = if self.api_server? < self.own { "ahead of" } else { "behind" };
         let message = format!(
             "is over 2m {side} the API server's, so certificates are dated by the API server's"

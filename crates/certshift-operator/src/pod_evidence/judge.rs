@@ -9,14 +9,14 @@ use certshift_core::gate::{Evidence, Phase, Seen, Verdict};
 use certshift_core::rotation::{AcceptedCas, Consumer, X509_TERMS};
 use certshift_kube::objects::PodSummary;
 
+use super::facts::{PodProbe, PortAnswer, PortUse};
 use super::handshake::ChainJudge;
 use super::inference::Inference;
-use crate::certificates::memory::Memory;
-use crate::certificates::plan::inputs::{Inputs, TrustState};
-use crate::certificates::plan::pod_policy::{PodPolicies, PodPolicy, PolicyGap};
-use crate::certificates::pod_facts::{PodProbe, PortAnswer, PortUse};
-use crate::certificates::x509::root_of;
+use super::inputs::{PodInputs, SourceRole, TrustState};
+use super::memory::PodsMemory;
+use super::policy::{PodPolicies, PodPolicy, PolicyGap};
 use crate::delivery::RequiredAction;
+use crate::x509::root_of;
 
 pub(super) struct ProbedPod<'a> {
     pub(super) pod: &'a Arc<PodSummary>,
@@ -32,7 +32,7 @@ pub(super) struct Judged<'t> {
 }
 
 pub(super) struct PodJudge<'a> {
-    inputs: Inputs<'a>,
+    inputs: PodInputs<'a>,
     chains: ChainJudge<'a>,
     inference: Inference<'a>,
     policies: &'a PodPolicies<'a>,
@@ -42,9 +42,9 @@ pub(super) struct PodJudge<'a> {
 
 impl<'a> PodJudge<'a> {
     pub(super) fn new(
-        inputs: Inputs<'a>,
+        inputs: PodInputs<'a>,
         trust: &'a TrustState,
-        memory: &'a Memory,
+        memory: &'a PodsMemory,
         policies: &'a PodPolicies<'a>,
         all: &'a [ProbedPod<'a>],
     ) -> Self {
@@ -56,7 +56,7 @@ impl<'a> PodJudge<'a> {
                 }
             }
         }
-        let chains = ChainJudge::new(trust, inputs.observation.chain(), inputs.wall());
+        let chains = ChainJudge::new(trust, inputs.chain, inputs.wall());
         Self {
             inputs,
             chains,
@@ -80,7 +80,7 @@ impl<'a> PodJudge<'a> {
         let accepted = trust.known_cas().accepted_by(lists);
 
         let reads = |key| {
-            let mut references = pod.references_to(&self.inputs.spec.secret);
+            let mut references = pod.references_to(self.inputs.source);
             references.any(|reference| reference.key.as_deref().is_none_or(|it| it == key))
         };
         let (reads_leaf, reads_cas) = (reads("tls.crt"), reads("ca.crt"));
@@ -102,7 +102,7 @@ impl<'a> PodJudge<'a> {
         }
 
         // A handshake shows neither what a Pod trusts nor what it presents as a client.
-        let is_inferred = uses_secret && (self.inputs.spec.is_for_clients() || has_no_port);
+        let is_inferred = uses_secret && (self.inputs.is_for_clients || has_no_port);
         let looked_up = OnceCell::new();
         let policy = || looked_up.get_or_init(|| self.policies.of(pod));
         let mut consumer = Consumer {
@@ -145,11 +145,11 @@ impl<'a> PodJudge<'a> {
         trust: &TrustState,
     ) -> Seen<BTreeSet<Fingerprint>> {
         if let Seen::Is(ids) = &mut seen
-            && self.inputs.spec.is_external
+            && self.inputs.role == SourceRole::External
             && !ids.contains(&trust.stage.newest)
         {
             let named = trust.trusted.iter().filter(|ca| ids.contains(&ca.fingerprint()));
-            let root = root_of(self.inputs.observation.chain(), named);
+            let root = root_of(self.inputs.chain, named);
             ids.extend(root.map(|_| trust.stage.newest));
         }
         seen

@@ -8,8 +8,8 @@ use certshift_kube::objects::{PodSummary, StringMap, Workload};
 use certshift_kube::{Kind, ObjectRef};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::inputs::Inputs;
-use crate::certificates::pod_facts::{OwnerFacts, owner_named};
+use super::facts::{OwnerFacts, owner_named};
+use super::inputs::PodInputs;
 use crate::delivery::{NamespaceDefaults, OnChangePolicy, PolicyAnnotations, RequiredAction};
 
 /// What happens to a Pod when the Secret changes.
@@ -30,12 +30,12 @@ pub(super) enum PolicyGap {
 
 /// Reads the lookups that were gathered, and notes each that was asked for.
 pub(super) struct PodPolicies<'a> {
-    inputs: Inputs<'a>,
+    inputs: PodInputs<'a>,
     used: RefCell<BTreeSet<ObjectRef>>,
 }
 
 impl<'a> PodPolicies<'a> {
-    pub(super) fn new(inputs: Inputs<'a>) -> Self {
+    pub(super) fn new(inputs: PodInputs<'a>) -> Self {
         Self { inputs, used: RefCell::default() }
     }
 
@@ -44,7 +44,7 @@ impl<'a> PodPolicies<'a> {
     }
 
     pub(super) fn of(&self, pod: &PodSummary) -> Result<PodPolicy, PolicyGap> {
-        let Inputs { observation, spec, settings, .. } = self.inputs;
+        let PodInputs { source, metadata, settings, .. } = self.inputs;
         // Both are asked for before either may fail, so that one inquiry brings both.
         let namespace = self.lookup(&Kind::Namespace.named("", &pod.object.namespace));
         let (owner, namespace) = (self.workload_of(pod)?, namespace?);
@@ -63,8 +63,7 @@ impl<'a> PodPolicies<'a> {
         };
         let on_change = OnChangePolicy::of(consumer, annotations).ok().flatten();
         let workload = Some(consumer.clone()).filter(|it| Workload::KINDS.contains(&it.kind));
-        let metadata = observation.secret.as_ref().map(|secret| &secret.metadata);
-        let references = pod.references_to(&spec.secret);
+        let references = pod.references_to(source);
         let action =
             references.filter_map(|it| on_change.as_ref()?.required_action(it, metadata)).max();
         Ok(PodPolicy {
@@ -73,7 +72,7 @@ impl<'a> PodPolicies<'a> {
                 .filter(|action| *action != RequiredAction::Restart || workload.is_some()),
             restarts_if_stale: action.is_some()
                 && workload.is_some()
-                && on_change.as_ref().is_some_and(|it| it.restarts_if_stale(&spec.secret)),
+                && on_change.as_ref().is_some_and(|it| it.restarts_if_stale(source)),
             workload,
             on_change,
         })
@@ -100,8 +99,7 @@ impl<'a> PodPolicies<'a> {
 
     fn lookup(&self, object: &ObjectRef) -> Result<Option<&'a OwnerFacts>, PolicyGap> {
         self.used.borrow_mut().insert(object.clone());
-        let lookup =
-            self.inputs.observation.pod_facts.lookups.get(object).ok_or(PolicyGap::NotReadYet)?;
+        let lookup = self.inputs.facts.lookups.get(object).ok_or(PolicyGap::NotReadYet)?;
         lookup.result.as_ref().map(Option::as_ref).map_err(|it| PolicyGap::Unreadable(it.clone()))
     }
 }

@@ -4,14 +4,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use certshift_core::Problem;
-use certshift_kube::Kind;
+use certshift_kube::ObjectRef;
 use certshift_kube::objects::{ContainerSummary, PodSummary};
 
-use super::inputs::{Inputs, TrustState};
-use crate::certificates::memory::{Memory, PodMemory, Refusal};
-use crate::certificates::refresh_annotation::{RefreshAnnotation, RefreshStage};
-use crate::certificates::step::Step;
+use super::inputs::{PodInputs, TrustState};
+use super::memory::{PodMemory, PodsMemory};
+use super::refresh_annotation::{RefreshAnnotation, RefreshStage};
 use crate::delivery::SECOND_WRITE_DELAY;
 
 /// The kubelet has updated a volume by then, even if the Pod could not be annotated.
@@ -21,17 +19,24 @@ const RESEND_AFTER: Duration = Duration::from_secs(10);
 /// More Pods than this get their turn in the next plan, so that they hold up no other write.
 const MAX_PODS_IN_STEP: usize = 128;
 
-pub(super) struct PlannedRefresh {
-    pub(super) step: Option<Step>,
-    /// It is only a warning, because the kubelet updates the volumes by itself within a minute or so.
-    pub(super) problem: Option<Problem>,
-    pub(super) next_due: Duration,
+pub(crate) struct PlannedRefresh {
+    pub(crate) step: Option<PodAnnotations>,
+    /// Whether any Pod still needs an annotation, now or later.
+    pub(crate) is_wanted: bool,
+    pub(crate) next_due: Duration,
+}
+
+/// One annotation to set on each Pod, to the value beside it.
+pub(crate) struct PodAnnotations {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) pods: Vec<(ObjectRef, String)>,
 }
 
 /// Brings the memory of each Pod up to date with its annotation.
-pub(super) fn track(inputs: Inputs<'_>, trust: &TrustState, memory: &mut Memory) {
-    let (observation, now, content) = (inputs.observation, inputs.now(), trust.record.content_id());
-    let uids: BTreeSet<_> = observation.pods.iter().map(|pod| pod.uid.as_str()).collect();
+pub(crate) fn track(inputs: PodInputs<'_>, trust: &TrustState, memory: &mut PodsMemory) {
+    let (now, content) = (inputs.now(), trust.record.content_id());
+    let uids: BTreeSet<_> = inputs.pods.iter().map(|pod| pod.uid.as_str()).collect();
     memory.pods.retain(|uid, _| uids.contains(uid.as_str()));
     if memory.content.is_none_or(|(known, _)| known != content) {
         memory.content = Some((content, now));
@@ -42,8 +47,8 @@ pub(super) fn track(inputs: Inputs<'_>, trust: &TrustState, memory: &mut Memory)
             };
         }
     }
-    let annotation = RefreshAnnotation::new(&inputs.spec.secret, &trust.record);
-    for pod in observation.users() {
+    let annotation = RefreshAnnotation::new(inputs.source, &trust.record);
+    for pod in inputs.users() {
         let Some(stage) = annotation.stage_of(pod) else { continue };
         let own = memory.pods.entry(pod.uid.clone()).or_default();
         if stage == RefreshStage::Asked {
@@ -60,10 +65,10 @@ pub(super) fn track(inputs: Inputs<'_>, trust: &TrustState, memory: &mut Memory)
 
 /// Whether every container that uses the Secret is known to have started after the refresh.
 pub(super) fn has_restarted(
-    inputs: Inputs<'_>,
+    inputs: PodInputs<'_>,
     annotation: &RefreshAnnotation,
     pod: &PodSummary,
-    memory: &Memory,
+    memory: &PodsMemory,
 ) -> bool {
     let refreshed = memory.pods.get(&pod.uid).and_then(|own| own.refreshed.as_ref());
     let has_started_again = |name: &String| {
@@ -73,15 +78,18 @@ pub(super) fn has_restarted(
         before.zip(present).is_some_and(|(before, it)| it.running_since.is_some() && it != before)
     };
     annotation.stage_of(pod) == Some(RefreshStage::Restarted)
-        || pod.references_to(&inputs.spec.secret).all(|it| has_started_again(&it.container))
+        || pod.references_to(inputs.source).all(|it| has_started_again(&it.container))
 }
 
-pub(super) fn plan(inputs: Inputs<'_>, trust: &TrustState, memory: &mut Memory) -> PlannedRefresh {
-    let (secret, now) = (&inputs.spec.secret, inputs.now());
+pub(crate) fn plan(
+    inputs: PodInputs<'_>,
+    trust: &TrustState,
+    memory: &mut PodsMemory,
+) -> PlannedRefresh {
+    let (secret, now) = (inputs.source, inputs.now());
     let annotation = RefreshAnnotation::new(secret, &trust.record);
     let (mut pods, mut next_due, mut is_wanted) = (Vec::new(), Duration::MAX, false);
-    let users =
-        inputs.observation.users().filter(|pod| trust.is_deliverable && annotation.concerns(pod));
+    let users = inputs.users().filter(|pod| trust.is_deliverable && annotation.concerns(pod));
     for pod in users {
         let stage = match annotation.stage_of(pod) {
             None => RefreshStage::Asked,
@@ -106,15 +114,7 @@ pub(super) fn plan(inputs: Inputs<'_>, trust: &TrustState, memory: &mut Memory) 
         next_due = next_due.min(due);
     }
 
-    let all_pods = Kind::Pod.all_in(&secret.namespace);
-    if !is_wanted {
-        memory.refusals.remove(&all_pods);
-    }
-    let problem = memory.refusals.get(&all_pods).and_then(Refusal::problem).map(Problem::warning);
-    let step = (!pods.is_empty()).then(|| Step::AnnotatePods {
-        namespace: all_pods.namespace,
-        name: annotation.name,
-        pods,
-    });
-    PlannedRefresh { step, problem, next_due }
+    let (namespace, name) = (secret.namespace.clone(), annotation.name);
+    let step = (!pods.is_empty()).then_some(PodAnnotations { namespace, name, pods });
+    PlannedRefresh { step, is_wanted, next_due }
 }

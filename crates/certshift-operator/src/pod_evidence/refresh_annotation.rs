@@ -8,7 +8,7 @@ use certshift_kube::annotations::REFRESH_PREFIX;
 use certshift_kube::objects::PodSummary;
 use jiff::Timestamp;
 
-use super::write_record::SecretWriteRecord;
+use crate::write_record::SecretWriteRecord;
 
 /// The part of an annotation's name after the slash may be this long.
 const MAX_NAME_BYTES: usize = 63;

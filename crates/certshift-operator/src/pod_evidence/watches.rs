@@ -46,7 +46,7 @@ impl PodWatches {
     }
 
     /// The cache that has the Pods of `namespace`. Its watch may have only just begun.
-    pub(super) fn of(&self, context: &Context, namespace: &str) -> PodCache {
+    pub(crate) fn of(&self, context: &Context, namespace: &str) -> PodCache {
         let watches = &mut *lock(&self.0);
         let is_synced = |next: &mut SharedWatch| next.cache.monitor.health() == WatchHealth::Synced;
         if let Some(next) = watches.next_shared.take_if(is_synced) {
@@ -83,12 +83,12 @@ impl PodWatches {
 }
 
 /// The topic of the Pods that use `secret`.
-pub(super) fn users_of(secret: &ObjectRef) -> Topic {
+pub(crate) fn users_of(secret: &ObjectRef) -> Topic {
     Topic::of(("pods that use", secret))
 }
 
 /// A topic that every Pod behind `service` belongs to: that of its rarest label.
-pub(super) fn behind(service: &ServiceSummary, pods: &SummaryCache<PodSummary>) -> Option<Topic> {
+pub(crate) fn behind(service: &ServiceSummary, pods: &SummaryCache<PodSummary>) -> Option<Topic> {
     let topics = service.selector.iter().map(|label| labelled(&service.object.namespace, label));
     topics.min_by_key(|topic| pods.count(*topic))
 }

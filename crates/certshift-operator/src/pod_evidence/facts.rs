@@ -16,22 +16,22 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 use crate::delivery::RELOADER_DOMAIN;
 
 #[derive(Default)]
-pub(super) struct PodFacts {
+pub(crate) struct PodFacts {
     /// The last probe of each Pod, by its UID.
-    pub(super) probes: BTreeMap<String, PodProbe>,
+    pub(crate) probes: BTreeMap<String, PodProbe>,
     /// The Pods' owners, and their Namespace.
-    pub(super) lookups: BTreeMap<ObjectRef, Lookup>,
+    pub(crate) lookups: BTreeMap<ObjectRef, Lookup>,
 }
 
-pub(super) struct PodProbe {
+pub(crate) struct PodProbe {
     /// The Pod as it was when the probe was asked for.
-    pub(super) pod: Arc<PodSummary>,
-    pub(super) began: Duration,
-    pub(super) answers: BTreeMap<u16, PortAnswer>,
+    pub(crate) pod: Arc<PodSummary>,
+    pub(crate) began: Duration,
+    pub(crate) answers: BTreeMap<u16, PortAnswer>,
 }
 
 #[derive(Clone)]
-pub(super) enum PortAnswer {
+pub(crate) enum PortAnswer {
     Served(Arc<ServedChain>),
     /// `why` completes a sentence that begins with the port.
     Silent {
@@ -40,47 +40,47 @@ pub(super) enum PortAnswer {
     },
 }
 
-pub(super) struct Lookup {
+pub(crate) struct Lookup {
     /// `None` means that the object does not exist.
-    pub(super) result: Result<Option<OwnerFacts>, Problem>,
-    pub(super) at: Duration,
+    pub(crate) result: Result<Option<OwnerFacts>, Problem>,
+    pub(crate) at: Duration,
     /// Whether a watch has shown a change of the object since.
-    pub(super) is_outdated: bool,
+    pub(crate) is_outdated: bool,
 }
 
 /// What decides the policy of the Pods below an object.
 #[derive(Clone, Default)]
-pub(super) struct OwnerFacts {
-    pub(super) annotations: StringMap,
-    pub(super) controller: Option<ObjectRef>,
+pub(crate) struct OwnerFacts {
+    pub(crate) annotations: StringMap,
+    pub(crate) controller: Option<ObjectRef>,
 }
 
 /// The facts that a plan lacks, or has only in an old version.
 #[derive(Default)]
-pub(super) struct Inquiry {
-    pub(super) probes: Vec<ProbeRequest>,
+pub(crate) struct Inquiry {
+    pub(crate) probes: Vec<ProbeRequest>,
     /// The chain in the Secret, which a server with several certificates is asked for.
-    pub(super) expected: Option<ExpectedChain>,
-    pub(super) lookups: BTreeSet<ObjectRef>,
+    pub(crate) expected: Option<ExpectedChain>,
+    pub(crate) lookups: BTreeSet<ObjectRef>,
 }
 
-pub(super) struct ProbeRequest {
-    pub(super) pod: Arc<PodSummary>,
-    pub(super) ports: BTreeMap<u16, PortUse>,
+pub(crate) struct ProbeRequest {
+    pub(crate) pod: Arc<PodSummary>,
+    pub(crate) ports: BTreeMap<u16, PortUse>,
 }
 
 /// How a Pod's port is called.
 #[derive(Clone)]
-pub(super) struct PortUse {
-    pub(super) server_name: String,
-    pub(super) starttls: Option<Starttls>,
+pub(crate) struct PortUse {
+    pub(crate) server_name: String,
+    pub(crate) starttls: Option<Starttls>,
     /// Whether a webhook or an APIService leads to it.
-    pub(super) is_called: bool,
+    pub(crate) is_called: bool,
 }
 
 impl PodFacts {
     /// A lookup that fails leaves an earlier result in use, unless that is known to be outdated.
-    pub(super) fn merge(&mut self, new: Self) {
+    pub(crate) fn merge(&mut self, new: Self) {
         self.probes.extend(new.probes);
         for (object, lookup) in new.lookups {
             match (self.lookups.get_mut(&object), &lookup.result) {
@@ -91,7 +91,7 @@ impl PodFacts {
     }
 
     /// Forgets what concerns none of `pods`.
-    pub(super) fn retain(&mut self, namespace: &ObjectRef, pods: &[Arc<PodSummary>]) {
+    pub(crate) fn retain(&mut self, namespace: &ObjectRef, pods: &[Arc<PodSummary>]) {
         let uids: BTreeSet<_> = pods.iter().map(|pod| pod.uid.as_str()).collect();
         self.probes.retain(|uid, _| uids.contains(uid.as_str()));
         let mut owners: BTreeSet<_> = pods
@@ -108,13 +108,13 @@ impl PodFacts {
 }
 
 impl PortAnswer {
-    pub(super) fn chain(&self) -> Option<&ServedChain> {
+    pub(crate) fn chain(&self) -> Option<&ServedChain> {
         if let Self::Served(chain) = self { Some(chain) } else { None }
     }
 }
 
 impl Inquiry {
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.probes.is_empty() && self.lookups.is_empty()
     }
 }
@@ -130,6 +130,6 @@ impl From<ObjectMeta> for OwnerFacts {
 }
 
 /// Returns `None` for an owner of a kind that certshift does not read.
-pub(super) fn owner_named(namespace: &str, owner: &OwnerReference) -> Option<ObjectRef> {
+pub(crate) fn owner_named(namespace: &str, owner: &OwnerReference) -> Option<ObjectRef> {
     Some(Workload::kind_named(&owner.api_version, &owner.kind)?.named(namespace, &owner.name))
 }

@@ -9,7 +9,7 @@ use certshift_core::{Certificate, Fingerprint, Usage};
 const MAX_CHAIN_LENGTH: usize = 8;
 
 /// The first of `authorities` that `chain`, leaf first, leads up to by valid signatures.
-pub(super) fn root_of<'a>(
+pub(crate) fn root_of<'a>(
     chain: &[Certificate],
     authorities: impl IntoIterator<Item = &'a Certificate>,
 ) -> Option<Fingerprint> {
@@ -17,7 +17,7 @@ pub(super) fn root_of<'a>(
 }
 
 /// The path from the leaf of `chain` to the CA that [`root_of`] finds. Its dates are not judged.
-pub(super) fn server_path<'a>(
+pub(crate) fn server_path<'a>(
     chain: &[Certificate],
     authorities: impl IntoIterator<Item = &'a Certificate>,
 ) -> Option<Path> {
@@ -30,22 +30,22 @@ pub(super) fn server_path<'a>(
     })
 }
 
-pub(super) fn fingerprints(certificates: &[Certificate]) -> BTreeSet<Fingerprint> {
+pub(crate) fn fingerprints(certificates: &[Certificate]) -> BTreeSet<Fingerprint> {
     certificates.iter().map(Certificate::fingerprint).collect()
 }
 
 /// Whether the two lists hold the same certificates, in any order.
-pub(super) fn are_same(left: &[Certificate], right: &[Certificate]) -> bool {
+pub(crate) fn are_same(left: &[Certificate], right: &[Certificate]) -> bool {
     fingerprints(left) == fingerprints(right)
 }
 
 /// Keeps the first of each certificate that occurs twice.
-pub(super) fn distinct(certificates: impl IntoIterator<Item = Certificate>) -> Vec<Certificate> {
+pub(crate) fn distinct(certificates: impl IntoIterator<Item = Certificate>) -> Vec<Certificate> {
     let mut seen = BTreeSet::new();
     certificates.into_iter().filter(|certificate| seen.insert(certificate.fingerprint())).collect()
 }
 
 /// Bundles are always encoded afresh, so that nothing but certificates can reach one.
-pub(super) fn to_pem(certificates: &[Certificate]) -> String {
+pub(crate) fn to_pem(certificates: &[Certificate]) -> String {
     certificates.iter().map(Certificate::to_pem).collect()
 }

@@ -1,27 +1,25 @@
-//! The evidence about all consumers of one certificate.
+//! The evidence about all consumers of one source.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use certshift_core::gate::{Evidence, Phase, Seen, Verdict};
+use certshift_core::gate::{Evidence, Seen, Verdict};
 use certshift_core::rotation::{AcceptedCas, Consumer};
 use certshift_kube::ObjectRef;
 use certshift_kube::objects::PodSummary;
 
+use super::facts::{PodProbe, PortUse};
+use super::inputs::{PodInputs, TrustState};
 use super::judge::{Judged, PodJudge, ProbedPod};
-use crate::certificates::memory::Memory;
-use crate::certificates::plan::bundles::Bundles;
-use crate::certificates::plan::inputs::{Inputs, TrustState};
-use crate::certificates::plan::pod_policy::{PodPolicies, PodPolicy, PolicyGap};
-use crate::certificates::plan::ports::ports_of;
-use crate::certificates::pod_facts::{PodProbe, PortUse};
+use super::memory::PodsMemory;
+use super::policy::{PodPolicies, PodPolicy, PolicyGap};
 
 pub(crate) struct PodsEvidence<'a> {
     /// The running Pods that are consumers, or that have a port at which they may show up as one.
     pub(crate) pods: Vec<PodEvidence<'a>>,
-    /// What stands for Pods that could not be listed, and for callers of a Service that has moved.
-    others: Vec<Consumer>,
+    /// What stands for Pods that could not be listed.
+    unlisted: Option<Consumer>,
     /// The owners and the Namespace that the verdicts depend on.
     pub(crate) lookups: BTreeSet<ObjectRef>,
 }
@@ -37,28 +35,26 @@ pub(crate) struct PodEvidence<'a> {
     /// Whether the verdict had to be inferred in part.
     pub(crate) is_inferred: bool,
     /// It is looked up only for a Pod that lags, or whose verdict depends on it.
-    pub(crate) policy: Option<Result<PodPolicy, PolicyGap>>,
+    pub(super) policy: Option<Result<PodPolicy, PolicyGap>>,
 }
 
 impl<'a> PodsEvidence<'a> {
     pub(crate) fn of(
-        inputs: Inputs<'a>,
+        inputs: PodInputs<'a>,
         trust: &'a TrustState,
-        bundles: &Bundles<'_>,
-        memory: &Memory,
+        ports_of: impl Fn(&PodSummary) -> BTreeMap<u16, PortUse>,
+        memory: &PodsMemory,
     ) -> Self {
-        let observation = inputs.observation;
         let probed = |pod: &'a Arc<PodSummary>| {
-            let ports = ports_of(inputs, pod);
+            let ports = ports_of(pod);
             let is_of_this_process = |probe: &&PodProbe| {
                 (probe.pod.address, &probe.pod.containers) == (pod.address, &pod.containers)
                     && probe.answers.keys().eq(ports.keys())
             };
-            let probe = observation.pod_facts.probes.get(&pod.uid).filter(is_of_this_process);
+            let probe = inputs.facts.probes.get(&pod.uid).filter(is_of_this_process);
             ProbedPod { pod, ports, probe }
         };
-        let running: Vec<_> =
-            observation.pods.iter().filter(|pod| pod.is_running).map(probed).collect();
+        let running: Vec<_> = inputs.pods.iter().filter(|pod| pod.is_running).map(probed).collect();
         let policies = PodPolicies::new(inputs);
         let judge = PodJudge::new(inputs, trust, memory, &policies, &running);
         let judged: Vec<_> = running.iter().map(|pod| judge.judge(pod, trust)).collect();
@@ -68,24 +64,16 @@ impl<'a> PodsEvidence<'a> {
                 PodEvidence { pod, ports, probe, judged: consumer, accepted, is_inferred, policy }
             });
 
-        let unlisted = observation.pod_gaps.first().map(|problem| Consumer {
+        let unlisted = inputs.gaps.first().map(|problem| Consumer {
             issuer: Seen::Unknown(format!("cannot all be known: {}", problem.summary())),
             ..Consumer::named(UNLISTED_PODS)
         });
-        let newest = trust.trusted.iter().find(|ca| ca.fingerprint() == trust.stage.newest);
-        let lacking =
-            bundles.former.iter().filter(|it| newest.is_some_and(|ca| !it.cas.contains(ca)));
-        let former = lacking.filter(|_| trust.phase() == Phase::Trusting).map(|target| Consumer {
-            trust: Seen::Failed("lacks the new CA, and calls Pods that use this Secret".to_owned()),
-            ..Consumer::named(target.field.to_string())
-        });
-        let others = unlisted.into_iter().chain(former).collect();
-        Self { pods: pods.collect(), others, lookups: policies.into_used() }
+        Self { pods: pods.collect(), unlisted, lookups: policies.into_used() }
     }
 
     pub(crate) fn consumers(&self) -> Vec<Consumer> {
         let pods = self.pods.iter().filter_map(|pod| Some(&pod.judged.as_ref()?.0));
-        pods.chain(&self.others).cloned().collect()
+        pods.chain(&self.unlisted).cloned().collect()
     }
 
     pub(crate) fn awaits_first_result(&self) -> bool {
@@ -106,7 +94,7 @@ impl<'a> PodsEvidence<'a> {
         names.iter().all(|name| known.contains(name.as_str()))
     }
 
-    pub(crate) fn note_lagging(&self, memory: &mut Memory, now: Duration) {
+    pub(crate) fn note_lagging(&self, memory: &mut PodsMemory, now: Duration) {
         let since = |old: Option<Duration>, holds: bool| holds.then(|| old.unwrap_or(now));
         for pod in self.pods.iter().filter(|pod| !pod.is_unprobed()) {
             let (lags, trusts_retired) = (pod.lags(), !pod.accepted.retired.is_empty());
@@ -134,7 +122,7 @@ impl PodEvidence<'_> {
         self.probe.is_none() && !self.ports.is_empty()
     }
 
-    pub(crate) fn known_policy(&self) -> Option<&PodPolicy> {
+    pub(super) fn known_policy(&self) -> Option<&PodPolicy> {
         self.policy.as_ref()?.as_ref().ok()
     }
 }

@@ -7,32 +7,32 @@ use certshift_core::gate::Evidence;
 use certshift_core::{Code, Problem};
 use certshift_kube::ObjectRef;
 
-use super::evidence::{PodEvidence, PodsEvidence};
-use super::inputs::{Inputs, TrustState};
+use super::inputs::{PodInputs, SourceRole, TrustState};
+use super::memory::PodsMemory;
 use super::needs;
-use super::pod_policy::{PodPolicy, PolicyGap};
-use crate::certificates::memory::Memory;
+use super::pods::{PodEvidence, PodsEvidence};
+use super::policy::{PodPolicy, PolicyGap};
 use crate::delivery::RequiredAction;
 
 /// A Pod has this long to reload, once it has the files, before its lagging is a problem.
 const RELOAD_GRACE: Duration = Duration::from_secs(10);
 
-pub(super) struct Advice {
-    pub(super) problems: Vec<Problem>,
+pub(crate) struct Advice {
+    pub(crate) problems: Vec<Problem>,
     /// When the next grace time ends.
-    pub(super) next_due: Duration,
+    pub(crate) next_due: Duration,
 }
 
-pub(super) fn for_pods(
-    inputs: Inputs<'_>,
+pub(crate) fn for_pods(
+    inputs: PodInputs<'_>,
     trust: &TrustState,
     pods: &PodsEvidence<'_>,
     held_by: &[String],
-    memory: &Memory,
+    memory: &PodsMemory,
 ) -> Advice {
     let held_by: BTreeSet<_> = held_by.iter().collect();
     let deadline = needs::deadline(inputs, trust, pods);
-    let gaps = inputs.observation.pod_gaps.iter().filter(|gap| gap.code != Code::Unreachable);
+    let gaps = inputs.gaps.iter().filter(|gap| gap.code != Code::Unreachable);
     let mut advice =
         Advice { problems: gaps.cloned().map(Problem::warning).collect(), next_due: Duration::MAX };
     for pod in &pods.pods {
@@ -81,7 +81,10 @@ pub(super) fn for_pods(
 }
 
 /// The workload of `pod`, if certshift restarts that by itself.
-fn restarted_workload<'p>(inputs: Inputs<'_>, pod: &'p PodEvidence<'_>) -> Option<&'p ObjectRef> {
+fn restarted_workload<'p>(
+    inputs: PodInputs<'_>,
+    pod: &'p PodEvidence<'_>,
+) -> Option<&'p ObjectRef> {
     let restarts = |policy: &&PodPolicy| {
         policy.action == Some(RequiredAction::Restart)
             || (policy.restarts_if_stale && pod.probe.is_some())
@@ -89,8 +92,8 @@ fn restarted_workload<'p>(inputs: Inputs<'_>, pod: &'p PodEvidence<'_>) -> Optio
     pod.known_policy().filter(restarts).filter(|_| inputs.settings.has_on_change)?.workload.as_ref()
 }
 
-fn restart_fix(inputs: Inputs<'_>, pod: &PodEvidence<'_>) -> String {
-    let secret = &inputs.spec.secret;
+fn restart_fix(inputs: PodInputs<'_>, pod: &PodEvidence<'_>) -> String {
+    let secret = inputs.source;
     if !pod.pod.uses(secret) {
         return format!("have it mount {secret}, or take it from behind the Service");
     }
@@ -124,9 +127,9 @@ fn restart_fix(inputs: Inputs<'_>, pod: &PodEvidence<'_>) -> String {
     }
 }
 
-fn unverified_fix(inputs: Inputs<'_>, trust: &TrustState, pod: &PodEvidence<'_>) -> String {
+fn unverified_fix(inputs: PodInputs<'_>, trust: &TrustState, pod: &PodEvidence<'_>) -> String {
     if trust.record.replaces_immutable && pod.is_inferred {
-        return format!("scale all that mounts {} to zero, and up again", inputs.spec.secret);
+        return format!("scale all that mounts {} to zero, and up again", inputs.source);
     }
     let answers = pod.probe.iter().flat_map(|probe| probe.answers.values());
     let is_silent = answers.into_iter().any(|answer| answer.chain().is_none());
@@ -147,10 +150,10 @@ fn unverified_fix(inputs: Inputs<'_>, trust: &TrustState, pod: &PodEvidence<'_>)
     }
     if is_silent {
         options.push("check that it serves TLS at that port, and that no NetworkPolicy keeps the operator out".to_owned());
-    } else if pod.ports.is_empty() && !inputs.spec.is_for_clients() {
+    } else if pod.ports.is_empty() && !inputs.is_for_clients {
         options.push("or list its port in spec.services".to_owned());
     }
-    let section = if inputs.spec.is_external { "external" } else { "authority" };
+    let section = if inputs.role == SourceRole::External { "external" } else { "authority" };
     options.push(format!("or set spec.{section}.unverified: soak"));
     options.join("; ").trim_start_matches("or ").to_owned()
 }
