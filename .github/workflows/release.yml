@@ -57,7 +57,7 @@ jobs:
           sed -i "s|repository: certshift|repository: $image|" deploy/chart/values.yaml
           helm package deploy/chart --destination dist
           helm push "dist/certshift-$version.tgz" "oci://ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts"
-          cp deploy/crds/servicecertificates.yaml dist/
+          cp deploy/crds/*.yaml dist/
           sed "s|image: \"certshift:|image: \"$image:|" deploy/certshift.yaml >dist/certshift.yaml
           (cd dist && sha256sum -- * >../SHA256SUMS)
           gh release create "$GITHUB_REF_NAME" --generate-notes dist/* SHA256SUMS

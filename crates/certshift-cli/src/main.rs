@@ -7,6 +7,7 @@ mod flags;
 mod logging;
 mod output;
 mod prompt;
+mod resource_name;
 
 use std::process::ExitCode;
 use std::time::Duration;

@@ -26,7 +26,7 @@ pub use self::signed_data::{is_message_signed_by, sign_message};
 use crate::{AltName, Certificate, Code, PrivateKey, Problem, Usage, Validity, text};
 
 /// RFC 5280's bound on a common name.
-const MAX_COMMON_NAME: usize = 64;
+pub const MAX_COMMON_NAME: usize = 64;
 
 /// A certificate with its key.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,14 +71,24 @@ pub fn authority(lifetime: Duration, now: Timestamp) -> Result<Issued, Problem> 
 
 /// Issues a leaf that expires no later than `authority`.
 pub fn leaf(spec: &LeafSpec, authority: &Issued, now: Timestamp) -> Result<Issued, Problem> {
+    let name =
+        spec.names.iter().map(ToString::to_string).find(|name| name.len() <= MAX_COMMON_NAME);
+    named_leaf(name.as_deref().unwrap_or("certshift leaf"), spec, authority, now)
+}
+
+/// The same, with a common name that need not be one of the leaf's names.
+pub fn named_leaf(
+    common_name: &str,
+    spec: &LeafSpec,
+    authority: &Issued,
+    now: Timestamp,
+) -> Result<Issued, Problem> {
     let ca = &authority.certificate;
     if let Some(problem) = ca.date_problem("the CA", now) {
         return Err(problem);
     }
-    let name =
-        spec.names.iter().map(ToString::to_string).find(|name| name.len() <= MAX_COMMON_NAME);
     let validity = Validity::starting(now, spec.lifetime).within(ca.validity());
-    let mut params = params(name.as_deref().unwrap_or("certshift leaf"), validity)?;
+    let mut params = params(common_name, validity)?;
     params.is_ca = IsCa::ExplicitNoCa;
     params.use_authority_key_identifier_extension = true;
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];

@@ -15,7 +15,7 @@ mod store;
 
 pub use accepted::{AcceptedCas, KnownCas};
 pub use observed::{Bundle, Consumer, Leaf, Now, Observed, Policy, Soak, StoredLeaf};
-pub use planner::{Plan, Step, X509_TERMS, plan};
+pub use planner::{Plan, Step, X509_TERMS, finish, follow, plan};
 pub use requests::{Requests, RotateScope};
 pub use retired::RetiredCa;
 pub use state::{Authority, State};

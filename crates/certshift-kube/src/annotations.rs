@@ -6,10 +6,12 @@ pub const FIELD_MANAGER: &str = "certshift";
 /// The name and value of the label on the objects in which certshift keeps its own state.
 pub const STATE_LABEL: (&str, &str) = ("app.kubernetes.io/name", "certshift");
 
-// On a `ServiceCertificate` and its Secret.
+// On a `ServiceCertificate` or a `ClusterAuthority`, and on what is written for it.
 pub const ROTATE: &str = "certshift.dev/rotate";
 pub const WRITTEN: &str = "certshift.dev/written";
 pub const MANAGED_LABEL: &str = "certshift.dev/managed";
+/// Its value is the name of the `ClusterAuthority` that a ConfigMap or an issuer's Secret belongs to.
+pub const AUTHORITY_LABEL: &str = "certshift.dev/authority";
 
 // On the Secret that holds a certificate's state.
 pub const IMMUTABLE_UID: &str = "certshift.dev/immutable-uid";
@@ -25,7 +27,7 @@ pub const FINGERPRINT: &str = "certshift.dev/fingerprint";
 pub const DELIVERY: &str = "certshift.dev/delivery";
 pub const RESTARTED_AT: &str = "certshift.dev/restarted-at";
 pub const REFRESHED_AT: &str = "certshift.dev/refreshed-at";
-/// The name of a Secret follows it.
+/// The name of a Secret follows it, or `configmap_` and the name of a ConfigMap.
 pub const REFRESH_PREFIX: &str = "refresh.certshift.dev/";
 pub const NUDGING: &str = "certshift.dev/nudging";
 pub const NUDGED_OWNERS: &str = "certshift.dev/nudged-owners";

@@ -67,6 +67,9 @@ kinds! {
     ApiService: "APIService", "apiregistration.k8s.io/v1", "apiservices", Cluster;
     CustomResourceDefinition: "CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions", Cluster;
     ServiceCertificate: "ServiceCertificate", "certshift.dev/v1alpha1", "servicecertificates", Namespace;
+    ClusterAuthority: "ClusterAuthority", "certshift.dev/v1alpha1", "clusterauthorities", Cluster;
+    Certificate: "Certificate", "cert-manager.io/v1", "certificates", Namespace;
+    ClusterIssuer: "ClusterIssuer", "cert-manager.io/v1", "clusterissuers", Cluster;
     ScaledObject: "ScaledObject", "keda.sh/v1alpha1", "scaledobjects", Namespace;
     ScaledJob: "ScaledJob", "keda.sh/v1alpha1", "scaledjobs", Namespace;
     TriggerAuthentication: "TriggerAuthentication", "keda.sh/v1alpha1", "triggerauthentications", Namespace;

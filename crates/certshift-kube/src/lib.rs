@@ -5,6 +5,8 @@
 
 pub mod annotations;
 pub mod client;
+pub mod cluster_authority;
+pub mod conditions;
 pub mod events;
 mod kind;
 pub mod lease;
@@ -13,6 +15,7 @@ pub mod node_status;
 pub mod objects;
 mod parse;
 pub mod patch;
+mod schema;
 pub mod service_certificate;
 pub mod watch;
 

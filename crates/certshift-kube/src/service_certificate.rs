@@ -1,4 +1,4 @@
-//! certshift's own custom resource.
+//! The custom resource for one certificate.
 
 mod object;
 mod spec;
@@ -6,10 +6,7 @@ mod status;
 
 pub use object::ServiceCertificate;
 pub use spec::{
-    AuthoritySpec, GateSpec, ServiceCertificateSpec, ServiceSpec, UnverifiedSpec, UsageSpec,
-    crd_yaml,
+    AuthorityRef, AuthoritySpec, GateSpec, ServiceCertificateSpec, ServiceSpec, UnverifiedSpec,
+    UsageSpec, crd_yaml,
 };
-pub use status::{
-    BundleStatus, Condition, ConditionStatus, ConditionType, ServiceCertificateStatus,
-    VerifiedReason,
-};
+pub use status::{BundleStatus, ServiceCertificateStatus};

@@ -2,6 +2,7 @@
 
 use certshift_core::{AltName, Certificate, Identity, record};
 use certshift_kube::annotations::{MANAGED_LABEL, WRITTEN};
+use certshift_kube::names::namespace_name;
 use certshift_kube::objects::{ManagedFieldsExt, ObjectMetaExt, SecretOrConfigMap};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -46,12 +47,13 @@ impl CertificateSecret {
     pub(crate) fn service_names(&self, namespace: &str) -> impl Iterator<Item = &str> + use<'_> {
         let suffix = format!(".{namespace}.svc");
         let names = self.chain.first().into_iter().flat_map(Certificate::alt_names);
+        // A Service is named by the same rule as a namespace.
         let services = names.filter_map(move |name| match name {
             AltName::Dns(name) => name.strip_suffix(&suffix),
             _ => None,
         });
-        // Whoever may write the Secret chooses these names, so their number is limited.
-        services.take(64)
+        // Whoever may write the Secret chooses these names, so their form and number are limited.
+        services.filter(|name| namespace_name(name).is_ok()).take(64)
     }
 }
 
@@ -67,30 +69,39 @@ impl From<&SecretOrConfigMap> for CertificateSecret {
             _ if Identity::assemble(&certificates, &keys).is_ok() => KeyState::Matches,
             _ => KeyState::Unusable,
         };
-        let writers = metadata.managed_fields().iter();
-        let writers = writers.filter(|entry| entry.owns("tls.crt") || entry.owns("ca.crt"));
-        // A Secret that was restored from a backup has the managed fields of its original.
-        let last_written = writers.map(|entry| entry.time().max(metadata.created())).max();
-        let mut annotations = metadata.annotations().clone();
-        annotations.retain(|name, _| name.contains(RELOADER_DOMAIN));
         Self {
             chain: certificates.certificates,
             cas: cas.certificates,
             key,
             write_record: metadata.annotation(WRITTEN).and_then(record::decode_line),
-            last_written,
+            last_written: last_written(metadata),
             other_manager: metadata.other_manager("tls.crt").map(str::to_owned),
             is_empty: secret.entries().all(|(key, _)| secret.bytes(key).is_none()),
             is_immutable: secret.immutable,
             has_managed_label: metadata.labels().contains_key(MANAGED_LABEL),
             has_ca_key: secret.has("ca.key"),
-            metadata: ObjectMeta {
-                uid: metadata.uid.clone(),
-                resource_version: metadata.resource_version.clone(),
-                creation_timestamp: metadata.creation_timestamp.clone(),
-                annotations: (!annotations.is_empty()).then_some(annotations),
-                ..ObjectMeta::default()
-            },
+            metadata: essential_metadata(metadata),
         }
+    }
+}
+
+/// When `tls.crt` or `ca.crt` may last have changed, by the API server's clock.
+pub(crate) fn last_written(metadata: &ObjectMeta) -> Option<Timestamp> {
+    let writers = metadata.managed_fields().iter();
+    let writers = writers.filter(|entry| entry.owns("tls.crt") || entry.owns("ca.crt"));
+    // An object that was restored from a backup has the managed fields of its original.
+    writers.map(|entry| entry.time().max(metadata.created())).max()
+}
+
+/// An object's identity, its version and Reloader's annotations.
+pub(crate) fn essential_metadata(metadata: &ObjectMeta) -> ObjectMeta {
+    let mut annotations = metadata.annotations().clone();
+    annotations.retain(|name, _| name.contains(RELOADER_DOMAIN));
+    ObjectMeta {
+        uid: metadata.uid.clone(),
+        resource_version: metadata.resource_version.clone(),
+        creation_timestamp: metadata.creation_timestamp.clone(),
+        annotations: (!annotations.is_empty()).then_some(annotations),
+        ..ObjectMeta::default()
     }
 }

@@ -1,8 +1,8 @@
 //! `ServiceCertificate`: a Secret, the caBundles that trust it, and the Pods that serve it.
 //!
 //! The `controller` runs one `reconciler` for each resource. That fills an `observation` with
-//! `observe`, has `plan` turn it into `step`s, and carries those out with `apply`. `list` and
-//! `rotate` are the side that the CLI uses.
+//! `observe`, has `plan` turn it into `step`s, and carries those out with `apply`. `list` is the
+//! side that the CLI uses.
 
 mod apply;
 mod claim;
@@ -13,7 +13,6 @@ mod observation;
 mod observe;
 mod plan;
 mod reconciler;
-mod rotate;
 mod spec;
 mod state;
 mod step;
@@ -21,6 +20,7 @@ mod step;
 mod tests;
 mod unused_state;
 
+pub(crate) use claim::Claim;
 pub(crate) use controller::CertificateController;
 pub use list::{ServiceCertificateReport, list};
-pub use rotate::RotateRequest;
+pub(crate) use reconciler::SharedByCertificates;

@@ -13,7 +13,7 @@ mod rollout;
 mod source_modes;
 
 pub(crate) use certificate_needs::{
-    CertificateNeeds, CertificateNeedsMap, DeliverableVersion, RestartRequest,
+    CertificateNeeds, CertificateNeedsMap, DeliverableVersion, NeedsEntry, RestartRequest,
 };
 pub(crate) use go_bool::parse_go_bool;
 pub(crate) use mode::OnChangeMode;

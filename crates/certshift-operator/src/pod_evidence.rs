@@ -15,11 +15,12 @@ mod memory;
 pub(crate) mod needs;
 mod pods;
 mod policy;
+mod ports;
 pub(crate) mod refresh;
 mod refresh_annotation;
 mod watches;
 
-pub(crate) use facts::{Inquiry, PodFacts, PortUse};
+pub(crate) use facts::{Inquiry, PodFacts};
 #[cfg(test)]
 pub(crate) use facts::{Lookup, OwnerFacts, PodProbe, PortAnswer};
 pub(crate) use gatherer::{Gatherer, Permits};
@@ -27,4 +28,5 @@ pub(crate) use inputs::{PlanSettings, PodInputs, SourceRole, TrustState, do_all_
 pub(crate) use inquiry::{GateProgress, PlannedInquiry};
 pub(crate) use memory::PodsMemory;
 pub(crate) use pods::{PodEvidence, PodsEvidence};
+pub(crate) use ports::{PortRole, PortUse};
 pub(crate) use watches::{PodWatches, behind, users_of};

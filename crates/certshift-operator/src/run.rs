@@ -10,6 +10,7 @@ use certshift_runtime::admin::{AdminServer, AdminSource};
 use certshift_runtime::{Endpoint, ProblemLog, Shutdown};
 use futures_util::future::OptionFuture;
 
+use crate::authorities::AuthorityController;
 use crate::certificates::CertificateController;
 use crate::cluster_api::ClusterApiController;
 use crate::context::{Context, LEADER_LEASE, ResourceVersionCache};
@@ -89,6 +90,7 @@ struct Controllers {
     /// One watch of Secrets serves both `certificates` and `on_change`.
     secrets: Option<Arc<ResourceVersionCache>>,
     certificates: Option<Arc<CertificateController>>,
+    authorities: Option<Arc<AuthorityController>>,
     on_change: Option<Arc<OnChangeController>>,
     cluster_api: Option<Arc<ClusterApiController>>,
 }
@@ -124,8 +126,12 @@ impl Controllers {
             .then(|| Arc::new(context.watch_versions(Kind::Secret, filter)));
         let start_certificates = |secrets| Arc::new(CertificateController::start(context, secrets));
         let start_on_change = |secrets| Arc::new(OnChangeController::start(context, secrets));
+        let certificates = secrets.clone().filter(|_| has_certificates).map(start_certificates);
         Ok(Self {
-            certificates: secrets.clone().filter(|_| has_certificates).map(start_certificates),
+            authorities: certificates
+                .as_ref()
+                .map(|it| Arc::new(AuthorityController::new(it.shared.clone()))),
+            certificates,
             on_change: secrets.clone().filter(|_| has_on_change).map(start_on_change),
             cluster_api: settings.cluster_api.then(|| Arc::new(ClusterApiController::new(context))),
             secrets,
@@ -143,12 +149,14 @@ impl Controllers {
         let certificates = self.certificates.clone().map(|it| it as Arc<dyn AdminSource>);
         let on_change = self.on_change.clone().map(|it| it as Arc<dyn AdminSource>);
         let cluster_api = self.cluster_api.clone().map(|it| it as Arc<dyn AdminSource>);
-        [certificates, on_change, cluster_api].into_iter().flatten()
+        let authorities = self.authorities.clone().map(|it| it as Arc<dyn AdminSource>);
+        [certificates, authorities, on_change, cluster_api].into_iter().flatten()
     }
 
     async fn run(&self) {
         tokio::join!(
             OptionFuture::from(self.certificates.as_deref().map(CertificateController::run)),
+            OptionFuture::from(self.authorities.as_deref().map(AuthorityController::run)),
             OptionFuture::from(self.on_change.as_deref().map(OnChangeController::run)),
             OptionFuture::from(self.cluster_api.as_deref().map(ClusterApiController::run)),
         );

@@ -86,6 +86,7 @@ pub(crate) struct OnChangeSettings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum ControllerName {
     Certificates,
+    Authorities,
     OnChange,
 }
 

@@ -16,8 +16,19 @@ pub(crate) enum Target {
         /// Folder to write them to; it is created if it is missing
         folder: PathBuf,
     },
-    /// Print the ServiceCertificate CRD
-    Crd,
+    /// Print a CRD
+    Crd {
+        /// Resource that it defines
+        #[arg(default_value = "servicecertificates")]
+        resource: Resource,
+    },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+#[value(rename_all = "lower")]
+pub(crate) enum Resource {
+    ServiceCertificates,
+    ClusterAuthorities,
 }
 
 pub(crate) fn run(target: &Target, mut cli: clap::Command) -> Result<(), Problem> {
@@ -26,7 +37,13 @@ pub(crate) fn run(target: &Target, mut cli: clap::Command) -> Result<(), Problem
         Target::Completions { shell } => {
             clap_complete::generate(*shell, &mut cli, "certshift", &mut text)
         }
-        Target::Crd => text = certshift_kube::service_certificate::crd_yaml().into_bytes(),
+        Target::Crd { resource } => {
+            text = match resource {
+                Resource::ServiceCertificates => certshift_kube::service_certificate::crd_yaml(),
+                Resource::ClusterAuthorities => certshift_kube::cluster_authority::crd_yaml(),
+            }
+            .into_bytes()
+        }
         Target::Man { folder } => {
             let written = std::fs::create_dir_all(folder)
                 .and_then(|()| clap_mangen::generate_to(cli, folder));

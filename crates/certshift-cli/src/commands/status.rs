@@ -1,23 +1,27 @@
 //! `certshift status`.
 
+mod authority;
 mod cluster;
 mod host;
+mod resource;
 mod rotation;
 mod users;
 
 use std::path::PathBuf;
 
-use certshift_core::{Code, Problem};
+use certshift_core::Problem;
 use certshift_host::run::Config;
 use certshift_kube::Kind;
 
+use self::cluster::Scope;
 use crate::exit::Exit;
 use crate::flags::{CLUSTER_HEADING, ClusterFlags};
 use crate::output::ReportFormat;
+use crate::resource_name;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Name of a ServiceCertificate, or secret/NAME or configmap/NAME to see what uses it [default: all]
+    /// Name of a ServiceCertificate, clusterauthority/NAME, or secret/NAME or configmap/NAME to see what uses it [default: all]
     #[arg(value_name = "NAME")]
     name: Option<String>,
 
@@ -32,7 +36,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     cluster: ClusterFlags,
 
-    /// Show the ServiceCertificates of all namespaces
+    /// Show the ServiceCertificates of all namespaces, and the ClusterAuthorities
     #[arg(short = 'A', long, conflicts_with_all = ["namespace", "name", "config"], help_heading = CLUSTER_HEADING)]
     all_namespaces: bool,
 }
@@ -46,33 +50,21 @@ pub(crate) async fn run(args: &Args) -> Result<Exit, Problem> {
 }
 
 async fn show_in_cluster(args: &Args) -> Result<Exit, Problem> {
-    let (kind, name) = match args.name.as_deref().and_then(|text| text.split_once('/')) {
-        Some((kind, name)) => (parse_kind(kind)?, Some(name)),
-        None => (None, args.name.as_deref()),
-    };
+    let kinds = [Kind::Secret, Kind::ConfigMap, Kind::ServiceCertificate, Kind::ClusterAuthority];
+    let fix = "write secret/NAME, configmap/NAME, clusterauthority/NAME, or the name of a ServiceCertificate";
+    let named =
+        args.name.as_deref().map(|text| resource_name::parse(text, &kinds, fix)).transpose()?;
     let (client, namespace) = args.cluster.connect().await?;
-    match kind {
-        Some(kind) => {
-            users::show(&client, &kind.named(&namespace, name.unwrap_or_default()), args.output)
-                .await
+    let scope = match named {
+        Some((Kind::ServiceCertificate, name)) => {
+            Scope::Certificate { namespace: &namespace, name }
         }
-        None => {
-            let namespace = (!args.all_namespaces).then_some(namespace.as_str());
-            cluster::show(&client, namespace, name, args.output).await
+        Some((Kind::ClusterAuthority, name)) => Scope::Authority(name),
+        Some((kind, name)) => {
+            return users::show(&client, &kind.named(&namespace, name), args.output).await;
         }
-    }
-}
-
-/// Takes kubectl's spellings of a kind. `None` stands for `ServiceCertificate`.
-fn parse_kind(kind: &str) -> Result<Option<Kind>, Problem> {
-    let kind = kind.to_lowercase();
-    match kind.trim_end_matches('s') {
-        "secret" => Ok(Some(Kind::Secret)),
-        "configmap" | "cm" => Ok(Some(Kind::ConfigMap)),
-        "servicecertificate" | "svccert" => Ok(None),
-        _ => {
-            let fix = "write secret/NAME, configmap/NAME, or the name of a ServiceCertificate";
-            Err(Problem::new(Code::InvalidConfig, kind, "is no kind that status shows", fix))
-        }
-    }
+        None if args.all_namespaces => Scope::Cluster,
+        None => Scope::Namespace(&namespace),
+    };
+    cluster::show(&client, scope, args.output).await
 }

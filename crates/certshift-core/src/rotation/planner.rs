@@ -80,6 +80,21 @@ pub fn plan(observed: &Observed, now: Now) -> Plan {
     plan
 }
 
+/// Plans like [`plan`] for a CA that is made elsewhere: it may end a phase, but makes no CA.
+pub fn finish(observed: &Observed, state: &State, now: Now) -> Plan {
+    let plan = wait_for_clock(state, now.wall)
+        .or_else(|| advance_at_deadline(observed, state, now.wall))
+        .unwrap_or_else(|| converge(observed, state, now));
+    Plan { consumers: verdicts(observed, state), ..plan }
+}
+
+/// Plans the repairs for a rotation whose phases are decided elsewhere, and finds what holds it here.
+pub fn follow(observed: Observed, state: &State, now: Now) -> Plan {
+    let observed = Observed { soak: None, needs_fresh_evidence: true, ..observed };
+    let plan = wait_for_clock(state, now.wall).unwrap_or_else(|| converge(&observed, state, now));
+    Plan { consumers: verdicts(&observed, state), soak: None, awaits_evidence: false, ..plan }
+}
+
 /// With no state, the CAs already in the bundles are kept until a rotation has replaced them.
 fn first_authority(observed: &Observed, now: Timestamp) -> Plan {
     let mut previous: Vec<Authority> = Vec::new();

@@ -13,6 +13,8 @@ use crate::{Kind, ObjectRef};
 pub struct ServiceSummary {
     pub object: ObjectRef,
     pub selector: StringMap,
+    /// Whether it has no cluster IP, so that each of its Pods has a name below its own.
+    pub is_headless: bool,
     ports: Vec<ServicePort>,
 }
 
@@ -63,6 +65,7 @@ impl From<Service> for ServiceSummary {
     fn from(Service { metadata, spec, .. }: Service) -> Self {
         let spec = spec.unwrap_or_default();
         let (selector, ports) = (spec.selector.unwrap_or_default(), spec.ports.unwrap_or_default());
-        Self { object: Kind::Service.object(&metadata), selector, ports }
+        let is_headless = spec.cluster_ip.as_deref() == Some("None");
+        Self { object: Kind::Service.object(&metadata), selector, is_headless, ports }
     }
 }

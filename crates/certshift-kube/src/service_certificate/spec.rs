@@ -8,8 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ServiceCertificateStatus;
-
-const DURATION: &str = r"^([0-9]{1,10}(y|d|h|ms|m|s)){1,6}$";
+use crate::schema::{DNS_LABEL, DNS_SUBDOMAIN, DURATION, to_yaml};
 
 /// What is wanted.
 #[derive(Clone, Debug, CustomResource, KubeSchema, Serialize, Deserialize)]
@@ -32,18 +31,18 @@ const DURATION: &str = r"^([0-9]{1,10}(y|d|h|ms|m|s)){1,6}$";
 #[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.reason", priority = 1))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[x_kube(validation = Rule::new("!(has(self.authority) && has(self.external))").message("set authority or external, not both"))]
+#[x_kube(validation = Rule::new("!(has(self.authorityRef) && (has(self.authority) || has(self.external)))").message("set authorityRef in place of authority or external"))]
+#[x_kube(validation = Rule::new("has(self.authorityRef) || (has(self.services) && size(self.services) > 0)").message("list at least 1 Service in services; only a client with authorityRef needs none"))]
 #[x_kube(validation = Rule::new("self.secretName == oldSelf.secretName").message("secretName cannot change: make another ServiceCertificate"))]
 pub struct ServiceCertificateSpec {
     /// The Secret in this namespace that holds tls.crt, tls.key and ca.crt.
-    #[schemars(
-        length(max = 180),
-        pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$")
-    )]
+    #[schemars(length(max = 180), pattern(DNS_SUBDOMAIN))]
     pub secret_name: String,
     /// Services in this namespace, which need not exist yet. Whatever calls one gets the caBundle.
-    #[schemars(length(min = 1, max = 32))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
     pub services: Vec<ServiceSpec>,
-    /// What the certificate may be used for. The default is server.
+    /// What the certificate may be used for. The default is server, or client if there is no Service.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 2))]
     pub usages: Option<Vec<UsageSpec>>,
@@ -54,6 +53,9 @@ pub struct ServiceCertificateSpec {
     /// The CA that certshift keeps for this certificate.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub authority: Option<AuthoritySpec>,
+    /// Take the CA from a ClusterAuthority, which other namespaces share.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub authority_ref: Option<AuthorityRef>,
     /// Someone else writes the Secret, and certshift only injects, refreshes and verifies.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub external: Option<GateSpec>,
@@ -64,7 +66,7 @@ pub struct ServiceCertificateSpec {
 
 #[derive(Clone, Debug, JsonSchema, Serialize, Deserialize)]
 pub struct ServiceSpec {
-    #[schemars(length(max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    #[schemars(length(max = 63), pattern(DNS_LABEL))]
     pub name: String,
     /// Ports of the Service to verify, besides those that webhooks and APIServices call.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -80,6 +82,12 @@ pub struct AuthoritySpec {
     pub lifetime: Option<String>,
     #[serde(flatten)]
     pub gate: GateSpec,
+}
+
+#[derive(Clone, Debug, JsonSchema, Serialize, Deserialize)]
+pub struct AuthorityRef {
+    #[schemars(length(max = 63), pattern(DNS_SUBDOMAIN))]
+    pub name: String,
 }
 
 // The settings that decide when a phase of a rotation may end.
@@ -110,13 +118,6 @@ pub enum UnverifiedSpec {
 
 /// The CustomResourceDefinition, as YAML.
 pub fn crd_yaml() -> String {
-    let mut definition = Definition::crd();
-    for version in &mut definition.spec.versions {
-        if let Some(schema) = version.schema.as_mut().and_then(|it| it.open_api_v3_schema.as_mut())
-        {
-            let text = "A certificate for Services, with a CA that rotates without an outage.";
-            schema.description = Some(text.to_owned());
-        }
-    }
-    serde_saphyr::to_string(&definition).unwrap_or_default()
+    let description = "A certificate for Services, with a CA that rotates without an outage.";
+    to_yaml(Definition::crd(), description)
 }

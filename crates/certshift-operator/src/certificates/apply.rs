@@ -1,20 +1,18 @@
 //! Carries out one step of a plan. Each write is conditional on what was read.
 
 use certshift_core::{record, text};
-use certshift_kube::annotations::{MANAGED_LABEL, STATE_LABEL, WRITTEN};
+use certshift_kube::annotations::{MANAGED_LABEL, WRITTEN};
 use certshift_kube::events::EventTarget;
-use certshift_kube::objects::{STATE_SECRET_TYPE, state_metadata};
 use certshift_kube::patch::{JsonPatch, MergePatch};
 use certshift_kube::{ApiClient, ApiError};
 use certshift_runtime::RotationCounters;
-use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use zeroize::Zeroizing;
 
-use super::memory::StepFailure;
 use super::step::{Injection, SecretUpdate, StateUpdate, Step};
 use crate::delivery::annotate_pods;
+use crate::reconcile::StepFailure;
+use crate::secret_writes::{new_secret, write_state};
 use crate::x509::to_pem;
 
 pub(super) struct Applier<'a> {
@@ -40,37 +38,12 @@ impl Applier<'_> {
                 (annotate_pods(self.client, &step.name, &step.pods).await, false)
             }
         };
-        result.map_err(|error| {
-            if error.is_conflict() || (was_read && error.is_not_found()) {
-                StepFailure::Conflict
-            } else {
-                StepFailure::Refused(error.into())
-            }
-        })
+        result.map_err(|error| StepFailure::of(error, was_read))
     }
 
     async fn store_state(&self, update: &StateUpdate) -> Result<(), ApiError> {
         let StateUpdate { object, version, records, announcement, .. } = update;
-        let annotations = update.annotations();
-        let data = records.encode();
-        if version.is_some() {
-            let (label, value) = STATE_LABEL;
-            let patch = MergePatch::default().if_version(version).label(label, value);
-            let patch = (annotations.into_iter())
-                .fold(patch, |patch, (name, value)| patch.annotation(name, value));
-            let with_key =
-                |patch: MergePatch, (key, bytes): &(&str, Option<Zeroizing<Vec<u8>>>)| {
-                    patch.data(key, bytes.as_ref().map(|bytes| bytes.as_slice()))
-                };
-            self.client.merge_patch(object, data.iter().fold(patch, with_key)).await?;
-        } else {
-            let present =
-                annotations.into_iter().filter_map(|(name, it)| Some((name.into(), it?.into())));
-            let metadata = ObjectMeta { annotations: Some(present.collect()), ..state_metadata() };
-            let data =
-                data.iter().filter_map(|(key, bytes)| Some((*key, bytes.as_ref()?.as_slice())));
-            self.client.create(object, new_secret(metadata, STATE_SECRET_TYPE, data)).await?;
-        }
+        write_state(self.client, object, version, &update.annotations(), &records.encode()).await?;
         if let Some(announcement) = announcement {
             announcement.publish(self.client, self.resource, self.counters).await;
         }
@@ -124,13 +97,4 @@ impl Applier<'_> {
         }
         Ok(())
     }
-}
-
-fn new_secret<'a>(
-    metadata: ObjectMeta,
-    secret_type: &str,
-    data: impl Iterator<Item = (&'a str, &'a [u8])>,
-) -> Secret {
-    let data = data.map(|(key, bytes)| (key.to_owned(), ByteString(bytes.to_vec()))).collect();
-    Secret { metadata, type_: Some(secret_type.to_owned()), data: Some(data), ..Secret::default() }
 }

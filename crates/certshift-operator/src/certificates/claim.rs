@@ -1,18 +1,20 @@
 //! What the cache keeps of a `ServiceCertificate`: the Secret and the Services that it claims.
 
 use certshift_kube::annotations::ROTATE;
+use certshift_kube::conditions::{ConditionType, HasConditions};
 use certshift_kube::objects::ObjectMetaExt;
-use certshift_kube::service_certificate::{ConditionType, ServiceCertificate};
+use certshift_kube::service_certificate::ServiceCertificate;
 use certshift_kube::watch::Topic;
 use certshift_kube::{Kind, ObjectRef};
 use jiff::Timestamp;
 
 #[derive(PartialEq)]
-pub(super) struct Claim {
+pub(crate) struct Claim {
     pub(super) secret: ObjectRef,
     pub(super) services: Vec<ObjectRef>,
     /// The Services that the operator last managed for it.
     pub(super) held_services: Vec<ObjectRef>,
+    authority: Option<String>,
     pub(super) created: Timestamp,
     /// Whether the operator has begun to work on it.
     pub(super) has_phase: bool,
@@ -39,6 +41,7 @@ impl Claim {
             secret: resource.secret(),
             services,
             held_services,
+            authority: resource.authority_name().map(str::to_owned),
             created: metadata.created(),
             has_phase: status.phase.is_some(),
             uid: metadata.uid().to_owned(),
@@ -52,8 +55,18 @@ impl Claim {
         [&self.secret].into_iter().chain(&self.services)
     }
 
+    pub(super) fn topics(&self) -> Vec<Topic> {
+        let membership = self.authority.as_deref().map(Self::members_topic);
+        self.objects().map(Self::topic).chain(membership).collect()
+    }
+
+    /// The topic of the resources that name the `ClusterAuthority` `name`.
+    pub(crate) fn members_topic(name: &str) -> Topic {
+        Topic::of(("members of", name))
+    }
+
     /// The topic of the resources that claim `object`.
-    pub(super) fn topic(object: &ObjectRef) -> Topic {
+    pub(crate) fn topic(object: &ObjectRef) -> Topic {
         Topic::of(("claims on", object))
     }
 }

@@ -6,7 +6,8 @@ use std::time::Instant;
 
 use certshift_core::Problem;
 use certshift_kube::Kind;
-use certshift_kube::service_certificate::{ConditionStatus, ServiceCertificateStatus};
+use certshift_kube::conditions::ConditionStatus;
+use certshift_kube::service_certificate::ServiceCertificateStatus;
 use certshift_kube::watch::WatchMonitor;
 use certshift_runtime::admin::AdminSource;
 use certshift_runtime::{Labels, Metrics, RotationCounters, RotationMetrics};
@@ -26,7 +27,7 @@ const MAX_RECONCILES: usize = 16;
 const MAX_PROBES: usize = 128;
 
 pub(crate) struct CertificateController {
-    shared: Arc<SharedByCertificates>,
+    pub(crate) shared: Arc<SharedByCertificates>,
 }
 
 impl CertificateController {
@@ -67,7 +68,8 @@ impl CertificateController {
         let resources = || {
             let all: BTreeSet<_> =
                 caches.resources.all().into_iter().map(|(object, _)| object).collect();
-            caches.pods.set_namespaces(all.iter().map(|object| object.namespace.clone()).collect());
+            let namespaces = all.iter().map(|object| object.namespace.clone()).collect();
+            caches.pods.set_namespaces(&Kind::ServiceCertificate.all_in(""), namespaces);
             all
         };
         let shared = self.shared.clone();
@@ -120,7 +122,8 @@ fn add_metrics(status: &ServiceCertificateStatus, labels: Labels<'_>, metrics: &
         held: status.held_by.len(),
         consumers: &status.consumers,
         leaves: status.leaf.as_slice(),
-        authorities: &status.authorities,
+        // A shared CA is shown once, by its authority.
+        authorities: if status.authority.is_some() { &[] } else { &status.authorities },
     };
     rotation.metrics(labels, metrics);
 }

@@ -13,6 +13,7 @@ use super::claim::Claim;
 use super::state::StateSecret;
 use crate::certificate_secret::CertificateSecret;
 use crate::pod_evidence::{PodFacts, do_all_await};
+use crate::shared_ca::{AuthorityView, SharedCa};
 use crate::x509::root_of;
 
 pub(super) struct Observation<'a> {
@@ -21,6 +22,8 @@ pub(super) struct Observation<'a> {
     pub(super) claims: Vec<(ObjectRef, Arc<Claim>)>,
     /// It is read only for a new resource and before a write, and the operator may lack the right.
     pub(super) namespace: Option<NamespaceIdentity>,
+    /// The `ClusterAuthority` that the spec names, if it names one.
+    pub(super) authority: Option<AuthorityView>,
     pub(super) secret: Option<Arc<CertificateSecret>>,
     pub(super) state: Arc<StateSecret>,
     /// The caBundles of whatever calls one of the Services, or another name of the stored leaf.
@@ -51,6 +54,10 @@ pub(super) struct Target {
 }
 
 impl Observation<'_> {
+    pub(super) fn shared_ca(&self) -> Option<&Arc<SharedCa>> {
+        if let Some(AuthorityView::Usable(ca)) = &self.authority { Some(ca) } else { None }
+    }
+
     pub(super) fn chain(&self) -> &[Certificate] {
         self.secret.as_ref().map_or(&[], |secret| &secret.chain)
     }

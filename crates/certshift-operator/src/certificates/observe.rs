@@ -3,5 +3,5 @@
 mod caches;
 mod reader;
 
-pub(super) use caches::CertificateCaches;
-pub(super) use reader::{ReadFrom, Reader};
+pub(crate) use caches::CertificateCaches;
+pub(super) use reader::Reader;

@@ -1,15 +1,20 @@
 //! The decisions about a `ServiceCertificate`. Nothing here does I/O or reads a clock, though a new
 //! certificate gets a random key.
 //!
-//! `planner` puts them in order. `own_ca` and `external` are the two policies on the gate, and all
-//! else serves both.
+//! `planner` puts them in order. `own_ca`, `member` and `external` are the policies on the gate, and
+//! `issuance` is what the first two share.
 
 mod bundles;
 mod claims;
 mod external;
 mod immutable;
 mod inputs;
+mod issuance;
 mod leaf_problems;
+mod member;
+mod member_names;
+mod member_report;
+mod member_store;
 mod own_ca;
 mod ownership;
 mod planner;

@@ -15,14 +15,17 @@ use jiff::Timestamp;
 
 use super::apply::Applier;
 use super::memory::Memory;
-use super::observe::{CertificateCaches, ReadFrom, Reader};
+use super::observe::{CertificateCaches, Reader};
 use super::plan::{self, Plan};
 use super::step::Step;
 use crate::clocks::Clocks;
 use crate::context::Context;
-use crate::delivery::CertificateNeeds;
+use crate::delivery::NeedsEntry;
 use crate::pod_evidence::{Gatherer, Permits, PlanSettings};
-use crate::reconcile::{ProblemReporter, RETRY_BACKOFF, ReconcileError, StatusMap, StatusMapEntry};
+use crate::reconcile::{
+    DryRunLog, ProblemReporter, RETRY_BACKOFF, ReadFrom, ReconcileError, StatusMap, StatusMapEntry,
+};
+use crate::shared_ca::ReportEntry;
 
 /// No reconcile needs this many plans in a row, unless something undoes each write.
 const MAX_PLANS: usize = 16;
@@ -30,17 +33,17 @@ const MAX_PLANS: usize = 16;
 const MIN_RECONCILE_INTERVAL: Duration = Duration::from_millis(100);
 const REQUEUE_WHEN_DELETED: Duration = Duration::from_secs(30);
 
-/// What the reconcilers of all certificates share.
-pub(super) struct SharedByCertificates {
-    pub(super) context: Arc<Context>,
-    pub(super) caches: Arc<CertificateCaches>,
-    pub(super) settings: PlanSettings,
-    pub(super) counters: RotationCounters,
+/// What the reconcilers of all certificates, and of all `ClusterAuthority`s, share.
+pub(crate) struct SharedByCertificates {
+    pub(crate) context: Arc<Context>,
+    pub(crate) caches: Arc<CertificateCaches>,
+    pub(crate) settings: PlanSettings,
+    pub(crate) counters: RotationCounters,
     pub(super) statuses: StatusMap<ServiceCertificateStatus>,
-    pub(super) permits: Permits,
+    pub(crate) permits: Permits,
     pub(super) skew_log: Mutex<ProblemLog>,
     /// The zero of the monotonic clock.
-    pub(super) started: Instant,
+    pub(crate) started: Instant,
 }
 
 pub(super) struct CertificateReconciler {
@@ -52,14 +55,13 @@ pub(super) struct CertificateReconciler {
     memory: Memory,
     status: StatusMapEntry<ServiceCertificateStatus>,
     reporter: ProblemReporter,
-    /// The Secret for which needs were published.
-    needs_published_for: Option<ObjectRef>,
-    /// What a dry run last logged, so that each step is logged once.
-    logged_steps: Vec<String>,
+    report: ReportEntry,
+    needs: NeedsEntry,
+    dry_run: DryRunLog,
 }
 
 impl SharedByCertificates {
-    pub(super) fn clocks(&self) -> Clocks {
+    pub(crate) fn clocks(&self) -> Clocks {
         Clocks {
             own: Timestamp::now(),
             api_server: self.context.client.server_time(),
@@ -89,8 +91,9 @@ impl CertificateReconciler {
             memory: Memory::default(),
             status: shared.statuses.entry(&object),
             reporter: ProblemReporter::default(),
-            needs_published_for: None,
-            logged_steps: Vec::new(),
+            report: ReportEntry::new(caches.shared_cas.clone(), &object),
+            needs: context.certificate_needs.entry(),
+            dry_run: DryRunLog::default(),
             subscription,
             object,
             shared,
@@ -113,6 +116,7 @@ impl CertificateReconciler {
                 Err(error) => {
                     self.memory.soak_clock.pause();
                     if let ReconcileError::Problem(problem) = error {
+                        self.report.withdraw();
                         self.reporter.log_only(&[problem]);
                     }
                     backoff.pause()
@@ -141,8 +145,9 @@ impl CertificateReconciler {
             };
             let clocks = shared.clocks();
             lock(&shared.skew_log).log_new(clocks.skew_problem().as_slice());
-            let Plan { steps, status, inquiry, needs, memory, requeue_after } =
+            let Plan { steps, status, inquiry, needs, report, memory, requeue_after } =
                 plan::plan(&observation, &self.memory, &shared.settings, clocks);
+            let shared_ca = observation.shared_ca().cloned();
             let (resource, pods) = (observation.resource, observation.pods);
 
             let is_writing =
@@ -150,8 +155,15 @@ impl CertificateReconciler {
             if is_writing && std::mem::replace(&mut from, ReadFrom::ApiServer) == ReadFrom::Cache {
                 continue;
             }
+            if let Some(ca) = shared_ca.as_ref().filter(|_| is_writing) {
+                shared.caches.shared_cas.confirm(&shared.context, ca).await?;
+            }
             self.memory = memory;
-            self.publish_needs(&resource, needs);
+            match shared_ca.zip(report) {
+                Some((ca, report)) => self.report.set(&ca.name, report),
+                None => self.report.withdraw(),
+            }
+            self.needs.set(needs.map(|needs| (resource.secret(), needs)));
             self.apply(&resource, &steps).await;
             if !is_writing {
                 self.subscription.drop_unused();
@@ -171,12 +183,7 @@ impl CertificateReconciler {
     /// Stops at the first step that fails, since the later ones may depend on it.
     async fn apply(&mut self, resource: &ServiceCertificate, steps: &[Step]) {
         let Some(client) = self.shared.context.writer() else {
-            let lines: Vec<_> = steps.iter().map(Step::describe).collect();
-            for line in lines.iter().filter(|line| !self.logged_steps.contains(line)) {
-                tracing::info!("{}: would {line}", self.object);
-            }
-            self.logged_steps = lines;
-            return;
+            return self.dry_run.log_new(&self.object, steps.iter().map(Step::describe));
         };
         let resource = &EventTarget::new(Kind::ServiceCertificate, &resource.metadata);
         let applier = Applier { client, counters: &self.shared.counters, resource };
@@ -200,17 +207,6 @@ impl CertificateReconciler {
         Err(problem.into())
     }
 
-    fn publish_needs(&mut self, resource: &ServiceCertificate, needs: Option<CertificateNeeds>) {
-        let (all, secret) = (&self.shared.context.certificate_needs, resource.secret());
-        if let Some(old) = self.needs_published_for.take_if(|old| *old != secret || needs.is_none())
-        {
-            all.remove(&old);
-        }
-        if let Some(needs) = needs {
-            all.set(self.needs_published_for.insert(secret), needs);
-        }
-    }
-
     /// Shows `status` on the admin endpoint and on the resource, and reports its new problems.
     async fn publish_status(
         &mut self,
@@ -229,13 +225,5 @@ impl CertificateReconciler {
         }
         self.reporter.report(writer, &target, &status.problems).await;
         Ok(())
-    }
-}
-
-impl Drop for CertificateReconciler {
-    fn drop(&mut self) {
-        if let Some(secret) = &self.needs_published_for {
-            self.shared.context.certificate_needs.remove(secret);
-        }
     }
 }

@@ -1,19 +1,17 @@
 //! The spec of a `ServiceCertificate`, checked and with its defaults filled in.
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use certshift_core::gate::UnverifiedPolicy;
 use certshift_core::issue::LeafSpec;
 use certshift_core::rotation::{Policy, Requests};
-use certshift_core::{AltName, Code, Problem, Usage, duration};
+use certshift_core::{AltName, Problem, Usage};
 use certshift_kube::events::EventTarget;
 use certshift_kube::objects::ObjectMetaExt;
-use certshift_kube::service_certificate::{
-    ServiceCertificate, ServiceSpec, UnverifiedSpec, UsageSpec,
-};
+use certshift_kube::service_certificate::{ServiceCertificate, ServiceSpec, UsageSpec};
 use certshift_kube::{Kind, ObjectRef};
 
-const MIN_LIFETIME: Duration = Duration::from_secs(10);
+use crate::gate_settings::{MIN_LIFETIME, SpecFields};
+use crate::shared_ca::SharedCa;
 
 pub(super) struct ResolvedSpec {
     /// The `ServiceCertificate` itself.
@@ -22,6 +20,8 @@ pub(super) struct ResolvedSpec {
     pub(super) services: Vec<ServiceSpec>,
     pub(super) leaf: LeafSpec,
     pub(super) policy: Policy,
+    /// This is set for a member of a `ClusterAuthority`, whose policy then applies.
+    pub(super) shared: Option<Arc<SharedCa>>,
     pub(super) is_external: bool,
     pub(super) adopts: bool,
     pub(super) requests: Requests,
@@ -31,35 +31,30 @@ impl ResolvedSpec {
     /// Only the Services whose names pass `is_ours` are kept.
     pub(super) fn of(
         resource: &ServiceCertificate,
+        shared: Option<Arc<SharedCa>>,
         cluster_domain: &str,
         is_ours: impl Fn(&str) -> bool,
     ) -> Result<Self, Problem> {
         let spec = &resource.spec;
-        let invalid = |why: &str, fix: &str| {
-            Problem::new(Code::InvalidConfig, resource.object(), format!("is invalid: {why}"), fix)
-        };
-        let parse = |field: &str, text: &Option<String>, default: &str| {
-            duration::parse(text.as_deref().unwrap_or(default)).map_err(|why| {
-                invalid(&format!("{field}: {why}"), &format!("write it like {default}"))
-            })
-        };
+        let fields = SpecFields(resource.object());
         let authority = spec.authority.clone().unwrap_or_default();
         let gate = spec.external.as_ref().unwrap_or(&authority.gate);
-        let policy = Policy {
-            lifetime: parse("authority.lifetime", &authority.lifetime, "5y")?,
-            soak: parse("soak", &gate.soak, "10m")?,
-            unverified: match gate.unverified {
-                Some(UnverifiedSpec::Soak) => UnverifiedPolicy::Soak,
-                Some(UnverifiedSpec::Hold) | None => UnverifiedPolicy::Hold,
-            },
+        let policy = match &shared {
+            Some(ca) => ca.policy,
+            None => fields.policy(("authority.lifetime", &authority.lifetime), gate)?,
         };
-        policy
-            .check()
-            .map_err(|why| invalid(&why, "lengthen authority.lifetime, or shorten the soak"))?;
-        let lifetime = parse("lifetime", &spec.lifetime, "90d")?;
-        if lifetime.min(policy.lifetime) < MIN_LIFETIME {
-            return Err(invalid("a lifetime is under 10s", "lengthen it"));
+        let lifetime = fields.duration("lifetime", &spec.lifetime, "90d")?;
+        if lifetime < MIN_LIFETIME {
+            return Err(fields.invalid("a lifetime is under 10s", "lengthen it"));
         }
+        let mut requests = resource.rotate_requests();
+        if shared.is_some() {
+            // A shared CA is not one namespace's to replace.
+            requests = Requests { leaves: requests.leaves, ..Requests::default() };
+        }
+        let default_usage =
+            if spec.services.is_empty() { UsageSpec::Client } else { UsageSpec::Server };
+        let usages = usages(spec.usages.as_deref().unwrap_or(&[default_usage]));
         let services: Vec<_> =
             spec.services.iter().filter(|it| is_ours(&it.name)).cloned().collect();
         let names = dns_names(
@@ -71,11 +66,12 @@ impl ResolvedSpec {
             resource: EventTarget::new(Kind::ServiceCertificate, &resource.metadata),
             secret: resource.secret(),
             services,
-            leaf: LeafSpec { names, usages: usages(spec.usages.as_deref()), lifetime },
+            leaf: LeafSpec { names, usages, lifetime },
             policy,
+            shared,
             is_external: spec.external.is_some(),
             adopts: spec.adopt == Some(true),
-            requests: resource.rotate_requests(),
+            requests,
         })
     }
 
@@ -126,8 +122,7 @@ fn dns_names<'a>(
     names
 }
 
-fn usages(listed: Option<&[UsageSpec]>) -> Vec<Usage> {
-    let listed = listed.unwrap_or(&[UsageSpec::Server]);
+fn usages(listed: &[UsageSpec]) -> Vec<Usage> {
     let all = [(UsageSpec::Server, Usage::Server), (UsageSpec::Client, Usage::Client)];
     all.into_iter().filter_map(|(name, usage)| listed.contains(&name).then_some(usage)).collect()
 }

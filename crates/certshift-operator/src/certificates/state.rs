@@ -14,13 +14,14 @@ use certshift_kube::objects::{InjectionTarget, ObjectMetaExt, SecretOrConfigMap}
 use certshift_kube::{Kind, ObjectRef};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use zeroize::Zeroizing;
 
+use crate::secret_writes::StateEntry;
 use crate::write_record::SecretWriteRecord;
 
 const NAME_PREFIX: &str = "ca.";
 const CA_STORE_KEY: &str = "state.json";
 const EXTERNAL_KEY: &str = "external.json";
+const MEMBER_KEY: &str = "member.json";
 const OWNED_TARGETS_KEY: &str = "bundles.json";
 const DAMAGE_FIX: &str = "restore that Secret from a backup, or delete it to have a new CA made";
 
@@ -40,9 +41,18 @@ pub(super) struct StateSecret {
 /// Only an older release leaves both `store` and `external` behind.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct StateRecords {
+    /// For a member, this is only its move onto the shared CA: the phase, and the CAs that it had.
     pub(super) store: Option<CaStore>,
+    pub(super) member: Option<Membership>,
     pub(super) external: Option<ExternalState>,
     pub(super) owned_targets: OwnedTargets,
+}
+
+/// Says that the certificate takes its CA from a `ClusterAuthority`.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Membership {
+    /// The UID of the authority's state Secret, which outlives a resource that is made again.
+    pub(super) state_uid: String,
 }
 
 /// The CAs that certshift has seen from an external issuer.
@@ -101,18 +111,22 @@ impl StateSecret {
 }
 
 impl StateRecords {
-    /// Each key of the Secret with its content, or with `None` if it is to be absent.
-    pub(super) fn encode(&self) -> [(&'static str, Option<Zeroizing<Vec<u8>>>); 3] {
+    pub(super) fn encode(&self) -> [StateEntry; 4] {
         [
             (CA_STORE_KEY, self.store.as_ref().map(|store| record::encode(&store.record()))),
+            (MEMBER_KEY, self.member.as_ref().map(record::encode)),
             (EXTERNAL_KEY, self.external.as_ref().map(record::encode)),
             (OWNED_TARGETS_KEY, Some(record::encode(&self.owned_targets))),
         ]
     }
 
-    /// The CAs that the bundles were last meant to hold.
+    /// The CAs that the bundles were last meant to hold, other than those of a `ClusterAuthority`.
     pub(super) fn trusted(&self) -> Vec<Certificate> {
-        let own = self.store.iter().flat_map(CaStore::bundle);
+        let mut own = self.store.as_ref().map(CaStore::bundle).unwrap_or_default();
+        if self.member.is_some() {
+            own.pop();
+        }
+        let own = own.into_iter();
         own.chain(self.external.iter().flat_map(ExternalState::authorities)).collect()
     }
 
@@ -133,6 +147,7 @@ impl StateRecords {
         let secret = (object, stored);
         Ok(Self {
             store: field(secret, CA_STORE_KEY, CaStore::decode)?,
+            member: field(secret, MEMBER_KEY, record::decode)?,
             external: field(secret, EXTERNAL_KEY, record::decode)?,
             owned_targets: field(secret, OWNED_TARGETS_KEY, record::decode)?.unwrap_or_default(),
         })
@@ -143,6 +158,10 @@ impl ExternalState {
     pub(super) fn authorities(&self) -> Vec<Certificate> {
         Contents::parse("", self.authorities.as_bytes(), None).unwrap_or_default().certificates
     }
+}
+
+impl Record for Membership {
+    const VERSION: u32 = 1;
 }
 
 impl Record for ExternalState {

@@ -1,4 +1,4 @@
-//! Deletes the state of a certificate that no `ServiceCertificate` has named for a long time.
+//! Deletes the state of a certificate or an authority that no resource has named for a long time.
 
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use super::claim::Claim;
 use super::reconciler::SharedByCertificates;
 use super::state::StateSecret;
+use crate::shared_ca::STATE_PREFIX;
 
 /// The time is kept on the state Secret, so that a restart of the operator does not reset it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,16 +34,8 @@ pub(super) async fn collect_forever(shared: &SharedByCertificates) {
         let _ = caches.resources.monitor.require_synced().await;
         let _ = caches.state_secrets.monitor.require_synced().await;
         for (object, state) in caches.state_secrets.all() {
-            let is_in_scope = |secret: &ObjectRef| {
-                caches.resources.monitor.health() == WatchHealth::Synced
-                    && context.settings.namespace.as_ref().is_none_or(|it| *it == secret.namespace)
-            };
-            let Some(secret) = StateSecret::certificate_secret_of(&object).filter(is_in_scope)
-            else {
-                continue;
-            };
-            let (is_used, now) =
-                (caches.resources.count(Claim::topic(&secret)) > 0, shared.clocks().wall());
+            let Some(is_used) = is_used(shared, &object) else { continue };
+            let now = shared.clocks().wall();
             let cleanup = decide(is_used, state.unused_since, keep_for, now);
             if let Some((cleanup, client)) = cleanup.zip(context.writer())
                 && let Err(error) = apply(client, &object, &state.version, cleanup, now).await
@@ -54,6 +47,24 @@ pub(super) async fn collect_forever(shared: &SharedByCertificates) {
         log.log_new(&problems);
         tokio::time::sleep(interval).await;
     }
+}
+
+/// Returns `None` for a state that is not this operator's, or whose users cannot be known now.
+fn is_used(
+    SharedByCertificates { context, caches, .. }: &SharedByCertificates,
+    state: &ObjectRef,
+) -> Option<bool> {
+    let resources =
+        Some(&caches.resources).filter(|it| it.monitor.health() == WatchHealth::Synced)?;
+    if let Some(name) = state.name.strip_prefix(STATE_PREFIX) {
+        return Some(
+            caches.shared_cas.exists(name)? || resources.count(Claim::members_topic(name)) > 0,
+        );
+    }
+    let is_in_scope =
+        |it: &ObjectRef| context.settings.namespace.as_ref().is_none_or(|own| *own == it.namespace);
+    let secret = StateSecret::certificate_secret_of(state).filter(is_in_scope)?;
+    Some(resources.count(Claim::topic(&secret)) > 0)
 }
 
 fn decide(
@@ -82,7 +93,7 @@ async fn apply(
         Cleanup::Unmark => None,
         Cleanup::Delete => {
             client.delete_if_version(object, version).await?;
-            tracing::info!("{object}: deleted, because no ServiceCertificate uses it any more");
+            tracing::info!("{object}: deleted, because no resource uses it any more");
             return Ok(());
         }
     };

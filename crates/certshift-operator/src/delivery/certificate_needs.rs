@@ -1,4 +1,4 @@
-//! What the certificates' controller asks of `on_change`, for the Secret of each `ServiceCertificate`.
+//! What the certificates' controller asks of `on_change`, for each Secret or ConfigMap with certificates.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
@@ -75,14 +75,18 @@ impl CertificateNeedsMap {
         lock(&self.entries).get(secret).map(|entry| entry.needs.clone())
     }
 
-    pub(crate) fn set(&self, secret: &ObjectRef, needs: CertificateNeeds) {
+    pub(crate) fn entry(&self) -> NeedsEntry {
+        NeedsEntry { all: self.clone(), source: None }
+    }
+
+    fn set(&self, secret: &ObjectRef, needs: CertificateNeeds) {
         if self.get(secret).as_deref() != Some(&needs) {
             lock(&self.entries).entry(secret.clone()).or_default().needs = Arc::new(needs);
             self.index.notify(Self::topic(secret));
         }
     }
 
-    pub(crate) fn remove(&self, secret: &ObjectRef) {
+    fn remove(&self, secret: &ObjectRef) {
         lock(&self.entries).remove(secret);
         self.index.notify(Self::topic(secret));
     }
@@ -101,5 +105,29 @@ impl CertificateNeedsMap {
         let entries = lock(&self.entries);
         let noted = entries.get(secret).map(|entry| &entry.restart_stamps);
         noted.filter(|(noted, _)| noted == version).map(|it| it.1.clone()).unwrap_or_default()
+    }
+}
+
+/// Sets the needs of one task's source. Dropping the entry removes them.
+pub(crate) struct NeedsEntry {
+    all: CertificateNeedsMap,
+    source: Option<ObjectRef>,
+}
+
+impl NeedsEntry {
+    pub(crate) fn set(&mut self, needs: Option<(ObjectRef, CertificateNeeds)>) {
+        let source = needs.as_ref().map(|(source, _)| source);
+        if let Some(old) = self.source.take_if(|old| Some(&*old) != source) {
+            self.all.remove(&old);
+        }
+        if let Some((source, needs)) = needs {
+            self.all.set(self.source.insert(source), needs);
+        }
+    }
+}
+
+impl Drop for NeedsEntry {
+    fn drop(&mut self) {
+        self.set(None);
     }
 }

@@ -132,7 +132,8 @@ fn unverified_fix(inputs: PodInputs<'_>, trust: &TrustState, pod: &PodEvidence<'
         return format!("scale all that mounts {} to zero, and up again", inputs.source);
     }
     let answers = pod.probe.iter().flat_map(|probe| probe.answers.values());
-    let is_silent = answers.into_iter().any(|answer| answer.chain().is_none());
+    let is_silent = inputs.role != SourceRole::CertManager
+        && answers.into_iter().any(|answer| answer.chain().is_none());
     let mut options = Vec::new();
     match &pod.policy {
         Some(Err(PolicyGap::Unreadable(problem))) if pod.is_inferred => {
@@ -150,10 +151,16 @@ fn unverified_fix(inputs: PodInputs<'_>, trust: &TrustState, pod: &PodEvidence<'
     }
     if is_silent {
         options.push("check that it serves TLS at that port, and that no NetworkPolicy keeps the operator out".to_owned());
-    } else if pod.ports.is_empty() && !inputs.is_for_clients {
+    } else if pod.ports.is_empty() && !inputs.is_for_clients && !inputs.shares_trust {
         options.push("or list its port in spec.services".to_owned());
     }
-    let section = if inputs.role == SourceRole::External { "external" } else { "authority" };
-    options.push(format!("or set spec.{section}.unverified: soak"));
+    let setting = match inputs.role {
+        SourceRole::OwnCa => "spec.authority.unverified: soak",
+        SourceRole::External => "spec.external.unverified: soak",
+        SourceRole::Member | SourceRole::Bundle | SourceRole::CertManager => {
+            "spec.unverified: soak in the ClusterAuthority"
+        }
+    };
+    options.push(format!("or set {setting}"));
     options.join("; ").trim_start_matches("or ").to_owned()
 }

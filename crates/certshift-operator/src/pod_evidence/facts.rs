@@ -10,9 +10,10 @@ use std::time::Duration;
 use certshift_core::Problem;
 use certshift_kube::ObjectRef;
 use certshift_kube::objects::{ObjectMetaExt, PodSummary, StringMap, Workload};
-use certshift_runtime::probe::{ExpectedChain, ServedChain, Starttls};
+use certshift_runtime::probe::{ExpectedChain, ServedChain};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
+use super::ports::PortUse;
 use crate::delivery::RELOADER_DOMAIN;
 
 #[derive(Default)]
@@ -67,15 +68,6 @@ pub(crate) struct Inquiry {
 pub(crate) struct ProbeRequest {
     pub(crate) pod: Arc<PodSummary>,
     pub(crate) ports: BTreeMap<u16, PortUse>,
-}
-
-/// How a Pod's port is called.
-#[derive(Clone)]
-pub(crate) struct PortUse {
-    pub(crate) server_name: String,
-    pub(crate) starttls: Option<Starttls>,
-    /// Whether a webhook or an APIService leads to it.
-    pub(crate) is_called: bool,
 }
 
 impl PodFacts {

@@ -13,9 +13,8 @@ use certshift_runtime::probe::{ExpectedChain, Probe, ProbeTarget, ServedChain, S
 use futures_util::{StreamExt, stream};
 use tokio::task::JoinSet;
 
-use super::facts::{
-    Inquiry, Lookup, OwnerFacts, PodFacts, PodProbe, PortAnswer, PortUse, ProbeRequest,
-};
+use super::facts::{Inquiry, Lookup, OwnerFacts, PodFacts, PodProbe, PortAnswer, ProbeRequest};
+use super::ports::PortUse;
 use crate::context::Context;
 use crate::reconcile::FairSemaphore;
 

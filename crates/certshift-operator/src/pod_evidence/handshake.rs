@@ -7,8 +7,9 @@ use certshift_core::{Certificate, Fingerprint, duration};
 use certshift_runtime::probe::{Difference, ExpectedChain, ServedChain};
 use jiff::Timestamp;
 
-use super::facts::{PortAnswer, PortUse};
+use super::facts::PortAnswer;
 use super::inputs::TrustState;
+use super::ports::PortUse;
 use crate::x509::server_path;
 
 /// The CA of the leaf that a Pod serves. `Unused` means that the Pod has no known port.

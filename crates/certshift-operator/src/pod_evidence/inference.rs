@@ -65,7 +65,10 @@ impl<'a> Inference<'a> {
         }
         let declared = |state| Inferred { basis: Basis::Declared, state };
         let unknown = |why: &str| {
-            started(Seen::Unknown(format!("was created before the Secret was written, and {why}")))
+            let source = self.inputs.source.kind.name();
+            started(Seen::Unknown(format!(
+                "was created before the {source} was written, and {why}"
+            )))
         };
         match policy().as_ref().map(|policy| policy.action) {
             Err(PolicyGap::NotReadYet) => unknown("its policy has not been read yet"),

@@ -25,6 +25,8 @@ pub(crate) struct PodInputs<'a> {
     /// The certificates in `tls.crt`, leaf first.
     pub(crate) chain: &'a [Certificate],
     pub(crate) is_for_clients: bool,
+    /// Whether others verify with the same CAs, so that the trust of a mere server counts too.
+    pub(crate) shares_trust: bool,
     /// The unfinished Pods that use the source, or that may serve its leaf.
     pub(crate) pods: &'a [Arc<PodSummary>],
     /// Why `pods` may be incomplete or out of date.
@@ -42,6 +44,12 @@ pub(crate) struct PodInputs<'a> {
 pub(crate) enum SourceRole {
     OwnCa,
     External,
+    /// The Secret of a `ServiceCertificate` with `authorityRef`.
+    Member,
+    /// The ConfigMap of a `ClusterAuthority`, which has no leaf.
+    Bundle,
+    /// The Secret of a cert-manager Certificate, whose `ca.crt` never has more than one CA.
+    CertManager,
 }
 
 /// The operator's flags, as far as they decide anything.

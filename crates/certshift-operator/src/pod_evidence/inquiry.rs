@@ -35,6 +35,17 @@ pub(crate) struct GateProgress {
     pub(crate) awaits_evidence_since: Option<Duration>,
 }
 
+impl GateProgress {
+    /// What serves two gates at once.
+    #[must_use]
+    pub(crate) fn with(self, other: Self) -> Self {
+        Self {
+            is_soaking: self.is_soaking || other.is_soaking,
+            awaits_evidence_since: self.awaits_evidence_since.max(other.awaits_evidence_since),
+        }
+    }
+}
+
 impl PlannedInquiry {
     pub(crate) fn of(
         inputs: PodInputs<'_>,

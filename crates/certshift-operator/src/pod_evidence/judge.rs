@@ -9,12 +9,13 @@ use certshift_core::gate::{Evidence, Phase, Seen, Verdict};
 use certshift_core::rotation::{AcceptedCas, Consumer, X509_TERMS};
 use certshift_kube::objects::PodSummary;
 
-use super::facts::{PodProbe, PortAnswer, PortUse};
+use super::facts::{PodProbe, PortAnswer};
 use super::handshake::ChainJudge;
 use super::inference::Inference;
 use super::inputs::{PodInputs, SourceRole, TrustState};
 use super::memory::PodsMemory;
 use super::policy::{PodPolicies, PodPolicy, PolicyGap};
+use super::ports::{PortRole, PortUse};
 use crate::delivery::RequiredAction;
 use crate::x509::root_of;
 
@@ -70,8 +71,12 @@ impl<'a> PodJudge<'a> {
         let (pod, record) = (probed.pod.as_ref(), &trust.record);
         let answers =
             probed.probe.iter().flat_map(|probe| &probe.answers).map(|(port, it)| (*port, it));
-        let answers: Vec<_> =
-            answers.filter(|(port, it)| !self.is_standby_at(probed, *port, it)).collect();
+        let answers: Vec<_> = answers
+            .filter(|(port, it)| {
+                !self.is_standby_at(probed, *port, it)
+                    && !is_unrelated(probed.ports.get(port), it, trust)
+            })
+            .collect();
         let mut served = match probed.probe {
             None if !probed.ports.is_empty() => Seen::Unknown("has not been probed yet".to_owned()),
             _ => self.chains.worst(answers.iter().copied(), &probed.ports),
@@ -83,7 +88,10 @@ impl<'a> PodJudge<'a> {
             let mut references = pod.references_to(self.inputs.source);
             references.any(|reference| reference.key.as_deref().is_none_or(|it| it == key))
         };
-        let (reads_leaf, reads_cas) = (reads("tls.crt"), reads("ca.crt"));
+        let (reads_leaf, reads_cas) = (
+            self.inputs.role != SourceRole::Bundle && reads("tls.crt"),
+            self.inputs.role != SourceRole::CertManager && reads("ca.crt"),
+        );
         let uses_secret = reads_leaf || reads_cas;
         let (has_no_port, is_silent) = (served == Seen::Unused, matches!(served, Seen::Unknown(_)));
         if (pod.is_terminating && is_silent && probed.probe.is_some())
@@ -103,12 +111,13 @@ impl<'a> PodJudge<'a> {
 
         // A handshake shows neither what a Pod trusts nor what it presents as a client.
         let is_inferred = uses_secret && (self.inputs.is_for_clients || has_no_port);
+        let infers_trust = reads_cas && (is_inferred || self.inputs.shares_trust);
         let looked_up = OnceCell::new();
         let policy = || looked_up.get_or_init(|| self.policies.of(pod));
         let mut consumer = Consumer {
             inferred_issuer: ((is_inferred && reads_leaf) || is_still_starting)
                 .then(|| self.inference.infer(pod, policy, leaf_stored, record.issuer)),
-            inferred_trust: (is_inferred && reads_cas).then(|| {
+            inferred_trust: infers_trust.then(|| {
                 self.inference.infer(
                     pod,
                     policy,
@@ -133,7 +142,7 @@ impl<'a> PodJudge<'a> {
         Judged {
             consumer: Some((consumer, verdict)),
             accepted,
-            is_inferred,
+            is_inferred: is_inferred || infers_trust,
             policy: looked_up.into_inner(),
         }
     }
@@ -164,7 +173,7 @@ impl<'a> PodJudge<'a> {
         answer: &PortAnswer,
     ) -> bool {
         let is_refused = matches!(answer, PortAnswer::Silent { is_refused: true, .. });
-        let is_called = ports.get(&port).is_none_or(|port| port.is_called);
+        let is_called = ports.get(&port).is_none_or(|port| port.role == PortRole::Called);
         let Some(controller) = pod.controller.as_ref().filter(|_| is_refused && !is_called) else {
             return false;
         };
@@ -178,4 +187,14 @@ impl<'a> PodJudge<'a> {
         self.answering.contains_key(&(port, controller.uid.as_str()))
             || self.answering.iter().any(|((at, _), other)| *at == port && shares_workload(other))
     }
+}
+
+/// Whether a guessed port has turned out not to serve a leaf for its name from one of these CAs.
+fn is_unrelated(port: Option<&PortUse>, answer: &PortAnswer, trust: &TrustState) -> bool {
+    let Some(port) = port.filter(|port| port.role == PortRole::Guessed) else { return false };
+    let known = trust.authorities.iter().chain(trust.retired.iter().map(|ca| &ca.certificate));
+    answer.chain().is_none_or(|served| {
+        let chain = [std::slice::from_ref(&served.leaf), &served.others].concat();
+        !served.leaf.is_for_host(&port.server_name) || root_of(&chain, known).is_none()
+    })
 }

@@ -9,11 +9,12 @@ use certshift_core::rotation::{AcceptedCas, Consumer};
 use certshift_kube::ObjectRef;
 use certshift_kube::objects::PodSummary;
 
-use super::facts::{PodProbe, PortUse};
+use super::facts::PodProbe;
 use super::inputs::{PodInputs, TrustState};
 use super::judge::{Judged, PodJudge, ProbedPod};
 use super::memory::PodsMemory;
 use super::policy::{PodPolicies, PodPolicy, PolicyGap};
+use super::ports::PortUse;
 
 pub(crate) struct PodsEvidence<'a> {
     /// The running Pods that are consumers, or that have a port at which they may show up as one.
@@ -84,11 +85,8 @@ impl<'a> PodsEvidence<'a> {
 
     /// Whether each of `names` holds the rotation only because it could not be observed.
     pub(crate) fn are_only_unobserved(&self, names: &[String]) -> bool {
-        let unobserved =
-            self.pods.iter().filter(|pod| pod.is_unprobed() || matches!(pod.policy, Some(Err(_))));
-        let unverified = unobserved
-            .filter_map(PodEvidence::verdict)
-            .filter(|it| it.evidence == Evidence::Unverified);
+        let unverified =
+            self.pods.iter().filter(|pod| pod.is_unobserved()).filter_map(PodEvidence::verdict);
         let known: BTreeSet<_> =
             unverified.map(|it| it.name.as_str()).chain([UNLISTED_PODS]).collect();
         names.iter().all(|name| known.contains(name.as_str()))
@@ -120,6 +118,12 @@ impl PodEvidence<'_> {
 
     pub(crate) fn is_unprobed(&self) -> bool {
         self.probe.is_none() && !self.ports.is_empty()
+    }
+
+    /// Whether it is unverified, and a probe or a lookup that is still to come may change that.
+    pub(crate) fn is_unobserved(&self) -> bool {
+        (self.is_unprobed() || matches!(self.policy, Some(Err(_))))
+            && self.verdict().is_some_and(|verdict| verdict.evidence == Evidence::Unverified)
     }
 
     pub(super) fn known_policy(&self) -> Option<&PodPolicy> {

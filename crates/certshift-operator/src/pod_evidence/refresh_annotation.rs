@@ -3,9 +3,9 @@
 
 use aws_lc_rs::digest::{SHA256, digest};
 use certshift_core::text;
-use certshift_kube::ObjectRef;
 use certshift_kube::annotations::REFRESH_PREFIX;
 use certshift_kube::objects::PodSummary;
+use certshift_kube::{Kind, ObjectRef};
 use jiff::Timestamp;
 
 use crate::write_record::SecretWriteRecord;
@@ -30,17 +30,20 @@ pub(super) enum RefreshStage {
 }
 
 impl RefreshAnnotation {
-    /// Each Secret has an annotation of its own, since a Pod may mount several.
-    pub(super) fn new(secret: &ObjectRef, write_record: &SecretWriteRecord) -> Self {
-        let name = match secret.name.get(..46) {
-            Some(start) if secret.name.len() > MAX_NAME_BYTES => {
-                let hash = digest(&SHA256, secret.name.as_bytes());
+    /// Each source has an annotation of its own, since a Pod may mount several.
+    pub(super) fn new(source: &ObjectRef, write_record: &SecretWriteRecord) -> Self {
+        // No object's name has an underscore, so a ConfigMap cannot be taken for a Secret.
+        let kind = if source.kind == Kind::ConfigMap { "configmap_" } else { "" };
+        let full = format!("{kind}{}", source.name);
+        let name = match full.get(..46) {
+            Some(start) if full.len() > MAX_NAME_BYTES => {
+                let hash = digest(&SHA256, full.as_bytes());
                 format!(
                     "{REFRESH_PREFIX}{start}-{}",
                     text::hex(hash.as_ref().get(..8).unwrap_or_default())
                 )
             }
-            _ => format!("{REFRESH_PREFIX}{}", secret.name),
+            _ => format!("{REFRESH_PREFIX}{full}"),
         };
         let stamp = format!("{:.3}", write_record.at);
         Self { name, stamp, stored_at: write_record.stored.content }

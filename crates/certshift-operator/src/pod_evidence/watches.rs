@@ -1,4 +1,4 @@
-//! Watches the Pods of the namespaces that have a `ServiceCertificate`, and no others.
+//! Watches the Pods of the namespaces that have a certificate or a bundle, and no others.
 //!
 //! A few namespaces get a watch each. Many share one watch of the whole cluster, because each watch
 //! costs a connection and a request every minute.
@@ -22,6 +22,8 @@ pub(crate) struct PodWatches(Mutex<Watches>);
 
 #[derive(Default)]
 struct Watches {
+    wanted_by: BTreeMap<ObjectRef, BTreeSet<String>>,
+    /// The namespaces that anything wants.
     wanted: BTreeSet<String>,
     by_namespace: BTreeMap<String, PodCache>,
     shared: Option<SharedWatch>,
@@ -36,9 +38,12 @@ struct SharedWatch {
 }
 
 impl PodWatches {
-    /// Says which namespaces have a `ServiceCertificate`, and ends the watches that none needs.
-    pub(crate) fn set_namespaces(&self, wanted: BTreeSet<String>) {
+    /// Says which namespaces `owner` needs, and ends the watches that nothing needs.
+    pub(crate) fn set_namespaces(&self, owner: &ObjectRef, namespaces: BTreeSet<String>) {
         let mut watches = lock(&self.0);
+        watches.wanted_by.insert(owner.clone(), namespaces);
+        watches.wanted_by.retain(|_, namespaces| !namespaces.is_empty());
+        let wanted: BTreeSet<_> = watches.wanted_by.values().flatten().cloned().collect();
         watches.by_namespace.retain(|namespace, _| wanted.contains(namespace));
         watches.shared.take_if(|shared| shared.namespaces.is_disjoint(&wanted));
         watches.next_shared.take_if(|shared| shared.namespaces.is_disjoint(&wanted));
@@ -82,9 +87,9 @@ impl PodWatches {
     }
 }
 
-/// The topic of the Pods that use `secret`.
-pub(crate) fn users_of(secret: &ObjectRef) -> Topic {
-    Topic::of(("pods that use", secret))
+/// The topic of the Pods that use the Secret or ConfigMap `source`.
+pub(crate) fn users_of(source: &ObjectRef) -> Topic {
+    Topic::of(("pods that use", source))
 }
 
 /// A topic that every Pod behind `service` belongs to: that of its rarest label.
@@ -105,8 +110,11 @@ fn watch(
     let summarize = move |pod: PodSummary| (!pod.has_finished && is_wanted(&pod)).then_some(pod);
     let topics_of = |pod: &PodSummary| {
         let sources = pod.references.iter().map(|reference| &reference.source);
-        let secrets = sources.filter(|source| source.kind == Kind::Secret).map(users_of);
-        secrets.chain(pod.labels.iter().map(|it| labelled(&pod.object.namespace, it))).collect()
+        // Nearly every Pod mounts the cluster's own CA, which is never certshift's to write.
+        let used = sources
+            .filter(|source| source.name != "kube-root-ca.crt" || source.kind == Kind::Secret)
+            .map(users_of);
+        used.chain(pod.labels.iter().map(|it| labelled(&pod.object.namespace, it))).collect()
     };
     let Context { client, index, .. } = context;
     Arc::new(SummaryCache::watch(client, index, Kind::Pod, filter, summarize, topics_of))

@@ -10,7 +10,7 @@ use crate::flags::ClusterFlags;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Name of a ServiceCertificate
+    /// Name of a ServiceCertificate, or clusterauthority/NAME to replace a shared CA
     #[arg(value_name = "NAME", required_unless_present = "config")]
     pub(super) name: Option<String>,
 

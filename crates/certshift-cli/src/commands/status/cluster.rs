@@ -1,80 +1,117 @@
-//! `certshift status` for the `ServiceCertificate`s and control-plane nodes of a cluster.
+//! `certshift status` for the custom resources and the control-plane nodes of a cluster.
 
 use std::io::{self, Write};
 
 use certshift_agent as agent;
 use certshift_core::text::printable;
 use certshift_core::{Code, Problem, duration};
-use certshift_kube::ApiClient;
-use certshift_kube::service_certificate::{ConditionStatus, ConditionType, VerifiedReason};
+use certshift_kube::{ApiClient, Kind};
+use certshift_operator::authorities::{self, ClusterAuthorityReport};
 use certshift_operator::certificates::{self, ServiceCertificateReport};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::authority::print_authority;
+use super::resource::{print_bundles, print_heading};
 use super::rotation::{print_certificates, print_consumers, print_phase};
 use crate::exit::Exit;
 use crate::output::table::{self, Fit, plain};
-use crate::output::{Colour, ReportFormat, Terminal};
+use crate::output::{ReportFormat, Terminal};
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Overview {
+    cluster_authorities: Vec<ClusterAuthorityReport>,
     service_certificates: Vec<ServiceCertificateReport>,
     nodes: Vec<agent::NodeReport>,
     problems: Vec<Problem>,
 }
 
-/// With no `namespace` it shows all of them, and with no `name` it shows the nodes too.
+/// What is shown. The last two include the nodes.
+#[derive(Clone, Copy)]
+pub(super) enum Scope<'a> {
+    Certificate { namespace: &'a str, name: &'a str },
+    Authority(&'a str),
+    Namespace(&'a str),
+    Cluster,
+}
+
 pub(super) async fn show(
     client: &ApiClient,
-    namespace: Option<&str>,
-    name: Option<&str>,
+    scope: Scope<'_>,
     output: ReportFormat,
 ) -> Result<Exit, Problem> {
-    let overview = overview(client, namespace, name).await?;
-    output.print(&overview, |terminal| print_overview(terminal, &overview, namespace))?;
+    let overview = overview(client, scope).await?;
+    output.print(&overview, |terminal| print_overview(terminal, &overview, scope))?;
     Ok(Exit::after_report(&overview.problems))
 }
 
-async fn overview(
-    client: &ApiClient,
-    namespace: Option<&str>,
-    name: Option<&str>,
-) -> Result<Overview, Problem> {
-    let mut service_certificates = certificates::list(client, namespace).await?;
-    if let Some(name) = name {
-        service_certificates.retain(|report| report.name == name);
-        if service_certificates.is_empty() {
-            let source = format!("servicecertificate/{}/{name}", namespace.unwrap_or_default());
-            return Err(Problem::new(
-                Code::NotFound,
-                source,
-                "does not exist",
-                "list them with certshift status -A",
-            ));
+async fn overview(client: &ApiClient, scope: Scope<'_>) -> Result<Overview, Problem> {
+    let missing = |object| {
+        Problem::new(Code::NotFound, object, "does not exist", "list them with certshift status -A")
+    };
+    let mut overview = Overview::default();
+    match scope {
+        Scope::Certificate { namespace, name } => {
+            let found = certificates::list(client, Some(namespace))
+                .await?
+                .into_iter()
+                .find(|it| it.name == name);
+            overview.service_certificates.push(
+                found.ok_or_else(|| missing(Kind::ServiceCertificate.named(namespace, name)))?,
+            );
+        }
+        Scope::Authority(name) => {
+            let found = authorities::list(client).await?.into_iter().find(|it| it.name == name);
+            overview
+                .cluster_authorities
+                .push(found.ok_or_else(|| missing(Kind::ClusterAuthority.named("", name)))?);
+        }
+        Scope::Namespace(namespace) => {
+            overview.service_certificates = certificates::list(client, Some(namespace)).await?;
+            (overview.nodes, overview.problems) = agent::list_nodes(client).await?;
+            if overview.service_certificates.is_empty() {
+                overview.problems.extend(client.require_namespace(namespace).await.err());
+            }
+        }
+        Scope::Cluster => {
+            overview.service_certificates = certificates::list(client, None).await?;
+            (overview.nodes, overview.problems) = agent::list_nodes(client).await?;
+            match authorities::list(client).await {
+                // A role that lists ServiceCertificates need not list these too.
+                Err(error) if error.is_forbidden() => {}
+                found => overview.cluster_authorities = found?,
+            }
         }
     }
-    let (nodes, mut problems) =
-        if name.is_none() { agent::list_nodes(client).await? } else { Default::default() };
-    if let Some(namespace) = namespace.filter(|_| service_certificates.is_empty()) {
-        problems.extend(client.require_namespace(namespace).await.err());
+    overview
+        .problems
+        .extend(overview.service_certificates.iter().flat_map(|it| it.status.problems.clone()));
+    for problem in overview.cluster_authorities.iter().flat_map(|it| it.status.problems.clone()) {
+        problem.add_if_new(&mut overview.problems);
     }
-    problems.extend(service_certificates.iter().flat_map(|it| it.status.problems.clone()));
-    Ok(Overview { service_certificates, nodes, problems })
+    Ok(overview)
 }
 
 fn print_overview(
     terminal: &mut Terminal,
     overview: &Overview,
-    namespace: Option<&str>,
+    scope: Scope<'_>,
 ) -> io::Result<()> {
-    match namespace {
+    for report in &overview.cluster_authorities {
+        print_authority(terminal, report)?;
+        if matches!(scope, Scope::Cluster) {
+            writeln!(terminal)?;
+        }
+    }
+    match scope {
         _ if !overview.service_certificates.is_empty() => {}
-        Some(namespace) => writeln!(
+        Scope::Namespace(namespace) => writeln!(
             terminal,
             "No ServiceCertificate in namespace {}; -A looks in all.",
             printable(namespace)
         )?,
-        None => writeln!(terminal, "No ServiceCertificate.")?,
+        Scope::Cluster => writeln!(terminal, "No ServiceCertificate.")?,
+        Scope::Certificate { .. } | Scope::Authority(_) => {}
     }
     for (index, report) in overview.service_certificates.iter().enumerate() {
         if index > 0 {
@@ -116,41 +153,10 @@ fn print_nodes(terminal: &mut Terminal, nodes: &[agent::NodeReport]) -> io::Resu
 
 fn print_report(terminal: &mut Terminal, report: &ServiceCertificateReport) -> io::Result<()> {
     let status = &report.status;
-    terminal.paint(Colour::Bold, &printable(&format!("{}/{}", report.namespace, report.name)))?;
-    for condition in &status.conditions {
-        let colour = match condition.status {
-            ConditionStatus::True => Colour::Good,
-            ConditionStatus::False => Colour::Bad,
-            ConditionStatus::Unknown => Colour::Warning,
-        };
-        terminal.paint(
-            colour,
-            &printable(&format!("  {}={}", condition.kind, condition.status.as_str())),
-        )?;
-    }
-    writeln!(terminal)?;
-    // The table of consumers explains every other reason.
-    for (reason, lead) in [
-        (VerifiedReason::NoConsumers, "Nothing is proven yet"),
-        (VerifiedReason::NoEndpoints, "Not proven"),
-    ] {
-        if let Some(verified) =
-            status.condition(ConditionType::Verified).filter(|it| it.reason == reason.as_str())
-        {
-            writeln!(terminal, "{lead}: {}", printable(&verified.message))?;
-        }
-    }
+    print_heading(terminal, &format!("{}/{}", report.namespace, report.name), status)?;
     let Some((phase, since)) = status.phase.zip(status.since) else { return Ok(()) };
     print_phase(terminal, phase, since, &status.reason)?;
     print_certificates(terminal, status.authorities.iter().chain(&status.leaf))?;
-    if !status.bundles.is_empty() {
-        writeln!(terminal)?;
-        let rows = status.bundles.iter().map(|bundle| {
-            let (word, colour) =
-                if bundle.injected { ("yes", Colour::Good) } else { ("no", Colour::Bad) };
-            [plain(&bundle.name), (word.to_owned(), colour)]
-        });
-        table::print(terminal, [("CABUNDLE", Fit::CutStart), ("INJECTED", Fit::Fixed)], rows)?;
-    }
+    print_bundles(terminal, "CABUNDLE", &status.bundles)?;
     print_consumers(terminal, &status.consumers)
 }

@@ -1,16 +1,13 @@
 //! The memory of one certificate. All times are monotonic.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use certshift_core::rotation::Soak;
-use certshift_kube::ObjectRef;
 
 use super::injections::InjectionHistory;
-use super::refusals::{Refusal, StepFailure};
-use super::soak_clock::SoakClock;
 use crate::certificates::step::Step;
 use crate::pod_evidence::{GateProgress, PodsMemory};
+use crate::reconcile::{Refusals, SoakClock, StepFailure};
 
 #[derive(Clone, Default)]
 pub(crate) struct Memory {
@@ -28,7 +25,7 @@ pub(crate) struct Memory {
     pub(crate) incomplete_since: Option<Duration>,
     pub(crate) pods: PodsMemory,
     pub(crate) injections: InjectionHistory,
-    pub(crate) refusals: BTreeMap<ObjectRef, Refusal>,
+    pub(crate) refusals: Refusals,
 }
 
 impl Memory {
@@ -43,13 +40,9 @@ impl Memory {
         result: Result<(), StepFailure>,
         now: Duration,
     ) {
-        let earlier = self.refusals.remove(&step.object());
-        match (result, step) {
-            (Ok(()), Step::Inject(injection)) => self.injections.note(injection, now),
-            (Ok(()), _) => {}
-            (Err(failure), _) => {
-                self.refusals.insert(step.object(), Refusal::after(earlier, failure, now));
-            }
+        if let (Ok(()), Step::Inject(injection)) = (&result, step) {
+            self.injections.note(injection, now);
         }
+        self.refusals.note(step.object(), result, now);
     }
 }

@@ -11,15 +11,17 @@ use jiff::Timestamp;
 use crate::certificates::claim::Claim;
 use crate::context::{Context, ResourceVersionCache};
 use crate::pod_evidence::PodWatches;
+use crate::shared_ca::SharedCas;
 
 pub(crate) struct CertificateCaches {
     pub(crate) resources: SummaryCache<Claim>,
     pub(crate) state_secrets: SummaryCache<StateSummary>,
     pub(crate) pods: PodWatches,
-    pub(super) secrets: Arc<ResourceVersionCache>,
+    pub(crate) shared_cas: Arc<SharedCas>,
+    pub(crate) secrets: Arc<ResourceVersionCache>,
     /// There is one cache for each kind that holds caBundles.
     pub(super) targets: [SummaryCache<Vec<InjectionTarget>>; 4],
-    pub(super) services: SummaryCache<ServiceSummary>,
+    pub(crate) services: SummaryCache<ServiceSummary>,
 }
 
 #[derive(PartialEq)]
@@ -48,7 +50,7 @@ impl CertificateCaches {
                 Kind::ServiceCertificate,
                 context.scope(),
                 |resource| Some(Claim::of(&resource)),
-                |claim| claim.objects().map(Claim::topic).collect(),
+                Claim::topics,
             ),
             state_secrets: SummaryCache::watch_metadata(
                 client,
@@ -62,13 +64,15 @@ impl CertificateCaches {
                 },
             ),
             pods: PodWatches::default(),
+            shared_cas: Arc::new(SharedCas::start(context)),
             secrets,
             targets: InjectableObject::KINDS.map(watch_targets),
             services: context.watch(Kind::Service, context.scope(), Some),
         }
     }
 
-    /// The watch of Services is left out. Where a role does not allow it, they are read one by one.
+    /// The watches of Services and of `ClusterAuthority`s are left out, since an older role does not
+    /// allow them. Services are then read one by one.
     pub(crate) fn monitors(&self) -> Vec<WatchMonitor> {
         let targets = self.targets.iter().map(|cache| &cache.monitor);
         targets.chain([&self.resources.monitor, &self.state_secrets.monitor]).cloned().collect()

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use certshift_core::{Code, Problem};
+use certshift_core::Problem;
 use certshift_kube::objects::{
     InjectableObject, InjectionTarget, ObjectMetaExt, PodSummary, SecretOrConfigMap, ServiceExt,
     ServiceSummary,
 };
 use certshift_kube::service_certificate::{ServiceCertificate, ServiceCertificateStatus};
-use certshift_kube::watch::{Subscription, WatchHealth, WatchMonitor};
+use certshift_kube::watch::Subscription;
 use certshift_kube::{ApiError, Kind, ObjectRef};
 
 use super::caches::{CertificateCaches, callers_of};
@@ -21,18 +21,12 @@ use crate::certificates::observation::{NamespaceIdentity, Observation, Target};
 use crate::certificates::state::StateSecret;
 use crate::context::Context;
 use crate::pod_evidence::{PodFacts, behind, users_of};
+use crate::reconcile::{ReadFrom, gap_of};
 
 /// Everything is read again this often, in case a watch has missed a change.
 const RESYNC_INTERVAL: Duration = Duration::from_secs(3600);
 /// A first list that takes longer than this no longer holds a reconcile up.
 const MAX_LIST_WAIT: Duration = Duration::from_secs(2);
-
-/// Caches may be out of date, so everything is read from the API server before a write.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum ReadFrom {
-    Cache,
-    ApiServer,
-}
 
 pub(crate) struct Reader {
     object: ObjectRef,
@@ -113,6 +107,9 @@ impl Reader {
         let services = self.read_services(&service_objects, &mut pod_gaps).await;
         let pods = self.pods(&secret_object, &services, &mut pod_gaps);
         let state = self.read_state(&secret_object, from).await?;
+        let authority = resource.authority_name().map(|name| {
+            self.caches.shared_cas.view(name, &self.object.namespace, &self.subscription)
+        });
 
         let version = secret.as_ref().and_then(|it| it.metadata.resource_version.as_deref());
         let restart_stamps = self
@@ -123,6 +120,7 @@ impl Reader {
             resource,
             claims,
             namespace: self.last.namespace.clone(),
+            authority,
             secret,
             state,
             targets,
@@ -193,7 +191,7 @@ impl Reader {
         self.subscription.subscribe(object);
         let cache = &self.caches.secrets;
         let known = self.last.secret.as_ref().and_then(|it| it.metadata.resource_version.as_ref());
-        if !may_use(&cache.monitor, from) || cache.get(object).as_deref() != known {
+        if !from.may_use(&cache.monitor) || cache.get(object).as_deref() != known {
             let secret: Option<SecretOrConfigMap> = self.context.client.get(object).await?;
             self.last.secret = secret.map(|secret| Arc::new(CertificateSecret::from(&secret)));
         }
@@ -210,7 +208,7 @@ impl Reader {
         let cache = &self.caches.state_secrets;
         let version = cache.get(&object).and_then(|summary| summary.version.clone());
         let known = self.last.state.as_ref().filter(|state| state.version == version);
-        if let Some(state) = known.filter(|_| may_use(&cache.monitor, from)) {
+        if let Some(state) = known.filter(|_| from.may_use(&cache.monitor)) {
             return Ok(state.clone());
         }
         let stored: Option<SecretOrConfigMap> = self.context.client.get(&object).await?;
@@ -254,7 +252,7 @@ impl Reader {
         from: ReadFrom,
         gaps: &mut Vec<Problem>,
     ) -> Vec<Target> {
-        gaps.extend(self.caches.targets.iter().filter_map(|cache| gap(&cache.monitor)));
+        gaps.extend(self.caches.targets.iter().filter_map(|cache| gap_of(&cache.monitor)));
         let mut targets = Vec::new();
         for (object, cached) in callers.objects {
             let mut found = cached.to_vec();
@@ -278,7 +276,7 @@ impl Reader {
         for object in objects {
             self.subscription.subscribe(object);
             let mut found = cache.get(object);
-            if !may_use(&cache.monitor, ReadFrom::Cache) {
+            if !ReadFrom::Cache.may_use(&cache.monitor) {
                 match self.context.client.get(object).await {
                     Ok(fresh) => found = fresh.map(Arc::new),
                     Err(error) => gaps.push(error.into()),
@@ -296,7 +294,7 @@ impl Reader {
         gaps: &mut Vec<Problem>,
     ) -> Vec<Arc<PodSummary>> {
         let cache = self.caches.pods.of(&self.context, &self.object.namespace);
-        gaps.extend(gap(&cache.monitor));
+        gaps.extend(gap_of(&cache.monitor));
         let selected = services.iter().filter_map(|service| behind(service, &cache));
         let mut pods = BTreeMap::new();
         for topic in selected.chain([users_of(secret)]) {
@@ -325,21 +323,4 @@ fn service_objects(
     let in_leaf = own.into_iter().flat_map(|secret| secret.service_names(namespace));
     let in_spec = resource.spec.services.iter().map(|service| service.name.as_str());
     in_spec.chain(in_leaf).map(|name| Kind::Service.named(namespace, name)).collect()
-}
-
-fn may_use(monitor: &WatchMonitor, from: ReadFrom) -> bool {
-    from == ReadFrom::Cache && monitor.health() == WatchHealth::Synced
-}
-
-/// Why a cache may lack an object or a change, if it may.
-fn gap(monitor: &WatchMonitor) -> Option<Problem> {
-    match monitor.health() {
-        WatchHealth::Synced | WatchHealth::Absent => None,
-        WatchHealth::Failing { problem, .. } => Some(problem),
-        _ => {
-            let (kind, fix) =
-                (monitor.kind.all_in(""), "wait, and check that the API server is up");
-            Some(Problem::new(Code::Unreachable, kind, "have not been listed yet", fix))
-        }
-    }
 }

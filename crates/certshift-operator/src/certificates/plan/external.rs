@@ -200,7 +200,7 @@ impl<'a> ExternalIssuer<'a> {
     fn store_state(&self, state: ExternalState, announcement: Option<Announcement>) -> Step {
         let owned_targets = self.bundles.owned.clone();
         self.inputs.store_state(
-            StateRecords { store: None, external: Some(state), owned_targets },
+            StateRecords { external: Some(state), owned_targets, ..StateRecords::default() },
             immutable::present_uid(self.inputs.observation),
             announcement,
         )

@@ -52,10 +52,15 @@ impl<'a> Inputs<'a> {
         let Self { observation, spec, settings, clocks } = *self;
         PodInputs {
             source: &spec.secret,
-            role: if spec.is_external { SourceRole::External } else { SourceRole::OwnCa },
+            role: match spec.shared {
+                Some(_) => SourceRole::Member,
+                None if spec.is_external => SourceRole::External,
+                None => SourceRole::OwnCa,
+            },
             metadata: observation.secret.as_ref().map(|secret| &secret.metadata),
             chain: observation.chain(),
             is_for_clients: spec.is_for_clients(),
+            shares_trust: false,
             pods: &observation.pods,
             gaps: &observation.pod_gaps,
             facts: observation.pod_facts,

@@ -45,7 +45,7 @@ impl PriorState {
         let owned_targets =
             OwnedTargets::default().updated(observation.resource.metadata.uid(), left_behind, true);
         Ok(Self {
-            records: StateRecords { store: None, external: None, owned_targets },
+            records: StateRecords { owned_targets, ..StateRecords::default() },
             retired: RetiredCa::list_after(&retired, leaving, &[], inputs.wall()),
         })
     }
@@ -66,8 +66,20 @@ fn is_from_earlier_namespace(observation: &Observation<'_>, stored_cas: &[Certif
         && root_of(observation.chain(), stored_cas).is_none()
 }
 
-/// Fails if the Secret must be left alone.
-pub(super) fn secret_ownership(
+/// Fails if the Secret must be left alone, or cannot be taken over without harm.
+pub(super) fn check(
+    inputs: Inputs<'_>,
+    records: &StateRecords,
+) -> Result<SecretOwnership, Problem> {
+    let ownership = secret_ownership(inputs, records)?;
+    if ownership != SecretOwnership::Ours {
+        check_ca_count(inputs)?;
+        check_no_name_is_dropped(inputs)?;
+    }
+    Ok(ownership)
+}
+
+fn secret_ownership(
     Inputs { observation, spec, .. }: Inputs<'_>,
     records: &StateRecords,
 ) -> Result<SecretOwnership, Problem> {
@@ -109,9 +121,7 @@ pub(super) fn secret_ownership(
 
 /// Fails if a caller works with the Secret's present leaf, but calls a name that certshift's leaf
 /// would not have.
-pub(super) fn check_no_name_is_dropped(
-    Inputs { observation, spec, .. }: Inputs<'_>,
-) -> Result<(), Problem> {
+fn check_no_name_is_dropped(Inputs { observation, spec, .. }: Inputs<'_>) -> Result<(), Problem> {
     let would_break = |target: &&Target| {
         let name = AltName::Dns(target.field.server_name());
         let is_kept = target.field.service().is_some() && spec.leaf.names.contains(&name);

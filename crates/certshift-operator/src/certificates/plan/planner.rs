@@ -2,28 +2,33 @@
 
 use std::time::Duration;
 
-use certshift_core::{Code, Problem};
+use certshift_core::{Code, Problem, duration};
 use certshift_kube::Kind;
 use certshift_kube::service_certificate::ServiceCertificateStatus;
 
 use super::bundles::Bundles;
 use super::external::ExternalIssuer;
 use super::inputs::{Decided, GateInputs, Inputs, Writes};
+use super::member::Member;
+use super::member_report::{self, Findings};
 use super::own_ca::OwnCa;
 use super::ownership::PriorState;
 use super::ports::ports_of;
 use super::schedule::Schedule;
 use super::status::{self, Outcome};
 use super::{claims, immutable, leaf_problems};
-use crate::certificates::memory::{Memory, Refusal};
+use crate::certificates::memory::Memory;
 use crate::certificates::observation::Observation;
 use crate::certificates::spec::ResolvedSpec;
 use crate::certificates::step::Step;
 use crate::clocks::Clocks;
 use crate::delivery::{CertificateNeeds, DeliverableVersion};
 use crate::pod_evidence::{
-    Inquiry, PlanSettings, PlannedInquiry, PodsEvidence, TrustState, advice, needs, refresh,
+    Inquiry, PlanSettings, PlannedInquiry, PodInputs, PodsEvidence, TrustState, advice, needs,
+    refresh,
 };
+use crate::shared_ca::{AuthorityView, Report};
+use certshift_kube::objects::ObjectMetaExt;
 
 /// At rest, a plan is made this often. That costs no request.
 const MAX_REQUEUE: Duration = Duration::from_secs(30);
@@ -32,6 +37,8 @@ const REQUEUE_AFTER_PROBLEM: Duration = Duration::from_secs(10);
 const REQUEUE_WITH_GAPS: Duration = Duration::from_secs(1);
 /// A status waits this long for the first probes, so that it does not flicker at each new Pod or leader.
 const MAX_STATUS_DELAY: Duration = Duration::from_secs(10);
+/// A resource is often applied together with its authority and its namespace's label.
+const AUTHORITY_GRACE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Plan {
     /// They are carried out in order, up to the first that fails.
@@ -41,6 +48,8 @@ pub(crate) struct Plan {
     pub(crate) inquiry: Inquiry,
     /// This is `None` if the Secret is another resource's.
     pub(crate) needs: Option<CertificateNeeds>,
+    /// What a member tells its authority.
+    pub(crate) report: Option<Report>,
     pub(crate) memory: Memory,
     pub(crate) requeue_after: Duration,
 }
@@ -48,6 +57,7 @@ pub(crate) struct Plan {
 /// Who issues the certificate.
 enum Policy<'a> {
     Own(Box<OwnCa<'a>>),
+    Member(Box<Member<'a>>),
     External(Box<ExternalIssuer<'a>>),
 }
 
@@ -57,6 +67,11 @@ pub(crate) fn plan(
     settings: &PlanSettings,
     clocks: Clocks,
 ) -> Plan {
+    if awaits_authority(observation, clocks) {
+        let mut memory = memory.clone();
+        memory.soak_clock.pause();
+        return Plan { needs: None, requeue_after: REQUEUE_WITH_GAPS, ..idle(observation, memory) };
+    }
     let planned = resolve_spec(observation, settings).and_then(|(spec, problems)| {
         converge(Inputs { observation, spec: &spec, settings, clocks }, memory.clone(), problems)
     });
@@ -66,6 +81,17 @@ pub(crate) fn plan(
     plan
 }
 
+fn awaits_authority(observation: &Observation<'_>, clocks: Clocks) -> bool {
+    let created = observation.resource.metadata.created();
+    match &observation.authority {
+        Some(AuthorityView::Pending) => true,
+        Some(AuthorityView::Unusable(_)) => {
+            (created..duration::after(created, AUTHORITY_GRACE)).contains(&clocks.wall())
+        }
+        _ => false,
+    }
+}
+
 /// Leaves out the Services that another resource has, and returns a problem for each.
 fn resolve_spec(
     observation: &Observation<'_>,
@@ -73,7 +99,15 @@ fn resolve_spec(
 ) -> Result<(ResolvedSpec, Vec<Problem>), Problem> {
     let lost = claims::lost_services(&observation.resource.object(), &observation.claims)?;
     let is_ours = |name: &str| lost.keys().all(|service| service.name != name);
-    let spec = ResolvedSpec::of(&observation.resource, &settings.cluster_domain, is_ours)?;
+    if let Some(AuthorityView::Unusable(problem)) = &observation.authority {
+        return Err(problem.clone());
+    }
+    let spec = ResolvedSpec::of(
+        &observation.resource,
+        observation.shared_ca().cloned(),
+        &settings.cluster_domain,
+        is_ours,
+    )?;
     Ok((spec, lost.into_values().collect()))
 }
 
@@ -86,16 +120,26 @@ fn converge(
     let prior = PriorState::of(inputs)?;
     let policy = if inputs.spec.is_external {
         Policy::External(Box::new(ExternalIssuer::new(inputs, prior, &memory)?))
+    } else if let Some(ca) = &inputs.spec.shared {
+        Policy::Member(Box::new(Member::new(inputs, ca, prior, &memory)?))
     } else {
         Policy::Own(Box::new(OwnCa::new(inputs, prior, &memory)?))
     };
     let (trust, bundles) = policy.trust_and_bundles();
 
-    let for_pods = inputs.for_pods();
+    let shares_trust = matches!(&policy, Policy::Member(member) if member.shares_trust());
+    let for_pods = PodInputs { shares_trust, ..inputs.for_pods() };
+    let shared_gate = inputs.spec.shared.as_ref().map(|ca| ca.gate).unwrap_or_default();
     refresh::track(for_pods, trust, &mut memory.pods);
     let pods = PodsEvidence::of(for_pods, trust, |pod| ports_of(inputs, pod), &memory.pods);
     pods.note_lagging(&mut memory.pods, now);
-    let inquiry = PlannedInquiry::of(for_pods, trust, &pods, memory.gate_progress(), &memory.pods);
+    let inquiry = PlannedInquiry::of(
+        for_pods,
+        trust,
+        &pods,
+        memory.gate_progress().with(shared_gate),
+        &memory.pods,
+    );
     let decided = policy.decide(GateInputs {
         consumers: pods.consumers().into_iter().chain(bundles.lagging_former(trust)).collect(),
         soak: memory.soak.clone(),
@@ -104,7 +148,13 @@ fn converge(
     })?;
     note_gate(&decided, &pods, &mut memory, now);
     // The end of a soak, as just noted, asks for new probes.
-    let inquiry = PlannedInquiry::of(for_pods, trust, &pods, memory.gate_progress(), &memory.pods);
+    let inquiry = PlannedInquiry::of(
+        for_pods,
+        trust,
+        &pods,
+        memory.gate_progress().with(shared_gate),
+        &memory.pods,
+    );
 
     let Decided { rotation, writes, problems: policy_problems } = decided;
     let comes_alone = matches!(writes, Writes::First(_));
@@ -118,11 +168,11 @@ fn converge(
         let refresh = refresh::plan(for_pods, trust, &mut memory.pods);
         let all_pods = Kind::Pod.all_in(&inputs.spec.secret.namespace);
         if !refresh.is_wanted {
-            memory.refusals.remove(&all_pods);
+            memory.refusals.retain(|object| *object != all_pods);
         }
         schedule.steps.extend(refresh.step.map(Step::AnnotatePods));
         // It is only a warning, because the kubelet updates the volumes by itself within a minute or so.
-        let refusal = memory.refusals.get(&all_pods).and_then(Refusal::problem);
+        let refusal = memory.refusals.problem(&all_pods);
         schedule.problems.extend(refusal.map(Problem::warning));
         next = next.min(refresh.next_due);
     }
@@ -141,6 +191,15 @@ fn converge(
         advice: advice.problems,
     };
     let status = status::after_reconcile(inputs, outcome);
+
+    let report = inputs.spec.shared.as_ref().map(|ca| {
+        let is_evidence_fresh = inquiry.is_evidence_fresh;
+        member_report::after_reconcile(
+            inputs,
+            ca,
+            Findings { trust, bundles, pods: &pods, status: &status, is_evidence_fresh },
+        )
+    });
 
     let has_gaps = observation.target_gaps.iter().chain(&observation.pod_gaps).any(is_transient);
     let is_incomplete = has_gaps || pods.awaits_first_result() || schedule.has_unreported_failure;
@@ -164,6 +223,7 @@ fn converge(
         status: (!is_held_back).then_some(status),
         inquiry: inquiry.inquiry,
         needs: Some(CertificateNeeds { deliverable: deliverable(observation, &memory), ..needs }),
+        report,
         memory,
         requeue_after: requeue_after.into_iter().flatten().fold(MAX_REQUEUE, Duration::min),
     })
@@ -177,14 +237,27 @@ fn stop(
     clocks: Clocks,
 ) -> Plan {
     memory.soak_clock.pause();
-    let has_secret = problem.code != Code::ClaimConflict;
+    let idle = idle(observation, memory);
+    Plan {
+        needs: idle.needs.filter(|_| problem.code != Code::ClaimConflict),
+        report: observation
+            .shared_ca()
+            .map(|ca| member_report::after_failure(observation, ca, &problem)),
+        status: Some(status::after_failure(observation, problem, clocks.wall())),
+        ..idle
+    }
+}
+
+/// A plan that does nothing and says nothing.
+fn idle(observation: &Observation<'_>, memory: Memory) -> Plan {
     Plan {
         steps: Vec::new(),
-        needs: has_secret.then(|| CertificateNeeds {
+        needs: Some(CertificateNeeds {
             deliverable: deliverable(observation, &memory),
             ..CertificateNeeds::default()
         }),
-        status: Some(status::after_failure(observation, problem, clocks.wall())),
+        status: None,
+        report: None,
         inquiry: Inquiry::default(),
         memory,
         requeue_after: REQUEUE_AFTER_PROBLEM,
@@ -225,7 +298,8 @@ fn is_transient(problem: &Problem) -> bool {
 impl<'a> Policy<'a> {
     fn trust_and_bundles(&self) -> (&TrustState, &Bundles<'a>) {
         match self {
-            Self::Own(own) => (&own.trust, &own.bundles),
+            Self::Own(own) => (&own.issuance.trust, &own.issuance.bundles),
+            Self::Member(member) => (&member.issuance.trust, &member.issuance.bundles),
             Self::External(external) => (&external.trust, &external.bundles),
         }
     }
@@ -233,6 +307,7 @@ impl<'a> Policy<'a> {
     fn decide(&self, gate: GateInputs) -> Result<Decided, Problem> {
         match self {
             Self::Own(own) => own.decide(gate),
+            Self::Member(member) => member.decide(gate),
             Self::External(external) => Ok(external.decide(gate)),
         }
     }

@@ -3,11 +3,9 @@
 use std::collections::BTreeMap;
 
 use certshift_kube::objects::{PodSummary, ServiceExt};
-use certshift_runtime::probe::Starttls;
-use k8s_openapi::api::core::v1::ServicePort;
 
 use super::inputs::Inputs;
-use crate::pod_evidence::PortUse;
+use crate::pod_evidence::{PortRole, PortUse};
 
 /// Each port of `pod` that a listed port of a Service, a webhook or an APIService leads to.
 pub(super) fn ports_of(
@@ -25,42 +23,17 @@ pub(super) fn ports_of(
         let listed =
             spec.services.iter().filter(|each| each.name == *name).flat_map(|each| &each.ports);
         let called = observation.targets.iter().filter_map(|target| target.field.service());
-        let called = called.filter(|(it, _)| **it == service.object).map(|(_, port)| (port, true));
-        for (number, is_called) in listed.map(|port| (*port, false)).chain(called) {
-            let Some(port) = service.target_port(number, pod) else { continue };
-            let is_called = is_called || ports.get(&port).is_some_and(|it: &PortUse| it.is_called);
-            let server_name = format!("{name}.{}.svc", pod.object.namespace);
-            let starttls = service.port(number).and_then(starttls_of);
-            ports.insert(port, PortUse { server_name, starttls, is_called });
+        let called = called
+            .filter(|(it, _)| **it == service.object)
+            .map(|(_, port)| (port, PortRole::Called));
+        let all = listed.map(|port| (*port, PortRole::Listed)).chain(called);
+        for (port, found) in
+            all.filter_map(|(number, role)| PortUse::behind(service, number, pod, role))
+        {
+            let role =
+                ports.get(&port).map_or(found.role, |known: &PortUse| known.role.max(found.role));
+            ports.insert(port, PortUse { role, ..found });
         }
     }
     ports
-}
-
-/// The protocol that a Service's port suggests: by its `appProtocol`, by a word of its name, as in
-/// `tcp-postgresql`, or by its number.
-fn starttls_of(port: &ServicePort) -> Option<Starttls> {
-    let words = port.name.iter().flat_map(|name| name.split('-'));
-    let named = port.app_protocol.as_deref().into_iter().chain(words).find_map(Starttls::named);
-    named.or_else(|| Starttls::usual_on(u16::try_from(port.port).ok()?))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_port_suggests_starttls_by_its_protocol_name_or_number() {
-        for (app_protocol, name, port, expected) in [
-            (Some("mysql"), "db", 5432, Some(Starttls::Mysql)),
-            (None, "tcp-postgresql", 6432, Some(Starttls::Postgres)),
-            (None, "db", 5432, Some(Starttls::Postgres)),
-            (None, "ldaps", 636, None),
-            (Some("https"), "webhook", 443, None),
-        ] {
-            let (app_protocol, name) = (app_protocol.map(str::to_owned), Some(name.to_owned()));
-            let port = ServicePort { app_protocol, name, port, ..ServicePort::default() };
-            assert_eq!(starttls_of(&port), expected, "{port:?}");
-        }
-    }
 }

@@ -8,9 +8,10 @@ use certshift_core::Problem;
 use certshift_kube::Kind;
 
 use super::inputs::Writes;
-use crate::certificates::memory::{Memory, Refusal};
+use crate::certificates::memory::Memory;
 use crate::certificates::observation::Observation;
 use crate::certificates::step::Step;
+use crate::reconcile::Refusal;
 
 pub(super) struct Schedule {
     pub(super) steps: Vec<Step>,
@@ -34,7 +35,7 @@ impl Schedule {
                 let objects: BTreeSet<_> = steps.iter().map(Step::object).collect();
                 memory
                     .refusals
-                    .retain(|object, _| object.kind == Kind::Pod || objects.contains(object));
+                    .retain(|object| object.kind == Kind::Pod || objects.contains(object));
                 steps
             }
         };

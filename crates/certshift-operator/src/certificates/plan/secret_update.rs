@@ -1,15 +1,21 @@
 //! Decides what is written to the Secret of a certificate that certshift issues.
 
+use std::time::Duration;
+
+use certshift_core::gate::Phase;
 use certshift_core::issue::{self, Issued, LeafSpec};
 use certshift_core::rotation::{self, CaStore, StoredLeaf};
-use certshift_core::{Fingerprint, Problem, duration};
+use certshift_core::{AltName, Fingerprint, Problem, duration};
+use certshift_kube::Kind;
 
 use super::bundles::Bundles;
 use super::immutable;
 use super::inputs::Inputs;
+use super::member_names::{self, NamedService};
 use crate::certificate_secret::KeyState;
 use crate::certificates::memory::Memory;
 use crate::certificates::step::{NewLeaf, SecretUpdate};
+use crate::shared_ca::SharedCa;
 use crate::write_record::{SecretContent, SecretWriteRecord};
 use crate::x509::{are_same, root_of};
 
@@ -19,6 +25,8 @@ pub(super) struct OwnSecret<'a> {
     pub(super) record: SecretWriteRecord,
     /// The names of the spec, and those that a former caller still needs.
     wanted: LeafSpec,
+    /// The same in the forms that a shared CA may sign, for a member.
+    wanted_from_shared: Option<LeafSpec>,
     /// The CA of the stored leaf, if it is in the store or in a caBundle.
     issuer: Option<Fingerprint>,
 }
@@ -50,7 +58,8 @@ impl<'a> OwnSecret<'a> {
         // `ca.crt` is left out, or whoever may write the Secret could bring a CA into a caBundle.
         let in_bundles = bundles.managed.iter().flat_map(|target| &target.cas);
         let issuer = content.issuer.or_else(|| root_of(content.chain, in_bundles));
-        Self { inputs, record, wanted, issuer }
+        let wanted_from_shared = spec.shared.as_ref().map(|ca| member_leaf(inputs, ca, bundles));
+        Self { inputs, record, wanted, wanted_from_shared, issuer }
     }
 
     /// Whether the Secret holds what certshift last wrote.
@@ -76,7 +85,8 @@ impl<'a> OwnSecret<'a> {
             id: leaf.fingerprint(),
             issuer: self.issuer,
             validity: leaf.validity(),
-            as_specified: is_adopted || self.wanted.describes(leaf),
+            as_specified: is_adopted
+                || self.wanted_from_shared_ca(self.issuer).unwrap_or(&self.wanted).describes(leaf),
         })
     }
 
@@ -126,11 +136,33 @@ impl<'a> OwnSecret<'a> {
         }))
     }
 
+    /// How long the leaf must still wait for its turn in the `Switching` of a shared CA.
+    pub(super) fn time_until_turn(&self, store: &CaStore) -> Option<Duration> {
+        let shared =
+            self.inputs.spec.shared.as_ref().filter(|_| store.phase == Phase::Switching)?;
+        let leaf = self
+            .inputs
+            .observation
+            .leaf()
+            .filter(|_| self.issuer != Some(store.newest.certificate.fingerprint()))?;
+        shared
+            .pace
+            .turn_of(leaf.fingerprint())
+            .checked_sub(self.inputs.now())
+            .filter(|wait| !wait.is_zero())
+    }
+
+    /// Returns `None` unless `issuer` is a shared CA.
+    fn wanted_from_shared_ca(&self, issuer: Option<Fingerprint>) -> Option<&LeafSpec> {
+        self.inputs.spec.shared.as_ref()?.store.find(issuer?)?;
+        self.wanted_from_shared.as_ref()
+    }
+
     fn written(&self) -> Option<&SecretWriteRecord> {
         self.inputs.observation.secret.as_ref()?.write_record.as_ref()
     }
 
-    /// A leaf from another CA waits for the caBundles, unless the present leaf cannot wait: it must
+    /// A leaf from another CA waits for the caBundles and for its turn, unless the present leaf cannot wait: it must
     /// be from a trusted CA, and have over a tenth of its lifetime left.
     fn may_issue_from(&self, signer: &Issued, store: &CaStore, bundles: &Bundles<'_>) -> bool {
         let (observation, now) = (self.inputs.observation, self.inputs.wall());
@@ -141,15 +173,53 @@ impl<'a> OwnSecret<'a> {
         let can_wait = root_of(observation.chain(), &store.bundle()).is_some()
             && self.stored_leaf(store).is_some_and(has_time_left);
         self.issuer == Some(signer.certificate.fingerprint())
-            || (bundles.all_hold(&signer.certificate) && observation.target_gaps.is_empty())
+            || (bundles.all_hold(&signer.certificate)
+                && observation.target_gaps.is_empty()
+                && self.time_until_turn(store).is_none())
             || !can_wait
     }
 
     fn new_leaf(&self, signer: &Issued, reason: &str) -> Result<NewLeaf, Problem> {
-        let issued = issue::leaf(&self.wanted, signer, self.inputs.wall())?;
+        let now = self.inputs.wall();
+        let issued = match self.wanted_from_shared_ca(Some(signer.certificate.fingerprint())) {
+            Some(wanted) => {
+                let name = member_names::common_name(&self.inputs.spec.resource.object);
+                issue::named_leaf(&name, wanted, signer, now)?
+            }
+            None => issue::leaf(&self.wanted, signer, now)?,
+        };
         let issuer = signer.certificate.subject().short();
         let lifetime = duration::format(issued.certificate.validity().lifetime());
         let summary = format!("new leaf from {issuer}, good for {lifetime}, because {reason}");
         Ok(NewLeaf { issued, summary })
     }
+}
+
+/// A Service that cannot be seen may be between a delete and a create, so its wildcards stay.
+fn member_leaf(inputs: Inputs<'_>, ca: &SharedCa, bundles: &Bundles<'_>) -> LeafSpec {
+    let Inputs { observation, spec, settings, .. } = inputs;
+    let namespace = &spec.secret.namespace;
+    let had_wildcard = |name| {
+        let wildcard = AltName::Dns(format!("*.{name}.{namespace}.svc"));
+        observation.leaf().is_some_and(|leaf| leaf.alt_names().contains(&wildcard))
+    };
+    let named = |name| {
+        let service = observation.service(&Kind::Service.named(namespace, name));
+        NamedService {
+            name,
+            is_headless: service.map_or_else(|| had_wildcard(name), |it| it.is_headless),
+        }
+    };
+    let services = spec
+        .services
+        .iter()
+        .map(|it| it.name.as_str())
+        .chain(bundles.kept_services.iter().copied());
+    let names = member_names::alt_names(
+        &ca.name,
+        &spec.resource.object,
+        services.map(named),
+        &settings.cluster_domain,
+    );
+    LeafSpec { names, ..spec.leaf.clone() }
 }

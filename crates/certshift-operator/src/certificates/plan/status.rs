@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use certshift_core::gate::{Evidence, Verdict};
 use certshift_core::{Certificate, CertificateSummary, Code, Problem, Severity, rotation, text};
 use certshift_kube::ObjectRef;
+use certshift_kube::conditions::{ConditionStatus, ConditionType, HasConditions, VerifiedReason};
 use certshift_kube::events::reason_for;
 use certshift_kube::objects::{ObjectMetaExt, ServiceExt};
 use certshift_kube::service_certificate::{
-    BundleStatus, ConditionStatus, ConditionType, ServiceCertificate, ServiceCertificateStatus,
-    VerifiedReason,
+    BundleStatus, ServiceCertificate, ServiceCertificateStatus,
 };
 use jiff::Timestamp;
 
@@ -52,6 +52,7 @@ pub(super) fn after_reconcile(
         reason: rotation.reason.chars().take(MAX_REASON_CHARS).collect(),
         held_by: rotation.held_by.iter().take(MAX_LISTED).cloned().collect(),
         services: spec.services.iter().map(|service| service.name.clone()).collect(),
+        authority: observation.resource.authority_name().map(str::to_owned),
         leaf: observation.leaf().map(|leaf| summary(&spec.secret, "tls.crt", leaf)),
         authorities: trust
             .authorities

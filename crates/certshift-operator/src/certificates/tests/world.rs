@@ -8,8 +8,9 @@ use certshift_core::gate::Phase;
 use certshift_core::rotation::RotateScope;
 use certshift_core::{Certificate, Code, Problem, record};
 use certshift_kube::annotations::ROTATE;
+use certshift_kube::conditions::{ConditionType, HasConditions};
 use certshift_kube::objects::{ServiceExt, ServiceSummary};
-use certshift_kube::service_certificate::{ConditionType, ServiceCertificateStatus};
+use certshift_kube::service_certificate::ServiceCertificateStatus;
 use certshift_kube::{Kind, ObjectRef};
 use jiff::SignedDuration;
 use serde_json::{Value, json};
@@ -18,13 +19,14 @@ use super::cluster::{Cluster, NAMESPACE};
 use super::pod::{Files, Pod, PodTemplate};
 use crate::announcement::ChangeKind;
 use crate::certificates::claim::Claim;
-use crate::certificates::memory::{Memory, StepFailure};
+use crate::certificates::memory::Memory;
 use crate::certificates::observation::Observation;
 use crate::certificates::plan::{self, Plan};
 use crate::certificates::step::Step;
 use crate::clocks::Clocks;
 use crate::pod_evidence::refresh::PodAnnotations;
 use crate::pod_evidence::{Inquiry, Lookup, OwnerFacts, PlanSettings, PodFacts, PodProbe};
+use crate::reconcile::StepFailure;
 use crate::x509::root_of;
 
 pub(super) const SOAK: u64 = 4;
@@ -194,6 +196,7 @@ impl World {
             target_gaps: gaps(Request::ListTargets),
             pod_gaps: gaps(Request::ListPods),
             restart_stamps: BTreeSet::new(),
+            authority: None,
             resource,
             secret,
             services,

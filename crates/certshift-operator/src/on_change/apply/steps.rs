@@ -64,13 +64,13 @@ impl<'a> StepRunner<'a> {
                 Step::Event { reason, message } => self.emit(reason, message).await,
                 Step::Act { action, store, .. } => {
                     match action {
-                        Action::Restart { method, time, secrets, .. } => {
+                        Action::Restart { method, time, sources, .. } => {
                             // One patch holds the restart and its record, so neither comes alone.
                             self.write(store, method.patch(*time)).await?;
                             if *method == RestartMethod::TemplateAnnotation {
-                                for (secret, version) in secrets {
+                                for (source, version) in sources {
                                     self.certificate_needs.note_restart(
-                                        secret,
+                                        source,
                                         version,
                                         &restart_stamp(*time),
                                     );

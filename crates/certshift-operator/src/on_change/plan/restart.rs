@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use certshift_core::duration;
-use certshift_kube::Kind;
 use certshift_kube::annotations::RESTARTED_AT;
 use certshift_kube::objects::Workload;
 use jiff::Timestamp;
@@ -166,7 +165,6 @@ impl<'a> Draft<'a> {
 
     fn restart_action(&self, workload: &Workload) -> Action {
         let Observation { consumer, sources, .. } = self.observation;
-        let secrets = sources.iter().filter(|source| source.object.kind == Kind::Secret);
         // Another leader's clock may have given the same stamp, which would restart nothing.
         let is_taken = workload.template_annotations().get(RESTARTED_AT)
             == Some(&restart_stamp(self.now.wall));
@@ -174,7 +172,8 @@ impl<'a> Draft<'a> {
             method: RestartMethod::of(consumer.object.kind, workload, self.policy),
             time: duration::after(self.now.wall, Duration::from_millis(is_taken.into())),
             replaces_pods: workload.paused_reason.is_none(),
-            secrets: secrets
+            sources: sources
+                .iter()
                 .filter_map(|it| Some((it.object.clone(), it.version.clone()?)))
                 .collect(),
         }

@@ -58,8 +58,8 @@ pub(crate) enum Action {
         time: Timestamp,
         /// This is false for a paused or `OnDelete` workload, which has no rollout to follow.
         replaces_pods: bool,
-        /// Each Secret of the workload, with the `resourceVersion` that was read.
-        secrets: Vec<(ObjectRef, String)>,
+        /// Each source of the workload, with the `resourceVersion` that was read.
+        sources: Vec<(ObjectRef, String)>,
     },
     Refresh {
         pods: Vec<ObjectRef>,

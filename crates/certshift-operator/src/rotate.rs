@@ -1,5 +1,5 @@
 //! `certshift rotate NAME`. This runs in the CLI, and reaches the operator only through an annotation
-//! on the `ServiceCertificate` and through its status.
+//! on the resource and through its status.
 
 use std::time::Duration;
 
@@ -7,17 +7,21 @@ use certshift_core::gate::{Evidence, Phase};
 use certshift_core::rotation::{Requests, RotateScope};
 use certshift_core::{Code, Fingerprint, Problem, record};
 use certshift_kube::annotations::ROTATE;
+use certshift_kube::conditions::{ConditionStatus, ConditionType, HasConditions, VerifiedReason};
+use certshift_kube::objects::ObjectMetaExt;
 use certshift_kube::patch::MergePatch;
 use certshift_kube::service_certificate::{
-    ConditionStatus, ConditionType, ServiceCertificate, ServiceCertificateStatus,
+    AuthorityRef, GateSpec, ServiceCertificate, ServiceCertificateStatus,
 };
 use certshift_kube::{ApiClient, Kind, ListFilter, ObjectRef};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_ATTEMPTS: u32 = 10;
 
-/// A request to replace the leaf or the CA of a `ServiceCertificate`. It holds the fingerprints of
-/// the certificates to replace, so submitting it twice rotates only once.
+/// A request to replace a leaf or a CA. It holds the fingerprints of the certificates to replace,
+/// so submitting it twice rotates only once.
 pub struct RotateRequest {
     object: ObjectRef,
     requested: Requests,
@@ -25,18 +29,48 @@ pub struct RotateRequest {
     pub under_way: Option<Phase>,
 }
 
+/// What the statuses of a `ServiceCertificate` and of a `ClusterAuthority` have in common. A
+/// `ClusterAuthority` has no leaf.
+pub type RotationStatus = ServiceCertificateStatus;
+
+/// Either kind of resource.
+#[derive(Deserialize)]
+struct Resource {
+    metadata: ObjectMeta,
+    spec: IssuerSpec,
+    #[serde(default)]
+    status: RotationStatus,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct IssuerSpec {
+    external: Option<GateSpec>,
+    authority_ref: Option<AuthorityRef>,
+}
+
 impl RotateRequest {
+    /// `object` is a `ServiceCertificate` or a `ClusterAuthority`.
     pub async fn new(
         client: &ApiClient,
-        namespace: &str,
-        name: &str,
+        object: ObjectRef,
         scope: RotateScope,
     ) -> Result<Self, Problem> {
-        let object = Kind::ServiceCertificate.named(namespace, name);
         let resource = read(client, &object).await?;
         if resource.spec.external.is_some() {
             let fix = "have its issuer renew it; certshift then follows";
             return Err(Problem::new(Code::ExternalCa, object, "is issued by someone else", fix));
+        }
+        if let Some(AuthorityRef { name }) =
+            resource.spec.authority_ref.filter(|_| scope != RotateScope::Leaves)
+        {
+            let message = format!(
+                "shares the CA of clusterauthority/{name}, so it cannot replace that alone"
+            );
+            let flag = if scope == RotateScope::Compromised { " --compromised" } else { "" };
+            let fix =
+                format!("for every namespace: certshift rotate clusterauthority/{name}{flag}");
+            return Err(Problem::new(Code::ExternalCa, object, message, fix));
         }
         let Some(phase) = resource.status.phase else {
             let fix = "see certshift status, and check that the operator runs";
@@ -49,7 +83,7 @@ impl RotateRequest {
         Ok(Self { object, requested, under_way })
     }
 
-    /// The `ServiceCertificate`, as messages name it.
+    /// The resource, as messages name it.
     pub fn source(&self) -> String {
         self.object.to_string()
     }
@@ -61,7 +95,11 @@ impl RotateRequest {
         loop {
             let resource = read(client, &self.object).await?;
             let (authorities, leaf) = (authority_ids(&resource.status), leaf_id(&resource.status));
-            let mut open = resource.rotate_requests();
+            let mut open: Requests = resource
+                .metadata
+                .annotation(ROTATE)
+                .and_then(record::decode_line)
+                .unwrap_or_default();
             for ids in [&mut open.leaves, &mut open.authorities, &mut open.compromised] {
                 ids.retain(|id| authorities.contains(id) || leaf == Some(*id));
             }
@@ -79,7 +117,7 @@ impl RotateRequest {
     /// The other resources of the namespace that trust a CA which this request declares compromised,
     /// as one does after it has taken over a Service.
     pub async fn sharing_compromised_ca(&self, client: &ApiClient) -> Result<Vec<String>, Problem> {
-        if self.requested.compromised.is_empty() {
+        if self.requested.compromised.is_empty() || self.object.kind != Kind::ServiceCertificate {
             return Ok(Vec::new());
         }
         let filter = ListFilter::within(Some(&self.object.namespace));
@@ -101,7 +139,7 @@ impl RotateRequest {
         &self,
         client: &ApiClient,
         mut progress: impl FnMut(String),
-    ) -> Result<ServiceCertificateStatus, Problem> {
+    ) -> Result<RotationStatus, Problem> {
         loop {
             match read(client, &self.object).await {
                 Ok(resource) => match self.waiting_for(&resource.status) {
@@ -118,7 +156,7 @@ impl RotateRequest {
     }
 
     /// A line of progress, or `None` once the request is met.
-    fn waiting_for(&self, status: &ServiceCertificateStatus) -> Option<String> {
+    fn waiting_for(&self, status: &RotationStatus) -> Option<String> {
         let Requests { leaves, authorities, compromised } = &self.requested;
         let is_open = leaf_id(status).is_some_and(|leaf| leaves.contains(&leaf))
             || authority_ids(status)
@@ -128,6 +166,11 @@ impl RotateRequest {
             .condition(ConditionType::Ready)
             .filter(|ready| ready.status != ConditionStatus::True);
         let stale = status.consumers.iter().find(|verdict| verdict.evidence == Evidence::Stale);
+        let stale = stale.map(|consumer| format!("{} {}", consumer.name, consumer.detail));
+        let verified = status.condition(ConditionType::Verified);
+        let unchecked = verified
+            .filter(|it| it.reason == VerifiedReason::Checking.as_str())
+            .map(|it| it.message.clone());
         match (not_ready, status.phase) {
             (Some(ready), _) => Some(format!("waiting, because {}", ready.message)),
             (None, Some(phase)) if phase != Phase::Steady && leaves.is_empty() => {
@@ -136,21 +179,24 @@ impl RotateRequest {
             _ if is_open => {
                 Some("waiting for the operator; certshift status says if none runs".to_owned())
             }
-            _ => stale.map(|pod| format!("waiting, because {} {}", pod.name, pod.detail)),
+            _ => stale.or(unchecked).map(|why| format!("waiting, because {why}")),
         }
     }
 }
 
-fn authority_ids(status: &ServiceCertificateStatus) -> Vec<Fingerprint> {
+fn authority_ids(status: &RotationStatus) -> Vec<Fingerprint> {
     status.authorities.iter().map(|ca| ca.sha256).collect()
 }
 
-fn leaf_id(status: &ServiceCertificateStatus) -> Option<Fingerprint> {
+fn leaf_id(status: &RotationStatus) -> Option<Fingerprint> {
     status.leaf.as_ref().map(|leaf| leaf.sha256)
 }
 
-async fn read(client: &ApiClient, object: &ObjectRef) -> Result<ServiceCertificate, Problem> {
-    let fix = "list them with certshift status -A, and name its namespace with -n";
+async fn read(client: &ApiClient, object: &ObjectRef) -> Result<Resource, Problem> {
+    let fix = match object.kind {
+        Kind::ClusterAuthority => "list them with certshift status -A",
+        _ => "list them with certshift status -A, and name its namespace with -n",
+    };
     client
         .get(object)
         .await?

@@ -1,0 +1,134 @@
+//! The conditions of certshift's custom resources.
+
+use certshift_core::duration;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    #[schemars(with = "String")]
+    pub status: ConditionStatus,
+    pub reason: String,
+    pub message: String,
+    pub observed_generation: i64,
+    #[schemars(with = "String")]
+    pub last_transition_time: Timestamp,
+}
+
+/// The conditions that certshift sets. `Condition::kind` stays text, so that a condition from
+/// another controller or a later release is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConditionType {
+    Ready,
+    Verified,
+    /// Only a `ClusterAuthority` has this one.
+    NamesIsolated,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ConditionStatus {
+    True,
+    False,
+    #[serde(other)]
+    Unknown,
+}
+
+/// The reasons of the `Verified` condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum VerifiedReason {
+    Current,
+    Stale,
+    Unverified,
+    StillTrusts,
+    NoConsumers,
+    NoEndpoints,
+    NotReady,
+    /// Some consumers of a `ClusterAuthority` have not been looked at in this phase yet.
+    Checking,
+}
+
+/// A status that has conditions.
+pub trait HasConditions {
+    fn conditions(&self) -> &[Condition];
+    /// The conditions, and the generation that a new one is about.
+    fn conditions_mut(&mut self) -> (&mut Vec<Condition>, i64);
+
+    fn condition(&self, kind: ConditionType) -> Option<&Condition> {
+        self.conditions().iter().find(|condition| condition.kind == kind.as_str())
+    }
+
+    /// The transition time changes to `now` only if the condition's status does.
+    fn set_condition(
+        &mut self,
+        kind: ConditionType,
+        status: ConditionStatus,
+        reason: &str,
+        message: String,
+        now: Timestamp,
+    ) {
+        let unchanged = self.condition(kind).filter(|old| old.status == status);
+        let last_transition_time =
+            unchanged.map_or(duration::whole_second(now), |old| old.last_transition_time);
+        let (conditions, observed_generation) = self.conditions_mut();
+        conditions.retain(|old| old.kind != kind.as_str());
+        conditions.push(Condition {
+            kind: kind.as_str().to_owned(),
+            status,
+            reason: reason.to_owned(),
+            message,
+            observed_generation,
+            last_transition_time,
+        });
+    }
+}
+
+impl ConditionType {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ready => "Ready",
+            Self::Verified => "Verified",
+            Self::NamesIsolated => "NamesIsolated",
+        }
+    }
+}
+
+impl ConditionStatus {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::True => "True",
+            Self::False => "False",
+            Self::Unknown => "Unknown",
+        }
+    }
+}
+
+impl VerifiedReason {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Current => "Current",
+            Self::Stale => "Stale",
+            Self::Unverified => "Unverified",
+            Self::StillTrusts => "StillTrusts",
+            Self::NoConsumers => "NoConsumers",
+            Self::NoEndpoints => "NoEndpoints",
+            Self::NotReady => "NotReady",
+            Self::Checking => "Checking",
+        }
+    }
+
+    pub fn status(self) -> ConditionStatus {
+        match self {
+            Self::Current => ConditionStatus::True,
+            Self::Stale | Self::StillTrusts => ConditionStatus::False,
+            Self::Unverified
+            | Self::NoConsumers
+            | Self::NoEndpoints
+            | Self::NotReady
+            | Self::Checking => ConditionStatus::Unknown,
+        }
+    }
+}

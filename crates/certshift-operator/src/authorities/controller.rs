@@ -1,0 +1,90 @@
+//! Runs a reconciler for each `ClusterAuthority`, and shows them all on the admin endpoint.
+
+use std::sync::Arc;
+
+use certshift_core::Problem;
+use certshift_kube::Kind;
+use certshift_kube::cluster_authority::{ClusterAuthorityStatus, Counts};
+use certshift_kube::conditions::ConditionStatus;
+use certshift_runtime::admin::AdminSource;
+use certshift_runtime::{Labels, Metrics, RotationMetrics};
+use serde_json::{Map, Value, json};
+
+use super::reconciler::{AuthorityReconciler, Shown};
+use crate::certificates::SharedByCertificates;
+use crate::reconcile::{StatusMap, run_task_per_object};
+
+pub(crate) struct AuthorityController {
+    shared: Arc<SharedByCertificates>,
+    shown: StatusMap<Shown>,
+}
+
+impl AuthorityController {
+    pub(crate) fn new(shared: Arc<SharedByCertificates>) -> Self {
+        Self { shared, shown: StatusMap::default() }
+    }
+
+    pub(crate) async fn run(&self) {
+        let Some(resources) = &self.shared.caches.shared_cas.resources else { return };
+        let subscription = self.shared.context.index.subscription();
+        subscription.subscribe(&Kind::ClusterAuthority.all_in(""));
+        let all = || resources.all().into_iter().map(|(object, _)| object).collect();
+        let reconcile = |object| {
+            let shown = self.shown.entry(&object);
+            AuthorityReconciler::new(self.shared.clone(), object, shown).run()
+        };
+        run_task_per_object(subscription, all, reconcile).await;
+    }
+}
+
+impl AdminSource for AuthorityController {
+    fn problems(&self) -> Vec<Problem> {
+        self.shown.all().into_values().flat_map(|shown| shown.problems).collect()
+    }
+
+    fn status(&self, status: &mut Map<String, Value>) {
+        let each = self
+            .shown
+            .all()
+            .into_iter()
+            .map(|(object, shown)| json!({ "name": object.name, "status": shown.status }));
+        status.insert("cluster_authorities".into(), each.collect());
+    }
+
+    fn metrics(&self, metrics: &mut Metrics) {
+        for (object, shown) in self.shown.all() {
+            add_metrics(&shown.status, &[("cluster_authority", &object.name)], metrics);
+        }
+    }
+}
+
+fn add_metrics(status: &ClusterAuthorityStatus, labels: Labels<'_>, metrics: &mut Metrics) {
+    for condition in &status.conditions {
+        metrics.gauge(
+            "certshift_cluster_authority_condition",
+            "1 while a condition of a ClusterAuthority is true",
+            &[labels, &[("condition", &condition.kind)]].concat(),
+            condition.status == ConditionStatus::True,
+        );
+    }
+    let Some((phase, since)) = status.phase.zip(status.since) else { return };
+    let Counts { namespaces, certificates, held_by, .. } = status.counts;
+    for (kind, count) in [("namespace", namespaces), ("certificate", certificates)] {
+        let help = "Namespaces and certificates that use a ClusterAuthority";
+        metrics.gauge(
+            "certshift_cluster_authority_users",
+            help,
+            &[labels, &[("kind", &kind)]].concat(),
+            count,
+        );
+    }
+    let rotation = RotationMetrics {
+        phase,
+        since,
+        held: held_by,
+        consumers: &status.consumers,
+        leaves: &[],
+        authorities: &status.authorities,
+    };
+    rotation.metrics(labels, metrics);
+}

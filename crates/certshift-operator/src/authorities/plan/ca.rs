@@ -1,0 +1,220 @@
+//! Decides about the shared CA itself: the first one, a lost one, and the end of each phase.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use certshift_core::gate::{Hold, Phase, Seen, UnverifiedPolicy};
+use certshift_core::read::Contents;
+use certshift_core::rotation::{self, Authority, Bundle, CaStore, Consumer, Now, Observed};
+use certshift_core::{Certificate, Code, Problem, duration};
+
+use super::participants::{Participants, holding};
+use crate::announcement::{Announcement, ChangeKind};
+use crate::authorities::memory::Memory;
+use crate::authorities::observation::Observation;
+use crate::authorities::spec::AuthoritySpec;
+use crate::clocks::Clocks;
+
+/// A warning names this many of the consumers that `maxHold` leaves behind.
+const NAMED_LAGGARDS: usize = 5;
+
+#[derive(Clone, Copy)]
+pub(super) struct Inputs<'a> {
+    pub(super) observation: &'a Observation,
+    pub(super) spec: &'a AuthoritySpec,
+    pub(super) clocks: Clocks,
+}
+
+/// A new state that has not been stored yet.
+pub(super) struct Change {
+    pub(super) store: CaStore,
+    pub(super) announcement: Announcement,
+}
+
+pub(super) struct Decided {
+    pub(super) rotation: rotation::Plan,
+    pub(super) change: Option<Change>,
+    /// Says whom the phase goes on without, once `maxHold` has passed.
+    pub(super) left_behind: Option<Problem>,
+}
+
+/// The CAs that the status last showed as trusted. Only an administrator can write that, unlike the
+/// bundles themselves, so a lost state is recovered from there.
+pub(super) fn last_published(Inputs { observation, spec, .. }: Inputs<'_>) -> Vec<Certificate> {
+    let pem = observation.resource.status.bundle.as_bytes();
+    let mut cas = Contents::parse("", pem, None).unwrap_or_default().certificates;
+    cas.retain(|ca| !spec.requests.compromised.contains(&ca.fingerprint()));
+    cas
+}
+
+/// Whether `store` was restored from a backup that is older than a CA which is in use.
+pub(super) fn is_outdated(inputs: Inputs<'_>, store: &CaStore) -> bool {
+    last_published(inputs).iter().any(|ca| {
+        store.find(ca.fingerprint()).is_none()
+            && store.retired.iter().all(|retired| retired.certificate != *ca)
+            && ca.validity().contains(inputs.clocks.wall())
+            && ca.validity().not_before >= store.newest.certificate.validity().not_before
+    })
+}
+
+/// Makes a CA in place of a state that is missing or of no use. `in_use` stay until a rotation has
+/// replaced them.
+pub(super) fn begin(
+    inputs: Inputs<'_>,
+    known: Option<&CaStore>,
+    in_use: &[Certificate],
+) -> Result<Change, Problem> {
+    let bundle = Bundle { name: String::new(), holds: in_use.iter().map(Authority::of).collect() };
+    make_ca(
+        inputs,
+        &Observed { bundles: vec![bundle], ..planner_input(inputs, None) },
+        known,
+        in_use,
+    )
+}
+
+/// Begins a rotation now, as if it had been asked for.
+pub(super) fn rotate(inputs: Inputs<'_>, store: &CaStore) -> Result<Change, Problem> {
+    let mut observed = planner_input(inputs, Some(store));
+    observed.requests.authorities.insert(store.newest.certificate.fingerprint());
+    make_ca(inputs, &observed, Some(store), &[])
+}
+
+/// `firm_holds` are those that `maxHold` does not end.
+pub(super) fn decide(
+    inputs: Inputs<'_>,
+    store: &CaStore,
+    participants: &Participants<'_>,
+    firm_holds: &[Hold],
+    memory: &mut Memory,
+) -> Result<Decided, Problem> {
+    let Inputs { spec, clocks, .. } = inputs;
+    let mut consumers = participants.consumers();
+    let limit = spec
+        .max_hold
+        .filter(|_| store.phase != Phase::Steady)
+        .map(|it| duration::after(store.since, it));
+    let is_overdue = limit.is_some_and(|limit| clocks.wall() >= limit);
+    let laggards: Vec<_> =
+        consumers.extract_if(.., |it| is_overdue && lags(it, spec.policy.unverified)).collect();
+    let unchecked = participants.unchecked_hold();
+    consumers.splice(..0, firm_holds.iter().map(holding));
+    consumers.extend(unchecked.as_ref().map(holding));
+
+    let observed = Observed {
+        consumers,
+        soak: memory.soak.clone(),
+        needs_fresh_evidence: !participants.are_fresh(memory.awaits_evidence_since),
+        ..planner_input(inputs, Some(store))
+    };
+    let now = Now { wall: clocks.wall(), monotonic: memory.soak_clock.read(clocks.monotonic) };
+    let mut rotation = rotation::plan(&observed, now);
+    let unobserved =
+        participants.workloads.iter().filter(|it| it.is_unobserved).map(|it| &it.verdict.name);
+    note_gate(
+        &rotation,
+        &unobserved.chain(unchecked.as_ref().map(|it| &it.name)).collect(),
+        memory,
+        clocks.monotonic,
+    );
+
+    let left_behind = left_behind(inputs, &laggards);
+    if let Some(problem) = left_behind.as_ref().filter(|_| rotation.held_by.is_empty()) {
+        rotation.short_cut |= rotation.rests_on_evidence();
+        rotation.reason = format!("it {}", problem.message);
+    }
+    if let Some(limit) = limit.filter(|_| !is_overdue) {
+        let wait = duration::between(clocks.wall(), limit);
+        rotation.requeue_after = Some(rotation.requeue_after.map_or(wait, |it| it.min(wait)));
+    }
+    let next = CaStore::after(Some(store), &rotation, spec.policy, &[], clocks.wall())?;
+    let change = next
+        .map(|next| Change { announcement: Announcement::of(&next, &rotation), store: next.store });
+    Ok(Decided { rotation, change, left_behind })
+}
+
+impl Change {
+    /// The same change for a reason that is no cause for a warning.
+    pub(super) fn routine(mut self, line: &str) -> Self {
+        self.announcement.line = format!("{}: {line}", self.store.phase);
+        self.announcement.kind = ChangeKind::Routine;
+        self
+    }
+}
+
+fn planner_input(
+    Inputs { observation, spec, clocks }: Inputs<'_>,
+    store: Option<&CaStore>,
+) -> Observed {
+    Observed {
+        policy: spec.policy,
+        state: store.map(CaStore::state),
+        bundles: Vec::new(),
+        leaves: Vec::new(),
+        consumers: Vec::new(),
+        requests: spec.requests.clone(),
+        soak: None,
+        needs_fresh_evidence: true,
+        // Two clocks that agree may still both have been set back.
+        is_clock_confirmed: clocks.agree() && clocks.wall() >= observation.state.created,
+    }
+}
+
+fn make_ca(
+    inputs: Inputs<'_>,
+    observed: &Observed,
+    known: Option<&CaStore>,
+    published: &[Certificate],
+) -> Result<Change, Problem> {
+    let wall = inputs.clocks.wall();
+    let plan = rotation::plan(observed, Now { wall, monotonic: Duration::ZERO });
+    let next =
+        CaStore::after(known, &plan, inputs.spec.policy, published, wall)?.ok_or_else(|| {
+            let message = format!("gets no new CA: {}", plan.reason);
+            Problem::new(
+                Code::CannotIssue,
+                inputs.observation.resource.object(),
+                message,
+                "check the clocks",
+            )
+        })?;
+    Ok(Change { announcement: Announcement::of(&next, &plan), store: next.store })
+}
+
+/// A hold voids the soak, unless it is only that something has not been looked at yet.
+fn note_gate(
+    rotation: &rotation::Plan,
+    unobserved: &BTreeSet<&String>,
+    memory: &mut Memory,
+    now: Duration,
+) {
+    if !rotation.held_by.is_empty() && rotation.held_by.iter().all(|name| unobserved.contains(name))
+    {
+        memory.soak_clock.pause();
+    } else if !rotation.rests_on_evidence() {
+        memory.soak.clone_from(&rotation.soak);
+        memory.awaits_evidence_since =
+            rotation.awaits_evidence.then(|| memory.awaits_evidence_since.unwrap_or(now));
+    }
+}
+
+fn lags(consumer: &Consumer, unverified: UnverifiedPolicy) -> bool {
+    match consumer.issuer {
+        Seen::Failed(_) => true,
+        Seen::Unknown(_) => unverified == UnverifiedPolicy::Hold,
+        Seen::Is(_) | Seen::Unused => false,
+    }
+}
+
+fn left_behind(inputs: Inputs<'_>, laggards: &[Consumer]) -> Option<Problem> {
+    laggards.first()?;
+    let mut names: Vec<_> =
+        laggards.iter().take(NAMED_LAGGARDS).map(|it| it.name.clone()).collect();
+    if laggards.len() > NAMED_LAGGARDS {
+        names.push(format!("and {} more", laggards.len() - NAMED_LAGGARDS));
+    }
+    let message =
+        format!("has been held for longer than maxHold, and goes on without {}", names.join(", "));
+    let fix = "restart or repair them now, or their TLS handshakes will fail";
+    Some(Problem::new(Code::ShortCut, inputs.observation.resource.object(), message, fix).warning())
+}

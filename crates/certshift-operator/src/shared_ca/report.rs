@@ -1,0 +1,84 @@
+//! What one participant tells its `ClusterAuthority`.
+
+use std::time::Duration;
+
+use certshift_core::gate::{Hold, Stage, Verdict};
+use certshift_core::{Fingerprint, Problem};
+use certshift_kube::objects::PodSummary;
+use certshift_kube::service_certificate::BundleStatus;
+
+use super::SharedCa;
+use crate::pod_evidence::PodsEvidence;
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Report {
+    /// The authority's stage that all else is about.
+    pub(crate) stage: Stage<Fingerprint>,
+    /// The objects that do not have what this phase needs, and why.
+    pub(crate) holds: Vec<Hold>,
+    pub(crate) bundles: Vec<BundleStatus>,
+    pub(crate) pods: Vec<PodReport>,
+    /// This is `false` while a watch is briefly down, so that there may be more Pods or bundles.
+    pub(crate) is_complete: bool,
+    /// The authority's request for fresh evidence that this answers, if any.
+    pub(crate) fresh_for: Option<Duration>,
+    /// Whether a caBundle has one of the authority's CAs.
+    pub(crate) is_injected: bool,
+    pub(crate) leaf: IssuedLeaf,
+    pub(crate) problems: Vec<Problem>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct PodReport {
+    /// The workload that it belongs to, or its own name.
+    pub(crate) workload: String,
+    pub(crate) verdict: Verdict,
+    /// Whether it is unverified only because it has not been looked at yet.
+    pub(crate) is_unobserved: bool,
+}
+
+/// Whether cert-manager must be asked for a new leaf.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum IssuedLeaf {
+    NeedsNothing,
+    NeedsReissue,
+}
+
+impl Report {
+    /// The report of a participant that holds nothing up.
+    pub(crate) fn empty(ca: &SharedCa) -> Self {
+        Self {
+            stage: ca.store.state().stage(),
+            holds: Vec::new(),
+            bundles: Vec::new(),
+            pods: Vec::new(),
+            fresh_for: ca.gate.awaits_evidence_since,
+            is_complete: true,
+            is_injected: false,
+            leaf: IssuedLeaf::NeedsNothing,
+            problems: Vec::new(),
+        }
+    }
+}
+
+impl PodReport {
+    pub(crate) fn all(evidence: &PodsEvidence<'_>) -> Vec<Self> {
+        let each = evidence.pods.iter().filter_map(|it| {
+            let mut verdict = it.verdict()?.clone();
+            it.accepted.note_in(&mut verdict);
+            Some(Self { workload: workload_of(it.pod), verdict, is_unobserved: it.is_unobserved() })
+        });
+        each.collect()
+    }
+}
+
+/// A Deployment names its ReplicaSets after itself and the hash, so it is known with no request.
+fn workload_of(pod: &PodSummary) -> String {
+    let Some(owner) = &pod.controller else { return pod.object.to_string() };
+    let hash = pod.labels.get("pod-template-hash").filter(|_| owner.kind == "ReplicaSet");
+    let deployment = hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-'));
+    match deployment {
+        Some(name) => format!("deployment/{}/{name}", pod.object.namespace),
+        None => format!("{}/{}/{}", owner.kind.to_lowercase(), pod.object.namespace, owner.name),
+    }
+}
