@@ -31,6 +31,8 @@ pub struct MergePatch {
 struct MetadataPatch {
     #[serde(skip_serializing_if = "Option::is_none")]
     resource_version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    uid: Option<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     labels: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -47,6 +49,12 @@ impl MergePatch {
 
     pub fn if_version(mut self, version: &Option<String>) -> Self {
         self.metadata.resource_version.clone_from(version);
+        self
+    }
+
+    /// Makes the patch fail if another object has taken the name.
+    pub fn if_uid(mut self, uid: &str) -> Self {
+        self.metadata.uid = Some(uid.to_owned());
         self
     }
 

@@ -17,7 +17,10 @@ pub(crate) use certificate_needs::{
 };
 pub(crate) use go_bool::parse_go_bool;
 pub(crate) use mode::OnChangeMode;
-pub(crate) use policy::{NamespaceDefaults, OnChangePolicy, PolicyAnnotations, RequiredAction};
+pub(crate) use policy::{
+    NamespaceDefaults, OnChangePolicy, PolicyAnnotations, RequiredAction, mentions_evict,
+    policy_annotations,
+};
 pub(crate) use refresh::{MAX_CONCURRENT_PATCHES, SECOND_WRITE_DELAY, annotate_pods};
 pub(crate) use reloader::{RELOADER_DOMAIN, ReloaderRules};
 pub(crate) use rollout::{RestartMethod, restart_stamp};

@@ -62,6 +62,10 @@ pub(crate) struct OnChangeSettings {
     #[arg(long, help_heading = ON_CHANGE_HEADING)]
     pub(crate) reloader_annotations: bool,
 
+    /// Evict the Pods that have certshift.dev/on-change: evict, when what they use has changed
+    #[arg(long, help_heading = ON_CHANGE_HEADING)]
+    evict: bool,
+
     /// Restart a workload only after its Secrets and ConfigMaps have not changed for this long
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration::parse, help_heading = ON_CHANGE_HEADING)]
     pub(crate) debounce: Duration,
@@ -93,6 +97,10 @@ pub(crate) enum ControllerName {
 impl OperatorSettings {
     pub(crate) fn is_enabled(&self, controller: ControllerName) -> bool {
         !self.disable.contains(&controller)
+    }
+
+    pub(crate) fn evicts(&self) -> bool {
+        self.on_change.evict && self.is_enabled(ControllerName::OnChange)
     }
 }
 

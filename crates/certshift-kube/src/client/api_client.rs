@@ -156,6 +156,22 @@ impl ApiClient {
         self.call(Verb::Delete, object, api.delete(&name, &params)).await.map(drop)
     }
 
+    /// Asks the Eviction API to delete a Pod, if that still has `uid`. A PodDisruptionBudget that
+    /// allows no disruption now answers with HTTP 429.
+    pub async fn evict(&self, pod: &ObjectRef, uid: &str) -> Result<(), ApiError> {
+        let (api, name) = (self.api::<DynamicObject>(pod), confine(&pod.name));
+        let eviction = serde_json::json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": { "name": pod.name },
+            "deleteOptions": { "preconditions": { "uid": uid } },
+        });
+        let params = post_params();
+        let request =
+            api.create_subresource::<_, serde_json::Value>("eviction", &name, &params, &eviction);
+        self.call(Verb::Evict, pod, request).await.map(drop)
+    }
+
     pub async fn merge_patch(&self, object: &ObjectRef, patch: MergePatch) -> Result<(), ApiError> {
         self.patch(object, &Patch::Merge(patch)).await.map(drop)
     }

@@ -61,6 +61,7 @@ pub(crate) enum Verb {
     Create,
     Patch,
     Delete,
+    Evict,
     PortForward,
 }
 
@@ -105,6 +106,7 @@ impl ApiError {
     fn missing_permission(&self) -> String {
         let permission = match self.verb {
             Verb::PortForward => "get and create on pods/portforward".to_owned(),
+            Verb::Evict => "create on pods/eviction".to_owned(),
             verb => format!("{verb} on {}", self.object.kind.resource()),
         };
         match self.object.namespace.as_str() {
@@ -142,7 +144,8 @@ impl From<ApiError> for Problem {
                 Self::new(Code::Forbidden, object, format!("is out of reach: {message}"), fix)
             }
             _ => {
-                let is_write = matches!(verb, Verb::Create | Verb::Patch | Verb::Delete);
+                let is_write =
+                    matches!(verb, Verb::Create | Verb::Patch | Verb::Delete | Verb::Evict);
                 let code = if is_write { Code::CannotWrite } else { Code::Unreadable };
                 let message = format!("is refused by the API server ({verb}): {failure}");
                 Self::new(code, object, message, "mend what the API server names")
@@ -243,6 +246,7 @@ impl fmt::Display for Verb {
             Self::Create => "create",
             Self::Patch => "patch",
             Self::Delete => "delete",
+            Self::Evict => "evict",
             Self::PortForward => "port-forward to",
         })
     }

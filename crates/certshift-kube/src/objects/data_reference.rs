@@ -33,6 +33,11 @@ pub enum ReadMode {
 }
 
 impl DataReference {
+    /// Whether it is the cluster's own CA, which nearly every Pod gets with its token.
+    pub fn is_cluster_ca(&self) -> bool {
+        self.source.kind == Kind::ConfigMap && self.source.name == "kube-root-ca.crt"
+    }
+
     /// A volume that no container mounts does not count.
     pub fn all_in(spec: &PodSpec, namespace: &str) -> Vec<Self> {
         // An init container that always restarts is a sidecar, and keeps running.

@@ -66,6 +66,27 @@ impl PodSummary {
         self.created.as_second() > time.as_second()
     }
 
+    /// Whether something makes another in its place. A Job would count that as a failure, and a
+    /// static Pod is only mirrored in the API.
+    pub fn is_replaceable(&self) -> bool {
+        self.controller.as_ref().is_some_and(|owner| !matches!(owner.kind.as_str(), "Job" | "Node"))
+    }
+
+    /// The kind and the name of its controller or, for a ReplicaSet, of the workload above that.
+    /// Such a workload names its ReplicaSets after itself and a hash, so this takes no request.
+    pub fn workload(&self) -> Option<(&str, &str)> {
+        let owner = self.controller.as_ref()?;
+        let above = [
+            (Kind::Deployment, "pod-template-hash"),
+            (Kind::Rollout, "rollouts-pod-template-hash"),
+        ];
+        let named = |(kind, label): (Kind, &str)| {
+            let hash = self.labels.get(label).filter(|_| owner.kind == Kind::ReplicaSet.name())?;
+            Some((kind.name(), owner.name.strip_suffix(hash)?.strip_suffix('-')?))
+        };
+        above.into_iter().find_map(named).or(Some((&owner.kind, &owner.name)))
+    }
+
     pub fn uses(&self, source: &ObjectRef) -> bool {
         self.references_to(source).next().is_some()
     }

@@ -41,6 +41,7 @@ impl CertificateController {
                 cluster_domain: settings.cluster_domain.clone(),
                 honours_reloader: settings.on_change.reloader_annotations,
                 has_on_change: settings.is_enabled(ControllerName::OnChange),
+                evicts: settings.evicts(),
                 rollout_timeout: settings.on_change.rollout_timeout,
             },
             counters: RotationCounters::default(),

@@ -17,6 +17,8 @@ pub(crate) struct CertificateNeeds {
     pub(crate) deadline: Option<Timestamp>,
     /// The workloads under `reload-or-restart` that a handshake shows not to have reloaded.
     pub(crate) restarts: BTreeMap<ObjectRef, RestartRequest>,
+    /// The UIDs of the Pods under `evict` that lag, and are not younger than the content.
+    pub(crate) evictions: BTreeSet<String>,
 }
 
 /// Hurrying Pods to a leaf that a caBundle does not trust yet would bring an outage forward.

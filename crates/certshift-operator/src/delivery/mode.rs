@@ -8,6 +8,7 @@ pub(crate) enum OnChangeMode {
     Reload,
     Auto,
     ReloadOrRestart,
+    Evict,
     Ignore,
     Reloader(Box<ReloaderRules>),
 }
@@ -15,11 +16,11 @@ pub(crate) enum OnChangeMode {
 impl OnChangeMode {
     /// The error is the fix.
     pub(super) fn parse(text: &str) -> Result<Self, &'static str> {
-        [Self::Restart, Self::Reload, Self::Auto, Self::ReloadOrRestart, Self::Ignore]
+        [Self::Restart, Self::Reload, Self::Auto, Self::ReloadOrRestart, Self::Evict, Self::Ignore]
             .into_iter()
             .find(|mode| mode.name() == text.trim())
             .ok_or(
-                "write restart, reload, auto or ignore; for a certificate, also reload-or-restart",
+                "write restart, reload, auto, evict or ignore; for a certificate, also reload-or-restart",
             )
     }
 
@@ -29,6 +30,7 @@ impl OnChangeMode {
             Self::Reload => "reload",
             Self::Auto => "auto",
             Self::ReloadOrRestart => "reload-or-restart",
+            Self::Evict => "evict",
             Self::Ignore => "ignore",
             Self::Reloader(_) => "reloader",
         }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::source_modes::SourceModes;
-use super::{OnChangeMode, ReloaderRules};
+use super::{OnChangeMode, RELOADER_DOMAIN, ReloaderRules};
 
 const MAX_DELAY: Duration = Duration::from_secs(24 * 3600);
 /// A restart that waits for the window needs this long after the opening, for the queue and the rollout.
@@ -33,6 +33,8 @@ pub(crate) enum RequiredAction {
     Refresh,
     /// The value was read at the container's start, and the policy allows no restart.
     CannotUpdate,
+    /// Each Pod is evicted, and its owner replaces it.
+    Evict,
     Restart,
     /// KEDA is made to rebuild the scalers.
     Nudge,
@@ -117,6 +119,7 @@ impl OnChangePolicy {
     ) -> Option<RequiredAction> {
         match (self.mode_for(&reference.source), reference.read_mode) {
             (OnChangeMode::Ignore, _) => None,
+            (OnChangeMode::Evict, _) => Some(RequiredAction::Evict),
             (OnChangeMode::Restart, _)
             | (OnChangeMode::Auto | OnChangeMode::ReloadOrRestart, ReadMode::AtStart) => {
                 Some(RequiredAction::Restart)
@@ -181,10 +184,28 @@ impl NamespaceDefaults {
         (!annotations.is_empty()).then_some(Self(annotations))
     }
 
+    pub(crate) fn may_evict(&self) -> bool {
+        mentions_evict(&self.0)
+    }
+
     /// Whether a consumer with no annotation of its own may have something done for it.
     pub(crate) fn opts_in(&self) -> bool {
         self.0.contains_key(ON_CHANGE) || self.0.contains_key(ON_CHANGE_FOR)
     }
+}
+
+/// The annotations of a workload that may bear on its policy.
+pub(crate) fn policy_annotations(workload: ObjectMeta) -> StringMap {
+    let mut annotations = workload.annotations.unwrap_or_default();
+    annotations
+        .retain(|name, _| name.starts_with("certshift.dev/") || name.contains(RELOADER_DOMAIN));
+    annotations
+}
+
+/// A quick test that passes for all annotations that ask for evictions, and for few others.
+pub(crate) fn mentions_evict(annotations: &StringMap) -> bool {
+    let values = [ON_CHANGE, ON_CHANGE_FOR].into_iter().filter_map(|name| annotations.get(name));
+    values.into_iter().any(|value| value.contains(OnChangeMode::Evict.name()))
 }
 
 #[cfg(test)]

@@ -12,27 +12,34 @@ use certshift_runtime::admin::AdminSource;
 use serde_json::{Map, Value, json};
 
 use super::apply::RolloutSlot;
+use super::eviction::EvictionController;
 use super::observe::{SharedReaders, UnfinishedRestart, membership_topic, unfinished_restarts};
 use super::reconciler::ConsumerReconciler;
 use super::shared::SharedByConsumers;
 use crate::context::{Context, ResourceVersionCache};
 use crate::reconcile::{RETRY_BACKOFF, run_task_per_object};
+use futures_util::future::OptionFuture;
 
 /// A kind whose list keeps failing must not stop the delivery to all others.
 const RESUME_RETRIES: u32 = 5;
 
 pub(crate) struct OnChangeController {
     shared: Arc<SharedByConsumers>,
+    evictions: Option<Arc<EvictionController>>,
 }
 
 impl OnChangeController {
     /// Starts the watches. Nothing is reconciled until `run`.
     pub(crate) fn start(context: &Arc<Context>, secrets: Arc<ResourceVersionCache>) -> Self {
-        Self { shared: Arc::new(SharedByConsumers::start(context, secrets)) }
+        let shared = Arc::new(SharedByConsumers::start(context, secrets));
+        let evictions =
+            context.settings.evicts().then(|| Arc::new(EvictionController::start(shared.clone())));
+        Self { shared, evictions }
     }
 
     pub(crate) fn monitors(&self) -> Vec<WatchMonitor> {
-        self.shared.readers.caches.monitors()
+        let evictions = self.evictions.iter().flat_map(|it| it.monitors());
+        self.shared.readers.caches.monitors().into_iter().chain(evictions).collect()
     }
 
     pub(crate) async fn run(&self) {
@@ -54,7 +61,8 @@ impl OnChangeController {
             let resumed = lock(&resumed).remove(&object);
             ConsumerReconciler::new(shared.clone(), object, resumed).run()
         };
-        run_task_per_object(subscription, consumers, reconcile).await;
+        let evictions = OptionFuture::from(self.evictions.clone().map(EvictionController::run));
+        tokio::join!(run_task_per_object(subscription, consumers, reconcile), evictions);
     }
 
     /// Gives slots to the restarts that an earlier leader began, before any task can ask for one.
@@ -93,7 +101,8 @@ impl OnChangeController {
 
 impl AdminSource for OnChangeController {
     fn problems(&self) -> Vec<Problem> {
-        self.shared.problems.all().into_values().flatten().collect()
+        let evictions = self.evictions.iter().flat_map(|it| it.problems());
+        self.shared.problems.all().into_values().flatten().chain(evictions).collect()
     }
 
     fn status(&self, status: &mut Map<String, Value>) {

@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use certshift_core::gate::Evidence;
 use certshift_core::{Code, Problem};
-use certshift_kube::ObjectRef;
 
 use super::inputs::{PodInputs, SourceRole, TrustState};
 use super::memory::PodsMemory;
 use super::needs;
 use super::pods::{PodEvidence, PodsEvidence};
-use super::policy::{PodPolicy, PolicyGap};
+use super::policy::PolicyGap;
 use crate::delivery::RequiredAction;
 
 /// A Pod has this long to reload, once it has the files, before its lagging is a problem.
@@ -39,11 +38,11 @@ pub(crate) fn for_pods(
         let (Some(verdict), Some(own)) = (pod.verdict(), memory.pods.get(&pod.pod.uid)) else {
             continue;
         };
-        let restarted = restarted_workload(inputs, pod);
+        let is_replaced = is_replaced_by_itself(inputs, pod);
         let mut is_overdue = |since: Option<Duration>| {
             let policy = pod.known_policy().and_then(|policy| policy.on_change.as_ref());
             let Some(since) = since else { return false };
-            let grace = match restarted.and(policy) {
+            let grace = match policy.filter(|_| is_replaced) {
                 Some(policy) if policy.awaits_window(deadline, inputs.wall()) => return false,
                 Some(policy) => policy.delay + inputs.settings.rollout_timeout + RELOAD_GRACE * 3,
                 None => RELOAD_GRACE,
@@ -68,7 +67,7 @@ pub(crate) fn for_pods(
             .zip(memory.content)
             .is_some_and(|(since, (_, written))| since + RELOAD_GRACE <= written);
         let is_reported = pod.accepted.includes_compromised()
-            || (was_overdue && restarted.is_none())
+            || (was_overdue && !is_replaced)
             || (trust.is_complete && is_overdue(own.trusts_retired_since));
         let problem =
             |(code, fix)| Problem::new(code, &verdict.name, &verdict.detail, fix).warning();
@@ -80,16 +79,15 @@ pub(crate) fn for_pods(
     advice
 }
 
-/// The workload of `pod`, if certshift restarts that by itself.
-fn restarted_workload<'p>(
-    inputs: PodInputs<'_>,
-    pod: &'p PodEvidence<'_>,
-) -> Option<&'p ObjectRef> {
-    let restarts = |policy: &&PodPolicy| {
-        policy.action == Some(RequiredAction::Restart)
-            || (policy.restarts_if_stale && pod.probe.is_some())
-    };
-    pod.known_policy().filter(restarts).filter(|_| inputs.settings.has_on_change)?.workload.as_ref()
+/// Whether certshift restarts the workload of `pod`, or evicts it.
+fn is_replaced_by_itself(inputs: PodInputs<'_>, pod: &PodEvidence<'_>) -> bool {
+    pod.known_policy().is_some_and(|policy| {
+        let restarts = policy.action == Some(RequiredAction::Restart)
+            || (policy.restarts_if_stale && pod.probe.is_some());
+        let evicts = policy.action == Some(RequiredAction::Evict) && pod.pod.is_replaceable();
+        (restarts && inputs.settings.has_on_change && policy.workload.is_some())
+            || (evicts && inputs.settings.evicts)
+    })
 }
 
 fn restart_fix(inputs: PodInputs<'_>, pod: &PodEvidence<'_>) -> String {
@@ -111,6 +109,14 @@ fn restart_fix(inputs: PodInputs<'_>, pod: &PodEvidence<'_>) -> String {
     };
     let is_restarted = policy.restarts_if_stale || policy.action == Some(RequiredAction::Restart);
     match (&policy.workload, policy.action) {
+        (_, Some(RequiredAction::Evict)) if !inputs.settings.evicts => {
+            format!(
+                "{restart}; the operator evicts nothing without --evict, the chart's operator.evict"
+            )
+        }
+        (_, Some(RequiredAction::Evict)) => {
+            format!("see its Events; if no eviction is under way: {restart}")
+        }
         (Some(_), _) if is_restarted && !inputs.settings.has_on_change => {
             format!("{restart}; the operator restarts nothing while on-change is disabled")
         }

@@ -14,7 +14,7 @@ use certshift_runtime::probe::{ExpectedChain, ServedChain};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
 use super::ports::PortUse;
-use crate::delivery::RELOADER_DOMAIN;
+use crate::delivery::policy_annotations;
 
 #[derive(Default)]
 pub(crate) struct PodFacts {
@@ -114,10 +114,7 @@ impl Inquiry {
 impl From<ObjectMeta> for OwnerFacts {
     fn from(metadata: ObjectMeta) -> Self {
         let controller = metadata.controller().and_then(|it| owner_named(metadata.namespace(), it));
-        let mut annotations = metadata.annotations.unwrap_or_default();
-        annotations
-            .retain(|name, _| name.starts_with("certshift.dev/") || name.contains(RELOADER_DOMAIN));
-        Self { annotations, controller }
+        Self { annotations: policy_annotations(metadata), controller }
     }
 }
 

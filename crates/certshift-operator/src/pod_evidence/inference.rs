@@ -82,6 +82,9 @@ impl<'a> Inference<'a> {
             Ok(Some(RequiredAction::Restart)) => {
                 started(Seen::Failed("has not been restarted yet".into()))
             }
+            Ok(Some(RequiredAction::Evict)) => {
+                started(Seen::Failed("has not been evicted yet".into()))
+            }
             Ok(Some(RequiredAction::CannotUpdate)) => unknown("its env or subPath cannot update"),
             Ok(Some(RequiredAction::Nudge) | None) => unknown("nothing says that it reloads"),
         }

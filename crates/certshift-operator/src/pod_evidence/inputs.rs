@@ -58,6 +58,7 @@ pub(crate) struct PlanSettings {
     pub(crate) honours_reloader: bool,
     /// Whether the controller runs that restarts workloads and watches their annotations.
     pub(crate) has_on_change: bool,
+    pub(crate) evicts: bool,
     pub(crate) rollout_timeout: Duration,
 }
 

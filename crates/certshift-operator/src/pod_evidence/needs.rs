@@ -12,7 +12,7 @@ use super::memory::PodsMemory;
 use super::pods::{PodEvidence, PodsEvidence};
 use super::refresh::KUBELET_SYNC_TIME;
 use super::refresh_annotation::RefreshAnnotation;
-use crate::delivery::{CertificateNeeds, RestartRequest};
+use crate::delivery::{CertificateNeeds, RequiredAction, RestartRequest};
 
 /// Under `reload-or-restart`, a Pod has this long to reload once it has the files.
 const TIME_TO_RELOAD: Duration = Duration::from_secs(15);
@@ -29,7 +29,13 @@ pub(crate) fn of(
         Some((policy.workload.clone()?, RestartRequest { occasion: occasion(trust), reason }))
     };
     let restarts: BTreeMap<_, _> = pods.pods.iter().filter_map(request).collect();
+    let must_go = |it: &&PodEvidence<'_>| {
+        let is_older = trust.record.stored.content.is_some_and(|time| !it.pod.created_after(time));
+        let action = it.known_policy().and_then(|policy| policy.action);
+        trust.is_complete && is_older && it.lags() && action == Some(RequiredAction::Evict)
+    };
     CertificateNeeds {
+        evictions: pods.pods.iter().filter(must_go).map(|it| it.pod.uid.clone()).collect(),
         deadline: deadline(inputs, trust, pods),
         restarts,
         ..CertificateNeeds::default()

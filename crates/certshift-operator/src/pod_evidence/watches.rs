@@ -109,11 +109,8 @@ fn watch(
 ) -> PodCache {
     let summarize = move |pod: PodSummary| (!pod.has_finished && is_wanted(&pod)).then_some(pod);
     let topics_of = |pod: &PodSummary| {
-        let sources = pod.references.iter().map(|reference| &reference.source);
-        // Nearly every Pod mounts the cluster's own CA, which is never certshift's to write.
-        let used = sources
-            .filter(|source| source.name != "kube-root-ca.crt" || source.kind == Kind::Secret)
-            .map(users_of);
+        let used =
+            pod.references.iter().filter(|it| !it.is_cluster_ca()).map(|it| users_of(&it.source));
         used.chain(pod.labels.iter().map(|it| labelled(&pod.object.namespace, it))).collect()
     };
     let Context { client, index, .. } = context;

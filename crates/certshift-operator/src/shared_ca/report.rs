@@ -72,13 +72,9 @@ impl PodReport {
     }
 }
 
-/// A Deployment names its ReplicaSets after itself and the hash, so it is known with no request.
 fn workload_of(pod: &PodSummary) -> String {
-    let Some(owner) = &pod.controller else { return pod.object.to_string() };
-    let hash = pod.labels.get("pod-template-hash").filter(|_| owner.kind == "ReplicaSet");
-    let deployment = hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-'));
-    match deployment {
-        Some(name) => format!("deployment/{}/{name}", pod.object.namespace),
-        None => format!("{}/{}/{}", owner.kind.to_lowercase(), pod.object.namespace, owner.name),
+    match pod.workload() {
+        Some((kind, name)) => format!("{}/{}/{name}", kind.to_lowercase(), pod.object.namespace),
+        None => pod.object.to_string(),
     }
 }

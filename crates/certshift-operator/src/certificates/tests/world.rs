@@ -213,6 +213,7 @@ impl World {
             cluster_domain: "cluster.local".to_owned(),
             honours_reloader: false,
             has_on_change: true,
+            evicts: false,
             rollout_timeout: Duration::from_secs(60),
         };
         let clocks = Clocks {

@@ -98,6 +98,13 @@ impl OnChangeCaches {
             .collect()
     }
 
+    pub(crate) fn namespaces_that_may_evict(&self) -> impl Iterator<Item = String> {
+        self.namespaces
+            .matching(|_, defaults| defaults.may_evict())
+            .into_iter()
+            .map(|(it, _)| it.name)
+    }
+
     pub(crate) fn defaults_of(&self, namespace: &ObjectRef) -> Arc<NamespaceDefaults> {
         self.namespaces.get(namespace).unwrap_or_default()
     }
@@ -112,7 +119,7 @@ impl OnChangeCaches {
     }
 
     /// The `resourceVersion` that the watch last saw of a Secret or ConfigMap.
-    pub(super) fn version_of(&self, source: &ObjectRef) -> Option<Arc<String>> {
+    pub(crate) fn version_of(&self, source: &ObjectRef) -> Option<Arc<String>> {
         self.sources(source.kind).get(source)
     }
 

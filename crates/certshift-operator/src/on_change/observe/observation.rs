@@ -128,7 +128,9 @@ impl Observation {
             } else {
                 Some(RequiredAction::Nudge)
             };
-            let Some(required_action) = required_action.filter(|_| !is_ignored) else { continue };
+            // Evictions are decided for each Pod, and not for its workload.
+            let is_ours = |action: &_| !is_ignored && *action != RequiredAction::Evict;
+            let Some(required_action) = required_action.filter(is_ours) else { continue };
 
             let entries = data.into_iter().flat_map(SecretOrConfigMap::entries);
             let used: Vec<_> =

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use certshift_core::Problem;
+use certshift_core::{Code, Problem};
 use certshift_kube::annotations::NUDGING;
 use certshift_kube::objects::{ObjectMetaExt, PodSummary, SecretOrConfigMap};
 use certshift_kube::watch::{Subscription, Topic, WatchIndex};
@@ -15,6 +15,7 @@ use super::{
     progress_topic,
 };
 use crate::context::{Context, ResourceVersionCache};
+use crate::delivery::OnChangeMode;
 use crate::delivery::{CertificateNeedsMap, RELOADER_DOMAIN};
 use crate::on_change::fingerprint_key::FingerprintKeyCache;
 use crate::reconcile::ReconcileError;
@@ -71,7 +72,10 @@ impl SharedReaders {
         }
     }
 
-    async fn source(&self, object: &ObjectRef) -> Result<Option<Arc<SecretOrConfigMap>>, ApiError> {
+    pub(crate) async fn source(
+        &self,
+        object: &ObjectRef,
+    ) -> Result<Option<Arc<SecretOrConfigMap>>, ApiError> {
         let version = self.caches.version_of(object);
         self.sources.get(&self.context.client, object, version.as_deref().map(String::as_str)).await
     }
@@ -141,6 +145,13 @@ impl Observer {
             let data = shared.source(source).await?;
             self.source_hashes.push((source.clone(), relevant_hash(data.as_deref())));
             found.add_source(references, data.as_deref(), context.certificate_needs.get(source));
+            let mode = found.policy.as_ref().map(|policy| policy.mode_for(source));
+            if matches!(mode, Some(OnChangeMode::Evict))
+                && found.consumer.workload().is_some()
+                && !context.settings.evicts()
+            {
+                evictions_are_off(&found.consumer.object).add_if_new(&mut found.problems);
+            }
         }
         self.source_hashes.shrink_to_fit();
         Ok(Some(found))
@@ -185,4 +196,12 @@ fn relevant_hash(data: Option<&SecretOrConfigMap>) -> Topic {
             annotations.filter(|(name, _)| name.contains(RELOADER_DOMAIN)).collect();
         (data.immutable, reloaders, data.entries().collect::<Vec<_>>())
     }))
+}
+
+fn evictions_are_off(workload: &ObjectRef) -> Problem {
+    let (message, fix) = (
+        "asks for evictions, which are off",
+        "run the operator with --evict, the chart's operator.evict",
+    );
+    Problem::new(Code::InvalidConfig, workload, message, fix).warning()
 }

@@ -23,7 +23,7 @@ impl<'a> Change<'a> {
             {
                 debounce.max(Duration::from_secs(1))
             }
-            RequiredAction::Restart => debounce,
+            RequiredAction::Restart | RequiredAction::Evict => debounce,
             // KEDA reads Secrets from a cache of its own, which must have caught up.
             RequiredAction::Nudge => {
                 debounce.clamp(Duration::from_millis(250), Duration::from_secs(1))

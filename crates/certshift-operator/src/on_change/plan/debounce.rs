@@ -57,7 +57,7 @@ impl<T: Clone + PartialEq> Debouncer<T> {
             return settled.saturating_duration_since(now);
         };
         let max_gap = Duration::from_secs(match required_action {
-            RequiredAction::Restart => 600,
+            RequiredAction::Restart | RequiredAction::Evict => 600,
             RequiredAction::Nudge => 60,
             RequiredAction::Refresh | RequiredAction::CannotUpdate => 10,
         });

@@ -70,6 +70,7 @@ impl UsageInspector<'_> {
             Some(OnChangeMode::Reload) => OnChangeSetting::Reload,
             Some(OnChangeMode::Auto) => OnChangeSetting::Auto,
             Some(OnChangeMode::ReloadOrRestart) => OnChangeSetting::ReloadOrRestart,
+            Some(OnChangeMode::Evict) => OnChangeSetting::Evict,
             Some(OnChangeMode::Reloader(_)) => OnChangeSetting::Reloader,
             Some(OnChangeMode::Ignore) | None => OnChangeSetting::Ignore,
         };
@@ -77,6 +78,9 @@ impl UsageInspector<'_> {
         let records = StoredAnnotations::of(consumer.metadata()).record().inputs;
         let has_replaced = records.values().any(|it| it.immutable == Some(Immutable::Replaced));
         let finding = match policy {
+            Some(_) if on_change == OnChangeSetting::Evict && consumer.workload().is_some() => Err(
+                "has a Pod that is older than the last write, and is evicted if the content changed",
+            ),
             Some(policy) if on_change != OnChangeSetting::Ignore => {
                 self.by_fingerprint(consumer, policy, &references, &pods)
             }

@@ -40,6 +40,7 @@ pub enum OnChangeSetting {
     Reload,
     Auto,
     ReloadOrRestart,
+    Evict,
     Reloader,
     Ignore,
 }
@@ -61,6 +62,7 @@ impl From<OnChangeSetting> for &'static str {
             OnChangeSetting::Reload => "reload",
             OnChangeSetting::Auto => "auto",
             OnChangeSetting::ReloadOrRestart => "reload-or-restart",
+            OnChangeSetting::Evict => "evict",
             OnChangeSetting::Reloader => "reloader",
             OnChangeSetting::Ignore => "ignore",
         }
