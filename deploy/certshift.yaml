@@ -16,6 +16,19 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: certshift-authorities
+  labels:
+    app.kubernetes.io/name: certshift
+    app.kubernetes.io/instance: certshift
+rules:
+- {apiGroups: [certshift.dev], resources: [clusterauthorities], verbs: [get, list, watch]}
+- {apiGroups: [certshift.dev], resources: [clusterauthorities/status], verbs: [patch]}
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+- {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: certshift-bundles
   labels:
     app.kubernetes.io/name: certshift
@@ -91,6 +104,16 @@ metadata:
     app.kubernetes.io/instance: certshift
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules: [{apiGroups: [certshift.dev], resources: [servicecertificates], verbs: [get, list, watch]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: certshift-authorities
+  labels:
+    app.kubernetes.io/name: certshift
+    app.kubernetes.io/instance: certshift
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: certshift-authorities}
+subjects: [{kind: ServiceAccount, name: certshift, namespace: certshift}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -236,7 +259,7 @@ spec:
     - name: calls-one-of-its-services
       expression: >-
         dyn(params).?webhooks.orValue([]).map(w, w.clientConfig)
-        .exists(c, c.?service.?namespace.orValue('') == request.namespace && object.spec.services.exists(s, s.name == c.service.name))
+        .exists(c, c.?service.?namespace.orValue('') == request.namespace && object.spec.?services.orValue([]).exists(s, s.name == c.service.name))
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
@@ -247,8 +270,9 @@ spec:
   variables:
     - name: claimed
       expression: >-
-        object.spec.services.map(s, s.name).filter(name, oldObject == null
-        || !oldObject.spec.services.exists(s, s.name == name)
+        object.spec.?services.orValue([]).map(s, s.name).filter(name, oldObject == null
+        || !oldObject.spec.?services.orValue([]).exists(s, s.name == name)
+        || object.spec.?authorityRef != oldObject.spec.?authorityRef
         || (object.spec.?adopt.orValue(false) && !oldObject.spec.?adopt.orValue(false))
         || (has(object.spec.external) && !has(oldObject.spec.external)))
     - name: called
@@ -278,7 +302,7 @@ spec:
     - name: calls-one-of-its-services
       expression: >-
         dyn(params).?webhooks.orValue([]).map(w, w.clientConfig)
-        .exists(c, c.?service.?namespace.orValue('') == request.namespace && object.spec.services.exists(s, s.name == c.service.name))
+        .exists(c, c.?service.?namespace.orValue('') == request.namespace && object.spec.?services.orValue([]).exists(s, s.name == c.service.name))
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
@@ -289,8 +313,9 @@ spec:
   variables:
     - name: claimed
       expression: >-
-        object.spec.services.map(s, s.name).filter(name, oldObject == null
-        || !oldObject.spec.services.exists(s, s.name == name)
+        object.spec.?services.orValue([]).map(s, s.name).filter(name, oldObject == null
+        || !oldObject.spec.?services.orValue([]).exists(s, s.name == name)
+        || object.spec.?authorityRef != oldObject.spec.?authorityRef
         || (object.spec.?adopt.orValue(false) && !oldObject.spec.?adopt.orValue(false))
         || (has(object.spec.external) && !has(oldObject.spec.external)))
     - name: called
@@ -320,7 +345,7 @@ spec:
     - name: calls-one-of-its-services
       expression: >-
         [dyn(params).spec]
-        .exists(c, c.?service.?namespace.orValue('') == request.namespace && object.spec.services.exists(s, s.name == c.service.name))
+        .exists(c, c.?service.?namespace.orValue('') == request.namespace && object.spec.?services.orValue([]).exists(s, s.name == c.service.name))
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
@@ -331,8 +356,9 @@ spec:
   variables:
     - name: claimed
       expression: >-
-        object.spec.services.map(s, s.name).filter(name, oldObject == null
-        || !oldObject.spec.services.exists(s, s.name == name)
+        object.spec.?services.orValue([]).map(s, s.name).filter(name, oldObject == null
+        || !oldObject.spec.?services.orValue([]).exists(s, s.name == name)
+        || object.spec.?authorityRef != oldObject.spec.?authorityRef
         || (object.spec.?adopt.orValue(false) && !oldObject.spec.?adopt.orValue(false))
         || (has(object.spec.external) && !has(oldObject.spec.external)))
     - name: called
@@ -362,7 +388,7 @@ spec:
     - name: calls-one-of-its-services
       expression: >-
         [dyn(params).spec.?conversion.?webhook.?clientConfig.orValue({})]
-        .exists(c, c.?service.?namespace.orValue('') == request.namespace && object.spec.services.exists(s, s.name == c.service.name))
+        .exists(c, c.?service.?namespace.orValue('') == request.namespace && object.spec.?services.orValue([]).exists(s, s.name == c.service.name))
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
@@ -373,8 +399,9 @@ spec:
   variables:
     - name: claimed
       expression: >-
-        object.spec.services.map(s, s.name).filter(name, oldObject == null
-        || !oldObject.spec.services.exists(s, s.name == name)
+        object.spec.?services.orValue([]).map(s, s.name).filter(name, oldObject == null
+        || !oldObject.spec.?services.orValue([]).exists(s, s.name == name)
+        || object.spec.?authorityRef != oldObject.spec.?authorityRef
         || (object.spec.?adopt.orValue(false) && !oldObject.spec.?adopt.orValue(false))
         || (has(object.spec.external) && !has(oldObject.spec.external)))
     - name: called
@@ -409,8 +436,9 @@ spec:
   variables:
     - name: claimed
       expression: >-
-        object.spec.services.map(s, s.name).filter(name, oldObject == null
-        || !oldObject.spec.services.exists(s, s.name == name)
+        object.spec.?services.orValue([]).map(s, s.name).filter(name, oldObject == null
+        || !oldObject.spec.?services.orValue([]).exists(s, s.name == name)
+        || object.spec.?authorityRef != oldObject.spec.?authorityRef
         || (object.spec.?adopt.orValue(false) && !oldObject.spec.?adopt.orValue(false))
         || (has(object.spec.external) && !has(oldObject.spec.external)))
   validations:
@@ -454,8 +482,9 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [secrets, pods]}
+      - {apiGroups: [""], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [secrets, configmaps, pods]}
       - {apiGroups: [""], apiVersions: ["*"], operations: [DELETE], resources: [secrets]}
+      - {apiGroups: [cert-manager.io], apiVersions: ["*"], operations: [UPDATE], resources: [certificates/status]}
       - apiGroups: [apps, argoproj.io, keda.sh, bootstrap.cluster.x-k8s.io, admissionregistration.k8s.io, apiregistration.k8s.io, apiextensions.k8s.io]
         apiVersions: ["*"]
         operations: [UPDATE]
@@ -469,15 +498,30 @@ spec:
     - {name: kind, expression: request.kind.kind}
     - name: isState
       expression: variables.kind == 'Secret' && variables.now.type == 'certshift.dev/state' && request.namespace == 'certshift'
+    - name: isBundle
+      expression: >-
+        variables.kind == 'ConfigMap' && 'certshift.dev/authority' in variables.was.metadata.?labels.orValue({})
+        && !(variables.was.metadata.name in ['certshift-rotation', 'kube-root-ca.crt', 'extension-apiserver-authentication'])
   validations:
-    - message: certshift may create only TLS Secrets and its own state
-      expression: request.operation != 'CREATE' || variables.isState || (variables.kind == 'Secret' && variables.now.type == 'kubernetes.io/tls')
+    - message: certshift may create only TLS Secrets, its bundles and its own state
+      expression: >-
+        request.operation != 'CREATE' || variables.isState || (variables.kind == 'Secret' && variables.now.type == 'kubernetes.io/tls')
+        || (variables.isBundle && variables.now.?data.orValue({}).all(k, k == 'ca.crt') && !has(variables.now.binaryData))
+    - message: certshift may change only ca.crt, and only in a ConfigMap that is one of its bundles
+      expression: >-
+        variables.kind != 'ConfigMap' || (variables.isBundle && variables.now.?immutable == variables.was.?immutable
+        && variables.now.?binaryData == variables.was.?binaryData
+        && variables.now.?data.orValue({}).all(k, k == 'ca.crt' || (k in variables.was.?data.orValue({}) && variables.now.?data.orValue({})[k] == variables.was.?data.orValue({})[k])) && variables.was.?data.orValue({}).all(k, k == 'ca.crt' || k in variables.now.?data.orValue({})))
+    - message: certshift may set only the condition Issuing in the status of a Certificate
+      expression: >-
+        variables.kind != 'Certificate' || (variables.now.?status.orValue({}).all(k, k == 'conditions' || (k in variables.was.?status.orValue({}) && variables.now.?status.orValue({})[k] == variables.was.?status.orValue({})[k])) && variables.was.?status.orValue({}).all(k, k == 'conditions' || k in variables.now.?status.orValue({}))
+        && variables.now.?status.?conditions.orValue([]).filter(c, c.type != 'Issuing') == variables.was.?status.?conditions.orValue([]).filter(c, c.type != 'Issuing'))
     - message: certshift may delete only its own state
       expression: request.operation != 'DELETE' || variables.isState
     - message: certshift may change only its own labels and annotations
       expression: >-
         variables.now.?metadata.orValue({}).all(k, k in ['labels', 'annotations', 'managedFields', 'generation', 'resourceVersion'] || (k in variables.was.?metadata.orValue({}) && variables.now.?metadata.orValue({})[k] == variables.was.?metadata.orValue({})[k])) && variables.was.?metadata.orValue({}).all(k, k in ['labels', 'annotations', 'managedFields', 'generation', 'resourceVersion'] || k in variables.now.?metadata.orValue({}))
-        && variables.now.?metadata.?labels.orValue({}).all(k, k == 'certshift.dev/managed' || variables.isState || (k in variables.was.?metadata.?labels.orValue({}) && variables.now.?metadata.?labels.orValue({})[k] == variables.was.?metadata.?labels.orValue({})[k])) && variables.was.?metadata.?labels.orValue({}).all(k, k == 'certshift.dev/managed' || variables.isState || k in variables.now.?metadata.?labels.orValue({}))
+        && variables.now.?metadata.?labels.orValue({}).all(k, k == 'certshift.dev/managed' || (k == 'certshift.dev/authority' && variables.kind == 'Secret') || variables.isState || (k in variables.was.?metadata.?labels.orValue({}) && variables.now.?metadata.?labels.orValue({})[k] == variables.was.?metadata.?labels.orValue({})[k])) && variables.was.?metadata.?labels.orValue({}).all(k, k == 'certshift.dev/managed' || (k == 'certshift.dev/authority' && variables.kind == 'Secret') || variables.isState || k in variables.now.?metadata.?labels.orValue({}))
         && variables.now.?metadata.?annotations.orValue({}).all(k, k.matches('^(refresh[.])?certshift[.]dev/') || (variables.kind == 'ScaledJob' && k == 'autoscaling.keda.sh/paused') || (variables.kind == 'KubeadmConfig' && k == 'machine.cluster.x-k8s.io/certificates-expiry' && !(k in variables.now.metadata.?annotations.orValue({}))) || k == 'deprecated.daemonset.template.generation' || (k in variables.was.?metadata.?annotations.orValue({}) && variables.now.?metadata.?annotations.orValue({})[k] == variables.was.?metadata.?annotations.orValue({})[k])) && variables.was.?metadata.?annotations.orValue({}).all(k, k.matches('^(refresh[.])?certshift[.]dev/') || (variables.kind == 'ScaledJob' && k == 'autoscaling.keda.sh/paused') || (variables.kind == 'KubeadmConfig' && k == 'machine.cluster.x-k8s.io/certificates-expiry' && !(k in variables.now.metadata.?annotations.orValue({}))) || k == 'deprecated.daemonset.template.generation' || k in variables.now.?metadata.?annotations.orValue({}))
     - message: certshift may change only tls.crt, tls.key, ca.crt and ca.key in a Secret
       expression: >-

@@ -13,7 +13,13 @@ operator:
   namespace: ""
   # Each feature that is off takes its permissions with it.
   certificates: true
+  # ClusterAuthority. It needs `certificates`, and an operator that looks after all namespaces.
+  clusterAuthorities: true
+  # Lets a ClusterAuthority feed a ClusterIssuer, and limits who may use that issuer.
+  certManager: false
   onChange: true
+  # Lets the operator evict Pods that have certshift.dev/on-change: evict.
+  evict: false
   clusterApi: false
   reloaderAnnotations: false
   dryRun: false

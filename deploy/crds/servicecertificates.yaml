@@ -70,6 +70,17 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              authorityRef:
+                description: Take the CA from a ClusterAuthority, which other namespaces share.
+                nullable: true
+                properties:
+                  name:
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - name
+                type: object
               external:
                 description: >-
                   Someone else writes the Secret, and certshift only injects, refreshes and
@@ -125,10 +136,11 @@ spec:
                   - name
                   type: object
                 maxItems: 32
-                minItems: 1
                 type: array
               usages:
-                description: What the certificate may be used for. The default is server.
+                description: >-
+                  What the certificate may be used for. The default is server, or client if there
+                  is no Service.
                 items:
                   enum:
                   - server
@@ -140,11 +152,14 @@ spec:
                 type: array
             required:
             - secretName
-            - services
             type: object
             x-kubernetes-validations:
             - message: set authority or external, not both
               rule: "!(has(self.authority) && has(self.external))"
+            - message: set authorityRef in place of authority or external
+              rule: "!(has(self.authorityRef) && (has(self.authority) || has(self.external)))"
+            - message: list at least 1 Service in services; only a client with authorityRef needs none
+              rule: has(self.authorityRef) || (has(self.services) && size(self.services) > 0)
             - message: "secretName cannot change: make another ServiceCertificate"
               rule: self.secretName == oldSelf.secretName
           status:
@@ -158,6 +173,10 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 nullable: true
                 type: array
+              authority:
+                description: The ClusterAuthority that it takes its CA from, if any.
+                nullable: true
+                type: string
               bundles:
                 description: The webhooks and APIServices that call the Services.
                 items:

@@ -14,11 +14,13 @@ tests:
       - {series: 'certshift_reload_failing{instance="web", path="tls.crt"}', values: 1x70}
       - {series: certshift_rotation_held, values: 2x70}
       - {series: 'certshift_service_certificate_condition{condition="Ready", name="hook"}', values: 0x70}
+      - {series: 'certshift_cluster_authority_condition{condition="Ready", cluster_authority="internal"}', values: 0x70}
+      - {series: 'certshift_problems{code="short-cut", source="clusterauthority/internal"}', values: 1x70}
       - {series: 'certshift_leader{job="certshift"}', values: 0x70}
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 65m
-        exp_samples: [{value: 11}]
+        exp_samples: [{value: 13}]
     alert_rule_test:
       - alertname: ReloadFailing
         eval_time: 6m

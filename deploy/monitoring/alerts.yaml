@@ -81,6 +81,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The ServiceCertificate {{ $labels.name }} is not ready, so it may not be renewed"
+      - alert: ClusterAuthorityNotReady
+        expr: certshift_cluster_authority_condition{condition="Ready"} == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The ClusterAuthority {{ $labels.cluster_authority }} is not ready, so its certificates may not be renewed"
+      - alert: RotationLeavesConsumersBehind
+        expr: certshift_problems{code="short-cut", source=~"clusterauthority/.*"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.source }} has reached its maxHold, and goes on without the consumers that lag"
       - alert: ChangeNotDelivered
         # The codes of the second line have other causes too, so they count only for a consumer.
         expr: >-

@@ -12,6 +12,15 @@ app.kubernetes.io/name: certshift
 app.kubernetes.io/instance: {{ .Release.Name }}
 {{- end }}
 
+{{/* These two are empty for false. An upgrade with --reuse-values lacks their values, and gets the defaults. */}}
+{{- define "certshift.hasAuthorities" -}}
+{{- with .Values.operator }}{{ if and .enabled .certificates (not .namespace) (dig "clusterAuthorities" true .) }}true{{ end }}{{ end -}}
+{{- end }}
+
+{{- define "certshift.hasCertManager" -}}
+{{- if and (include "certshift.hasAuthorities" .) .Values.operator.certManager }}true{{ end -}}
+{{- end }}
+
 {{/* A role and its binding. Takes root, name, namespace (empty for the cluster), account and rules. */}}
 {{- define "certshift.grant" -}}
 {{- $kind := .namespace | empty | ternary "ClusterRole" "Role" }}

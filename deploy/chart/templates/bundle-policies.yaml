@@ -34,8 +34,9 @@ the Services whose caBundles this request could newly reach.
   variables:
     - name: claimed
       expression: >-
-        object.spec.services.map(s, s.name).filter(name, oldObject == null
-        || !oldObject.spec.services.exists(s, s.name == name)
+        object.spec.?services.orValue([]).map(s, s.name).filter(name, oldObject == null
+        || !oldObject.spec.?services.orValue([]).exists(s, s.name == name)
+        || object.spec.?authorityRef != oldObject.spec.?authorityRef
         || (object.spec.?adopt.orValue(false) && !oldObject.spec.?adopt.orValue(false))
         || (has(object.spec.external) && !has(oldObject.spec.external)))
 {{- end }}
@@ -64,7 +65,7 @@ spec:
     - name: calls-one-of-its-services
       expression: >-
         {{ $caller.clients }}
-        .exists(c, c.?service.?namespace.orValue('') == request.namespace && object.spec.services.exists(s, s.name == c.service.name))
+        .exists(c, c.?service.?namespace.orValue('') == request.namespace && object.spec.?services.orValue([]).exists(s, s.name == c.service.name))
   {{- include "certshift.claims" $ }}
     - name: called
       expression: >-

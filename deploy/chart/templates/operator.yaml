@@ -65,6 +65,12 @@ spec:
             {{- if not $operator.certificates }}
             - --disable=certificates
             {{- end }}
+            {{- if not (dig "clusterAuthorities" true $operator) }}
+            - --disable=authorities
+            {{- end }}
+            {{- if $operator.evict }}
+            - --evict
+            {{- end }}
             {{- if not $operator.onChange }}
             - --disable=on-change
             {{- end }}

@@ -10,8 +10,9 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [secrets, pods]}
+      - {apiGroups: [""], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [secrets, configmaps, pods]}
       - {apiGroups: [""], apiVersions: ["*"], operations: [DELETE], resources: [secrets]}
+      - {apiGroups: [cert-manager.io], apiVersions: ["*"], operations: [UPDATE], resources: [certificates/status]}
       - apiGroups: [apps, argoproj.io, keda.sh, bootstrap.cluster.x-k8s.io, admissionregistration.k8s.io, apiregistration.k8s.io, apiextensions.k8s.io]
         apiVersions: ["*"]
         operations: [UPDATE]
@@ -25,15 +26,30 @@ spec:
     - {name: kind, expression: request.kind.kind}
     - name: isState
       expression: variables.kind == 'Secret' && variables.now.type == 'certshift.dev/state' && request.namespace == '{{ .Release.Namespace }}'
+    - name: isBundle
+      expression: >-
+        variables.kind == 'ConfigMap' && 'certshift.dev/authority' in variables.was.metadata.?labels.orValue({})
+        && !(variables.was.metadata.name in ['certshift-rotation', 'kube-root-ca.crt', 'extension-apiserver-authentication'])
   validations:
-    - message: certshift may create only TLS Secrets and its own state
-      expression: request.operation != 'CREATE' || variables.isState || (variables.kind == 'Secret' && variables.now.type == 'kubernetes.io/tls')
+    - message: certshift may create only TLS Secrets, its bundles and its own state
+      expression: >-
+        request.operation != 'CREATE' || variables.isState || (variables.kind == 'Secret' && variables.now.type == 'kubernetes.io/tls')
+        || (variables.isBundle && variables.now.?data.orValue({}).all(k, k == 'ca.crt') && !has(variables.now.binaryData))
+    - message: certshift may change only ca.crt, and only in a ConfigMap that is one of its bundles
+      expression: >-
+        variables.kind != 'ConfigMap' || (variables.isBundle && variables.now.?immutable == variables.was.?immutable
+        && variables.now.?binaryData == variables.was.?binaryData
+        && {{ include "certshift.keeps" (list "data" "k == 'ca.crt'") }})
+    - message: certshift may set only the condition Issuing in the status of a Certificate
+      expression: >-
+        variables.kind != 'Certificate' || ({{ include "certshift.keeps" (list "status" "k == 'conditions'") }}
+        && variables.now.?status.?conditions.orValue([]).filter(c, c.type != 'Issuing') == variables.was.?status.?conditions.orValue([]).filter(c, c.type != 'Issuing'))
     - message: certshift may delete only its own state
       expression: request.operation != 'DELETE' || variables.isState
     - message: certshift may change only its own labels and annotations
       expression: >-
         {{ include "certshift.keeps" (list "metadata" "k in ['labels', 'annotations', 'managedFields', 'generation', 'resourceVersion']") }}
-        && {{ include "certshift.keeps" (list "metadata.labels" "k == 'certshift.dev/managed' || variables.isState") }}
+        && {{ include "certshift.keeps" (list "metadata.labels" "k == 'certshift.dev/managed' || (k == 'certshift.dev/authority' && variables.kind == 'Secret') || variables.isState") }}
         && {{ include "certshift.keeps" (list "metadata.annotations" "k.matches('^(refresh[.])?certshift[.]dev/') || (variables.kind == 'ScaledJob' && k == 'autoscaling.keda.sh/paused') || (variables.kind == 'KubeadmConfig' && k == 'machine.cluster.x-k8s.io/certificates-expiry' && !(k in variables.now.metadata.?annotations.orValue({}))) || k == 'deprecated.daemonset.template.generation'") }}
     - message: certshift may change only tls.crt, tls.key, ca.crt and ca.key in a Secret
       expression: >-

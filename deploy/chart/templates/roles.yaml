@@ -29,6 +29,24 @@
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, list, watch, patch]}
 {{- end }}
 
+{{- define "certshift.rules.authorities" }}
+- {apiGroups: [certshift.dev], resources: [clusterauthorities], verbs: [get, list, watch]}
+- {apiGroups: [certshift.dev], resources: [clusterauthorities/status], verbs: [patch]}
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+- {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch]}
+{{- end }}
+
+{{- define "certshift.rules.cert-manager" }}
+- {apiGroups: [cert-manager.io], resources: [clusterissuers], verbs: [list, watch]}
+- {apiGroups: [cert-manager.io], resources: [certificates], verbs: [get, list, watch]}
+- {apiGroups: [cert-manager.io], resources: [certificates/status], verbs: [patch]}
+{{- end }}
+
+{{- define "certshift.rules.evict" }}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+{{- end }}
+
 {{- define "certshift.rules.on-change" }}
 - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
@@ -60,6 +78,9 @@
 {{- $grants := dict "state" $.Release.Namespace }}
 {{- if .certificates }}{{ $grants = merge $grants (dict "certificates" .namespace "bundles" "") }}{{ end }}
 {{- if .onChange }}{{ $grants = merge $grants (dict "on-change" .namespace "on-change-defaults" "") }}{{ end }}
+{{- if include "certshift.hasAuthorities" $ }}{{ $grants = merge $grants (dict "authorities" "") }}{{ end }}
+{{- if include "certshift.hasCertManager" $ }}{{ $grants = merge $grants (dict "cert-manager" "") }}{{ end }}
+{{- if and .onChange .evict }}{{ $grants = merge $grants (dict "evict" .namespace) }}{{ end }}
 {{- if .clusterApi }}{{ $grants = merge $grants (dict "cluster-api" .namespace) }}{{ end }}
 {{- $account := dict "name" (include "certshift.name" $) "namespace" $.Release.Namespace }}
 {{- range $name, $namespace := $grants }}
