@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic, clippy::print_stdout)]
 
+mod authority;
 mod certificates;
 mod check;
 mod handshake;
@@ -14,6 +15,7 @@ use std::time::Duration;
 fn main() {
     for name in std::env::args().skip(1).filter(|argument| argument != "--bench") {
         match name.as_str() {
+            "authority" => authority::run(),
             "certificates" => certificates::run(),
             "check" => check::run(),
             "handshake" => handshake::run(),

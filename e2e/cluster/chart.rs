@@ -1,5 +1,6 @@
 //! The chart's roles and admission policies, and the files that are generated from it.
 
+mod authority_policies;
 mod bundle_policies;
 
 use serde_json::{Value, json};

@@ -11,6 +11,7 @@
 
 mod adoption;
 mod agent;
+mod authorities;
 mod backend;
 mod certificates;
 mod chart;

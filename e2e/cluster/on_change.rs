@@ -2,6 +2,7 @@
 
 mod argo;
 mod cost;
+mod eviction;
 mod new_pods;
 mod policies;
 mod undeliverable;

@@ -168,7 +168,7 @@ pub(crate) fn definition(group: &str, kind: &str, versions: &[&str]) -> Value {
     };
     let spec = json!({
         "group": group,
-        "scope": if kind == "ClusterTriggerAuthentication" { "Cluster" } else { "Namespaced" },
+        "scope": if kind.starts_with("Cluster") && kind != "Cluster" { "Cluster" } else { "Namespaced" },
         "names": { "kind": kind, "plural": plural },
         "versions": versions.iter().map(version).collect::<Vec<_>>(),
     });

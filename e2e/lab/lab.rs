@@ -72,6 +72,17 @@ impl Lab {
         .expect(0);
     }
 
+    /// Kills the process of the operator's leading replica, and returns the name of its Pod.
+    pub(crate) fn kill_leader(&self) -> String {
+        let holder = self.beside("kubectl -n certshift get lease certshift-operator -o jsonpath={.spec.holderIdentity}").expect(0).stdout;
+        let pod = holder.split('_').next().unwrap();
+        let kill = format!(
+            "for pid in $(pgrep -x certshift); do if [[ $(nsenter -t $pid -u uname -n) == {pod} ]]; then kill -KILL $pid; echo killed; fi; done"
+        );
+        assert_eq!(self.on("cp1", &kill).expect(0).stdout, "killed\n");
+        pod.to_owned()
+    }
+
     /// A script beside the cluster, with kubectl set up.
     pub(crate) fn beside(&self, script: &str) -> Output {
         output(&mut self.command(&["run", "bash", "-euo", "pipefail", "-c", script]))

@@ -24,6 +24,7 @@ mod refusals;
 mod renewal;
 #[cfg(feature = "full")]
 mod restarts;
+mod shared_ca;
 #[cfg(feature = "full")]
 mod systemd;
 #[cfg(feature = "full")]

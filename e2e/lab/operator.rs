@@ -106,12 +106,7 @@ fn rotate_while_leaders_are_killed(lab: &Lab) {
     .expect(0);
     for phase in ["Trusting", "Switching", "Retiring"] {
         reach(phase);
-        let holder = lab.beside("kubectl -n certshift get lease certshift-operator -o jsonpath={.spec.holderIdentity}").expect(0).stdout;
-        let pod = holder.split('_').next().unwrap();
-        let kill = format!(
-            "for pid in $(pgrep -x certshift); do if [[ $(nsenter -t $pid -u uname -n) == {pod} ]]; then kill -KILL $pid; echo killed; fi; done"
-        );
-        assert_eq!(lab.on("cp1", &kill).expect(0).stdout, "killed\n");
+        let pod = lab.kill_leader();
         reach(phase);
         lab.beside(&format!("kubectl -n certshift delete pod {pod} --wait=false")).expect(0);
     }

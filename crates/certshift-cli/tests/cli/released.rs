@@ -112,16 +112,20 @@ fn configuration_of_run() {
 
 #[test]
 fn crd_fields() {
-    let crd: Value =
-        serde_saphyr::from_str(&call(&Dir::new(), "generate crd").expect(0).stdout).unwrap();
+    assert_crd_is_kept("generate crd", "crd-fields");
+    assert_crd_is_kept("generate crd clusterauthorities", "cluster-authority-fields");
+}
+
+fn assert_crd_is_kept(command: &str, list: &str) {
+    let crd: Value = serde_saphyr::from_str(&call(&Dir::new(), command).expect(0).stdout).unwrap();
     let spec = &crd["spec"];
     let mut entries =
         vec![format!("{} {} {}", crd["metadata"]["name"], spec["names"]["kind"], spec["scope"])];
     entries.extend(
         spec["names"]["shortNames"]
             .as_array()
-            .unwrap()
-            .iter()
+            .into_iter()
+            .flatten()
             .map(|name| format!("short name {name}")),
     );
     for version in
@@ -132,7 +136,7 @@ fn crd_fields() {
         entries.extend(columns.iter().map(|column| format!("{name} column {}", column["name"])));
         schema_fields(name, &version["schema"]["openAPIV3Schema"], &mut entries);
     }
-    assert_kept("crd-fields", entries);
+    assert_kept(list, entries);
 }
 
 fn schema_fields(path: &str, schema: &Value, entries: &mut Vec<String>) {

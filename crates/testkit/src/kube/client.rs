@@ -122,7 +122,9 @@ impl Client {
 pub fn path_of(object: &Value) -> String {
     let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
     let version = text("/apiVersion").unwrap();
-    let plural = format!("{}s", text("/kind").unwrap().to_lowercase()).replace("cys", "cies");
+    let plural = format!("{}s", text("/kind").unwrap().to_lowercase())
+        .replace("cys", "cies")
+        .replace("tys", "ties");
     let namespace =
         text("/metadata/namespace").map(|name| format!("/namespaces/{name}")).unwrap_or_default();
     let root = if version == "v1" { "api" } else { "apis" };
