@@ -29,6 +29,7 @@ pub const RESTARTED_AT: &str = "certshift.dev/restarted-at";
 pub const REFRESHED_AT: &str = "certshift.dev/refreshed-at";
 /// The name of a Secret follows it, or `configmap_` and the name of a ConfigMap.
 pub const REFRESH_PREFIX: &str = "refresh.certshift.dev/";
+pub const CERTIFICATE_EXPIRES: &str = "certshift.dev/certificate-expires";
 pub const EVICTING: &str = "certshift.dev/evicting";
 pub const NUDGING: &str = "certshift.dev/nudging";
 pub const NUDGED_OWNERS: &str = "certshift.dev/nudged-owners";

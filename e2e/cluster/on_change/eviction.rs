@@ -64,6 +64,8 @@ fn pods_go_one_at_a_time_within_their_budget_and_a_new_leader_waits_for_the_repl
         assert!(space.wait_for_event(name, "NeverUpdates").contains("nothing would replace it"));
     }
     assert_eq!(space.pod_names(), "bare db-0 db-1 job");
+    let shown = space.run("status secret/db").stdout;
+    assert!(shown.contains("pod/evicted/db-1 (evict)  unknown"), "{shown}");
     allow(9);
     assert_eq!(
         space.wait_for_event("db-1", "Evicted"),
@@ -72,7 +74,7 @@ fn pods_go_one_at_a_time_within_their_budget_and_a_new_leader_waits_for_the_repl
 
     operator.process.kill();
     let operator = space.operator(flags);
-    operator.process.wait_for("the last one has no ready replacement");
+    operator.process.wait_for("its owner has fewer ready Pods than before");
     assert_eq!(space.pod_names(), "bare db-0 job");
     space.database_pod("db-2", Some("Database"));
     space.wait_for_event("db-0", "Evicted");

@@ -5,8 +5,11 @@
 //! and `plan` decides for the Pods of one owner.
 
 mod controller;
+mod observation;
 mod observe;
 mod plan;
 mod reconciler;
+#[cfg(test)]
+mod tests;
 
 pub(super) use controller::EvictionController;

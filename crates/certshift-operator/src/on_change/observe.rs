@@ -16,7 +16,7 @@ pub(super) use caches::OnChangeCaches;
 pub(super) use consumer::{Consumer, ConsumerObject};
 pub(super) use consumer_summary::{TemplateWrite, membership_topic, progress_topic};
 pub(super) use dependencies::{Dependencies, missing};
-pub(super) use inputs::{Input, Source};
+pub(super) use inputs::{CERTIFICATE_KEY, Input, Source, expiry_of};
 pub(super) use keda::{KedaDetector, ScaledResource, ScaledSpec};
 pub(super) use observation::{Observation, ObservedPod, Pods};
 pub(super) use observer::{Observer, SharedReaders};

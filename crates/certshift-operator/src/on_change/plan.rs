@@ -15,6 +15,7 @@ mod rollout;
 mod scalers;
 mod steps;
 
+pub(super) use debounce::Debouncer;
 pub(super) use delivery_state::DeliveryState;
 pub(super) use draft::Timing;
 pub(super) use keda_nudge::undo_nudge_patch;

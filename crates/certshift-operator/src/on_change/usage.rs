@@ -18,6 +18,7 @@ use self::inspector::UsageInspector;
 pub use self::report::{ConsumerUsage, Freshness, OnChangeSetting, UsageReport};
 use super::fingerprint_key::readable_keys;
 use super::observe::{Consumer, ConsumerObject, KedaDetector, ScaledResource, SubscribingReader};
+use crate::delivery::NamespaceDefaults;
 
 /// `source` is a Secret or a ConfigMap. Whatever the user may not read becomes a warning.
 pub async fn usage(client: &ApiClient, source: &ObjectRef) -> Result<UsageReport, Problem> {
@@ -40,7 +41,9 @@ pub async fn usage(client: &ApiClient, source: &ObjectRef) -> Result<UsageReport
     pods.retain(|pod| !pod.has_finished);
     let (reader, keda) =
         (SubscribingReader { client, subscription: None }, &KedaDetector::default());
+    let namespace = client.get_metadata(&Kind::Namespace.named("", &source.namespace)).await;
     let inspector = UsageInspector {
+        defaults: namespace.ok().flatten().and_then(NamespaceDefaults::of).unwrap_or_default(),
         reader,
         keda,
         source,

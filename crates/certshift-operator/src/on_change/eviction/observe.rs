@@ -1,25 +1,26 @@
 //! Finds the Pods of one namespace that ask for evictions, and fingerprints what each of them uses.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use certshift_core::Problem;
 use certshift_kube::annotations::FINGERPRINT;
 use certshift_kube::objects::{
-    DataReference, ManagedFieldsExt, ObjectMetaExt, PodSummary, StringMap, Workload,
+    DataReference, ObjectMetaExt, PodSummary, SecretOrConfigMap, StringMap, Workload,
 };
 use certshift_kube::watch::{Subscription, SummaryCache, WatchMonitor};
 use certshift_kube::{Kind, ObjectRef};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::plan::{Input, ObservedPod};
+use super::observation::{Input, ObservedPod};
 use crate::context::Context;
 use crate::delivery::{
     CertificateNeedsMap, OnChangePolicy, PolicyAnnotations, RequiredAction, mentions_evict,
     policy_annotations,
 };
 use crate::on_change::fingerprint::FingerprintKey;
-use crate::on_change::observe::SharedReaders;
+use crate::on_change::observe::{CERTIFICATE_KEY, SharedReaders, expiry_of};
 use crate::pod_evidence::PodWatches;
 use crate::reconcile::ReconcileError;
 
@@ -112,8 +113,11 @@ impl Observer {
         self.subscription.subscribe(namespace);
         self.subscription.subscribe(&Kind::Pod.all_in(&namespace.name));
         let defaults = readers.caches.defaults_of(namespace);
-        let (mut earlier, mut observed) = (std::mem::take(&mut self.known), Vec::new());
-        for (_, pod) in pods.in_namespace(&namespace.name) {
+        let (pods, mut sources, mut observed) =
+            (pods.in_namespace(&namespace.name), BTreeMap::new(), Vec::new());
+        let uids: BTreeSet<_> = pods.iter().map(|(_, pod)| &pod.uid).collect();
+        self.known.retain(|uid, _| uids.contains(uid));
+        for (_, pod) in pods {
             let object = caches.workload_annotations(&pod, &self.subscription).unwrap_or_default();
             let annotations = PolicyAnnotations {
                 object: &object,
@@ -126,9 +130,9 @@ impl Observer {
                 None
             });
             let versions = self.versions(readers, &pod, policy.as_ref());
-            let inputs = match earlier.remove(&pod.uid).filter(|(known, _)| *known == versions) {
+            let inputs = match self.known.remove(&pod.uid).filter(|(known, _)| *known == versions) {
                 Some((_, inputs)) => inputs,
-                None => read_inputs(readers, &key, &pod, &versions).await?,
+                None => read_inputs(readers, &key, &pod, &versions, &mut sources).await?,
             };
             self.known.insert(pod.uid.clone(), (versions, inputs.clone()));
             let with_needs = |input: Input| Input {
@@ -136,7 +140,10 @@ impl Observer {
                 ..input
             };
             observed.push(Ok(ObservedPod {
-                present: key.fingerprint(inputs.iter().map(|input| &input.fingerprint)),
+                // A Pod cannot have started with a Secret that does not exist yet.
+                present: key.fingerprint(
+                    inputs.iter().filter(|it| !it.is_missing).map(|input| &input.fingerprint),
+                ),
                 stored: pod.annotations.get(FINGERPRINT).and_then(|it| key.parse(it)),
                 inputs: inputs.into_iter().map(with_needs).collect(),
                 policy,
@@ -168,30 +175,39 @@ impl Observer {
     }
 }
 
+/// `sources` are those that were read for the Pods before this one.
 async fn read_inputs(
     readers: &SharedReaders,
     key: &FingerprintKey,
     pod: &PodSummary,
     versions: &Versions,
+    sources: &mut BTreeMap<ObjectRef, Option<Arc<SecretOrConfigMap>>>,
 ) -> Result<Vec<Input>, ReconcileError> {
     let mut inputs = Vec::new();
     for (DataReference { source, key: used, is_optional, .. }, _) in versions {
-        let (data, used) = (readers.source(source).await?, used.as_deref());
-        let entries = data.iter().flat_map(|data| data.entries());
-        let entries: Vec<_> =
-            entries.filter(|(name, _)| used.is_none_or(|it| it == *name)).collect();
-        let writers = data.iter().flat_map(|it| it.metadata.managed_fields());
-        let name = source.to_string();
+        let data = match sources.entry(source.clone()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => unknown.insert(readers.source(source).await?),
+        };
+        let (data, used, name) = (data.as_deref(), used.as_deref(), source.to_string());
+        let is_used = |key: &str| used.is_none_or(|it| it == key);
+        let entries: Vec<_> = data
+            .into_iter()
+            .flat_map(SecretOrConfigMap::entries)
+            .filter(|(key, _)| is_used(key))
+            .collect();
+        let entry =
+            |uid| key.entry(uid, &[&name, used.unwrap_or_default()], entries.iter().copied());
         inputs.push(Input {
-            fingerprint: key.entry(
-                &pod.uid,
-                &[&name, used.unwrap_or_default()],
-                entries.iter().copied(),
-            ),
+            fingerprint: entry(&pod.uid),
+            content: entry("").content,
             is_missing: !is_optional
-                && data.as_ref().is_none_or(|data| used.is_some_and(|it| !data.has(it))),
-            written: writers.filter(|it| it.owns("data")).map(ManagedFieldsExt::time).max(),
-            version: data.as_ref().and_then(|it| it.metadata.resource_version.clone()),
+                && data.is_none_or(|data| used.is_some_and(|it| !data.has(it))),
+            is_immutable: data.is_some_and(|data| data.immutable),
+            expires: data
+                .filter(|_| is_used(CERTIFICATE_KEY))
+                .and_then(|it| expiry_of(source.kind, it)),
+            version: data.and_then(|it| it.metadata.resource_version.clone()),
             source: source.clone(),
             needs: None,
         });

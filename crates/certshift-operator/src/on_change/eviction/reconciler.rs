@@ -11,8 +11,9 @@ use certshift_kube::patch::MergePatch;
 use certshift_kube::{ApiClient, ApiError, ObjectRef};
 use jiff::Timestamp;
 
+use super::observation::ObservedPod;
 use super::observe::{EvictionCaches, Observer};
-use super::plan::{self, Memory, ObservedPod, Step, Times};
+use super::plan::{self, Memory, Step, Times};
 use crate::on_change::shared::SharedByConsumers;
 use crate::reconcile::{DryRunLog, ProblemReporter, RETRY_BACKOFF, ReconcileError, StatusMapEntry};
 
@@ -26,11 +27,10 @@ pub(super) struct NamespaceReconciler {
     shared: Arc<SharedByConsumers>,
     caches: Arc<EvictionCaches>,
     observer: Observer,
-    /// By the UID of each owner.
+    /// By what `owner_of` returns.
     owners: BTreeMap<String, Owner>,
     problems: StatusMapEntry<Vec<Problem>>,
     reporter: ProblemReporter,
-    started: Instant,
 }
 
 #[derive(Default)]
@@ -49,16 +49,7 @@ impl NamespaceReconciler {
     ) -> Self {
         let (observer, reporter) =
             (Observer::new(&shared.readers.context), ProblemReporter::default());
-        Self {
-            namespace,
-            shared,
-            caches,
-            observer,
-            owners: BTreeMap::new(),
-            problems,
-            reporter,
-            started: Instant::now(),
-        }
+        Self { namespace, shared, caches, observer, owners: BTreeMap::new(), problems, reporter }
     }
 
     pub(super) async fn run(mut self) {
@@ -93,20 +84,20 @@ impl NamespaceReconciler {
             self.observer.observe(&shared.readers, &self.caches, &self.namespace).await?
         {
             match observed {
-                Ok(it) => by_owner.entry(owner_uid(&it.pod)).or_default().push(it),
+                Ok(it) => by_owner.entry(owner_of(&it.pod)).or_default().push(it),
                 Err(problem) => problems.push(problem),
             }
         }
-        self.owners.retain(|uid, _| by_owner.contains_key(uid));
+        self.owners.retain(|owner, _| by_owner.contains_key(owner));
         let (context, mut requeues, mut unattached) =
             (&shared.readers.context, Vec::new(), problems.clone());
         let (debounce, rollout_timeout) =
             (context.settings.on_change.debounce, context.settings.on_change.rollout_timeout);
-        for (uid, pods) in by_owner {
-            let owner = self.owners.entry(uid).or_default();
+        for (name, pods) in by_owner {
+            let owner = self.owners.entry(name).or_default();
             let times = Times {
                 wall: Timestamp::now(),
-                monotonic: self.started.elapsed(),
+                monotonic: Instant::now(),
                 debounce,
                 rollout_timeout,
             };
@@ -152,8 +143,11 @@ async fn apply(
 ) -> Result<(), ApiError> {
     let result = match step {
         // A StatefulSet's next Pod has the same name, and must not get this one's fingerprint.
-        Step::Annotate { pod, name, value } => {
-            let patch = MergePatch::default().if_uid(&pod.uid).annotation(name, value.as_deref());
+        Step::Annotate { pod, annotations } => {
+            let patch = MergePatch::default().if_uid(&pod.uid);
+            let patch = annotations
+                .iter()
+                .fold(patch, |it, (name, value)| it.annotation(name, value.as_deref()));
             client.merge_patch(&pod.object, patch).await
         }
         Step::Evict { pod, reason } => {
@@ -177,13 +171,15 @@ async fn apply(
 /// Words that follow "would", for a dry run.
 fn describe(step: &Step) -> String {
     match step {
-        Step::Annotate { pod, name, .. } => format!("update {name} on {}", pod.object),
+        Step::Annotate { pod, .. } => format!("annotate {}", pod.object),
         Step::Evict { pod, reason } => format!("evict {}, because {reason} changed", pod.object),
     }
 }
 
-fn owner_uid(pod: &PodSummary) -> String {
-    pod.controller.as_ref().filter(|_| pod.is_replaceable()).map_or(&pod.uid, |it| &it.uid).clone()
+/// The Pods of a Deployment count together, whichever ReplicaSet they belong to.
+fn owner_of(pod: &PodSummary) -> String {
+    let workload = pod.workload().filter(|_| pod.is_replaceable());
+    workload.map_or_else(|| pod.uid.clone(), |(kind, name)| format!("{kind}/{name}"))
 }
 
 fn target(pod: &PodSummary) -> EventTarget {

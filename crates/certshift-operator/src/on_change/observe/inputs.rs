@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use crate::delivery::{CertificateNeeds, RequiredAction};
 use crate::on_change::fingerprint::{Comparison, InputFingerprint};
 
-pub(super) const CERTIFICATE_KEY: &str = "tls.crt";
+pub(crate) const CERTIFICATE_KEY: &str = "tls.crt";
 
 /// One thing that a consumer depends on, as it is now.
 pub(crate) struct Input {
@@ -77,7 +77,7 @@ impl Source {
 }
 
 /// When the leaf in a TLS Secret expires.
-pub(super) fn expiry_of(kind: Kind, data: &SecretOrConfigMap) -> Option<Timestamp> {
+pub(crate) fn expiry_of(kind: Kind, data: &SecretOrConfigMap) -> Option<Timestamp> {
     let contents = (kind == Kind::Secret).then(|| data.contents_or_empty(CERTIFICATE_KEY))?;
     Some(contents.leaf()?.validity().not_after)
 }

@@ -11,7 +11,7 @@ use kube::core::SelectorExt;
 use super::Freshness::{Current, Unknown};
 use super::freshness::{self, FreshnessWithReason, STARTED_AFTER};
 use super::{ConsumerUsage, OnChangeSetting};
-use crate::delivery::{NamespaceDefaults, OnChangeMode, OnChangePolicy};
+use crate::delivery::{NamespaceDefaults, OnChangeMode, OnChangePolicy, PolicyAnnotations};
 use crate::on_change::fingerprint::FingerprintKey;
 use crate::on_change::observe::{
     Consumer, KedaDetector, Observation, ObservedPod, Pods, SubscribingReader, TemplateWrite,
@@ -20,6 +20,8 @@ use crate::on_change::record::{Immutable, StoredAnnotations};
 
 const NOT_OPTED_IN: FreshnessWithReason =
     (Unknown, "may have an older content: certshift.dev/on-change is not set, or is ignore");
+const UNDER_EVICT: FreshnessWithReason =
+    (Unknown, "may have an older content until it is evicted; see the Events of its Pods");
 
 pub(super) struct UsageInspector<'a> {
     pub(super) reader: SubscribingReader<'a>,
@@ -31,6 +33,8 @@ pub(super) struct UsageInspector<'a> {
     pub(super) keys: Vec<Arc<FingerprintKey>>,
     /// The unfinished Pods of the source's namespace.
     pub(super) pods: &'a [PodSummary],
+    /// The defaults of that namespace.
+    pub(super) defaults: NamespaceDefaults,
 }
 
 impl UsageInspector<'_> {
@@ -78,9 +82,9 @@ impl UsageInspector<'_> {
         let records = StoredAnnotations::of(consumer.metadata()).record().inputs;
         let has_replaced = records.values().any(|it| it.immutable == Some(Immutable::Replaced));
         let finding = match policy {
-            Some(_) if on_change == OnChangeSetting::Evict && consumer.workload().is_some() => Err(
-                "has a Pod that is older than the last write, and is evicted if the content changed",
-            ),
+            Some(_) if on_change == OnChangeSetting::Evict && consumer.workload().is_some() => {
+                Err(UNDER_EVICT.1)
+            }
             Some(policy) if on_change != OnChangeSetting::Ignore => {
                 self.by_fingerprint(consumer, policy, &references, &pods)
             }
@@ -99,15 +103,22 @@ impl UsageInspector<'_> {
     /// The same for a Pod that belongs to none of the consumers.
     pub(super) fn pod(&self, pod: &PodSummary) -> Option<ConsumerUsage> {
         let through: Vec<_> = pod.references_to(self.source).map(describe).collect();
-        let (state, detail) = self.by_start_time(&[pod]).unwrap_or(NOT_OPTED_IN);
+        let (own, honours_reloader) = (&pod.annotations, false);
+        let annotations = PolicyAnnotations {
+            object: own,
+            pod_template: own,
+            honours_reloader,
+            namespace: &self.defaults,
+        };
+        let policy = OnChangePolicy::of(&pod.object, annotations).ok().flatten();
+        let (on_change, otherwise) =
+            match policy.as_ref().map(|policy| policy.mode_for(self.source)) {
+                Some(OnChangeMode::Evict) => (OnChangeSetting::Evict, UNDER_EVICT),
+                _ => (OnChangeSetting::Ignore, NOT_OPTED_IN),
+            };
+        let (state, detail) = self.by_start_time(&[pod]).unwrap_or(otherwise);
         let name = pod.object.to_string();
-        (!through.is_empty()).then_some(ConsumerUsage {
-            name,
-            on_change: OnChangeSetting::Ignore,
-            state,
-            detail,
-            through,
-        })
+        (!through.is_empty()).then_some(ConsumerUsage { name, on_change, state, detail, through })
     }
 
     /// This is all that can be said without a fingerprint.
