@@ -61,23 +61,27 @@ impl RotateRequest {
             let fix = "have its issuer renew it; certshift then follows";
             return Err(Problem::new(Code::ExternalCa, object, "is issued by someone else", fix));
         }
-        if let Some(AuthorityRef { name }) =
-            resource.spec.authority_ref.filter(|_| scope != RotateScope::Leaves)
-        {
-            let message = format!(
-                "shares the CA of clusterauthority/{name}, so it cannot replace that alone"
-            );
+        let shared = resource
+            .spec
+            .authority_ref
+            .map(|it| Kind::ClusterAuthority.named("", &it.name).to_string());
+        // A member's own CAs are those that it is still moving from.
+        let own =
+            resource.status.authorities.iter().filter(|ca| Some(&ca.source) != shared.as_ref());
+        let authorities: Vec<_> = own.map(|ca| ca.sha256).collect();
+        let is_allowed = scope == RotateScope::Leaves
+            || (scope == RotateScope::Compromised && !authorities.is_empty());
+        if let Some(shared) = shared.filter(|_| !is_allowed) {
+            let message = format!("shares the CA of {shared}, so it cannot replace that alone");
             let flag = if scope == RotateScope::Compromised { " --compromised" } else { "" };
-            let fix =
-                format!("for every namespace: certshift rotate clusterauthority/{name}{flag}");
+            let fix = format!("for every namespace: certshift rotate {shared}{flag}");
             return Err(Problem::new(Code::ExternalCa, object, message, fix));
         }
         let Some(phase) = resource.status.phase else {
             let fix = "see certshift status, and check that the operator runs";
             return Err(Problem::new(Code::NotRunning, object, "has no certificate yet", fix));
         };
-        let (authorities, leaf) = (authority_ids(&resource.status), leaf_id(&resource.status));
-        let requested = scope.request(phase, &authorities, leaf);
+        let requested = scope.request(phase, &authorities, leaf_id(&resource.status));
         let under_way =
             (scope == RotateScope::Authority && phase != Phase::Steady).then_some(phase);
         Ok(Self { object, requested, under_way })

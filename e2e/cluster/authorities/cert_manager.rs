@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use serde_json::{Value, json};
-use testkit::kube::ApiServer;
+use testkit::kube::{ApiServer, base64};
 use testkit::{Ca, wait};
 
 use super::{AUTHORITY, ROTATE, count_cas, start_operator, start_server};
@@ -183,7 +183,30 @@ fn a_ca_in_use_is_adopted_only_when_asked_and_when_no_certificate_writes_it() {
         (Some(1), Vec::new())
     );
 
+    // Each of these would be cut off by a rotation, and so holds it.
+    let outside = Space::on(&server, "outside");
+    let unselected = issue(&issuer, &outside, "app");
+    shop.wait_for_problem(AUTHORITY, "forbidden");
     shop.run(ROTATE).expect(0);
+    let mut webhook = shop.webhook("elsewhere");
+    (webhook["rules"], webhook["clientConfig"]["caBundle"]) = (json!([]), json!(base64(old.pem())));
+    shop.wait_until_held_by("Trusting", "certificate/outside/app");
+    let configuration = shop.api.apply(&shop.configuration("Validating", &[webhook]));
+    shop.wait_for_problem(AUTHORITY, "refused");
+    shop.api.delete(&unselected);
+    shop.wait_until_held_by(
+        "Trusting",
+        "validatingwebhookconfiguration/shop (elsewhere.shop.example.com)",
+    );
+    let trusts = json!({ "name": "CA", "valueFrom": { "secretKeyRef": { "name": "app", "key": "ca.crt" } } });
+    let spec = json!({ "containers": [{ "name": "app", "image": "none", "env": [trusts] }] });
+    let client = shop.apply("v1 Pod", "client", json!({ "spec": spec }));
+    shop.mark_running(&client, "10.0.0.1", "2020-01-01T00:00:00Z");
+    shop.wait_for_problem(AUTHORITY, "no-trust");
+    shop.api.delete(&configuration);
+    shop.wait_until_held_by("Trusting", "pod/shop/client");
+    shop.api.delete(&client);
+
     wait::until("its Certificate is asked for", || issuing(&shop) == ["app"]);
     shop.wait_until_held_by("Switching", "certificate/shop/app");
     issue(&issuer, &shop, "app");

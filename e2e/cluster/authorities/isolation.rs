@@ -128,4 +128,28 @@ fn no_name_passes_for_another_namespace_and_no_edit_changes_anyones_trust() {
     assert_eq!(com.api.get(&com.config_map())["data"]["ca.crt"], "mine");
     shop.wait_for_condition(&victim, "Ready", "Written");
     shop.wait_for_condition(AUTHORITY, "NamesIsolated", "Derived");
+
+    // Once it has the CA, it holds a rotation until it has the next, and then its Pods do.
+    com.api.delete(&com.config_map());
+    com.wait_for_bundle();
+    com.api.patch(
+        &com.config_map(),
+        &json!({ "metadata": { "labels": { "certshift.dev/authority": null } } }),
+    );
+    let trusts = json!({ "name": "CA", "valueFrom": { "configMapKeyRef": { "name": "internal-ca", "key": "ca.crt" } } });
+    let spec = json!({ "containers": [{ "name": "app", "image": "none", "env": [trusts] }] });
+    com.mark_running(
+        &com.apply("v1 Pod", "client", json!({ "spec": spec })),
+        "10.0.0.1",
+        "2020-01-01T00:00:00Z",
+    );
+    shop.api.wait_for(AUTHORITY, "counts the Pod", |it| {
+        it["status"]["consumers"][0]["name"] == "pod/com/client"
+    });
+    shop.run(ROTATE).expect(0);
+    shop.api.wait_for(AUTHORITY, "is held by it", |it| {
+        it["status"]["heldBy"][0] == "configmap/com/internal-ca"
+    });
+    com.set("ConfigMap", "internal-ca", json!({ "ca.crt": shop.wait_for_bundle() }));
+    shop.wait_until_held_by("Trusting", "pod/com/client");
 }

@@ -69,4 +69,15 @@ fn a_webhook_moves_onto_a_shared_ca_and_off_it_with_no_failed_admission() {
     let second = shop.wait_for_bundle();
     settle(&|bundle| bundle == second);
     traffic.assert_none_failed("onto a shared CA, off it, and onto it in a rotation");
+
+    // The CA that it is moving from can be declared compromised, and the shared one cannot.
+    shop.run("rotate hook --compromised --yes").expect(1);
+    shop.api.patch(&path, &json!({ "spec": own_ca }));
+    settle(&|bundle| bundle != second);
+    backends[1].state.reloads.store(false, Relaxed);
+    join();
+    shop.wait_for_phase(&path, "Switching");
+    shop.run("rotate hook --compromised --yes").expect(0);
+    wait::until("only the shared CA is left", || shop.bundle(&configuration) == second);
+    assert_eq!(shop.wait_for_bundle(), second);
 }

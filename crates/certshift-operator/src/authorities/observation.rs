@@ -1,9 +1,9 @@
 //! All that is known about one `ClusterAuthority` before a decision. It is plain data.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use certshift_core::Problem;
+use certshift_core::{Fingerprint, Problem};
 use certshift_kube::ObjectRef;
 use certshift_kube::cluster_authority::ClusterAuthority;
 use certshift_kube::objects::StringMap;
@@ -28,6 +28,13 @@ pub(super) struct IssuerObservation {
     pub(super) object: ObjectRef,
     pub(super) found: FoundIssuer,
     pub(super) certificates: Vec<(ObjectRef, Arc<ManagedCertificate>)>,
+    /// Every caBundle of the cluster, whoever writes it.
+    pub(super) ca_bundles: Arc<[CaBundle]>,
+}
+
+pub(super) struct CaBundle {
+    pub(super) name: String,
+    pub(super) cas: BTreeSet<Fingerprint>,
 }
 
 pub(super) enum FoundIssuer {

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::x509::fingerprints;
 use certshift_core::Problem;
 use certshift_kube::cluster_authority::{
     CertManagerSpec, ClusterAuthority, ClusterAuthorityStatus,
 };
-use certshift_kube::objects::SecretOrConfigMap;
+use certshift_kube::objects::{InjectionTarget, SecretOrConfigMap};
 use certshift_kube::watch::{Subscription, WatchHealth};
 use certshift_kube::{ApiError, Kind, ObjectRef};
 
 use super::caches::{AuthorityCaches, CertManagerCaches};
 use super::cert_manager::{IssuerSecret, ManagedCertificate};
-use super::observation::{FoundIssuer, IssuerObservation, Observation};
+use super::observation::{CaBundle, FoundIssuer, IssuerObservation, Observation};
 use super::state::AuthorityState;
 use crate::certificates::{Claim, SharedByCertificates};
 use crate::reconcile::{ReadFrom, gap_of};
@@ -30,6 +31,7 @@ pub(super) struct Reader {
     pub(super) last_resource: Option<Arc<ClusterAuthority>>,
     last_state: Option<Arc<AuthorityState>>,
     last_issuer_secret: Option<Arc<IssuerSecret>>,
+    last_ca_bundles: Arc<[CaBundle]>,
 }
 
 impl Reader {
@@ -47,6 +49,7 @@ impl Reader {
             last_resource: None,
             last_state: None,
             last_issuer_secret: None,
+            last_ca_bundles: Arc::default(),
         }
     }
 
@@ -127,7 +130,25 @@ impl Reader {
             .find_issuer(caches, &object, namespace, from)
             .await
             .unwrap_or_else(FoundIssuer::Unreadable);
-        IssuerObservation { object, found, certificates: caches.certificates.with_topic(topic) }
+        let certificates = caches.certificates.with_topic(topic);
+        IssuerObservation { object, found, certificates, ca_bundles: self.ca_bundles() }
+    }
+
+    /// They are parsed again only after a change.
+    fn ca_bundles(&mut self) -> Arc<[CaBundle]> {
+        let caches = &self.shared.caches.targets;
+        let changes =
+            caches.iter().filter(|it| self.subscription.take_change(&it.monitor.kind.all_in("")));
+        if changes.count() > 0 {
+            let objects: Vec<_> = caches.iter().flat_map(|cache| cache.all()).collect();
+            let targets = objects.iter().flat_map(|(_, targets)| targets.iter());
+            let summary = |it: &InjectionTarget| CaBundle {
+                name: it.to_string(),
+                cas: fingerprints(&it.authorities()),
+            };
+            self.last_ca_bundles = targets.map(summary).collect();
+        }
+        self.last_ca_bundles.clone()
     }
 
     async fn find_issuer(
@@ -138,7 +159,8 @@ impl Reader {
         from: ReadFrom,
     ) -> Result<FoundIssuer, Problem> {
         let monitors = [&caches.certificates.monitor, &caches.issuers.monitor];
-        if let Some(gap) = monitors.into_iter().find_map(gap_of) {
+        let targets = self.shared.caches.targets.iter().map(|cache| &cache.monitor);
+        if let Some(gap) = monitors.into_iter().chain(targets).find_map(gap_of) {
             return Err(gap);
         } else if monitors.iter().any(|it| it.health() == WatchHealth::Absent) {
             return Ok(FoundIssuer::NotInstalled);

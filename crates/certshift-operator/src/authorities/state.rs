@@ -70,10 +70,9 @@ impl AuthorityRecords {
         ]
     }
 
-    /// Whether cert-manager has had the key of a CA that is still trusted.
+    /// Whether cert-manager has had the key of one of the CAs.
     pub(super) fn has_shared_a_key(&self) -> bool {
-        let trusted = self.store.state().trusted_ids();
-        self.issuer.as_ref().is_some_and(|issuer| !issuer.keys.is_disjoint(&trusted))
+        self.issuer.iter().flat_map(|issuer| &issuer.keys).any(|id| self.store.find(*id).is_some())
     }
 
     fn decode(object: &ObjectRef, stored: &SecretOrConfigMap) -> Result<Self, Problem> {

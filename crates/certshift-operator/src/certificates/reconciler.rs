@@ -116,7 +116,6 @@ impl CertificateReconciler {
                 Err(error) => {
                     self.memory.soak_clock.pause();
                     if let ReconcileError::Problem(problem) = error {
-                        self.report.withdraw();
                         self.reporter.log_only(&[problem]);
                     }
                     backoff.pause()
@@ -198,6 +197,7 @@ impl CertificateReconciler {
     }
 
     async fn publish_read_failure(&mut self, problem: Problem) -> Result<Duration, ReconcileError> {
+        self.report.withdraw();
         let now = self.shared.clocks().wall();
         if let Some(resource) = self.reader.last_resource()
             && let Some(status) = plan::after_read_failure(&resource, &problem, now)

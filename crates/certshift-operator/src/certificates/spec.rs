@@ -48,9 +48,10 @@ impl ResolvedSpec {
             return Err(fields.invalid("a lifetime is under 10s", "lengthen it"));
         }
         let mut requests = resource.rotate_requests();
-        if shared.is_some() {
+        if let Some(ca) = &shared {
             // A shared CA is not one namespace's to replace.
-            requests = Requests { leaves: requests.leaves, ..Requests::default() };
+            requests.authorities.clear();
+            requests.compromised.retain(|id| ca.store.find(*id).is_none());
         }
         let default_usage =
             if spec.services.is_empty() { UsageSpec::Client } else { UsageSpec::Server };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use certshift_core::gate::{Hold, Stage, Verdict};
+use certshift_core::gate::{Evidence, Hold, Stage, Verdict};
 use certshift_core::{Fingerprint, Problem};
 use certshift_kube::objects::PodSummary;
 use certshift_kube::service_certificate::BundleStatus;
@@ -22,8 +22,6 @@ pub(crate) struct Report {
     pub(crate) is_complete: bool,
     /// The authority's request for fresh evidence that this answers, if any.
     pub(crate) fresh_for: Option<Duration>,
-    /// Whether a caBundle has one of the authority's CAs.
-    pub(crate) is_injected: bool,
     pub(crate) leaf: IssuedLeaf,
     pub(crate) problems: Vec<Problem>,
 }
@@ -54,7 +52,6 @@ impl Report {
             pods: Vec::new(),
             fresh_for: ca.gate.awaits_evidence_since,
             is_complete: true,
-            is_injected: false,
             leaf: IssuedLeaf::NeedsNothing,
             problems: Vec::new(),
         }
@@ -69,6 +66,18 @@ impl PodReport {
             Some(Self { workload: workload_of(it.pod), verdict, is_unobserved: it.is_unobserved() })
         });
         each.collect()
+    }
+
+    pub(crate) fn stale(pod: &PodSummary, detail: String) -> Self {
+        let name = pod.object.to_string();
+        let verdict = Verdict {
+            name,
+            evidence: Evidence::Stale,
+            basis: None,
+            detail,
+            still_trusts: Vec::new(),
+        };
+        Self { workload: workload_of(pod), verdict, is_unobserved: false }
     }
 }
 

@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use certshift_core::gate::{Hold, Phase, Seen, UnverifiedPolicy};
 use certshift_core::read::Contents;
-use certshift_core::rotation::{self, Authority, Bundle, CaStore, Consumer, Now, Observed};
+use certshift_core::rotation::{
+    self, Authority, Bundle, CaStore, Consumer, Leaf, Now, Observed, StoredLeaf,
+};
 use certshift_core::{Certificate, Code, Problem, duration};
+use jiff::Timestamp;
 
 use super::participants::{Participants, holding};
 use crate::announcement::{Announcement, ChangeKind};
@@ -17,6 +20,8 @@ use crate::clocks::Clocks;
 
 /// A warning names this many of the consumers that `maxHold` leaves behind.
 const NAMED_LAGGARDS: usize = 5;
+/// Past `maxHold`, a participant has this long to look at its Pods once more.
+const MAX_EVIDENCE_WAIT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy)]
 pub(super) struct Inputs<'a> {
@@ -29,6 +34,13 @@ pub(super) struct Inputs<'a> {
 pub(super) struct Change {
     pub(super) store: CaStore,
     pub(super) announcement: Announcement,
+}
+
+/// What holds a phase besides the participants.
+pub(super) struct Holds {
+    /// `maxHold` does not end this one.
+    pub(super) firm: Option<Hold>,
+    pub(super) ca_bundles: Vec<Hold>,
 }
 
 pub(super) struct Decided {
@@ -80,16 +92,17 @@ pub(super) fn rotate(inputs: Inputs<'_>, store: &CaStore) -> Result<Change, Prob
     make_ca(inputs, &observed, Some(store), &[])
 }
 
-/// `firm_holds` are those that `maxHold` does not end.
 pub(super) fn decide(
     inputs: Inputs<'_>,
     store: &CaStore,
     participants: &Participants<'_>,
-    firm_holds: &[Hold],
+    holds: &Holds,
     memory: &mut Memory,
 ) -> Result<Decided, Problem> {
     let Inputs { spec, clocks, .. } = inputs;
+    let unchecked = participants.unchecked_hold();
     let mut consumers = participants.consumers();
+    consumers.extend(holds.ca_bundles.iter().chain(&unchecked).map(holding));
     let limit = spec
         .max_hold
         .filter(|_| store.phase != Phase::Steady)
@@ -97,14 +110,16 @@ pub(super) fn decide(
     let is_overdue = limit.is_some_and(|limit| clocks.wall() >= limit);
     let laggards: Vec<_> =
         consumers.extract_if(.., |it| is_overdue && lags(it, spec.policy.unverified)).collect();
-    let unchecked = participants.unchecked_hold();
-    consumers.splice(..0, firm_holds.iter().map(holding));
-    consumers.extend(unchecked.as_ref().map(holding));
+    consumers.splice(..0, holds.firm.iter().map(holding));
 
+    let asked = memory.awaits_evidence_since;
+    let has_waited =
+        is_overdue && asked.is_some_and(|at| clocks.monotonic >= at + MAX_EVIDENCE_WAIT);
     let observed = Observed {
         consumers,
         soak: memory.soak.clone(),
-        needs_fresh_evidence: !participants.are_fresh(memory.awaits_evidence_since),
+        needs_fresh_evidence: !participants.are_fresh(asked) && !has_waited,
+        leaves: longest_lived_leaf(store, clocks.wall()).into_iter().collect(),
         ..planner_input(inputs, Some(store))
     };
     let now = Now { wall: clocks.wall(), monotonic: memory.soak_clock.read(clocks.monotonic) };
@@ -158,6 +173,16 @@ fn planner_input(
         // Two clocks that agree may still both have been set back.
         is_clock_confirmed: clocks.agree() && clocks.wall() >= observation.state.created,
     }
+}
+
+/// Stands for all leaves in `Trusting`. None outlives the old CA, so the planner ends that phase in
+/// time for them to be replaced.
+fn longest_lived_leaf(store: &CaStore, now: Timestamp) -> Option<Leaf> {
+    let state = Some(store.state()).filter(|state| state.phase == Phase::Trusting)?;
+    let old = state.signer(now).or(state.previous.iter().max_by_key(|ca| ca.validity.not_after))?;
+    let stored =
+        StoredLeaf { id: old.id, issuer: Some(old.id), validity: old.validity, as_specified: true };
+    Some(Leaf { name: String::new(), lifetime: old.validity.lifetime(), stored: Some(stored) })
 }
 
 fn make_ca(

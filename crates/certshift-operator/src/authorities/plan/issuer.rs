@@ -8,10 +8,9 @@ use certshift_kube::ObjectRef;
 use jiff::Timestamp;
 
 use super::ca::{self, Change, Inputs};
-use super::participants::Participants;
 use crate::announcement::{Announcement, ChangeKind};
 use crate::authorities::cert_manager::IssuerSecret;
-use crate::authorities::observation::{FoundIssuer, IssuerObservation};
+use crate::authorities::observation::{CaBundle, FoundIssuer, IssuerObservation};
 use crate::authorities::state::{AuthorityRecords, IssuerRecord};
 
 /// A chain that is longer than this is no CA's.
@@ -132,12 +131,7 @@ impl<'a> Issuer<'a> {
         if let Self::Ours(object, _) = self { Some(object) } else { None }
     }
 
-    pub(super) fn feeding(
-        &self,
-        inputs: Inputs<'_>,
-        records: &AuthorityRecords,
-        participants: &Participants<'_>,
-    ) -> Feeding {
+    pub(super) fn feeding(&self, inputs: Inputs<'_>, records: &AuthorityRecords) -> Feeding {
         let (store, state) = (&records.store, records.store.state());
         let (object, secret) = match self {
             Self::Unwanted | Self::ToAdopt(..) => return Feeding::default(),
@@ -168,14 +162,13 @@ impl<'a> Issuer<'a> {
         if is_recorded && present == Some(wanted) {
             return feeding;
         }
-        let is_first_key = present.is_none() && !records.has_shared_a_key();
-        if let Some(problem) = refuse_while_injected(object, participants).filter(|_| is_first_key)
+        if let Some(problem) =
+            refuse_while_injected(inputs, object, store).filter(|_| !records.has_shared_a_key())
         {
             return Feeding { problem: Some(problem), ..feeding };
         }
         let action = if !is_recorded {
-            (!is_first_key || participants.unchecked.is_empty())
-                .then_some(FeedAction::Record(record))
+            Some(FeedAction::Record(record))
         } else {
             let (object, version) = (object.clone(), secret.and_then(|it| it.version.clone()));
             store.signer(wanted).map(|signer| FeedAction::Write {
@@ -191,12 +184,45 @@ impl<'a> Issuer<'a> {
 
 /// cert-manager signs any name for anyone, so it must have no key that the API server trusts.
 pub(super) fn refuse_while_injected(
+    inputs: Inputs<'_>,
     object: &ObjectRef,
-    participants: &Participants<'_>,
+    store: &CaStore,
 ) -> Option<Problem> {
-    let message = "is left alone, because a caBundle has this CA, and cert-manager signs any name";
-    let fix = "give each ServiceCertificate that a webhook calls a CA of its own, or remove spec.certManager";
-    participants.is_any_injected().then(|| Problem::new(Code::Refused, object, message, fix))
+    let CaBundle { name, .. } = injected(inputs, store).next()?;
+    let message =
+        format!("is left alone, because {name} has this CA, and cert-manager signs any name");
+    let fix = "give that webhook's ServiceCertificate a CA of its own, or remove spec.certManager";
+    Some(Problem::new(Code::Refused, object, message, fix))
+}
+
+/// The caBundles that have one of the CAs. They are looked at only if the spec names an issuer.
+pub(super) fn injected<'a>(
+    inputs: Inputs<'a>,
+    store: &'a CaStore,
+) -> impl Iterator<Item = &'a CaBundle> {
+    let all = inputs.observation.issuer.iter().flat_map(|issuer| issuer.ca_bundles.iter());
+    all.filter(|bundle| store.all().any(|ca| bundle.cas.contains(&ca.certificate.fingerprint())))
+}
+
+/// A caBundle that someone else fills from the issuer is warned of. It holds `Trusting` while it
+/// lacks the new CA, since the API server would refuse the reissued leaf.
+pub(super) fn foreign_injections(
+    inputs: Inputs<'_>,
+    records: &AuthorityRecords,
+) -> (Vec<Hold>, Option<Problem>) {
+    let (store, newest) = (&records.store, records.store.newest.certificate.fingerprint());
+    let bundles = || injected(inputs, store).filter(|_| records.has_shared_a_key());
+    let lacking =
+        bundles().filter(|it| store.phase == Phase::Trusting && !it.cas.contains(&newest));
+    let hold =
+        |it: &CaBundle| Hold { name: it.name.clone(), detail: "lacks the new CA".to_owned() };
+    let message =
+        "has a CA with which cert-manager signs any name, and certshift does not update it";
+    let problem = |it: &CaBundle| {
+        Problem::new(Code::Refused, &it.name, message, "give that webhook a CA of its own")
+            .warning()
+    };
+    (lacking.map(hold).collect(), bundles().next().map(problem))
 }
 
 /// Takes over the CA in `secret`. If certshift cannot sign with it, or has a CA already, a rotation

@@ -89,10 +89,6 @@ impl<'a> Participants<'a> {
     pub(super) fn are_fresh(&self, asked: Option<Duration>) -> bool {
         asked.is_some() && self.reports.iter().all(|(_, report)| report.fresh_for == asked)
     }
-
-    pub(super) fn is_any_injected(&self) -> bool {
-        self.reports.iter().any(|(_, report)| report.is_injected)
-    }
 }
 
 impl Workload {

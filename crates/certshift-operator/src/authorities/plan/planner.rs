@@ -10,7 +10,7 @@ use certshift_kube::objects::ObjectMetaExt;
 use certshift_kube::{Kind, ObjectRef};
 use kube::core::SelectorExt;
 
-use super::ca::{self, Change, Inputs};
+use super::ca::{self, Change, Holds, Inputs};
 use super::issuer::{self, FeedAction, Issuer};
 use super::participants::Participants;
 use super::reissue;
@@ -89,17 +89,17 @@ fn converge(inputs: Inputs<'_>, mut memory: Memory) -> Result<Plan, Problem> {
         &observation.reports,
         &records.store.state().stage(),
     );
-    let mut feeding = issuer.feeding(inputs, records, &participants);
-    let decided =
-        ca::decide(inputs, &records.store, &participants, feeding.hold.as_slice(), &mut memory)?;
+    let mut feeding = issuer.feeding(inputs, records);
+    let (ca_bundles, injection_warning) = issuer::foreign_injections(inputs, records);
+    let holds = Holds { firm: feeding.hold.take(), ca_bundles };
+    let decided = ca::decide(inputs, &records.store, &participants, &holds, &mut memory)?;
 
     let mut steps = Vec::new();
     if let Some(change) = decided.change {
         steps.push(store_change(inputs, change, records.issuer.clone()));
     } else if let Issuer::ToAdopt(object, secret) = issuer {
-        match issuer::refuse_while_injected(object, &participants) {
+        match issuer::refuse_while_injected(inputs, object, &records.store) {
             Some(problem) => feeding.problem = Some(problem),
-            None if !participants.unchecked.is_empty() => {}
             None => {
                 let (change, record) = issuer::adopt(inputs, object, secret, Some(records))?;
                 steps.push(store_change(inputs, change, Some(record)));
@@ -125,14 +125,16 @@ fn converge(inputs: Inputs<'_>, mut memory: Memory) -> Result<Plan, Problem> {
         steps.extend(reissues.now.into_iter().map(Step::Reissue));
         is_waiting |= reissues.is_any_open;
     }
-    let mut problems: Vec<_> = feeding.problem.into_iter().chain(decided.left_behind).collect();
+    let mut problems: Vec<_> =
+        feeding.problem.into_iter().chain(decided.left_behind).chain(injection_warning).collect();
     is_waiting |= postpone_refused(&mut steps, &mut problems, &mut memory, now);
 
     let count = u32::try_from(members().count()).unwrap_or(u32::MAX);
     let pace = memory.pace.unwrap_or(ReissuePace { start: now, span: TIME_PER_LEAF * count });
     memory.pace = (records.store.phase == Phase::Switching).then_some(pace);
     let has_issuer = records.has_shared_a_key()
-        || (observation.issuer.is_some() && !participants.is_any_injected());
+        || (observation.issuer.is_some()
+            && issuer::injected(inputs, &records.store).next().is_none());
     let outcome = Outcome {
         store: &records.store,
         rotation: &decided.rotation,

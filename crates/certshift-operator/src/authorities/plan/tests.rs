@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::{Plan, plan};
 use crate::authorities::cert_manager::IssuerSecret;
 use crate::authorities::memory::Memory;
-use crate::authorities::observation::{FoundIssuer, IssuerObservation, Observation};
+use crate::authorities::observation::{CaBundle, FoundIssuer, IssuerObservation, Observation};
 use crate::authorities::state::{AuthorityRecords, AuthorityState, IssuerRecord};
 use crate::authorities::step::Step;
 use crate::clocks::Clocks;
@@ -107,10 +107,16 @@ fn a_phase_ends_only_on_fresh_reports_from_everyone_after_a_whole_soak() {
     }
     let stale: Answer = |ca, _| pod_at(ca, true, Evidence::Stale, false);
     let unverified: Answer = |ca, _| pod_at(ca, true, Evidence::Unverified, false);
-    let cases: [(&str, Value, Answer, Option<u64>); 12] = [
+    let cases: [(&str, Value, Answer, Option<u64>); 13] = [
         ("all is well", json!({}), |ca, _| Some(Report::empty(ca)), Some(12)),
         ("no report", json!({}), |_, _| None, None),
-        ("no report, past maxHold", json!({ "maxHold": "5s" }), |_, _| None, None),
+        ("no report, past maxHold", json!({ "maxHold": "5s" }), |_, _| None, Some(16)),
+        (
+            "old evidence, past maxHold",
+            json!({ "maxHold": "5s" }),
+            |ca, _| Some(Report { fresh_for: None, ..Report::empty(ca) }),
+            Some(31),
+        ),
         (
             "an incomplete one",
             json!({}),
@@ -164,20 +170,23 @@ fn a_phase_ends_only_on_fresh_reports_from_everyone_after_a_whole_soak() {
 
 #[test]
 fn the_issuer_gets_a_key_only_after_that_is_recorded_and_the_new_one_only_in_switching() {
-    use Phase::{Steady, Switching, Trusting};
-    for (phase, content, recorded, adopts, is_injected, expected) in [
-        (Steady, "", "", false, false, "record"),
-        (Steady, "", "new", false, false, "write new"),
-        (Steady, "new", "new", false, false, ""),
-        (Steady, "", "", false, true, "refused"),
-        (Trusting, "old", "old", false, false, ""),
-        (Trusting, "", "old", false, false, "write old"),
-        (Switching, "old", "old", false, false, "record"),
-        (Switching, "old", "old new", false, false, "write new"),
-        (Steady, "foreign", "", false, false, "not-ours"),
-        (Steady, "foreign", "", true, false, "Trusting with 3 CAs"),
-        (Steady, "foreign", "", true, true, "refused"),
-        (Steady, "foreign", "new", true, false, "field-conflict"),
+    use Phase::{Retiring, Steady, Switching, Trusting};
+    for (phase, content, recorded, adopts, in_ca_bundle, expected) in [
+        (Steady, "", "", false, "", "record"),
+        (Steady, "", "new", false, "", "write new"),
+        (Steady, "new", "new", false, "", ""),
+        (Steady, "", "", false, "new", "refused"),
+        (Trusting, "old", "old", false, "", ""),
+        (Trusting, "", "old", false, "", "write old"),
+        (Switching, "old", "old", false, "", "record"),
+        (Switching, "old", "old new", false, "", "write new"),
+        // After a compromise, the issuer gets the new key whatever a caBundle has.
+        (Retiring, "old", "old new", false, "old", "write new"),
+        (Retiring, "", "", false, "old", "refused"),
+        (Steady, "foreign", "", false, "", "not-ours"),
+        (Steady, "foreign", "", true, "", "Trusting with 3 CAs"),
+        (Steady, "foreign", "", true, "new", "refused"),
+        (Steady, "foreign", "new", true, "", "field-conflict"),
     ] {
         let mut world = World::new(phase, 1, json!({ "adopt": adopts }));
         let foreign = issue::authority(duration::days(9), world.start).unwrap();
@@ -198,15 +207,16 @@ fn the_issuer_gets_a_key_only_after_that_is_recorded_and_the_new_one_only_in_swi
         let records = Arc::get_mut(&mut world.observation.state).unwrap().records.as_mut().unwrap();
         records.as_mut().unwrap().issuer =
             (!recorded.is_empty()).then(|| IssuerRecord { secret: object.to_string(), keys });
+        let injected = named(in_ca_bundle).map(|ca| ca.certificate.fingerprint());
         let found = FoundIssuer::Ca { object, secret, written_for: None };
         world.observation.issuer = Some(IssuerObservation {
             object: Kind::ClusterIssuer.named("", "x"),
             found,
             certificates: Vec::new(),
+            ca_bundles: Arc::new([CaBundle { name: "hook".into(), cas: injected.collect() }]),
         });
 
-        let report =
-            |ca: &SharedCa, _: &ObjectRef| Some(Report { is_injected, ..Report::empty(ca) });
+        let report = |ca: &SharedCa, _: &ObjectRef| Some(Report::empty(ca));
         world.tick(0, report);
         let plan = world.tick(1, report);
         let found = match plan.steps.first() {
@@ -219,7 +229,7 @@ fn the_issuer_gets_a_key_only_after_that_is_recorded_and_the_new_one_only_in_swi
             }
             _ => plan.problems.first().map(|it| it.code.to_string()).unwrap_or_default(),
         };
-        assert_eq!(found, expected, "{phase} {content:?} {recorded:?} {adopts} {is_injected}");
+        assert_eq!(found, expected, "{phase} {content:?} {recorded:?} {adopts} {in_ca_bundle}");
     }
 }
 
@@ -243,4 +253,18 @@ fn the_status_stays_small_and_ready_however_many_namespaces_are_at_fault() {
         .map(|it| &status.condition(it).unwrap().reason);
     assert_eq!(reasons, ["Stored", "Stale"]);
     assert!(serde_json::to_vec(&status).unwrap().len() < 50_000);
+}
+
+#[test]
+fn a_held_rotation_goes_on_a_soak_before_the_old_ca_and_all_its_leaves_expire() {
+    let mut world = World::new(Phase::Trusting, 1, json!({}));
+    let stale = |ca: &SharedCa, _: &ObjectRef| Some(with_pod(ca, "n0", Evidence::Stale, false));
+    let end = duration::between(world.start, world.old.certificate.validity().not_after).as_secs();
+    // A CA that is past two thirds of its life would begin another rotation.
+    let records = Arc::get_mut(&mut world.observation.state).unwrap().records.as_mut().unwrap();
+    let young = issue::authority(duration::days(1800), world.start).unwrap();
+    records.as_mut().unwrap().store.newest =
+        StoredCa { certificate: young.certificate, key: Some(young.key) };
+    let ended = [end - 12, end - 9].map(|second| !world.tick(second, stale).steps.is_empty());
+    assert_eq!(ended, [false, true]);
 }

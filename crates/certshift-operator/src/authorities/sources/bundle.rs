@@ -64,7 +64,7 @@ pub(super) fn decide(
     }
 }
 
-/// Someone else's ConfigMap holds a rotation only if it has one of the CAs, since Pods then rely on it.
+/// Someone else's ConfigMap and its Pods count only if it has one of the CAs.
 fn left_alone(
     Observation { ca, source, .. }: &Observation<'_>,
     foreign: &BundleConfigMap,
@@ -82,9 +82,18 @@ fn left_alone(
             ),
         ),
     };
-    let lags = ca.store.all().any(|it| foreign.cas.contains(&it.certificate))
-        && !are_same(&foreign.cas, &ca.store.bundle());
+    let is_relied_on = ca.store.all().any(|it| foreign.cas.contains(&it.certificate));
+    let is_complete = are_same(&foreign.cas, &ca.store.bundle());
+    let lags = is_relied_on && !is_complete;
+    let content = SecretContent { chain: &[], issuer: None, authorities: &foreign.cas };
+    let record = SecretWriteRecord::after(None, content, foreign.last_written.unwrap_or_default())
+        .stored_at(foreign.last_written);
     Findings {
+        trust: is_relied_on.then(|| TrustState {
+            is_deliverable: false,
+            is_complete,
+            ..trust_of(&ca.store, record)
+        }),
         holds: lags
             .then(|| Hold { name: source.to_string(), detail: message.clone() })
             .into_iter()

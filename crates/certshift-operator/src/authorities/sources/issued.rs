@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use certshift_core::gate::{Evidence, Hold, Phase, Verdict};
+use certshift_core::gate::{Hold, Phase};
 use certshift_core::{Code, Problem};
 use certshift_kube::objects::{PodSummary, ServiceExt};
 
 use super::observation::{Findings, IssuedSecret, Observation, trust_of};
+use crate::certificate_secret::KeyState;
 use crate::pod_evidence::{PortRole, PortUse, TrustState};
-use crate::shared_ca::{IssuedLeaf, PodReport};
+use crate::shared_ca::{IssuedLeaf, PodReport, Report};
 use crate::write_record::{SecretContent, SecretWriteRecord};
 use crate::x509::root_of;
 
@@ -25,7 +26,13 @@ pub(super) fn decide(
     let Some(secret) = issued.secret.as_ref().filter(|it| !it.chain.is_empty()) else {
         return Findings::none();
     };
-    let (state, issuer) = (store.state(), root_of(&secret.chain, &store.certificates()));
+    // A leaf is public, so only one with its key shows that anything depends on the CA.
+    let has_key = matches!(secret.key, KeyState::Matches | KeyState::Unusable);
+    let (state, issuer) =
+        (store.state(), root_of(&secret.chain, &store.certificates()).filter(|_| has_key));
+    if !issued.is_selected {
+        return issuer.map_or_else(Findings::none, |_| outside_selection(observation, issued));
+    }
     let content = SecretContent { chain: &secret.chain, issuer, authorities: &[] };
     let record = SecretWriteRecord::after(known, content, secret.last_written.unwrap_or_default())
         .stored_at(secret.last_written);
@@ -35,7 +42,7 @@ pub(super) fn decide(
     let mut hold = |detail: &str| {
         findings.holds.push(Hold { name: object.to_string(), detail: detail.to_owned() })
     };
-    if issued.certificate.is_ca {
+    if issued.certificate.is_ca && issuer.is_some() {
         let message = "is a CA, and certshift's CA may sign only leaves";
         hold(message);
         findings.problems.push(Problem::new(
@@ -44,7 +51,7 @@ pub(super) fn decide(
             message,
             "give it another issuer",
         ));
-    } else if needs_reissue {
+    } else if needs_reissue && !issued.certificate.is_ca {
         // A leaf from any other CA loses nothing when the old one is retired.
         if issuer.is_some() {
             hold("still has a leaf from the old CA; if that lasts, see its Events");
@@ -58,29 +65,39 @@ pub(super) fn decide(
     findings
 }
 
+/// Its namespace gets no bundle and, under the chart's policy, no new leaf, so a rotation would cut it off.
+fn outside_selection(
+    observation: &Observation<'_>,
+    IssuedSecret { object, .. }: &IssuedSecret,
+) -> Findings {
+    let message =
+        format!("has a leaf from {}, which does not select its namespace", observation.ca.object());
+    let problem = Problem::new(
+        Code::Forbidden,
+        object,
+        &message,
+        "label the namespace, or delete the Certificate",
+    );
+    Findings {
+        holds: vec![Hold { name: object.to_string(), detail: message }],
+        problems: vec![problem],
+        ..Findings::none()
+    }
+}
+
 /// cert-manager writes a single root into `ca.crt`, so a Pod can trust both CAs only through the
 /// ConfigMap. One that does not mount it is stale in `Trusting`, and is warned of before.
-pub(super) fn check_mounts(observation: &Observation<'_>, pods: &mut [PodReport]) -> Vec<Problem> {
+pub(super) fn check_mounts(observation: &Observation<'_>, report: &mut Report) {
     let config_map = observation.ca.config_map_in(&observation.source.namespace);
-    let lacking = observation.pods.iter().filter(|pod| pod.is_running && !pod.uses(&config_map));
-    let mut problems = Vec::new();
-    for name in lacking.map(|pod| pod.object.to_string()) {
-        let message =
-            format!("does not mount {config_map}, and cert-manager's ca.crt never has both CAs");
-        let fix = "have it read its CAs from that ConfigMap, which only a selected namespace gets";
-        problems.push(Problem::new(Code::NoTrust, &name, &message, fix).warning());
-        let is_held = observation.ca.store.phase == Phase::Trusting;
-        for pod in pods.iter_mut().filter(|pod| is_held && pod.verdict.name == name) {
-            pod.verdict = Verdict {
-                evidence: Evidence::Stale,
-                basis: None,
-                detail: message.clone(),
-                ..pod.verdict.clone()
-            };
-            pod.is_unobserved = false;
+    let message =
+        format!("does not mount {config_map}, and cert-manager's ca.crt never has both CAs");
+    for pod in observation.pods.iter().filter(|pod| pod.is_running && !pod.uses(&config_map)) {
+        let fix = "have it read its CAs from that ConfigMap";
+        report.problems.push(Problem::new(Code::NoTrust, &pod.object, &message, fix).warning());
+        if observation.ca.store.phase == Phase::Trusting {
+            report.pods.push(PodReport::stale(pod, message.clone()));
         }
     }
-    problems
 }
 
 /// The ports of `pod` that a Service with a name in the leaf leads to.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use certshift_core::gate::Hold;
 use certshift_core::read::Contents;
@@ -21,6 +22,8 @@ use crate::shared_ca::{IssuedLeaf, SharedCa};
 use crate::write_record::SecretWriteRecord;
 
 pub(super) const BUNDLE_KEY: &str = "ca.crt";
+/// The watch shows only certshift's own ConfigMaps, so someone else's is read again this often.
+pub(super) const FOREIGN_READ_INTERVAL: Duration = Duration::from_secs(5);
 /// No bundle of certshift's is near this size, so the rest of a larger one is not parsed.
 const MAX_BUNDLE_BYTES: usize = 64 * 1024;
 
@@ -63,6 +66,8 @@ pub(super) struct IssuedSecret {
     pub(super) services: Vec<Arc<ServiceSummary>>,
     /// Whether a `ServiceCertificate` follows the same Secret, and so refreshes its Pods.
     pub(super) is_claimed: bool,
+    /// Whether the authority selects its namespace.
+    pub(super) is_selected: bool,
 }
 
 /// What is decided about a source before its Pods are judged.

@@ -7,7 +7,7 @@ use certshift_core::gate::{Evidence, Hold, Phase, UnverifiedPolicy};
 use certshift_core::{Code, Problem, Usage};
 use certshift_kube::Kind;
 
-use super::observation::{BundleUpdate, Content, Findings, Observation};
+use super::observation::{BundleUpdate, Content, FOREIGN_READ_INTERVAL, Findings, Observation};
 use super::{bundle, issued};
 use crate::clocks::Clocks;
 use crate::delivery::CertificateNeeds;
@@ -67,6 +67,7 @@ pub(super) fn plan(
         Content::Bundle(stored) => bundle::decide(observation, stored.as_deref(), clocks.wall()),
         Content::Issued(secret) => issued::decide(observation, secret, memory.record.as_ref()),
     };
+    let is_foreign = matches!(&observation.content, Content::Bundle(Some(it)) if it.owner.as_ref() != Some(&observation.ca.name));
     let mut plan = Plan {
         step: None,
         report: Report {
@@ -79,7 +80,7 @@ pub(super) fn plan(
         inquiry: Inquiry::default(),
         needs: None,
         memory: Memory { record: trust.as_ref().map(|it| it.record.clone()), ..memory.clone() },
-        requeue_after: MAX_REQUEUE,
+        requeue_after: if is_foreign { FOREIGN_READ_INTERVAL } else { MAX_REQUEUE },
     };
     if let Some(update) = write {
         plan.report.problems.extend(memory.refusals.problem(source));
@@ -124,7 +125,7 @@ fn judge_pods(
     let advice = advice::for_pods(inputs, trust, &pods, &held_by, memory);
     report.problems.extend(advice.problems);
     if issued.is_some() {
-        report.problems.extend(issued::check_mounts(observation, &mut report.pods));
+        issued::check_mounts(observation, report);
     }
 
     let mut next_due = inquiry.next_due.min(advice.next_due);

@@ -7,15 +7,16 @@ use certshift_kube::objects::SecretOrConfigMap;
 use certshift_kube::watch::Subscription;
 use certshift_kube::{ApiError, Kind, ObjectRef};
 
-use super::observation::{BundleConfigMap, Content, IssuedSecret, Observation};
+use super::observation::{
+    BundleConfigMap, Content, FOREIGN_READ_INTERVAL, IssuedSecret, Observation,
+};
 use crate::authorities::caches::AuthorityCaches;
 use crate::certificate_secret::CertificateSecret;
 use crate::certificates::{Claim, SharedByCertificates};
 use crate::pod_evidence::{PodFacts, users_of};
 use crate::reconcile::{ReadFrom, gap_of};
+use crate::shared_ca::AuthorityView;
 
-/// The watch shows only certshift's own ConfigMaps, so someone else's is read again this often.
-const FOREIGN_READ_INTERVAL: Duration = Duration::from_secs(20);
 /// A first list that takes longer than this no longer holds a reconcile up.
 const MAX_LIST_WAIT: Duration = Duration::from_secs(2);
 
@@ -132,6 +133,10 @@ impl Reader {
             object: self.participant.clone(),
             secret: self.last_secret.clone(),
             services: services.filter_map(|it| caches.services.get(&it)).collect(),
+            is_selected: matches!(
+                caches.shared_cas.view(&self.authority, &object.namespace, &self.subscription),
+                AuthorityView::Usable(_)
+            ),
             is_claimed: caches.resources.count(Claim::topic(object)) > 0,
             certificate,
         }))

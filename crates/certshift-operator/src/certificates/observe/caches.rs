@@ -20,7 +20,7 @@ pub(crate) struct CertificateCaches {
     pub(crate) shared_cas: Arc<SharedCas>,
     pub(crate) secrets: Arc<ResourceVersionCache>,
     /// There is one cache for each kind that holds caBundles.
-    pub(super) targets: [SummaryCache<Vec<InjectionTarget>>; 4],
+    pub(crate) targets: [SummaryCache<Vec<InjectionTarget>>; 4],
     pub(crate) services: SummaryCache<ServiceSummary>,
 }
 

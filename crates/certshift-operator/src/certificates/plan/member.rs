@@ -47,7 +47,10 @@ impl<'a> Member<'a> {
         if shared.has_issuer {
             let refusals: Vec<_> =
                 bundles.managed.drain(..).map(|it| not_injected(shared, &it.field)).collect();
-            if let Some(problem) = refusals.first().filter(|_| is_joining && !needed.is_empty()) {
+            let is_trusting =
+                prior.records.store.as_ref().is_some_and(|it| it.phase == Phase::Trusting);
+            let would_switch = if is_joining { !needed.is_empty() } else { is_trusting };
+            if let Some(problem) = refusals.first().filter(|_| would_switch) {
                 return Err(problem.clone());
             }
             bundles.problems.extend(refusals);
@@ -127,6 +130,18 @@ impl<'a> Member<'a> {
                 is_moving.then(|| announcement(Phase::Trusting, &why, ChangeKind::Routine));
             self.is_joining.then(|| issuance.store_state(self.own.clone(), announcement))
         };
+        let drop_compromised = || {
+            let next = member_store::without_compromised(
+                self.own.as_ref()?,
+                &inputs.spec.requests.compromised,
+                inputs.wall(),
+            )?;
+            let why = "a CA that it is moving from was declared compromised, so the move ends with no wait";
+            Some(issuance.store_state(
+                Some(next),
+                Some(announcement(Phase::Retiring, why, ChangeKind::ShortCut)),
+            ))
+        };
         let adoption = || {
             let cas: Vec<_> = bundles
                 .to_adopt
@@ -138,7 +153,11 @@ impl<'a> Member<'a> {
                 || member_store::begin(&self.shared.store, Vec::new(), Vec::new(), inputs.wall());
             issuance.adoption(&self.own.clone().unwrap_or_else(at_rest), &cas)
         };
-        issuance.forget_write(self.ownership).or_else(join).or_else(adoption)
+        issuance
+            .forget_write(self.ownership)
+            .or_else(join)
+            .or_else(drop_compromised)
+            .or_else(adoption)
     }
 }
 

@@ -59,7 +59,6 @@ pub(super) fn after_reconcile(inputs: Inputs<'_>, ca: &SharedCa, findings: Findi
         pods: PodReport::all(pods),
         fresh_for: ca.gate.awaits_evidence_since.filter(|_| is_evidence_fresh),
         is_complete: gaps.is_empty() || refused.is_some(),
-        is_injected: is_injected(observation, ca),
         problems: status.problems.clone(),
         ..Report::empty(ca)
     }
@@ -81,7 +80,6 @@ pub(super) fn after_failure(
     };
     Report {
         holds: depends_on_it.then_some(hold).into_iter().collect(),
-        is_injected: is_injected(observation, ca),
         problems: vec![problem.clone()],
         ..Report::empty(ca)
     }
@@ -89,9 +87,4 @@ pub(super) fn after_failure(
 
 fn old_cas(ca: &SharedCa) -> impl Iterator<Item = &Certificate> {
     ca.store.previous.iter().map(|old| &old.certificate)
-}
-
-fn is_injected(observation: &Observation<'_>, ca: &SharedCa) -> bool {
-    let trusted = ca.store.bundle();
-    observation.targets.iter().flat_map(|target| &target.cas).any(|it| trusted.contains(it))
 }

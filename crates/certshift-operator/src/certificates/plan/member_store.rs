@@ -4,9 +4,11 @@
 //! phases of a rotation. That move is stored like a CA of its own, with the shared CA, without its
 //! key, as the newest. The shared CA may rotate meanwhile.
 
+use std::collections::BTreeSet;
+
 use certshift_core::gate::Phase;
 use certshift_core::rotation::{CaStore, RetiredCa, StoredCa};
-use certshift_core::{Certificate, duration};
+use certshift_core::{Certificate, Fingerprint, duration};
 use jiff::Timestamp;
 
 /// The CAs and the phase that a member follows. Its phase is never ahead of either rotation's.
@@ -73,6 +75,21 @@ pub(super) fn advanced(own: &CaStore, now: Timestamp) -> CaStore {
         previous: certificates().filter(|_| phase != Phase::Steady).map(without_key).collect(),
         retired: RetiredCa::list_after(&own.retired, leaving, &[], now),
     }
+}
+
+/// The move in `Retiring`, if it still trusts one of `compromised`.
+pub(super) fn without_compromised(
+    own: &CaStore,
+    compromised: &BTreeSet<Fingerprint>,
+    now: Timestamp,
+) -> Option<CaStore> {
+    let is_compromised = |ca: &Certificate| compromised.contains(&ca.fingerprint());
+    own.previous
+        .iter()
+        .find(|ca| own.phase.trusts_previous() && is_compromised(&ca.certificate))?;
+    let mut next = advanced(&CaStore { phase: Phase::Switching, ..own.clone() }, now);
+    next.retired.iter_mut().for_each(|ca| ca.was_compromised |= is_compromised(&ca.certificate));
+    Some(next)
 }
 
 fn without_key(certificate: &Certificate) -> StoredCa {

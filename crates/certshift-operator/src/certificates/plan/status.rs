@@ -45,6 +45,14 @@ pub(super) fn after_reconcile(
         name: target.field.to_string(),
         injected: are_same(&target.cas, &trust.trusted),
     };
+    let ca_summary = |ca: &Certificate| match spec
+        .shared
+        .as_ref()
+        .filter(|it| it.store.find(ca.fingerprint()).is_some())
+    {
+        Some(shared) => CertificateSummary::new(shared.object().to_string(), ca),
+        None => summary(&spec.secret, "ca.crt", ca),
+    };
     let mut status = ServiceCertificateStatus {
         observed_generation: observation.resource.metadata.generation(),
         phase: Some(trust.phase()),
@@ -54,11 +62,7 @@ pub(super) fn after_reconcile(
         services: spec.services.iter().map(|service| service.name.clone()).collect(),
         authority: observation.resource.authority_name().map(str::to_owned),
         leaf: observation.leaf().map(|leaf| summary(&spec.secret, "tls.crt", leaf)),
-        authorities: trust
-            .authorities
-            .iter()
-            .map(|ca| summary(&spec.secret, "ca.crt", ca))
-            .collect(),
+        authorities: trust.authorities.iter().map(ca_summary).collect(),
         bundles: bundles.managed.iter().map(bundle_status).collect(),
         consumers: verdicts(rotation, pods),
         problems,
