@@ -79,7 +79,11 @@ impl RotateRequest {
         }
         let Some(phase) = resource.status.phase else {
             let fix = "see certshift status, and check that the operator runs";
-            return Err(Problem::new(Code::NotRunning, object, "has no certificate yet", fix));
+            let ready = resource.status.condition(ConditionType::Ready);
+            let message = ready.map_or("has no certificate yet".to_owned(), |it| {
+                format!("has no certificate yet, because {}", it.message)
+            });
+            return Err(Problem::new(Code::NotRunning, object, message, fix));
         };
         let requested = scope.request(phase, &authorities, leaf_id(&resource.status));
         let under_way =
@@ -199,7 +203,9 @@ fn leaf_id(status: &RotationStatus) -> Option<Fingerprint> {
 async fn read(client: &ApiClient, object: &ObjectRef) -> Result<Resource, Problem> {
     let fix = match object.kind {
         Kind::ClusterAuthority => "list them with certshift status -A",
-        _ => "list them with certshift status -A, and name its namespace with -n",
+        _ => {
+            "list them with certshift status -A, and name its namespace with -n; for a shared CA, write clusterauthority/NAME"
+        }
     };
     client
         .get(object)

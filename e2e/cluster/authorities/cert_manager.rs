@@ -178,6 +178,31 @@ fn a_ca_in_use_is_adopted_only_when_asked_and_when_no_certificate_writes_it() {
     issuer.api.delete(&writer);
     assert_eq!(shop.wait_for_bundle().trim(), old.pem().trim());
     shop.member();
+
+    // A Pod that was created before its Secret has waited for it, and needs no restart.
+    let spec = json!({ "secretName": "early", "issuerRef": { "name": "internal", "kind": "ClusterIssuer" } });
+    let certificate = shop.apply(CERTIFICATE, "early", json!({ "spec": spec }));
+    let mounts =
+        json!([{ "name": "tls", "mountPath": "/tls" }, { "name": "ca", "mountPath": "/ca" }]);
+    let volumes = json!([{ "name": "tls", "secret": { "secretName": "early" } }, { "name": "ca", "configMap": { "name": "internal-ca" } }]);
+    let spec = json!({ "containers": [{ "name": "app", "image": "none", "volumeMounts": mounts }], "volumes": volumes });
+    let written = shop.api.get(&shop.config_map())["metadata"]["creationTimestamp"].take();
+    let early = wait::for_value("a Pod is younger than the ConfigMap", || {
+        let path = shop.apply("v1 Pod", "early", json!({ "spec": spec }));
+        let is_younger = shop.api.get(&path)["metadata"]["creationTimestamp"] != written;
+        if !is_younger {
+            shop.api.delete(&path);
+        }
+        is_younger.then_some(path)
+    });
+    issue(&issuer, &shop, "early");
+    shop.api.patch(&format!("{certificate}/status"), &json!({ "status": { "revision": 1 } }));
+    shop.mark_running(&early, "10.0.0.2", "2020-01-01T00:00:00Z");
+    assert_eq!(
+        shop.wait_for_condition(AUTHORITY, "Verified", "Current")["consumers"][0]["basis"],
+        "started"
+    );
+    [early, certificate].iter().for_each(|path| shop.api.delete(path));
     assert_eq!(
         (shop.wait_for_phase(AUTHORITY, "Steady")["counts"]["namespaces"].as_u64(), issuing(&shop)),
         (Some(1), Vec::new())

@@ -5,6 +5,7 @@ use certshift_core::issue::Issued;
 use certshift_kube::objects::{ObjectMetaExt, SecretOrConfigMap};
 use certshift_kube::watch::Topic;
 use certshift_kube::{Kind, ObjectRef};
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
@@ -22,6 +23,9 @@ pub(super) struct ManagedCertificate {
     cluster_issuer: Option<String>,
     pub(super) is_ca: bool,
     pub(super) is_issuing: bool,
+    pub(super) created: Timestamp,
+    /// How often it has been issued.
+    pub(super) revision: u64,
 }
 
 #[derive(Clone, PartialEq, Deserialize)]
@@ -87,6 +91,8 @@ impl From<CertificateObject> for ManagedCertificate {
             secret: Kind::Secret.named(metadata.namespace(), &spec.secret_name),
             cluster_issuer: is_cluster_issuer.then_some(name),
             is_ca: spec.is_ca,
+            created: metadata.created(),
+            revision: status.revision,
             is_issuing: status
                 .conditions
                 .iter()
@@ -125,6 +131,7 @@ struct IssuerRef {
 pub(super) struct CertificateStatus {
     /// They stay untyped, because the list is written back with one entry changed.
     pub(super) conditions: Vec<serde_json::Value>,
+    revision: u64,
 }
 
 #[derive(Clone, PartialEq, Deserialize)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use certshift_core::gate::Evidence;
+use certshift_core::gate::{Evidence, Phase};
 use certshift_core::{Code, Problem};
 
 use super::inputs::{PodInputs, SourceRole, TrustState};
@@ -54,7 +54,7 @@ pub(crate) fn for_pods(
             due <= inputs.now()
         };
         let lagging = match verdict.evidence {
-            Evidence::Stale => Some((Code::Stale, restart_fix(inputs, pod))),
+            Evidence::Stale => Some((Code::Stale, stale_fix(inputs, trust, pod))),
             Evidence::Unverified if held_by.contains(&verdict.name) => {
                 Some((Code::Unverified, unverified_fix(inputs, trust, pod)))
             }
@@ -88,6 +88,18 @@ fn is_replaced_by_itself(inputs: PodInputs<'_>, pod: &PodEvidence<'_>) -> bool {
         (restarts && inputs.settings.has_on_change && policy.workload.is_some())
             || (evicts && inputs.settings.evicts)
     })
+}
+
+/// In `Trusting`, no restart gives the new CA to a program that reads cert-manager's `ca.crt`.
+fn stale_fix(inputs: PodInputs<'_>, trust: &TrustState, pod: &PodEvidence<'_>) -> String {
+    let restart = restart_fix(inputs, pod);
+    if inputs.role == SourceRole::CertManager && trust.phase() == Phase::Trusting {
+        return format!(
+            "check that it reads its CAs from the ConfigMap and not from {}; then: {restart}",
+            inputs.source
+        );
+    }
+    restart
 }
 
 fn restart_fix(inputs: PodInputs<'_>, pod: &PodEvidence<'_>) -> String {

@@ -85,13 +85,11 @@ impl SharedCas {
             Some(Published { ca: Ok(ca), namespaces }) if namespaces.contains(namespace) => {
                 return AuthorityView::Usable(ca.clone());
             }
-            Some(_) => {
+            Some(Published { ca: Ok(ca), .. }) => {
+                let fix =
+                    format!("have an administrator label the namespace to match {}", ca.selector);
                 let message = format!("does not select the namespace {namespace}");
-                return unusable(
-                    Code::Forbidden,
-                    &message,
-                    "have the namespace labelled as its namespaceSelector says",
-                );
+                return unusable(Code::Forbidden, &message, &fix);
             }
             None => {}
         }

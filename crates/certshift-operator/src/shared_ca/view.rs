@@ -27,6 +27,8 @@ pub(crate) struct SharedCa {
     pub(crate) state_uid: String,
     pub(crate) state_version: String,
     pub(crate) policy: Policy,
+    /// The namespace selector, as kubectl writes it.
+    pub(crate) selector: String,
     pub(crate) config_map_name: String,
     /// Whether cert-manager has one of the keys or is about to get one, and so can sign any name.
     pub(crate) has_issuer: bool,

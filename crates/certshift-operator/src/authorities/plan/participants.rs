@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use certshift_core::Fingerprint;
 use certshift_core::gate::{Evidence, Hold, Seen, Stage, Verdict};
 use certshift_core::rotation::Consumer;
-use certshift_core::{Fingerprint, text};
 use certshift_kube::ObjectRef;
 
 use crate::shared_ca::{PodReport, Report};
@@ -99,9 +99,12 @@ impl Workload {
             let alike = pods.iter().filter(|pod| pod.verdict.evidence == verdict.evidence).count();
             let (name, evidence) =
                 (worst.verdict.name.rsplit('/').next()?, verdict.evidence.as_str());
-            let total = text::count(pods.len(), "Pod");
-            verdict.detail =
-                format!("has {alike} of {total} {evidence}: {name} {}", verdict.detail);
+            verdict.detail = match pods.len() {
+                1 => format!("has one Pod, {name}, which {}", verdict.detail),
+                total => {
+                    format!("has {alike} of {total} Pods {evidence}: {name} {}", verdict.detail)
+                }
+            };
         }
         Some(Self { verdict, is_unobserved: worst.is_unobserved })
     }

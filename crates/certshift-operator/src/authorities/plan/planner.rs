@@ -269,6 +269,7 @@ fn shared_ca(
         state_uid: state.uid.clone(),
         state_version: state.version.clone().unwrap_or_default(),
         policy: inputs.spec.policy,
+        selector: inputs.spec.namespaces.to_string(),
         config_map_name: resource.config_map_name(),
         has_issuer,
         gate: memory.gate_progress(),

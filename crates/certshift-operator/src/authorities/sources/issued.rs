@@ -1,26 +1,36 @@
 //! Decides about one of cert-manager's Certificates: whether it needs a new leaf, and what it holds up.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use crate::authorities::cert_manager::ManagedCertificate;
 use certshift_core::gate::{Hold, Phase};
-use certshift_core::{Code, Problem};
-use certshift_kube::objects::{PodSummary, ServiceExt};
+use certshift_core::{Certificate, Code, Problem, duration};
+use certshift_kube::objects::{ObjectMetaExt, PodSummary, ServiceExt};
+use jiff::Timestamp;
 
 use super::observation::{Findings, IssuedSecret, Observation, trust_of};
-use crate::certificate_secret::KeyState;
+use crate::certificate_secret::{CertificateSecret, KeyState};
 use crate::pod_evidence::{PortRole, PortUse, TrustState};
 use crate::shared_ca::{IssuedLeaf, PodReport, Report};
-use crate::write_record::{SecretContent, SecretWriteRecord};
+use crate::write_record::{SecretContent, SecretWriteRecord, StoredTimes};
 use crate::x509::root_of;
 
 /// Nothing lists the ports that speak TLS, so this many of a Pod's are tried.
 const MAX_PORTS: usize = 8;
 
-/// `known` is the record of the last plan. The Secret is cert-manager's, so none is stored there.
+/// What the last plan found. The Secret is cert-manager's, so no record is stored there.
+#[derive(Clone, Default)]
+pub(super) struct LastSeen {
+    pub(super) record: Option<SecretWriteRecord>,
+    /// Whether the Secret was missing, while no Pod had started that could have an older one.
+    pub(super) was_awaited: bool,
+}
+
 pub(super) fn decide(
     observation: &Observation<'_>,
     issued: &IssuedSecret,
-    known: Option<&SecretWriteRecord>,
+    last: &LastSeen,
 ) -> Findings {
     let (store, object) = (&observation.ca.store, &issued.object);
     let Some(secret) = issued.secret.as_ref().filter(|it| !it.chain.is_empty()) else {
@@ -34,8 +44,20 @@ pub(super) fn decide(
         return issuer.map_or_else(Findings::none, |_| outside_selection(observation, issued));
     }
     let content = SecretContent { chain: &secret.chain, issuer, authorities: &[] };
-    let record = SecretWriteRecord::after(known, content, secret.last_written.unwrap_or_default())
-        .stored_at(secret.last_written);
+    let mut record = SecretWriteRecord::after(
+        last.record.as_ref(),
+        content,
+        secret.last_written.unwrap_or_default(),
+    )
+    .stored_at(secret.last_written);
+    if let Some(time) = only_content_since(&issued.certificate, secret, last) {
+        record.stored = StoredTimes {
+            content: Some(time),
+            leaf: Some(time),
+            issuer: Some(time),
+            authorities: Some(time),
+        };
+    }
 
     let needs_reissue = state.phase != Phase::Trusting && issuer != Some(state.newest.id);
     let mut findings = Findings::none();
@@ -63,6 +85,30 @@ pub(super) fn decide(
     findings.trust =
         Some(TrustState { is_deliverable, is_complete: !needs_reissue, ..trust_of(store, record) });
     findings
+}
+
+/// A Pod that is created before its Secret waits for it. This returns a time after which no Pod can
+/// have seen other content, if that is earlier than the write.
+fn only_content_since(
+    certificate: &ManagedCertificate,
+    secret: &CertificateSecret,
+    last: &LastSeen,
+) -> Option<Timestamp> {
+    let (created, second) = (secret.metadata.created(), Duration::from_secs(1));
+    let was_written_once =
+        secret.last_written.is_some_and(|time| time <= duration::after(created, second));
+    let is_first_issue =
+        certificate.revision == 1 && !certificate.is_issuing && created >= certificate.created;
+    let known = last
+        .record
+        .as_ref()
+        .filter(|it| it.leaf == secret.chain.first().map(Certificate::fingerprint));
+    let candidates = [
+        (last.was_awaited && was_written_once).then_some(Timestamp::UNIX_EPOCH),
+        (is_first_issue && was_written_once).then(|| duration::before(certificate.created, second)),
+        known.and_then(|it| it.stored.content).filter(|time| *time < created),
+    ];
+    candidates.into_iter().flatten().min()
 }
 
 /// Its namespace gets no bundle and, under the chart's policy, no new leaf, so a rotation would cut it off.
@@ -93,6 +139,8 @@ pub(super) fn check_mounts(observation: &Observation<'_>, report: &mut Report) {
         format!("does not mount {config_map}, and cert-manager's ca.crt never has both CAs");
     for pod in observation.pods.iter().filter(|pod| pod.is_running && !pod.uses(&config_map)) {
         let fix = "have it read its CAs from that ConfigMap";
+        // Any other advice would be to restart it, which does not help.
+        report.problems.retain(|problem| problem.source != pod.object.to_string());
         report.problems.push(Problem::new(Code::NoTrust, &pod.object, &message, fix).warning());
         if observation.ca.store.phase == Phase::Trusting {
             report.pods.push(PodReport::stale(pod, message.clone()));

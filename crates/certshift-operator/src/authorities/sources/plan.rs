@@ -14,11 +14,10 @@ use crate::delivery::CertificateNeeds;
 use crate::pod_evidence::refresh::PodAnnotations;
 use crate::pod_evidence::{
     Inquiry, PlanSettings, PlannedInquiry, PodInputs, PodsEvidence, PodsMemory, SourceRole,
-    TrustState, advice, needs, refresh,
+    TrustState, advice, do_all_await, needs, refresh,
 };
 use crate::reconcile::Refusals;
 use crate::shared_ca::{PodReport, Report};
-use crate::write_record::SecretWriteRecord;
 
 /// At rest, a plan is made this often.
 const MAX_REQUEUE: Duration = Duration::from_secs(30);
@@ -52,7 +51,7 @@ impl Step {
 #[derive(Clone, Default)]
 pub(super) struct Memory {
     pods: PodsMemory,
-    record: Option<SecretWriteRecord>,
+    issued: issued::LastSeen,
     pub(super) refusals: Refusals,
 }
 
@@ -65,9 +64,12 @@ pub(super) fn plan(
     let (source, now) = (&observation.source, clocks.monotonic);
     let Findings { trust, write, holds, bundle, leaf, problems } = match &observation.content {
         Content::Bundle(stored) => bundle::decide(observation, stored.as_deref(), clocks.wall()),
-        Content::Issued(secret) => issued::decide(observation, secret, memory.record.as_ref()),
+        Content::Issued(secret) => issued::decide(observation, secret, &memory.issued),
     };
     let is_foreign = matches!(&observation.content, Content::Bundle(Some(it)) if it.owner.as_ref() != Some(&observation.ca.name));
+    let record = trust.as_ref().map(|it| it.record.clone());
+    let was_awaited = observation.content.metadata().is_none()
+        && do_all_await(source, &observation.pods, &observation.pod_gaps);
     let mut plan = Plan {
         step: None,
         report: Report {
@@ -79,7 +81,7 @@ pub(super) fn plan(
         },
         inquiry: Inquiry::default(),
         needs: None,
-        memory: Memory { record: trust.as_ref().map(|it| it.record.clone()), ..memory.clone() },
+        memory: Memory { issued: issued::LastSeen { record, was_awaited }, ..memory.clone() },
         requeue_after: if is_foreign { FOREIGN_READ_INTERVAL } else { MAX_REQUEUE },
     };
     if let Some(update) = write {
