@@ -11,7 +11,7 @@ mod status_map;
 mod task_per_object;
 
 pub(crate) use dry_run_log::DryRunLog;
-pub(crate) use error::{RETRY_BACKOFF, ReconcileError};
+pub(crate) use error::{RETRY_BACKOFF, ReconcileError, Retries};
 pub(crate) use fair_semaphore::{FairSemaphore, Permit};
 pub(crate) use problem_reporter::ProblemReporter;
 pub(crate) use reads::{ReadFrom, gap_of};

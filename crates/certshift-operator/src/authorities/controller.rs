@@ -10,18 +10,18 @@ use certshift_runtime::admin::AdminSource;
 use certshift_runtime::{Labels, Metrics, RotationMetrics};
 use serde_json::{Map, Value, json};
 
-use super::reconciler::{AuthorityReconciler, Shown};
+use super::reconciler::{AdminView, AuthorityReconciler};
 use crate::certificates::SharedByCertificates;
 use crate::reconcile::{StatusMap, run_task_per_object};
 
 pub(crate) struct AuthorityController {
     shared: Arc<SharedByCertificates>,
-    shown: StatusMap<Shown>,
+    admin_views: StatusMap<AdminView>,
 }
 
 impl AuthorityController {
     pub(crate) fn new(shared: Arc<SharedByCertificates>) -> Self {
-        Self { shared, shown: StatusMap::default() }
+        Self { shared, admin_views: StatusMap::default() }
     }
 
     pub(crate) async fn run(&self) {
@@ -30,8 +30,8 @@ impl AuthorityController {
         subscription.subscribe(&Kind::ClusterAuthority.all_in(""));
         let all = || resources.all().into_iter().map(|(object, _)| object).collect();
         let reconcile = |object| {
-            let shown = self.shown.entry(&object);
-            AuthorityReconciler::new(self.shared.clone(), object, shown).run()
+            let view = self.admin_views.entry(&object);
+            AuthorityReconciler::new(self.shared.clone(), object, view).run()
         };
         run_task_per_object(subscription, all, reconcile).await;
     }
@@ -39,21 +39,21 @@ impl AuthorityController {
 
 impl AdminSource for AuthorityController {
     fn problems(&self) -> Vec<Problem> {
-        self.shown.all().into_values().flat_map(|shown| shown.problems).collect()
+        self.admin_views.all().into_values().flat_map(|view| view.problems).collect()
     }
 
     fn status(&self, status: &mut Map<String, Value>) {
         let each = self
-            .shown
+            .admin_views
             .all()
             .into_iter()
-            .map(|(object, shown)| json!({ "name": object.name, "status": shown.status }));
+            .map(|(object, view)| json!({ "name": object.name, "status": view.status }));
         status.insert("cluster_authorities".into(), each.collect());
     }
 
     fn metrics(&self, metrics: &mut Metrics) {
-        for (object, shown) in self.shown.all() {
-            add_metrics(&shown.status, &[("cluster_authority", &object.name)], metrics);
+        for (object, view) in self.admin_views.all() {
+            add_metrics(&view.status, &[("cluster_authority", &object.name)], metrics);
         }
     }
 }

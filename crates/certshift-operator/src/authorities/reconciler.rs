@@ -21,7 +21,7 @@ use super::sources::SourceReconciler;
 use super::step::Step;
 use crate::certificates::SharedByCertificates;
 use crate::reconcile::{
-    DryRunLog, ProblemReporter, RETRY_BACKOFF, ReadFrom, ReconcileError, StatusMapEntry,
+    DryRunLog, ProblemReporter, ReadFrom, ReconcileError, Retries, StatusMapEntry,
     run_task_per_object,
 };
 use crate::shared_ca::AuthorityEntry;
@@ -34,7 +34,7 @@ const REQUEUE_WHEN_DELETED: Duration = Duration::from_secs(30);
 
 /// What the admin endpoint shows of one authority.
 #[derive(Clone)]
-pub(super) struct Shown {
+pub(super) struct AdminView {
     pub(super) status: ClusterAuthorityStatus,
     /// The problems that no member shows for itself.
     pub(super) problems: Vec<Problem>,
@@ -48,7 +48,7 @@ pub(super) struct AuthorityReconciler {
     memory: Memory,
     entry: AuthorityEntry,
     sources: Arc<Mutex<BTreeSet<ObjectRef>>>,
-    shown: StatusMapEntry<Shown>,
+    admin_view: StatusMapEntry<AdminView>,
     reporter: ProblemReporter,
     dry_run: DryRunLog,
 }
@@ -57,7 +57,7 @@ impl AuthorityReconciler {
     pub(super) fn new(
         shared: Arc<SharedByCertificates>,
         object: ObjectRef,
-        shown: StatusMapEntry<Shown>,
+        admin_view: StatusMapEntry<AdminView>,
     ) -> Self {
         let caches = Arc::new(AuthorityCaches::start(&shared.context, &object.name));
         Self {
@@ -70,7 +70,7 @@ impl AuthorityReconciler {
             object,
             shared,
             caches,
-            shown,
+            admin_view,
         }
     }
 
@@ -89,21 +89,15 @@ impl AuthorityReconciler {
     }
 
     async fn reconcile_forever(&mut self) {
-        let mut backoff = RETRY_BACKOFF;
+        let mut retries = Retries::default();
         loop {
-            let requeue_after = match self.reconcile().await {
-                Ok(requeue_after) => {
-                    backoff = RETRY_BACKOFF;
-                    requeue_after
+            let result = self.reconcile().await;
+            let requeue_after = retries.wait_after(result, |problem| {
+                self.memory.soak_clock.pause();
+                if let Some(problem) = problem {
+                    self.reporter.log_only(&[problem]);
                 }
-                Err(error) => {
-                    self.memory.soak_clock.pause();
-                    if let ReconcileError::Problem(problem) = error {
-                        self.reporter.log_only(&[problem]);
-                    }
-                    backoff.pause()
-                }
-            };
+            });
             let min_interval = tokio::time::sleep(MIN_RECONCILE_INTERVAL.min(requeue_after));
             self.reader.subscription.changed(Some(requeue_after)).await;
             min_interval.await;
@@ -181,7 +175,7 @@ impl AuthorityReconciler {
         problems: Vec<Problem>,
     ) -> Result<(), ReconcileError> {
         let Some(status) = status else { return Ok(()) };
-        self.shown.set(Shown { status: status.clone(), problems: problems.clone() });
+        self.admin_view.set(AdminView { status: status.clone(), problems: problems.clone() });
         let writer = self.shared.context.writer();
         let target = EventTarget::new(Kind::ClusterAuthority, &resource.metadata);
         if let Some(client) = writer.filter(|_| status != resource.status) {

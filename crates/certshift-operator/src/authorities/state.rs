@@ -90,3 +90,17 @@ impl AuthorityRecords {
 impl Record for IssuerRecord {
     const VERSION: u32 = 1;
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_of_the_issuers_record_opens() {
+        let key = Fingerprint::of(b"a CA");
+        let stored =
+            format!(r#"{{"version":1,"secret":"secret/cert-manager/signer","keys":["{key}"]}}"#);
+        let record: IssuerRecord = record::decode_line(&stored).unwrap();
+        assert_eq!((record::encode_line(&record), record.keys), (stored, [key].into()));
+    }
+}

@@ -23,7 +23,7 @@ use crate::context::Context;
 use crate::delivery::NeedsEntry;
 use crate::pod_evidence::{Gatherer, Permits, PlanSettings};
 use crate::reconcile::{
-    DryRunLog, ProblemReporter, RETRY_BACKOFF, ReadFrom, ReconcileError, StatusMap, StatusMapEntry,
+    DryRunLog, ProblemReporter, ReadFrom, ReconcileError, Retries, StatusMap, StatusMapEntry,
 };
 use crate::shared_ca::ReportEntry;
 
@@ -102,25 +102,18 @@ impl CertificateReconciler {
 
     /// Large futures are boxed here, so that the many tasks that are idle stay small.
     pub(super) async fn run(mut self) {
-        let mut backoff = RETRY_BACKOFF;
+        let mut retries = Retries::default();
         Box::pin(self.reader.wait_for_lists()).await;
         loop {
             let permit = self.shared.permits.requests.acquire(&self.object.namespace).await;
             let result = Box::pin(self.reconcile()).await;
             drop(permit);
-            let requeue_after = match result {
-                Ok(requeue_after) => {
-                    backoff = RETRY_BACKOFF;
-                    requeue_after
+            let requeue_after = retries.wait_after(result, |problem| {
+                self.memory.soak_clock.pause();
+                if let Some(problem) = problem {
+                    self.reporter.log_only(&[problem]);
                 }
-                Err(error) => {
-                    self.memory.soak_clock.pause();
-                    if let ReconcileError::Problem(problem) = error {
-                        self.reporter.log_only(&[problem]);
-                    }
-                    backoff.pause()
-                }
-            };
+            });
             let min_interval = tokio::time::sleep(MIN_RECONCILE_INTERVAL.min(requeue_after));
             tokio::select! {
                 () = self.subscription.changed(Some(requeue_after)) => {}

@@ -202,3 +202,17 @@ impl Record for OwnedTargets {
 fn identity(target: &InjectionTarget) -> (String, Option<String>) {
     (target.uid.clone(), target.webhook_name().map(str::to_owned))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_of_a_membership_opens() {
+        let stored = r#"{"version":1,"state_uid":"1234"}"#;
+        assert_eq!(
+            record::encode_line(&record::decode_line::<Membership>(stored).unwrap()),
+            stored
+        );
+    }
+}

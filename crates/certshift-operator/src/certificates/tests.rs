@@ -5,5 +5,6 @@ mod cluster;
 mod evidence;
 mod pod;
 mod recovery;
+mod shared;
 mod simulation;
 mod world;

@@ -26,3 +26,31 @@ impl From<ApiError> for ReconcileError {
         if error.is_conflict() { Self::Conflict } else { Self::Problem(error.into()) }
     }
 }
+
+/// The pauses of a task whose reconciles fail, which grow until one succeeds.
+pub(crate) struct Retries(Backoff);
+
+impl Retries {
+    /// How long to wait after `result`. `on_error` gets the problem, if there is one to report.
+    pub(crate) fn wait_after(
+        &mut self,
+        result: Result<Duration, ReconcileError>,
+        on_error: impl FnOnce(Option<Problem>),
+    ) -> Duration {
+        match result {
+            Ok(requeue_after) => {
+                *self = Self::default();
+                return requeue_after;
+            }
+            Err(ReconcileError::Conflict) => on_error(None),
+            Err(ReconcileError::Problem(problem)) => on_error(Some(problem)),
+        }
+        self.0.pause()
+    }
+}
+
+impl Default for Retries {
+    fn default() -> Self {
+        Self(RETRY_BACKOFF)
+    }
+}

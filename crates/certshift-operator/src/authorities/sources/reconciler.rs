@@ -19,7 +19,7 @@ use crate::authorities::caches::AuthorityCaches;
 use crate::certificates::SharedByCertificates;
 use crate::delivery::{NeedsEntry, annotate_pods};
 use crate::pod_evidence::Gatherer;
-use crate::reconcile::{DryRunLog, RETRY_BACKOFF, ReadFrom, ReconcileError, StepFailure};
+use crate::reconcile::{DryRunLog, ReadFrom, ReconcileError, Retries, StepFailure};
 use crate::shared_ca::ReportEntry;
 
 /// No reconcile needs this many plans in a row, unless something undoes each write.
@@ -76,26 +76,21 @@ impl SourceReconciler {
 
     /// Large futures are boxed here, so that the many tasks that are idle stay small.
     pub(crate) async fn run(mut self) {
-        let (mut backoff, mut log) = (RETRY_BACKOFF, ProblemLog::default());
+        let (mut retries, mut log) = (Retries::default(), ProblemLog::default());
         Box::pin(self.reader.wait_for_lists()).await;
         loop {
             let permit = self.shared.permits.requests.acquire(&self.participant.namespace).await;
             let result = Box::pin(self.reconcile()).await;
             drop(permit);
-            let requeue_after = match result {
-                Ok(requeue_after) => {
-                    backoff = RETRY_BACKOFF;
-                    log.log_new(&[]);
-                    requeue_after
+            if result.is_ok() {
+                log.log_new(&[]);
+            }
+            let requeue_after = retries.wait_after(result, |problem| {
+                if let Some(problem) = problem {
+                    self.report.withdraw();
+                    log.log_new(&[problem]);
                 }
-                Err(error) => {
-                    if let ReconcileError::Problem(problem) = error {
-                        self.report.withdraw();
-                        log.log_new(&[problem]);
-                    }
-                    backoff.pause()
-                }
-            };
+            });
             let min_interval = tokio::time::sleep(MIN_RECONCILE_INTERVAL.min(requeue_after));
             tokio::select! {
                 () = self.subscription.changed(Some(requeue_after)) => {}

@@ -41,6 +41,9 @@ enum Event {
     MakeImmutable(&'static str),
     RevertBundle,
     RecreateNamespace,
+    /// The resource moves onto the shared CA, or off it.
+    ToggleShared(&'static str),
+    RotateShared,
 }
 
 fn event() -> impl Strategy<Value = Event> {
@@ -71,6 +74,21 @@ fn event() -> impl Strategy<Value = Event> {
         1 => Just(Event::RevertBundle),
         1 => Just(Event::RecreateNamespace),
     ]
+}
+
+/// What may happen to the members of a shared CA, while none of them leaves.
+fn member_event() -> impl Strategy<Value = Event> {
+    let is_harmless = |event: &Event| {
+        !matches!(
+            event,
+            Event::ToggleExternal
+                | Event::RecreateNamespace
+                | Event::MakeImmutable(_)
+                | Event::MoveService
+                | Event::Rotate(_, RotateScope::Compromised)
+        )
+    };
+    prop_oneof![10 => event().prop_filter("it is for members", is_harmless), 1 => Just(Event::RotateShared)]
 }
 
 /// A program, with a policy that is true of it or that a handshake can overrule.
@@ -187,6 +205,16 @@ impl Simulation {
                     world.start(PodTemplate { secret, ..template });
                 }
             }
+            Event::ToggleShared(name) => {
+                let (own, shared) = (
+                    Some(json!({ "soak": format!("{SOAK}s") })),
+                    Some(json!({ "name": "internal" })),
+                );
+                let is_member = world.cluster.resources[name].authority_name().is_some();
+                let (own, shared) = if is_member { (own, None) } else { (None, shared) };
+                world.cluster.apply(name, json!({ "authority": own, "authorityRef": shared }));
+            }
+            Event::RotateShared => world.shared.rotate(world.cluster.time),
             Event::RestartContainer(_) | Event::MakeImmutable(_) | Event::RevertBundle => {}
         }
     }
@@ -242,6 +270,24 @@ impl Simulation {
         }
     }
 
+    fn assert_it_settles(&mut self) {
+        self.repair();
+        let is_settled = |world: &World| {
+            world.shared.phase() == Phase::Steady
+                && ["a", "b"].into_iter().all(|name| {
+                    let has_pods = world.pods.iter().any(|pod| pod.template.secret == name);
+                    world.status(name).phase == Some(Phase::Steady)
+                        && world.conditions(name)
+                            == ["Written", if has_pods { "Current" } else { "NoConsumers" }]
+                })
+        };
+        let world = &mut self.world;
+        let seconds = world.run_until(30 * SOAK, is_settled);
+        let outcome = ["a", "b"].map(|name| (&world.status(name).reason, world.conditions(name)));
+        assert!(seconds.is_some(), "{outcome:?}");
+        assert_eq!(world.breach(), None);
+    }
+
     /// Does what the problems' fixes say, after which everything must settle by itself.
     fn repair(&mut self) {
         if self.is_external() {
@@ -283,17 +329,35 @@ proptest! {
     ) {
         let mut simulation = Simulation::new(has_clients, behaviours);
         events.into_iter().for_each(|event| simulation.play(event));
-        simulation.repair();
+        simulation.assert_it_settles();
+    }
 
-        let is_settled = |world: &World| ["a", "b"].into_iter().all(|name| {
-            let has_pods = world.pods.iter().any(|pod| pod.template.secret == name);
-            world.status(name).phase == Some(Phase::Steady)
-                && world.conditions(name) == ["Written", if has_pods { "Current" } else { "NoConsumers" }]
-        });
-        let world = &mut simulation.world;
-        let seconds = world.run_until(30 * SOAK, is_settled);
-        let outcome = ["a", "b"].map(|name| (&world.status(name).reason, world.conditions(name)));
-        prop_assert!(seconds.is_some(), "{:?}", outcome);
-        prop_assert_eq!(world.breach(), None);
+    #[test]
+    fn members_stay_trusted_while_they_move_onto_a_rotating_shared_ca_and_off_it(
+        has_clients in any::<bool>(),
+        behaviours in [behaviour(), behaviour(), behaviour()],
+        events in prop::collection::vec(prop_oneof![8 => member_event(), 1 => select(&["a", "b"][..]).prop_map(Event::ToggleShared)], 10..50),
+    ) {
+        let mut simulation = Simulation::new(has_clients, behaviours);
+        simulation.play(Event::ToggleShared("a"));
+        events.into_iter().for_each(|event| simulation.play(event));
+        simulation.assert_it_settles();
+    }
+
+    #[test]
+    fn every_member_trusts_every_other_through_shared_rotations(
+        behaviours in [behaviour(), behaviour(), behaviour()],
+        events in prop::collection::vec(member_event(), 10..50),
+    ) {
+        let mut simulation = Simulation::new(true, behaviours);
+        ["a", "b"].into_iter().for_each(|name| simulation.play(Event::ToggleShared(name)));
+        let templates: Vec<_> = simulation.world.pods.iter().map(|pod| pod.template).collect();
+        simulation.assert_it_settles();
+        simulation.world.run(1);
+        templates.into_iter().for_each(|template| simulation.world.start(template));
+        simulation.world.are_all_peers = true;
+        simulation.play(Event::RotateShared);
+        events.into_iter().for_each(|event| simulation.play(event));
+        simulation.assert_it_settles();
     }
 }

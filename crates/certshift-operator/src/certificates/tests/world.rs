@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 
 use super::cluster::{Cluster, NAMESPACE};
 use super::pod::{Files, Pod, PodTemplate};
+use super::shared::SharedModel;
 use crate::announcement::ChangeKind;
 use crate::certificates::claim::Claim;
 use crate::certificates::memory::Memory;
@@ -46,6 +47,9 @@ pub(super) enum Request {
 pub(super) struct World {
     pub(super) cluster: Cluster,
     pub(super) pods: Vec<Pod>,
+    pub(super) shared: SharedModel,
+    /// Whether the Pods of all resources call each other, and not only those of one.
+    pub(super) are_all_peers: bool,
     /// How far the operator's clock is ahead.
     pub(super) skew: SignedDuration,
     pub(super) refused: BTreeSet<Request>,
@@ -74,6 +78,8 @@ impl World {
         cluster.apply("a", spec);
         cluster.set_bundle("one", &[], false);
         Self {
+            shared: SharedModel::new(cluster.time),
+            are_all_peers: false,
             cluster,
             pods: Vec::new(),
             skew: SignedDuration::ZERO,
@@ -136,13 +142,17 @@ impl World {
     }
 
     pub(super) fn fail_over(&mut self) {
-        (self.tasks, self.writes_left) = Default::default();
+        (self.tasks, self.writes_left, self.shared.reports) = Default::default();
     }
 
     pub(super) fn run(&mut self, seconds: u64) {
         for _ in 0..seconds {
             let names: Vec<_> = self.cluster.resources.keys().copied().collect();
             names.into_iter().for_each(|name| self.reconcile(name));
+            let members =
+                self.cluster.resources.iter().filter(|(_, it)| it.authority_name().is_some());
+            let members: Vec<_> = members.map(|(name, _)| *name).collect();
+            self.shared.tick(&members, self.cluster.time, self.uptime);
             self.tick();
         }
     }
@@ -196,7 +206,7 @@ impl World {
             target_gaps: gaps(Request::ListTargets),
             pod_gaps: gaps(Request::ListPods),
             restart_stamps: BTreeSet::new(),
-            authority: None,
+            authority: resource.authority_name().map(|_| self.shared.view()),
             resource,
             secret,
             services,
@@ -226,7 +236,9 @@ impl World {
 
     fn reconcile(&mut self, name: &'static str) {
         for _ in 0..24 {
-            let Plan { steps, status, inquiry, needs, memory, .. } = self.plan(name);
+            let Plan { steps, status, inquiry, needs, report, memory, .. } = self.plan(name);
+            self.shared.reports.remove(name);
+            self.shared.reports.extend(report.map(|report| (name, report)));
             self.tasks.entry(name).or_default().0 = memory;
             for step in &steps {
                 if self.writes_left == Some(0) {
@@ -320,7 +332,9 @@ impl World {
 
     /// A leaf that some peers do not trust yet is then better than none.
     fn has_lost_leaf_and_its_ca_key(&self, name: &str) -> bool {
-        let store = self.cluster.state(name).records.clone().unwrap().store.unwrap();
+        let Some(store) = self.cluster.state(name).records.clone().unwrap().store else {
+            return false;
+        };
         let signers = || store.all().filter(|ca| ca.key.is_some()).map(|ca| &ca.certificate);
         let mut users =
             self.pods.iter().filter(|pod| pod.template.secret == name && pod.summary.is_running);
@@ -384,14 +398,18 @@ impl World {
             let stored =
                 self.cluster.secret(secret).map(|it| Files::from(it.as_ref())).unwrap_or_default();
             let usages = self.cluster.resources[secret].spec.usages.as_ref();
-            let peers =
-                self.pods.iter().filter(|peer| peer.template.secret == secret && usages.is_some());
+            let is_peer = |peer: &&Pod| {
+                self.are_all_peers || (peer.template.secret == secret && usages.is_some())
+            };
+            let peers = self.pods.iter().filter(is_peer);
             let peers: Vec<_> =
                 peers.flat_map(|peer| [&peer.loaded.cas, &peer.volume.cas]).collect();
             for (place, files) in
                 [("stored", &stored), ("mounted", &pod.volume), ("served", &pod.loaded)]
             {
                 let Some(leaf) = files.chain.first() else { continue };
+                let has_short_name = || leaf.is_for_host(service) || leaf.is_for_host("spare");
+                assert!(root_of(&files.chain, &self.shared.history).is_none() || !has_short_name());
                 let distrusts =
                     |cas: &[Certificate]| !cas.is_empty() && root_of(&files.chain, cas).is_none();
                 if leaf.is_for_host(&format!("{service}.{NAMESPACE}.svc"))

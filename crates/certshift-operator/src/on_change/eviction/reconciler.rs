@@ -15,7 +15,7 @@ use super::observation::ObservedPod;
 use super::observe::{EvictionCaches, Observer};
 use super::plan::{self, Memory, Step, Times};
 use crate::on_change::shared::SharedByConsumers;
-use crate::reconcile::{DryRunLog, ProblemReporter, RETRY_BACKOFF, ReconcileError, StatusMapEntry};
+use crate::reconcile::{DryRunLog, ProblemReporter, ReconcileError, Retries, StatusMapEntry};
 
 /// Pods that come and go must not keep a reconciler busy all the time.
 const MIN_RECONCILE_INTERVAL: Duration = Duration::from_millis(200);
@@ -53,31 +53,24 @@ impl NamespaceReconciler {
     }
 
     pub(super) async fn run(mut self) {
-        let mut backoff = RETRY_BACKOFF;
+        let mut retries = Retries::default();
         loop {
             let permit = self.shared.work.acquire(&self.namespace.name).await;
             let result = Box::pin(self.reconcile()).await;
             drop(permit);
-            let requeue_after = match result {
-                Ok(requeue_after) => {
-                    backoff = RETRY_BACKOFF;
-                    requeue_after
+            let requeue_after = retries.wait_after(result, |problem| {
+                if let Some(problem) = problem {
+                    self.reporter.log_only(std::slice::from_ref(&problem));
+                    self.problems.set(vec![problem]);
                 }
-                Err(error) => {
-                    if let ReconcileError::Problem(problem) = error {
-                        self.reporter.log_only(std::slice::from_ref(&problem));
-                        self.problems.set(vec![problem]);
-                    }
-                    Some(backoff.pause())
-                }
-            };
+            });
             let min_interval = tokio::time::sleep(MIN_RECONCILE_INTERVAL);
-            self.observer.subscription.changed(requeue_after).await;
+            self.observer.subscription.changed(Some(requeue_after)).await;
             min_interval.await;
         }
     }
 
-    async fn reconcile(&mut self) -> Result<Option<Duration>, ReconcileError> {
+    async fn reconcile(&mut self) -> Result<Duration, ReconcileError> {
         let (shared, mut problems) = (self.shared.clone(), Vec::new());
         let mut by_owner = BTreeMap::<_, Vec<ObservedPod>>::new();
         for observed in
@@ -131,7 +124,7 @@ impl NamespaceReconciler {
         }
         self.reporter.log_only(&unattached);
         self.problems.set(problems);
-        Ok(requeues.into_iter().min())
+        Ok(requeues.into_iter().min().unwrap_or(Duration::MAX))
     }
 }
 
