@@ -85,14 +85,18 @@ impl<'a> Member<'a> {
         let issuance = &self.issuance;
         let now = Now { wall: issuance.inputs.wall(), monotonic: gate.soak_time };
         let (mut observed, state) = (issuance.planner_input(gate), issuance.store.state());
+        let moving =
+            self.own.as_ref().filter(|own| own.phase == state.phase && own.phase != Phase::Steady);
         // With the old key lost, a leaf from the new CA is better than one that is about to expire.
-        for leaf in observed.leaves.iter_mut().filter(|_| state.signer(now.wall).is_none()) {
+        for leaf in observed
+            .leaves
+            .iter_mut()
+            .filter(|_| moving.is_none() && state.signer(now.wall).is_none())
+        {
             leaf.stored.take_if(|it| {
                 duration::between(now.wall, it.validity.not_after) <= it.validity.lifetime() / 10
             });
         }
-        let moving =
-            self.own.as_ref().filter(|own| own.phase == state.phase && own.phase != Phase::Steady);
         let mut rotation = match moving {
             Some(_) => rotation::finish(&observed, &state, now),
             None => rotation::follow(observed, &state, now),
@@ -108,7 +112,7 @@ impl<'a> Member<'a> {
             let announcement = announcement(next.phase, &rotation.reason, kind);
             Some(issuance.store_state(Some(next), Some(announcement)))
         };
-        let mut problems = Vec::new();
+        let mut problems = Vec::from_iter(self.early_leaf());
         let writes = match self.first_step().or_else(advance) {
             Some(step) => Writes::First(step),
             None => {
@@ -119,6 +123,15 @@ impl<'a> Member<'a> {
             rotation.requeue_after = Some(rotation.requeue_after.map_or(wait, |it| it.min(wait)));
         }
         Ok(Decided { rotation, writes, problems })
+    }
+
+    /// The warning for a leaf that had to come from the new CA before every namespace trusts that.
+    fn early_leaf(&self) -> Option<Problem> {
+        let (Issuance { inputs, trust, .. }, store) = (&self.issuance, &self.shared.store);
+        let message = "has a leaf from a CA that some Pods may not trust yet, because the old CA's key is not here";
+        let fix = format!("see what holds the rotation: certshift status {}", self.shared.object());
+        (store.phase == Phase::Trusting && trust.record.issuer == Some(trust.stage.newest))
+            .then(|| Problem::new(Code::ShortCut, &inputs.spec.secret, message, fix).warning())
     }
 
     fn first_step(&self) -> Option<Step> {
@@ -146,7 +159,7 @@ impl<'a> Member<'a> {
             let cas: Vec<_> = bundles
                 .to_adopt
                 .iter()
-                .filter(|ca| may_keep(*inputs, self.shared, ca))
+                .filter(|ca| may_adopt(*inputs, self.shared, ca))
                 .cloned()
                 .collect();
             let at_rest =
@@ -189,14 +202,19 @@ fn needed_cas(
     all.into_iter().filter(|ca| may_keep(inputs, shared, ca)).map(stored).collect()
 }
 
-/// Whether `ca` may be in this member's bundles beside the shared CAs. One that the authority has
-/// retired may only while the leaf is still from it, as after a time in no selected namespace.
+/// Whether `ca` may be in this member's bundles beside the shared CAs.
 fn may_keep(inputs: Inputs<'_>, shared: &SharedCa, ca: &Certificate) -> bool {
-    let retired = shared.store.retired.iter().find(|retired| retired.certificate == *ca);
-    let is_issuer = || root_of(inputs.observation.chain(), [ca]).is_some();
     !ca.validity().is_expired(inputs.wall())
         && !shared.store.bundle().contains(ca)
-        && retired.is_none_or(|retired| !retired.was_compromised && is_issuer())
+        && !shared.store.retired.iter().any(|it| it.certificate == *ca && it.was_compromised)
+}
+
+/// Whether a member takes `ca` over from a caBundle. One that the authority has retired is simply
+/// still there, unless the leaf is from it, as after a time in no selected namespace.
+fn may_adopt(inputs: Inputs<'_>, shared: &SharedCa, ca: &Certificate) -> bool {
+    let is_retired = shared.store.retired.iter().any(|it| it.certificate == *ca);
+    may_keep(inputs, shared, ca)
+        && (!is_retired || root_of(inputs.observation.chain(), [ca]).is_some())
 }
 
 fn announcement(phase: Phase, why: &str, kind: ChangeKind) -> Announcement {

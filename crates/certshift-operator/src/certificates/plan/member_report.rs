@@ -43,6 +43,13 @@ pub(super) fn after_reconcile(inputs: Inputs<'_>, ca: &SharedCa, findings: Findi
             });
         }
     }
+    // Its Pods are not checked for their leaves yet, and one may have a leaf from an earlier membership.
+    if ca.store.phase == Phase::Switching && trust.phase() == Phase::Trusting {
+        holds.push(Hold {
+            name: spec.resource.object.to_string(),
+            detail: "is still moving onto the shared CA".to_owned(),
+        });
+    }
     let gaps: Vec<_> = observation.pod_gaps.iter().chain(&observation.target_gaps).collect();
     let refused = gaps.iter().find(|gap| gap.code != Code::Unreachable);
     holds.extend(refused.map(|gap| Hold {

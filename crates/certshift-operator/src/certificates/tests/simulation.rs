@@ -186,6 +186,8 @@ impl Simulation {
                 world.pods[index].start_container()
             }
             Event::LoseSecret(name) => world.cluster.delete_secret(name),
+            // With its caBundle empty too, nothing would know the CA that the Pods have.
+            Event::LoseState("b") if world.cluster.bundle("two").is_empty() => {}
             Event::LoseState(name) => world.cluster.delete_state(name),
             Event::MakeImmutable(name) if world.cluster.secret(name).is_some() => {
                 world.cluster.edit_secret(name, |secret| secret["immutable"] = json!(true));
@@ -315,6 +317,24 @@ impl Simulation {
                 ..template
             });
         }
+    }
+}
+
+#[test]
+fn a_member_that_leaves_and_joins_again_keeps_the_cas_that_its_pods_need() {
+    use Event::*;
+    let [reloads, never] = [
+        (Program::Reloads, "reload", Port::Serves),
+        (Program::NeverReloads, "ignore", Port::Serves),
+    ];
+    let toggle = ToggleShared("a");
+    for (has_clients, second_pod, events) in [
+        (false, reloads, [toggle, Run(6), toggle, RotateShared, Run(4), toggle, LoseSecret("a")]),
+        (true, never, [toggle, toggle, ShortLeaves("a"), Run(15), LoseState("a"), toggle, Run(26)]),
+    ] {
+        let mut simulation = Simulation::new(has_clients, [reloads, second_pod, reloads]);
+        events.into_iter().for_each(|event| simulation.play(event));
+        simulation.assert_it_settles();
     }
 }
 
