@@ -24,14 +24,14 @@ fn a_change_that_concerns_no_certificate_costs_no_request() {
     for (space, certificate) in spaces.iter().zip(&certificates) {
         space.wait_for_condition(certificate, "Ready", "Written");
     }
-    let (last, certificate) = (&spaces[19], &certificates[19]);
-    let wait_until_seen = |name: &str| {
-        last.pod(name, "other", &pod_address(), json!({}));
-        last.api.wait_for(certificate, "has a new Pod", |it| {
+    let wait_until_seen = |number: usize, name: &str| {
+        spaces[number].pod(name, "other", &pod_address(), json!({}));
+        space.api.wait_for(&certificates[number], "has a new Pod", |it| {
             it["status"]["consumers"].to_string().contains(name)
         });
     };
-    wait_until_seen("first");
+    // Each task reads its resource once more after its first status, and before it sees this Pod.
+    (0..spaces.len()).for_each(|number| wait_until_seen(number, "first"));
 
     let before = server.audited_requests().len();
     let spec = json!({ "spec": { "containers": [{ "name": "app", "image": "none" }] } });
@@ -43,7 +43,7 @@ fn a_change_that_concerns_no_certificate_costs_no_request() {
         webhook["clientConfig"]["caBundle"] = json!(base64(round));
         space.api.apply(&space.configuration("Validating", &[webhook.clone()]));
     }
-    wait_until_seen("second");
+    wait_until_seen(19, "second");
     let requests = server.audited_requests();
     let reads =
         requests[before..].iter().filter(|it| it.starts_with("get ") && *it != "get leases");

@@ -314,7 +314,7 @@ fn it_holds_still_while_something_required_is_missing() {
     assert!(
         space
             .wait_for_event("typo", "InvalidConfig")
-            .contains("write restart, reload, auto or ignore")
+            .contains("write restart, reload, auto, evict or ignore")
     );
 }
 

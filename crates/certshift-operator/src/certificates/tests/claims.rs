@@ -5,8 +5,9 @@ use certshift_core::gate::Phase;
 use certshift_core::rotation::RotateScope;
 use serde_json::{Value, json};
 
+use super::cluster::SOAK;
 use super::pod::{POD, PodTemplate};
-use super::world::{Request, SOAK, World};
+use super::world::{Request, World};
 
 fn services(names: &[&str]) -> Value {
     let list: Vec<_> = names.iter().map(|name| json!({ "name": name })).collect();

@@ -20,6 +20,8 @@ use crate::certificates::step::{SecretUpdate, StateUpdate};
 use crate::x509::to_pem;
 
 pub(super) const NAMESPACE: &str = "app";
+/// The soak of every rotation in the model, in seconds.
+pub(super) const SOAK: u64 = 4;
 
 pub(super) struct Cluster {
     /// The API server's clock, which is right.

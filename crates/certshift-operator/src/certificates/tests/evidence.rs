@@ -9,10 +9,11 @@ use certshift_core::{Code, Severity};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+use super::cluster::SOAK;
 use super::pod::Port::{NamesCas, Refuses, Serves, TimesOut};
 use super::pod::Program::{NeverReloads, OnlyAddsCas, Reloads, ReloadsLeafOnly};
 use super::pod::{POD, PodTemplate};
-use super::world::{Request, SOAK, World};
+use super::world::{Request, World};
 
 /// Enough for a rotation with a restart in each phase.
 const LONG: u64 = 80;

@@ -7,8 +7,9 @@ use certshift_core::{Certificate, Code, Severity};
 use jiff::SignedDuration;
 use serde_json::json;
 
+use super::cluster::SOAK;
 use super::pod::{POD, PodTemplate, Program};
-use super::world::{Request, SOAK, World};
+use super::world::{Request, World};
 use crate::x509::root_of;
 
 const SIX_YEARS: SignedDuration = SignedDuration::from_hours(6 * 365 * 24);

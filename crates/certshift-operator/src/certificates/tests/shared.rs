@@ -10,7 +10,7 @@ use certshift_core::{Certificate, duration};
 use certshift_kube::Kind;
 use jiff::Timestamp;
 
-use super::world::SOAK;
+use super::cluster::SOAK;
 use crate::pod_evidence::GateProgress;
 use crate::shared_ca::{AuthorityView, ReissuePace, Report, SharedCa};
 

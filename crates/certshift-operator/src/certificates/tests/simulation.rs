@@ -11,8 +11,9 @@ use proptest::sample::select;
 use serde_json::json;
 use testkit::property::seeded;
 
+use super::cluster::SOAK;
 use super::pod::{POD, PodTemplate, Port, Program};
-use super::world::{Request, SOAK, World};
+use super::world::{Request, World};
 use crate::x509::root_of;
 
 #[derive(Clone, Copy, Debug)]

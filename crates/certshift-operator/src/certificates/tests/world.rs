@@ -15,7 +15,7 @@ use certshift_kube::{Kind, ObjectRef};
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
-use super::cluster::{Cluster, NAMESPACE};
+use super::cluster::{Cluster, NAMESPACE, SOAK};
 use super::pod::{Files, Pod, PodTemplate};
 use super::shared::SharedModel;
 use crate::announcement::ChangeKind;
@@ -29,8 +29,6 @@ use crate::pod_evidence::refresh::PodAnnotations;
 use crate::pod_evidence::{Inquiry, Lookup, OwnerFacts, PlanSettings, PodFacts, PodProbe};
 use crate::reconcile::StepFailure;
 use crate::x509::root_of;
-
-pub(super) const SOAK: u64 = 4;
 
 /// A kind of request that the API server can be made to refuse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
