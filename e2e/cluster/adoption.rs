@@ -101,7 +101,7 @@ fn a_working_bundle_from_someone_else_is_kept_and_its_ca_outlives_a_later_adopti
     let _operator = space.operator("");
     let ca = Ca::new("Theirs");
     let (_, backend, traffic) = already_running(&space, &ca);
-    backend.state.reloads.store(false, Relaxed);
+    backend.state.stop_reloading();
     // Its neighbour in the same object has no bundle, and is injected.
     let (mut theirs, mut bare) = (space.webhook("hook"), space.webhook("hook"));
     theirs["clientConfig"]["caBundle"] = json!(base64(ca.pem()));
@@ -136,7 +136,7 @@ fn an_external_ca_is_injected_first_and_dropped_once_no_pod_needs_it() {
     space.wait_for_condition(&certificate, "Verified", "Current");
     assert!(space.run("rotate hook").expect(1).stderr.contains("issued by someone else"));
 
-    backend.state.reloads.store(false, Relaxed);
+    backend.state.stop_reloading();
     let secret = space.set("Secret", SECRET, content(&space, &second));
     let written = space.api.get(&secret);
     space.wait_for_problem(&certificate, "unannounced-ca");

@@ -124,7 +124,7 @@ fn a_rotation_waits_for_every_namespace_while_others_join_and_leave() {
     assert!(refusal.contains("certshift rotate clusterauthority/internal"), "{refusal}");
 
     // One Pod in one namespace keeps every leaf on the old CA.
-    backends[1].state.reloads.store(false, Relaxed);
+    backends[1].state.stop_reloading();
     let leaf = web.secret_key(SECRET, "tls.crt");
     shop.run(ROTATE).expect(0);
     let detail = "has 1 of 2 Pods stale: hook-2 has not loaded the newest CA";

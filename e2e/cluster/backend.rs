@@ -219,6 +219,12 @@ impl State {
         self.named_cas.lock().unwrap().clear();
     }
 
+    /// Keeps the Secret as it is now. Left to the next connection, a first read could come later.
+    pub(crate) fn stop_reloading(&self) {
+        self.config();
+        self.reloads.store(false, Ordering::Relaxed);
+    }
+
     fn config(&self) -> Option<Arc<ServerConfig>> {
         let mut loaded = self.loaded.lock().unwrap();
         let annotations = self.api.get(&self.paths[0])["metadata"]["annotations"].clone();

@@ -100,7 +100,7 @@ fn a_pod_that_never_reloads_holds_the_rotation_is_named_and_keeps_working() {
     let (certificate, configuration, traffic) =
         space.running_webhook(json!({ "authority": { "soak": "1s" } }));
     let frozen = Backend::start(&space, "frozen", json!({}));
-    frozen.state.reloads.store(false, Relaxed);
+    frozen.state.stop_reloading();
     wait::until("it serves", || frozen.state.admitted.load(Relaxed) > 0);
     let old = space.bundle(&configuration);
 

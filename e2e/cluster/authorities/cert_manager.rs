@@ -1,7 +1,5 @@
 //! Feeding a ClusterIssuer. The tests play cert-manager's part, and sign with OpenSSL.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use serde_json::{Value, json};
 use testkit::kube::{ApiServer, base64};
 use testkit::{Ca, wait};
@@ -117,7 +115,7 @@ fn the_issuer_gets_the_key_in_switching_and_the_old_ca_stays_until_no_leaf_is_fr
     let successor =
         shop.apply("v1 Pod", "hook-2", json!({ "metadata": metadata, "spec": pod["spec"] }));
     shop.mark_running(&successor, &address, "2020-01-01T00:00:00Z");
-    lacking.state.reloads.store(false, Relaxed);
+    lacking.state.stop_reloading();
     shop.api
         .patch(&format!("{}/status", lacking.pod), &json!({ "status": { "phase": "Succeeded" } }));
 

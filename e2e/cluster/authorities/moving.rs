@@ -44,7 +44,7 @@ fn a_webhook_moves_onto_a_shared_ca_and_off_it_with_no_failed_admission() {
     };
 
     // A Pod that lags keeps its own CA trusted, in its own bundles only.
-    backends[1].state.reloads.store(false, Relaxed);
+    backends[1].state.stop_reloading();
     join();
     shop.api.wait_for(&path, "is held in Switching", |it| {
         it["status"]["phase"] == "Switching" && it["status"]["heldBy"] == json!(["pod/shop/hook-2"])
@@ -74,7 +74,7 @@ fn a_webhook_moves_onto_a_shared_ca_and_off_it_with_no_failed_admission() {
     shop.run("rotate hook --compromised --yes").expect(1);
     shop.api.patch(&path, &json!({ "spec": own_ca }));
     settle(&|bundle| bundle != second);
-    backends[1].state.reloads.store(false, Relaxed);
+    backends[1].state.stop_reloading();
     join();
     shop.wait_for_phase(&path, "Switching");
     shop.run("rotate hook --compromised --yes").expect(0);
