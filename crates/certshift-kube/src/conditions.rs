@@ -1,9 +1,11 @@
 //! The conditions of certshift's custom resources.
 
-use certshift_core::duration;
+use certshift_core::{Code, duration};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::events::reason_for;
 
 #[derive(Clone, Debug, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -83,6 +85,20 @@ pub trait HasConditions {
             observed_generation,
             last_transition_time,
         });
+    }
+
+    /// Sets the conditions of a resource that a problem with `code` keeps from being reconciled.
+    fn set_not_ready(&mut self, code: Code, message: String, now: Timestamp) {
+        self.set_condition(
+            ConditionType::Ready,
+            ConditionStatus::False,
+            &reason_for(code),
+            message,
+            now,
+        );
+        let (reason, message) =
+            (VerifiedReason::NotReady, "nothing is checked until it is ready".to_owned());
+        self.set_condition(ConditionType::Verified, reason.status(), reason.as_str(), message, now);
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the log, the metrics and an Event say once a new phase or CA is stored.
 
 use certshift_core::Code;
+use certshift_core::gate::Phase;
 use certshift_core::rotation::{Plan, Transition};
 use certshift_kube::ApiClient;
 use certshift_kube::events::EventTarget;
@@ -34,6 +35,16 @@ impl Announcement {
         };
         let new_ca_reason = next.is_new.then(|| plan.reason.clone());
         Self { reason: next.store.phase.to_string(), line: next.line.clone(), kind, new_ca_reason }
+    }
+
+    /// For a change that makes no CA.
+    pub(crate) fn of_phase(phase: Phase, why: &str, kind: ChangeKind) -> Self {
+        Self {
+            reason: phase.to_string(),
+            line: format!("{phase}: {why}"),
+            kind,
+            new_ca_reason: None,
+        }
     }
 
     /// Words that follow "would", for a dry run.

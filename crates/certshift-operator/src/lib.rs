@@ -15,6 +15,7 @@ mod clocks;
 mod cluster_api;
 mod context;
 mod delivery;
+mod gate_memory;
 mod gate_settings;
 mod health;
 mod keda_version;

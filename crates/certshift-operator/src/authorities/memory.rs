@@ -6,19 +6,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use certshift_core::Fingerprint;
-use certshift_core::rotation::Soak;
 use certshift_kube::ObjectRef;
 
-use crate::pod_evidence::GateProgress;
-use crate::reconcile::{Refusals, SoakClock};
+use crate::gate_memory::GateMemory;
+use crate::reconcile::Refusals;
 use crate::shared_ca::ReissuePace;
 
 #[derive(Clone, Default)]
 pub(super) struct Memory {
-    pub(super) soak: Option<Soak>,
-    pub(super) soak_clock: SoakClock,
-    /// Since when the phase has waited for nothing but fresh evidence.
-    pub(super) awaits_evidence_since: Option<Duration>,
+    pub(super) gate: GateMemory,
     /// The pace of the present `Switching`.
     pub(super) pace: Option<ReissuePace>,
     /// The CA in the issuer's Secret, and when it was first seen there.
@@ -35,13 +31,4 @@ pub(super) struct Memory {
 pub(super) struct Reissue {
     pub(super) asked_at: Duration,
     pub(super) attempts: u32,
-}
-
-impl Memory {
-    pub(super) fn gate_progress(&self) -> GateProgress {
-        GateProgress {
-            is_soaking: self.soak.is_some(),
-            awaits_evidence_since: self.awaits_evidence_since,
-        }
-    }
 }

@@ -93,7 +93,7 @@ impl AuthorityReconciler {
         loop {
             let result = self.reconcile().await;
             let requeue_after = retries.wait_after(result, |problem| {
-                self.memory.soak_clock.pause();
+                self.memory.gate.soak_clock.pause();
                 if let Some(problem) = problem {
                     self.reporter.log_only(&[problem]);
                 }

@@ -109,7 +109,7 @@ impl CertificateReconciler {
             let result = Box::pin(self.reconcile()).await;
             drop(permit);
             let requeue_after = retries.wait_after(result, |problem| {
-                self.memory.soak_clock.pause();
+                self.memory.gate.soak_clock.pause();
                 if let Some(problem) = problem {
                     self.reporter.log_only(&[problem]);
                 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use certshift_core::gate::{Phase, Stage};
-use certshift_core::rotation::{KnownCas, RetiredCa};
+use certshift_core::rotation::{CaStore, KnownCas, RetiredCa};
 use certshift_core::{Certificate, Fingerprint, Problem};
 use certshift_kube::ObjectRef;
 use certshift_kube::objects::PodSummary;
@@ -96,6 +96,20 @@ impl<'a> PodInputs<'a> {
 }
 
 impl TrustState {
+    /// For a source that holds `record`, which is all that the phase of `store` asks for.
+    pub(crate) fn of(store: &CaStore, record: SecretWriteRecord) -> Self {
+        Self {
+            stage: store.state().stage(),
+            since: store.since,
+            authorities: store.certificates(),
+            trusted: store.bundle(),
+            retired: store.retired.clone(),
+            record,
+            is_deliverable: true,
+            is_complete: true,
+        }
+    }
+
     pub(crate) fn phase(&self) -> Phase {
         self.stage.phase
     }

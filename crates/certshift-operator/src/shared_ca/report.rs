@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use certshift_core::gate::{Evidence, Hold, Stage, Verdict};
-use certshift_core::{Fingerprint, Problem};
+use certshift_core::{Code, Fingerprint, Problem};
+use certshift_kube::ObjectRef;
 use certshift_kube::objects::PodSummary;
 use certshift_kube::service_certificate::BundleStatus;
 
@@ -55,6 +56,23 @@ impl Report {
             leaf: IssuedLeaf::NeedsNothing,
             problems: Vec::new(),
         }
+    }
+
+    /// A list that is refused holds the rotation in the name of `object`. One that is briefly down
+    /// only makes the report incomplete.
+    pub(crate) fn note_gaps<'a>(
+        &mut self,
+        object: &ObjectRef,
+        gaps: impl IntoIterator<Item = &'a Problem>,
+    ) {
+        let mut gaps = gaps.into_iter().peekable();
+        let has_gaps = gaps.peek().is_some();
+        let refused = gaps.find(|gap| gap.code != Code::Unreachable);
+        self.is_complete = !has_gaps || refused.is_some();
+        self.holds.extend(refused.map(|gap| Hold {
+            name: object.to_string(),
+            detail: format!("cannot be checked: {}", gap.summary()),
+        }));
     }
 }
 

@@ -60,11 +60,11 @@ pub(super) fn last_published(Inputs { observation, spec, .. }: Inputs<'_>) -> Ve
 }
 
 /// Whether `store` was restored from a backup that is older than a CA which is in use.
-pub(super) fn is_outdated(inputs: Inputs<'_>, store: &CaStore) -> bool {
-    last_published(inputs).iter().any(|ca| {
+pub(super) fn is_outdated(store: &CaStore, published: &[Certificate], now: Timestamp) -> bool {
+    published.iter().any(|ca| {
         store.find(ca.fingerprint()).is_none()
             && store.retired.iter().all(|retired| retired.certificate != *ca)
-            && ca.validity().contains(inputs.clocks.wall())
+            && ca.validity().contains(now)
             && ca.validity().not_before >= store.newest.certificate.validity().not_before
     })
 }
@@ -112,24 +112,24 @@ pub(super) fn decide(
         consumers.extract_if(.., |it| is_overdue && lags(it, spec.policy.unverified)).collect();
     consumers.splice(..0, holds.firm.iter().map(holding));
 
-    let asked = memory.awaits_evidence_since;
+    let asked = memory.gate.awaits_evidence_since;
     let has_waited =
         is_overdue && asked.is_some_and(|at| clocks.monotonic >= at + MAX_EVIDENCE_WAIT);
     let observed = Observed {
         consumers,
-        soak: memory.soak.clone(),
+        soak: memory.gate.soak.clone(),
         needs_fresh_evidence: !participants.are_fresh(asked) && !has_waited,
         leaves: longest_lived_leaf(store, clocks.wall()).into_iter().collect(),
         ..planner_input(inputs, Some(store))
     };
-    let now = Now { wall: clocks.wall(), monotonic: memory.soak_clock.read(clocks.monotonic) };
+    let now = Now { wall: clocks.wall(), monotonic: memory.gate.soak_clock.read(clocks.monotonic) };
     let mut rotation = rotation::plan(&observed, now);
     let unobserved =
         participants.workloads.iter().filter(|it| it.is_unobserved).map(|it| &it.verdict.name);
-    note_gate(
+    let unobserved: BTreeSet<_> = unobserved.chain(unchecked.as_ref().map(|it| &it.name)).collect();
+    memory.gate.note(
         &rotation,
-        &unobserved.chain(unchecked.as_ref().map(|it| &it.name)).collect(),
-        memory,
+        |held_by| held_by.iter().all(|it| unobserved.contains(it)),
         clocks.monotonic,
     );
 
@@ -204,23 +204,6 @@ fn make_ca(
             )
         })?;
     Ok(Change { announcement: Announcement::of(&next, &plan), store: next.store })
-}
-
-/// A hold voids the soak, unless it is only that something has not been looked at yet.
-fn note_gate(
-    rotation: &rotation::Plan,
-    unobserved: &BTreeSet<&String>,
-    memory: &mut Memory,
-    now: Duration,
-) {
-    if !rotation.held_by.is_empty() && rotation.held_by.iter().all(|name| unobserved.contains(name))
-    {
-        memory.soak_clock.pause();
-    } else if !rotation.rests_on_evidence() {
-        memory.soak.clone_from(&rotation.soak);
-        memory.awaits_evidence_since =
-            rotation.awaits_evidence.then(|| memory.awaits_evidence_since.unwrap_or(now));
-    }
 }
 
 fn lags(consumer: &Consumer, unverified: UnverifiedPolicy) -> bool {

@@ -241,12 +241,7 @@ pub(super) fn adopt(
             let newest = StoredCa { certificate: certificate.clone(), key: Some(key.clone()) };
             let (phase, since) = (Phase::Steady, duration::whole_second(now));
             let store = CaStore { phase, since, newest, previous: Vec::new(), retired: Vec::new() };
-            let announcement = Announcement {
-                reason: phase.to_string(),
-                line: format!("{phase}: {line}"),
-                kind: ChangeKind::Routine,
-                new_ca_reason: None,
-            };
+            let announcement = Announcement::of_phase(phase, &line, ChangeKind::Routine);
             Change { store, announcement }
         }
         (None, None) => ca::begin(inputs, None, &secret.cas)?

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use certshift_core::gate::Phase;
-use certshift_core::{Code, Problem, Severity};
+use certshift_core::{Certificate, Code, Problem, Severity};
 use certshift_kube::cluster_authority::ClusterAuthorityStatus;
 use certshift_kube::objects::ObjectMetaExt;
 use certshift_kube::{Kind, ObjectRef};
@@ -32,7 +32,7 @@ const REQUEUE_WHILE_WAITING: Duration = Duration::from_secs(1);
 const TIME_PER_LEAF: Duration = Duration::from_millis(20);
 
 pub(crate) struct Plan {
-    /// They are carried out in order, up to the first that fails.
+    /// None of them depends on another.
     pub(crate) steps: Vec<Step>,
     /// What the participants are told. With `None`, what they were told before still holds.
     pub(crate) selection: Option<Selection>,
@@ -67,7 +67,8 @@ pub(crate) fn plan(observation: &Observation, memory: &Memory, clocks: Clocks) -
 fn converge(inputs: Inputs<'_>, mut memory: Memory) -> Result<Plan, Problem> {
     let (observation, now) = (inputs.observation, inputs.clocks.monotonic);
     let records = observation.state.records.as_ref().map_err(Problem::clone)?.as_ref();
-    let mut known = ca::last_published(inputs);
+    let published = ca::last_published(inputs);
+    let mut known = published.clone();
     if let Some(AuthorityRecords { store, .. }) = records {
         known.extend(
             store
@@ -77,8 +78,10 @@ fn converge(inputs: Inputs<'_>, mut memory: Memory) -> Result<Plan, Problem> {
         );
     }
     let issuer = Issuer::of(inputs, records.and_then(|it| it.issuer.as_ref()), &known);
-    let Some(records) = records.filter(|it| !ca::is_outdated(inputs, &it.store)) else {
-        let step = first_state(inputs, records, &issuer)?;
+    let Some(records) =
+        records.filter(|it| !ca::is_outdated(&it.store, &published, inputs.clocks.wall()))
+    else {
+        let step = first_state(inputs, records, &issuer, &published)?;
         return Ok(first(inputs, step, memory));
     };
 
@@ -184,8 +187,8 @@ fn first_state(
     inputs: Inputs<'_>,
     outdated: Option<&AuthorityRecords>,
     issuer: &Issuer<'_>,
+    in_use: &[Certificate],
 ) -> Result<Step, Problem> {
-    let in_use = ca::last_published(inputs);
     let is_new = inputs.observation.resource.status.bundle.is_empty();
     match issuer {
         Issuer::ToAdopt(object, secret) if is_new => {
@@ -204,7 +207,7 @@ fn first_state(
         }
         _ => {}
     }
-    let change = ca::begin(inputs, outdated.map(|it| &it.store), &in_use)?;
+    let change = ca::begin(inputs, outdated.map(|it| &it.store), in_use)?;
     // Nothing shows any more which keys cert-manager has had, so it may have had any.
     let record = issuer.secret().filter(|_| !is_new).map(|secret| IssuerRecord {
         secret: secret.to_string(),
@@ -226,7 +229,7 @@ fn stop(
     problem: Option<Problem>,
     clocks: Clocks,
 ) -> Plan {
-    memory.soak_clock.pause();
+    memory.gate.soak_clock.pause();
     Plan {
         steps: Vec::new(),
         selection: None,
@@ -272,7 +275,7 @@ fn shared_ca(
         selector: inputs.spec.namespaces.to_string(),
         config_map_name: resource.config_map_name(),
         has_issuer,
-        gate: memory.gate_progress(),
+        gate: memory.gate.progress(),
         pace: memory.pace.unwrap_or_default(),
     }
 }

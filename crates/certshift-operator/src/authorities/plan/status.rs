@@ -112,21 +112,7 @@ pub(crate) fn after_failure(
         problems: vec![problem.clone()],
         ..resource.status.clone()
     };
-    status.set_condition(
-        ConditionType::Ready,
-        ConditionStatus::False,
-        &reason_for(problem.code),
-        problem.summary(),
-        now,
-    );
-    let (reason, message) = (VerifiedReason::NotReady, "nothing is checked until it is ready");
-    status.set_condition(
-        ConditionType::Verified,
-        reason.status(),
-        reason.as_str(),
-        message.to_owned(),
-        now,
-    );
+    status.set_not_ready(problem.code, problem.summary(), now);
     (problem.code != Code::Unreachable).then_some(status)
 }
 

@@ -6,7 +6,7 @@ use certshift_kube::annotations::AUTHORITY_LABEL;
 use certshift_kube::service_certificate::BundleStatus;
 use jiff::Timestamp;
 
-use super::observation::{BundleConfigMap, BundleUpdate, Findings, Observation, trust_of};
+use super::observation::{BundleConfigMap, BundleUpdate, Findings, Observation};
 use crate::pod_evidence::{TrustState, do_all_await};
 use crate::write_record::{SecretContent, SecretWriteRecord};
 use crate::x509::{are_same, to_pem};
@@ -50,7 +50,7 @@ pub(super) fn decide(
         trust: Some(TrustState {
             is_deliverable: is_current,
             is_complete: has_text,
-            ..trust_of(&ca.store, record)
+            ..TrustState::of(&ca.store, record)
         }),
         write: (!is_current && (has_text || !is_immutable)).then_some(BundleUpdate {
             version,
@@ -92,7 +92,7 @@ fn left_alone(
         trust: is_relied_on.then(|| TrustState {
             is_deliverable: false,
             is_complete,
-            ..trust_of(&ca.store, record)
+            ..TrustState::of(&ca.store, record)
         }),
         holds: lags
             .then(|| Hold { name: source.to_string(), detail: message.clone() })

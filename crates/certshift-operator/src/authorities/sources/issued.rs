@@ -1,6 +1,6 @@
 //! Decides about one of cert-manager's Certificates: whether it needs a new leaf, and what it holds up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::authorities::cert_manager::ManagedCertificate;
@@ -9,7 +9,7 @@ use certshift_core::{Certificate, Code, Problem, duration};
 use certshift_kube::objects::{ObjectMetaExt, PodSummary, ServiceExt};
 use jiff::Timestamp;
 
-use super::observation::{Findings, IssuedSecret, Observation, trust_of};
+use super::observation::{Findings, IssuedSecret, Observation};
 use crate::certificate_secret::{CertificateSecret, KeyState};
 use crate::pod_evidence::{PortRole, PortUse, TrustState};
 use crate::shared_ca::{IssuedLeaf, PodReport, Report};
@@ -82,8 +82,11 @@ pub(super) fn decide(
     }
     let is_trusted = issuer.is_some_and(|id| state.trusted_ids().contains(&id));
     let is_deliverable = is_trusted && !issued.is_claimed;
-    findings.trust =
-        Some(TrustState { is_deliverable, is_complete: !needs_reissue, ..trust_of(store, record) });
+    findings.trust = Some(TrustState {
+        is_deliverable,
+        is_complete: !needs_reissue,
+        ..TrustState::of(store, record)
+    });
     findings
 }
 
@@ -137,10 +140,12 @@ pub(super) fn check_mounts(observation: &Observation<'_>, report: &mut Report) {
     let config_map = observation.ca.config_map_in(&observation.source.namespace);
     let message =
         format!("does not mount {config_map}, and cert-manager's ca.crt never has both CAs");
-    for pod in observation.pods.iter().filter(|pod| pod.is_running && !pod.uses(&config_map)) {
+    let lacking = || observation.pods.iter().filter(|pod| pod.is_running && !pod.uses(&config_map));
+    // Any other advice would be to restart them, which does not help.
+    let names: BTreeSet<_> = lacking().map(|pod| pod.object.to_string()).collect();
+    report.problems.retain(|problem| !names.contains(&problem.source));
+    for pod in lacking() {
         let fix = "have it read its CAs from that ConfigMap";
-        // Any other advice would be to restart it, which does not help.
-        report.problems.retain(|problem| problem.source != pod.object.to_string());
         report.problems.push(Problem::new(Code::NoTrust, &pod.object, &message, fix).warning());
         if observation.ca.store.phase == Phase::Trusting {
             report.pods.push(PodReport::stale(pod, message.clone()));

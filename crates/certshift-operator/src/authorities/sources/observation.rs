@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use certshift_core::gate::Hold;
 use certshift_core::read::Contents;
-use certshift_core::rotation::CaStore;
 use certshift_core::{Certificate, Problem, record};
 use certshift_kube::annotations::{AUTHORITY_LABEL, WRITTEN};
 use certshift_kube::objects::{ObjectMetaExt, PodSummary, SecretOrConfigMap, ServiceSummary};
@@ -135,19 +134,5 @@ impl From<&SecretOrConfigMap> for BundleConfigMap {
             last_written: last_written(metadata),
             is_immutable: stored.immutable,
         }
-    }
-}
-
-/// The trust of a source that holds `record`, and all that its phase asks for.
-pub(super) fn trust_of(store: &CaStore, record: SecretWriteRecord) -> TrustState {
-    TrustState {
-        stage: store.state().stage(),
-        since: store.since,
-        authorities: store.certificates(),
-        trusted: store.bundle(),
-        retired: store.retired.clone(),
-        record,
-        is_deliverable: true,
-        is_complete: true,
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use certshift_core::gate::{Evidence, Hold, Phase, UnverifiedPolicy};
-use certshift_core::{Code, Problem, Usage};
+use certshift_core::gate::{Evidence, Phase, UnverifiedPolicy};
+use certshift_core::{Problem, Usage};
 use certshift_kube::Kind;
 
 use super::observation::{BundleUpdate, Content, FOREIGN_READ_INTERVAL, Findings, Observation};
@@ -114,12 +114,7 @@ fn judge_pods(
 
     report.pods = PodReport::all(&pods);
     report.fresh_for.take_if(|_| !inquiry.is_evidence_fresh);
-    let refused = pod_gaps.iter().find(|gap| gap.code != Code::Unreachable);
-    report.holds.extend(refused.map(|gap| Hold {
-        name: source.to_string(),
-        detail: format!("cannot be checked: {}", gap.summary()),
-    }));
-    report.is_complete = pod_gaps.is_empty() || refused.is_some();
+    report.note_gaps(source, pod_gaps);
     let may_hold = trust.phase() != Phase::Steady && ca.policy.unverified == UnverifiedPolicy::Hold;
     let unverified =
         report.pods.iter().filter(|pod| may_hold && pod.verdict.evidence == Evidence::Unverified);

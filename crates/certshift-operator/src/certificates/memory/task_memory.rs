@@ -2,19 +2,15 @@
 
 use std::time::Duration;
 
-use certshift_core::rotation::Soak;
-
 use super::injections::InjectionHistory;
 use crate::certificates::step::Step;
-use crate::pod_evidence::{GateProgress, PodsMemory};
-use crate::reconcile::{Refusals, SoakClock, StepFailure};
+use crate::gate_memory::GateMemory;
+use crate::pod_evidence::PodsMemory;
+use crate::reconcile::{Refusals, StepFailure};
 
 #[derive(Clone, Default)]
 pub(crate) struct Memory {
-    pub(crate) soak: Option<Soak>,
-    pub(crate) soak_clock: SoakClock,
-    /// Since when the phase has waited for nothing but fresh evidence.
-    pub(crate) awaits_evidence_since: Option<Duration>,
+    pub(crate) gate: GateMemory,
     /// Whether the Secret was last seen missing, while no Pod had started that could have an older one.
     pub(crate) pods_await_secret: bool,
     /// The UID that the Secret had when it was last seen, if it was immutable.
@@ -29,11 +25,6 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    pub(crate) fn gate_progress(&self) -> GateProgress {
-        let awaits_evidence_since = self.awaits_evidence_since;
-        GateProgress { is_soaking: self.soak.is_some(), awaits_evidence_since }
-    }
-
     pub(crate) fn note_result(
         &mut self,
         step: &Step,

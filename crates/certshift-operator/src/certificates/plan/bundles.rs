@@ -4,6 +4,7 @@ use certshift_core::gate::{Phase, Seen};
 use certshift_core::rotation::Consumer;
 use certshift_core::{Certificate, Code, Problem};
 use certshift_kube::objects::{InjectionTarget, ObjectMetaExt, ServiceExt};
+use certshift_kube::service_certificate::BundleStatus;
 
 use super::inputs::Inputs;
 use super::ownership::PriorState;
@@ -67,6 +68,14 @@ impl<'a> Bundles<'a> {
 
     pub(super) fn lagging(&self, trusted: &[Certificate]) -> impl Iterator<Item = &Target> {
         self.managed.iter().copied().filter(|target| !are_same(&target.cas, trusted))
+    }
+
+    pub(super) fn statuses(&self, trusted: &[Certificate]) -> Vec<BundleStatus> {
+        let status = |it: &&Target| BundleStatus {
+            name: it.field.to_string(),
+            injected: are_same(&it.cas, trusted),
+        };
+        self.managed.iter().map(status).collect()
     }
 
     /// The callers of a Service that has moved hold `Trusting` like a Pod that lacks the new CA.

@@ -33,19 +33,11 @@ impl<'a> Issuance<'a> {
     ) -> Self {
         let observation = inputs.observation;
         let secret = OwnSecret::new(inputs, &store, &bundles, memory);
-        let (trusted, stage) = (store.bundle(), store.state().stage());
+        let mut trust = TrustState::of(&store, secret.record.clone());
         let is_from_signer =
-            stage.phase == Phase::Trusting || secret.record.issuer == Some(stage.newest);
-        let trust = TrustState {
-            is_deliverable: secret.is_as_written(),
-            is_complete: is_from_signer && are_same(observation.secret_cas(), &trusted),
-            stage,
-            since: store.since,
-            authorities: store.certificates(),
-            trusted,
-            retired: store.retired.clone(),
-            record: secret.record.clone(),
-        };
+            trust.phase() == Phase::Trusting || secret.record.issuer == Some(trust.stage.newest);
+        trust.is_deliverable = secret.is_as_written();
+        trust.is_complete = is_from_signer && are_same(observation.secret_cas(), &trust.trusted);
         Self { inputs, bundles, trust, secret, store }
     }
 
@@ -98,15 +90,8 @@ impl<'a> Issuance<'a> {
         store
             .previous
             .extend(adopted.into_iter().map(|certificate| StoredCa { certificate, key: None }));
-        let announcement = Announcement {
-            reason: store.phase.to_string(),
-            line: format!(
-                "{}: adopted a caBundle, whose CA stays until no Pod needs it",
-                store.phase
-            ),
-            kind: ChangeKind::Routine,
-            new_ca_reason: None,
-        };
+        let why = "adopted a caBundle, whose CA stays until no Pod needs it";
+        let announcement = Announcement::of_phase(store.phase, why, ChangeKind::Routine);
         Some(self.store_state(Some(store), Some(announcement)))
     }
 

@@ -39,10 +39,14 @@ impl<'a> Member<'a> {
         let is_member =
             prior.records.member.as_ref().is_some_and(|it| it.state_uid == shared.state_uid);
         // A Secret that is taken over brings CAs, even if this state has been a member's before.
-        let needed = needed_cas(inputs, shared, &prior, &bundles, ownership);
+        let may_join = !is_member || ownership != SecretOwnership::Ours;
+        let needed = if may_join {
+            needed_cas(inputs, shared, &prior, &bundles, ownership)
+        } else {
+            Vec::new()
+        };
         let known = prior.records.trusted();
-        let brings_cas = ownership != SecretOwnership::Ours
-            && needed.iter().any(|ca| !known.contains(&ca.certificate));
+        let brings_cas = needed.iter().any(|ca| !known.contains(&ca.certificate));
         let is_joining = !is_member || brings_cas;
         if shared.has_issuer {
             let refusals: Vec<_> =
@@ -109,7 +113,7 @@ impl<'a> Member<'a> {
                 .filter(|_| matches!(rotation.steps.first(), Some(rotation::Step::Advance(_))))?;
             let next = member_store::advanced(own, now.wall);
             let kind = if rotation.short_cut { ChangeKind::ShortCut } else { ChangeKind::Routine };
-            let announcement = announcement(next.phase, &rotation.reason, kind);
+            let announcement = Announcement::of_phase(next.phase, &rotation.reason, kind);
             Some(issuance.store_state(Some(next), Some(announcement)))
         };
         let mut problems = Vec::from_iter(self.early_leaf());
@@ -139,8 +143,8 @@ impl<'a> Member<'a> {
         let join = || {
             let is_moving = self.own.as_ref().is_some_and(|own| own.phase == Phase::Trusting);
             let why = format!("it moves onto {}", self.shared.object());
-            let announcement =
-                is_moving.then(|| announcement(Phase::Trusting, &why, ChangeKind::Routine));
+            let announcement = is_moving
+                .then(|| Announcement::of_phase(Phase::Trusting, &why, ChangeKind::Routine));
             self.is_joining.then(|| issuance.store_state(self.own.clone(), announcement))
         };
         let drop_compromised = || {
@@ -152,7 +156,7 @@ impl<'a> Member<'a> {
             let why = "a CA that it is moving from was declared compromised, so the move ends with no wait";
             Some(issuance.store_state(
                 Some(next),
-                Some(announcement(Phase::Retiring, why, ChangeKind::ShortCut)),
+                Some(Announcement::of_phase(Phase::Retiring, why, ChangeKind::ShortCut)),
             ))
         };
         let adoption = || {
@@ -215,15 +219,6 @@ fn may_adopt(inputs: Inputs<'_>, shared: &SharedCa, ca: &Certificate) -> bool {
     let is_retired = shared.store.retired.iter().any(|it| it.certificate == *ca);
     may_keep(inputs, shared, ca)
         && (!is_retired || root_of(inputs.observation.chain(), [ca]).is_some())
-}
-
-fn announcement(phase: Phase, why: &str, kind: ChangeKind) -> Announcement {
-    Announcement {
-        reason: phase.to_string(),
-        line: format!("{phase}: {why}"),
-        kind,
-        new_ca_reason: None,
-    }
 }
 
 fn not_injected(shared: &SharedCa, field: &impl std::fmt::Display) -> Problem {

@@ -2,11 +2,11 @@
 
 use certshift_core::gate::{Hold, Phase};
 use certshift_core::{Certificate, Code, Problem};
-use certshift_kube::service_certificate::{BundleStatus, ServiceCertificateStatus};
+use certshift_kube::service_certificate::ServiceCertificateStatus;
 
 use super::bundles::Bundles;
 use super::inputs::Inputs;
-use crate::certificates::observation::{Observation, Target};
+use crate::certificates::observation::Observation;
 use crate::pod_evidence::{PodsEvidence, TrustState};
 use crate::shared_ca::{PodReport, Report, SharedCa};
 use crate::x509::{are_same, root_of};
@@ -50,25 +50,19 @@ pub(super) fn after_reconcile(inputs: Inputs<'_>, ca: &SharedCa, findings: Findi
             detail: "is still moving onto the shared CA".to_owned(),
         });
     }
-    let gaps: Vec<_> = observation.pod_gaps.iter().chain(&observation.target_gaps).collect();
-    let refused = gaps.iter().find(|gap| gap.code != Code::Unreachable);
-    holds.extend(refused.map(|gap| Hold {
-        name: spec.resource.object.to_string(),
-        detail: format!("cannot be checked: {}", gap.summary()),
-    }));
-    let bundle_status = |it: &&Target| BundleStatus {
-        name: it.field.to_string(),
-        injected: are_same(&it.cas, &trust.trusted),
-    };
-    Report {
+    let mut report = Report {
         holds,
-        bundles: bundles.managed.iter().map(bundle_status).collect(),
+        bundles: bundles.statuses(&trust.trusted),
         pods: PodReport::all(pods),
         fresh_for: ca.gate.awaits_evidence_since.filter(|_| is_evidence_fresh),
-        is_complete: gaps.is_empty() || refused.is_some(),
         problems: status.problems.clone(),
         ..Report::empty(ca)
-    }
+    };
+    report.note_gaps(
+        &spec.resource.object,
+        observation.pod_gaps.iter().chain(&observation.target_gaps),
+    );
+    report
 }
 
 /// A member that has stopped holds a rotation only if its Secret depends on the shared CA.

@@ -69,7 +69,7 @@ pub(crate) fn plan(
 ) -> Plan {
     if awaits_authority(observation, clocks) {
         let mut memory = memory.clone();
-        memory.soak_clock.pause();
+        memory.gate.soak_clock.pause();
         return Plan { needs: None, requeue_after: REQUEUE_WITH_GAPS, ..idle(observation, memory) };
     }
     let planned = resolve_spec(observation, settings).and_then(|(spec, problems)| {
@@ -133,28 +133,25 @@ fn converge(
     refresh::track(for_pods, trust, &mut memory.pods);
     let pods = PodsEvidence::of(for_pods, trust, |pod| ports_of(inputs, pod), &memory.pods);
     pods.note_lagging(&mut memory.pods, now);
-    let inquiry = PlannedInquiry::of(
-        for_pods,
-        trust,
-        &pods,
-        memory.gate_progress().with(shared_gate),
-        &memory.pods,
-    );
+    let plan_inquiry = |memory: &Memory| {
+        PlannedInquiry::of(
+            for_pods,
+            trust,
+            &pods,
+            memory.gate.progress().with(shared_gate),
+            &memory.pods,
+        )
+    };
+    let inquiry = plan_inquiry(&memory);
     let decided = policy.decide(GateInputs {
         consumers: pods.consumers().into_iter().chain(bundles.lagging_former(trust)).collect(),
-        soak: memory.soak.clone(),
-        soak_time: memory.soak_clock.read(now),
+        soak: memory.gate.soak.clone(),
+        soak_time: memory.gate.soak_clock.read(now),
         needs_fresh_evidence: !inquiry.is_evidence_fresh || !observation.target_gaps.is_empty(),
     })?;
-    note_gate(&decided, &pods, &mut memory, now);
+    memory.gate.note(&decided.rotation, |held_by| pods.are_only_unobserved(held_by), now);
     // The end of a soak, as just noted, asks for new probes.
-    let inquiry = PlannedInquiry::of(
-        for_pods,
-        trust,
-        &pods,
-        memory.gate_progress().with(shared_gate),
-        &memory.pods,
-    );
+    let inquiry = plan_inquiry(&memory);
 
     let Decided { rotation, writes, problems: policy_problems } = decided;
     let comes_alone = matches!(writes, Writes::First(_));
@@ -236,7 +233,7 @@ fn stop(
     problem: Problem,
     clocks: Clocks,
 ) -> Plan {
-    memory.soak_clock.pause();
+    memory.gate.soak_clock.pause();
     let idle = idle(observation, memory);
     Plan {
         needs: idle.needs.filter(|_| problem.code != Code::ClaimConflict),
@@ -268,18 +265,6 @@ fn deliverable(observation: &Observation<'_>, memory: &Memory) -> DeliverableVer
     match observation.resource.spec.external {
         Some(_) => DeliverableVersion::Only(memory.trusted_version.clone()),
         None => DeliverableVersion::Any,
-    }
-}
-
-/// A hold voids the soak, unless it is only that something could not be observed.
-fn note_gate(decided: &Decided, pods: &PodsEvidence<'_>, memory: &mut Memory, now: Duration) {
-    let rotation = &decided.rotation;
-    if !rotation.held_by.is_empty() && pods.are_only_unobserved(&rotation.held_by) {
-        memory.soak_clock.pause();
-    } else if !rotation.rests_on_evidence() {
-        memory.soak.clone_from(&rotation.soak);
-        memory.awaits_evidence_since =
-            rotation.awaits_evidence.then(|| memory.awaits_evidence_since.unwrap_or(now));
     }
 }
 

@@ -8,16 +8,13 @@ use certshift_kube::ObjectRef;
 use certshift_kube::conditions::{ConditionStatus, ConditionType, HasConditions, VerifiedReason};
 use certshift_kube::events::reason_for;
 use certshift_kube::objects::{ObjectMetaExt, ServiceExt};
-use certshift_kube::service_certificate::{
-    BundleStatus, ServiceCertificate, ServiceCertificateStatus,
-};
+use certshift_kube::service_certificate::{ServiceCertificate, ServiceCertificateStatus};
 use jiff::Timestamp;
 
 use super::bundles::Bundles;
 use super::inputs::Inputs;
 use crate::certificates::observation::{Observation, Target};
 use crate::pod_evidence::{PodEvidence, PodsEvidence, TrustState};
-use crate::x509::are_same;
 
 // These limits keep the resource small, however many Pods there are.
 const MAX_LISTED: usize = 100;
@@ -41,10 +38,6 @@ pub(super) fn after_reconcile(
 ) -> ServiceCertificateStatus {
     let Inputs { observation, spec, .. } = inputs;
     let Outcome { trust, bundles, pods, rotation, problems, advice } = outcome;
-    let bundle_status = |target: &&Target| BundleStatus {
-        name: target.field.to_string(),
-        injected: are_same(&target.cas, &trust.trusted),
-    };
     let ca_summary = |ca: &Certificate| match spec
         .shared
         .as_ref()
@@ -63,7 +56,7 @@ pub(super) fn after_reconcile(
         authority: observation.resource.authority_name().map(str::to_owned),
         leaf: observation.leaf().map(|leaf| summary(&spec.secret, "tls.crt", leaf)),
         authorities: trust.authorities.iter().map(ca_summary).collect(),
-        bundles: bundles.managed.iter().map(bundle_status).collect(),
+        bundles: bundles.statuses(&trust.trusted),
         consumers: verdicts(rotation, pods),
         problems,
         conditions: observation.resource.status.conditions.clone(),
@@ -155,11 +148,7 @@ fn not_ready(
         held_by: Vec::new(),
         ..last
     };
-    let (reason, message) = (reason_for(problem.code), status.reason.clone());
-    status.set_condition(ConditionType::Ready, ConditionStatus::False, &reason, message, now);
-    let (reason, message) =
-        (VerifiedReason::NotReady, "nothing is checked until it is ready".to_owned());
-    status.set_condition(ConditionType::Verified, reason.status(), reason.as_str(), message, now);
+    status.set_not_ready(problem.code, status.reason.clone(), now);
     status.problems = vec![problem];
     status
 }
