@@ -4,7 +4,8 @@
 //! default. It also confuses the lists of two CAs that share a name, as an old CA and its successor
 //! often do.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -17,10 +18,11 @@ use crate::asn1::without_leading_zeros;
 use crate::certificate::timestamp;
 use crate::{Certificate, Name, Signature, signature};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A parsed list, which is cheap to clone. Two lists are equal when their DER is.
+#[derive(Clone, Debug)]
 pub struct Crl(Arc<Parsed>);
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 struct Parsed {
     der: Vec<u8>,
     issuer: Name,
@@ -31,7 +33,7 @@ struct Parsed {
     version: (Timestamp, Option<BigUint>),
     next_update: Option<Timestamp>,
     is_delta: bool,
-    names_its_key: bool,
+    issuer_key_id: Option<Vec<u8>>,
     revoked: HashSet<Box<[u8]>>,
 }
 
@@ -61,8 +63,11 @@ impl Crl {
                 .extensions()
                 .iter()
                 .any(|extension| extension.oid.as_bytes() == DELTA_INDICATOR),
-            names_its_key: crl.extensions().iter().any(|extension| {
-                matches!(extension.parsed_extension(), ParsedExtension::AuthorityKeyIdentifier(_))
+            issuer_key_id: crl.extensions().iter().find_map(|it| match it.parsed_extension() {
+                ParsedExtension::AuthorityKeyIdentifier(id) => {
+                    Some(id.key_identifier.as_ref().map_or(it.value, |id| id.0).to_vec())
+                }
+                _ => None,
             }),
             revoked: revoked
                 .map(|entry| without_leading_zeros(entry.raw_serial()).into())
@@ -102,9 +107,9 @@ impl Crl {
         }
     }
 
-    /// Whether the list identifies its issuer's key, and not only the issuer's name.
-    pub(crate) fn names_its_key(&self) -> bool {
-        self.0.names_its_key
+    /// What identifies the issuer's key. A version 1 list has only the issuer's name.
+    pub(crate) fn issuer_key_id(&self) -> Option<&[u8]> {
+        self.0.issuer_key_id.as_deref()
     }
 
     /// Whether this list is a later, complete version of `other`. No signature is checked.
@@ -114,5 +119,45 @@ impl Crl {
             && this.issuer == other.issuer
             && this.scope == other.scope
             && this.version > other.version
+    }
+}
+
+impl PartialEq for Crl {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.der == other.0.der
+    }
+}
+
+impl Eq for Crl {}
+
+impl Hash for Crl {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.der.hash(state);
+    }
+}
+
+/// The newest complete list of each scope, among some lists. No signature is checked.
+#[derive(Default)]
+pub struct NewestCrls<'a>(HashMap<(&'a Name, &'a [u8]), &'a Crl>);
+
+impl<'a> NewestCrls<'a> {
+    pub fn among(crls: impl IntoIterator<Item = &'a Crl>) -> Self {
+        let mut newest = Self::default();
+        crls.into_iter().for_each(|crl| newest.insert(crl));
+        newest
+    }
+
+    pub(crate) fn insert(&mut self, crl: &'a Crl) {
+        if !crl.0.is_delta {
+            let newest = self.0.entry((crl.issuer(), &crl.0.scope)).or_insert(crl);
+            if crl.supersedes(newest) {
+                *newest = crl;
+            }
+        }
+    }
+
+    /// Whether any of the lists supersedes `crl`.
+    pub fn supersede(&self, crl: &'a Crl) -> bool {
+        self.0.get(&(crl.issuer(), &*crl.0.scope)).is_some_and(|newest| newest.supersedes(crl))
     }
 }

@@ -24,6 +24,7 @@ pub mod read;
 #[cfg(feature = "serde")]
 pub mod record;
 mod report_once;
+mod revocation;
 #[cfg(feature = "rotation")]
 pub mod rotation;
 #[cfg(feature = "rotation")]
@@ -36,7 +37,7 @@ mod trust;
 mod validity;
 
 pub use certificate::{AltName, Certificate, Defect, Fingerprint, Name, NameId, Usage};
-pub use crl::Crl;
+pub use crl::{Crl, NewestCrls};
 pub use identity::{Identity, mismatch};
 pub use key::PrivateKey;
 pub use key_algorithm::KeyAlgorithm;
@@ -46,6 +47,7 @@ pub use public_key::PublicKey;
 #[cfg(feature = "serde")]
 pub use public_key::token_key_id;
 pub use report_once::ReportOnce;
+pub use revocation::{CrlStanding, MAX_NAMESAKES, Revocations};
 pub use signature::{Signature, provider};
 #[cfg(feature = "serde")]
 pub use summary::{CertificateSummary, rfc3339};

@@ -12,13 +12,13 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{CertificateError, Error, RootCertStore};
 
-use crate::{Certificate, Crl, Signature, Usage, duration, provider};
+use crate::{Certificate, Crl, Revocations, Usage, duration, provider};
 
 /// Trusted CAs and revocation lists. With no roots, every peer is refused.
 #[derive(Debug)]
 pub struct Trust {
     roots: Vec<Certificate>,
-    crls: Vec<Crl>,
+    revocations: Revocations,
     /// The roots that may issue. webpki would let any root do so, even a leaf or a revoked one.
     issuers: Vec<Certificate>,
     anchors: RwLock<Option<Arc<Anchors>>>,
@@ -41,54 +41,18 @@ impl Trust {
         let mut seen = HashSet::new();
         let roots: Vec<_> =
             roots.into_iter().filter(|root| seen.insert(root.fingerprint())).collect();
-
-        let mut distinct: Vec<Crl> = Vec::new();
-        for crl in crls {
-            if !distinct.contains(&crl) {
-                distinct.push(crl);
-            }
-        }
-
-        let mut trust =
-            Self { roots, crls: distinct, issuers: Vec::new(), anchors: RwLock::default() };
-        trust.issuers = trust
-            .roots
-            .iter()
-            .filter(|root| root.may_issue())
-            .filter(|root| !trust.is_revoked(root, &[]))
-            .cloned()
-            .collect();
-        trust
+        let revocations = Revocations::new(&roots, crls);
+        let issuers =
+            roots.iter().filter(|root| root.may_issue() && !revocations.revokes(root, &[]));
+        Self { issuers: issuers.cloned().collect(), roots, revocations, anchors: RwLock::default() }
     }
 
     pub fn roots(&self) -> &[Certificate] {
         &self.roots
     }
 
-    pub fn crls(&self) -> &[Crl] {
-        &self.crls
-    }
-
-    /// The lists that no later one replaces. This is for reports only, since the key of an
-    /// intermediate CA is not at hand here, and so its lists are compared without their signatures.
-    pub fn newest_crls(&self) -> impl Iterator<Item = &Crl> {
-        // Two CAs may share a name, and a version 1 list has nothing else to tell them apart by.
-        let share_a_root = |lists: [&Crl; 2]| {
-            let signed =
-                |root| lists.iter().all(|crl| crl.signature_from(root) != Signature::Invalid);
-            self.roots.iter().any(signed)
-        };
-        let replaces = move |new: &Crl, old: &Crl| match self
-            .roots
-            .iter()
-            .find(|root| old.signature_from(root) == Signature::Valid)
-        {
-            Some(issuer) => new.signature_from(issuer) == Signature::Valid,
-            None => new.names_its_key() || share_a_root([new, old]),
-        };
-        self.crls.iter().filter(move |old| {
-            !self.crls.iter().any(|new| new.supersedes(old) && replaces(new, old))
-        })
+    pub fn revocations(&self) -> &Revocations {
+        &self.revocations
     }
 
     pub fn store(&self, now: Timestamp) -> Arc<RootCertStore> {
@@ -193,7 +157,7 @@ impl Trust {
     }
 
     fn revokes(&self, leaf: &CertificateDer<'_>, intermediates: &[CertificateDer<'_>]) -> bool {
-        if self.crls.is_empty() {
+        if self.revocations.crls().is_empty() {
             return false;
         }
         let presented: Vec<_> = [leaf]
@@ -204,24 +168,6 @@ impl Trust {
         // A certificate that cannot be parsed counts as revoked, since it cannot be looked up in
         // the lists.
         presented.len() <= intermediates.len()
-            || presented.iter().any(|certificate| self.is_revoked(certificate, &presented))
-    }
-
-    fn is_revoked(&self, certificate: &Certificate, presented: &[Certificate]) -> bool {
-        self.crls.iter().filter(|crl| crl.lists(certificate)).any(|crl| {
-            let mut issuers = presented.iter().chain(&self.roots);
-            issuers.any(|issuer| {
-                self.is_in_force(crl, issuer)
-                    && certificate.signature_by_key_of(issuer) == Signature::Valid
-            })
-        })
-    }
-
-    /// A list whose signature cannot be checked still applies, since it can only take trust away.
-    /// Replacing a list can restore trust, so only a list with a valid signature can do that.
-    fn is_in_force(&self, crl: &Crl, issuer: &Certificate) -> bool {
-        let replaces_it =
-            |later: &Crl| later.supersedes(crl) && later.signature_from(issuer) == Signature::Valid;
-        crl.signature_from(issuer) != Signature::Invalid && !self.crls.iter().any(replaces_it)
+            || presented.iter().any(|certificate| self.revocations.revokes(certificate, &presented))
     }
 }

@@ -66,6 +66,10 @@ impl Loader for IdentityFiles {
         identity.chain().cloned().collect()
     }
 
+    fn is_usable(&self, identity: &Identity, now: Timestamp) -> bool {
+        identity.check_dates("", now).is_ok()
+    }
+
     fn review(&self, identity: &Identity, now: Timestamp) -> Vec<Problem> {
         let source = self.certificate.display().to_string();
         if let Err(problem) = identity.check_dates(&source, now) {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use certshift_core::text::printable;
-use certshift_core::{Certificate, Code, Problem, ReportOnce, Severity, duration};
+use certshift_core::{Certificate, Code, Problem, ReportOnce, duration};
 use jiff::Timestamp;
 use tokio::sync::watch;
 
@@ -199,6 +199,10 @@ impl<L: Loader> FileSet for Shared<L> {
         self.timing
     }
 
+    fn is_usable(&self) -> bool {
+        self.loader.is_usable(&self.current().value, Timestamp::now())
+    }
+
     fn check(&self, cause: Cause) -> Option<Duration> {
         let files = &mut *lock(&self.files);
         let SnapshotRead { snapshot, is_stable } =
@@ -235,7 +239,8 @@ impl<L: Loader> Watched for Shared<L> {
     fn status(&self) -> FileSetStatus {
         let history = lock(&self.history);
         let Current { value, generation, .. } = self.current();
-        let outdated = self.loader.review(&value, Timestamp::now());
+        let now = Timestamp::now();
+        let outdated = self.loader.review(&value, now);
         FileSetStatus {
             kind: L::KIND,
             paths: self.inputs.iter().map(|input| input.path().to_owned()).collect(),
@@ -244,7 +249,7 @@ impl<L: Loader> Watched for Shared<L> {
             failures: history.failures,
             certificates: L::certificates(&value),
             failing: history.refused.is_some() || !history.skipped.is_empty(),
-            usable: outdated.iter().all(|problem| problem.severity != Severity::Error),
+            usable: self.loader.is_usable(&value, now),
             problems: history
                 .refused
                 .iter()

@@ -25,8 +25,12 @@ pub trait Loader: Send + Sync + 'static {
         Vec::new()
     }
 
-    /// Returns what is wrong with a loaded value at `now`. An error among these makes the value
-    /// unusable.
+    /// False once the value has expired. Every readiness probe asks this, so it must be quick.
+    fn is_usable(&self, _value: &Self::Value, _now: Timestamp) -> bool {
+        true
+    }
+
+    /// Returns what is wrong with a loaded value at `now`.
     fn review(&self, _value: &Self::Value, _now: Timestamp) -> Vec<Problem> {
         Vec::new()
     }

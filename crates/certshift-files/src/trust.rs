@@ -1,13 +1,16 @@
 //! Loading trusted CAs and revocation lists from any mix of files and folders.
 
+mod review;
+
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use certshift_core::read::Contents;
-use certshift_core::{Certificate, Code, Crl, Problem, Signature, Trust, text};
+use certshift_core::{Certificate, Code, Crl, NewestCrls, Problem, Trust, text};
 use jiff::Timestamp;
 
+use self::review::TrustReview;
 use crate::{Change, File, FileSetKind, Input, Loader, Snapshot, Source, Update};
 
 #[derive(Clone, Debug, Default)]
@@ -23,6 +26,7 @@ pub struct LoadedTrust {
     pub stale_file: Option<Problem>,
     /// For each input, the last valid content of each of its files.
     last_good_files: Vec<BTreeMap<PathBuf, Arc<FileContents>>>,
+    review: TrustReview,
 }
 
 /// What an input was named for.
@@ -101,7 +105,10 @@ impl Loader for TrustFiles {
             all().flat_map(|contents| contents.crls.clone()),
         );
         let change = previous.map_or(Change::Plain, |previous| change(&previous.trust, &trust));
-        Ok(Update { value: LoadedTrust { trust, stale_file, last_good_files }, change, skipped })
+        let crl_files = last_good_files.iter().flatten();
+        let review = TrustReview::of(&trust, crl_files.map(|(path, it)| (&**path, &*it.crls)));
+        let value = LoadedTrust { trust, stale_file, last_good_files, review };
+        Ok(Update { value, change, skipped })
     }
 
     fn certificates(loaded: &LoadedTrust) -> Vec<Certificate> {
@@ -109,28 +116,8 @@ impl Loader for TrustFiles {
     }
 
     fn review(&self, loaded: &LoadedTrust, now: Timestamp) -> Vec<Problem> {
-        let mut problems = Vec::new();
         let source = self.roots.first().map(|path| path.display().to_string()).unwrap_or_default();
-        let roots = loaded.trust.roots();
-        if roots.is_empty() {
-            problems.push(Problem::new(
-                Code::NoTrust,
-                &source,
-                "holds no CA, so every peer is refused",
-                "add a CA certificate",
-            ));
-        } else if roots.iter().all(|root| !root.validity().contains(now)) {
-            problems.extend(roots.first().and_then(|root| root.date_problem(&source, now)));
-        }
-        let newest: Vec<_> = loaded.trust.newest_crls().collect();
-        for (path, contents) in loaded.last_good_files.iter().flatten() {
-            let in_force = contents.crls.iter().filter(|crl| newest.contains(crl));
-            problems.extend(
-                in_force
-                    .filter_map(|crl| crl_problem(&path.display().to_string(), crl, roots, now)),
-            );
-        }
-        problems.into_iter().map(Problem::warning).collect()
+        loaded.review.problems(&source, loaded.trust.roots(), now)
     }
 }
 
@@ -162,38 +149,16 @@ impl FileContents {
 fn change(before: &Trust, after: &Trust) -> Change {
     let kept: HashSet<_> = after.roots().iter().map(Certificate::fingerprint).collect();
     let lost_root = before.roots().iter().any(|root| !kept.contains(&root.fingerprint()));
-    let lost_crl = before
-        .crls()
-        .iter()
-        .any(|old| !after.crls().iter().any(|new| new == old || new.supersedes(old)));
+    let [old_crls, new_crls] = [before, after].map(|trust| trust.revocations().crls());
+    let (kept, newest) = (new_crls.iter().collect::<HashSet<_>>(), NewestCrls::among(new_crls));
+    let lost_crl = old_crls.iter().any(|old| !kept.contains(old) && !newest.supersede(old));
     if lost_root || lost_crl {
         Change::MaybeTruncated
-    } else if before.roots().len() == after.roots().len() && before.crls() == after.crls() {
+    } else if before.roots().len() == after.roots().len() && old_crls == new_crls {
         Change::None
     } else {
         Change::Plain
     }
-}
-
-fn crl_problem(source: &str, crl: &Crl, roots: &[Certificate], now: Timestamp) -> Option<Problem> {
-    let mut same_name = roots.iter().filter(|root| root.subject() == crl.issuer()).peekable();
-    if same_name.peek().is_some()
-        && same_name.all(|root| crl.signature_from(root) == Signature::Invalid)
-    {
-        let message = format!(
-            "has a CRL that the trusted {} did not sign, so it revokes nothing",
-            crl.issuer().short()
-        );
-        return Some(Problem::new(
-            Code::KeyMismatch,
-            source,
-            message,
-            "replace it with that CA's own CRL",
-        ));
-    }
-    let due = crl.next_update().filter(|due| *due < now)?;
-    let message = format!("has a CRL that was due for an update at {due}; it still applies");
-    Some(Problem::new(Code::Expired, source, message, "fetch the current CRL"))
 }
 
 /// Returns the paths of the system's CAs. As for OpenSSL, `SSL_CERT_FILE` and `SSL_CERT_DIR`

@@ -25,6 +25,7 @@ static REGISTERED: Mutex<Vec<Weak<dyn FileSet>>> = Mutex::new(Vec::new());
 pub(crate) trait FileSet: Watched {
     fn inputs(&self) -> &[Input];
     fn timing(&self) -> Timing;
+    fn is_usable(&self) -> bool;
     /// Reads the files and loads any change. Returns how soon to check again, if a change has yet
     /// to settle.
     fn check(&self, cause: Cause) -> Option<Duration>;
@@ -38,8 +39,16 @@ enum Message {
 
 /// The status of everything that this process watches.
 pub fn statuses() -> Vec<FileSetStatus> {
-    let sets: Vec<_> = lock(&REGISTERED).iter().filter_map(Weak::upgrade).collect();
-    sets.iter().map(|set| set.status()).collect()
+    registered().iter().map(|set| set.status()).collect()
+}
+
+/// The first path of a watched set whose value has expired, if there is one.
+pub fn first_unusable() -> Option<PathBuf> {
+    Some(registered().iter().find(|set| !set.is_usable())?.inputs().first()?.path().to_owned())
+}
+
+fn registered() -> Vec<Arc<dyn FileSet>> {
+    lock(&REGISTERED).iter().filter_map(Weak::upgrade).collect()
 }
 
 pub(crate) fn register(set: Arc<dyn FileSet>) -> Result<(), Problem> {

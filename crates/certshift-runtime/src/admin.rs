@@ -109,7 +109,7 @@ fn respond(method: &Method, path: &str, sources: &[Arc<dyn AdminSource>]) -> Res
         }
         "/" => (StatusCode::OK, TEXT, "certshift: /healthz /readyz /metrics /status\n".to_owned()),
         "/healthz" => health_response(sources.iter().find_map(|source| source.unhealthy_reason())),
-        "/readyz" => health_response(not_ready_reason(&certshift_files::statuses(), sources)),
+        "/readyz" => health_response(not_ready_reason(sources)),
         "/status" => (
             StatusCode::OK,
             "application/json",
@@ -137,11 +137,9 @@ fn health_response(fault: Option<String>) -> (StatusCode, &'static str, String) 
     }
 }
 
-fn not_ready_reason(loaded: &[FileSetStatus], sources: &[Arc<dyn AdminSource>]) -> Option<String> {
-    let unusable = loaded
-        .iter()
-        .find(|status| !status.usable)
-        .map(|status| format!("{} has expired", status.name()));
+fn not_ready_reason(sources: &[Arc<dyn AdminSource>]) -> Option<String> {
+    let unusable =
+        certshift_files::first_unusable().map(|path| format!("{} has expired", path.display()));
     unusable.or_else(|| sources.iter().find_map(|source| source.not_ready_reason()))
 }
 
@@ -164,7 +162,7 @@ fn status(loaded: &[FileSetStatus], sources: &[Arc<dyn AdminSource>]) -> Value {
         })
     });
     status.insert("version".to_owned(), env!("CARGO_PKG_VERSION").into());
-    status.insert("ready".to_owned(), not_ready_reason(loaded, sources).is_none().into());
+    status.insert("ready".to_owned(), not_ready_reason(sources).is_none().into());
     status.insert("loaded".to_owned(), sets.collect());
     status.insert("problems".to_owned(), json!(problems(loaded, sources)));
     Value::Object(status)

@@ -1,5 +1,6 @@
 //! CAs, leaves and CRLs, good and bad.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rcgen::{
@@ -192,6 +193,22 @@ impl Ca {
     }
 
     pub fn crl_for_days(&self, number: u64, from: i64, until: i64, revoked: &[&Leaf]) -> String {
+        self.crl_with(KeyIdMethod::Sha256, number, from..until, revoked)
+    }
+
+    /// A list that only its signature tells from those of other CAs of this name.
+    pub fn anonymous_crl(&self, number: u64, days: Range<i64>, revoked: &[&Leaf]) -> String {
+        self.crl_with(KeyIdMethod::PreSpecified(vec![0]), number, days, revoked)
+    }
+
+    fn crl_with(
+        &self,
+        key_identifier_method: KeyIdMethod,
+        number: u64,
+        days: Range<i64>,
+        revoked: &[&Leaf],
+    ) -> String {
+        let Range { start: from, end: until } = days;
         let now = OffsetDateTime::now_utc();
         let entry = |leaf: &&Leaf| RevokedCertParams {
             serial_number: SerialNumber::from(leaf.serial),
@@ -205,7 +222,7 @@ impl Ca {
             crl_number: number.into(),
             issuing_distribution_point: None,
             revoked_certs: revoked.iter().map(entry).collect(),
-            key_identifier_method: KeyIdMethod::Sha256,
+            key_identifier_method,
         };
         params.signed_by(&self.issuer).unwrap().pem().unwrap()
     }

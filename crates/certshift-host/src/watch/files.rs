@@ -89,6 +89,11 @@ impl Loader for ProgramFiles {
         chain.chain(loaded.trust.iter().flat_map(TrustFiles::certificates)).collect()
     }
 
+    fn is_usable(&self, loaded: &LoadedFiles, now: Timestamp) -> bool {
+        let identity = self.identity.as_ref().zip(loaded.identity.as_ref());
+        identity.is_none_or(|(loader, identity)| loader.is_usable(identity, now))
+    }
+
     fn review(&self, loaded: &LoadedFiles, now: Timestamp) -> Vec<Problem> {
         let mut problems = Vec::new();
         if let (Some(loader), Some(identity)) = (&self.identity, &loaded.identity) {

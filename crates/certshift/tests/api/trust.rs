@@ -209,3 +209,39 @@ fn a_hash_link_goes_with_the_ca_that_it_pointed_to() {
     fs::remove_file(dir.join("cas/old.crt")).unwrap();
     wait_for_roots(&tls, &["first"]);
 }
+
+/// Loading took time that was cubic in the number of CAs, so that this would not end.
+#[tokio::test(flavor = "multi_thread")]
+async fn among_as_many_cas_of_one_name_as_allowed_each_list_binds_its_own() {
+    let (dir, own) = two_sides();
+    let cas: Vec<_> = (0..100).map(|_| Ca::new("same")).collect();
+    let [revoked, lifted, framed] = [98, 50, 3].map(|index| cas[index].leaf("client"));
+    let mut crls: Vec<_> =
+        (10..).zip(&cas).map(|(n, ca)| ca.anonymous_crl(n, -1..7, &[])).collect();
+    crls[98] = cas[98].anonymous_crl(1, -1..7, &[&revoked, &framed]);
+    crls.push(cas[50].anonymous_crl(1, -9..-8, &[&lifted]));
+    crls.reverse();
+    let bundle: String = cas.iter().map(Ca::pem).collect();
+    let tls = server(&dir).client_roots(dir.write("ca.crt", &bundle));
+    let tls = tls.crls(dir.write("crls.pem", crls.concat())).watch().unwrap();
+    let address = echo(&tls).await;
+    let admitted = [&revoked, &lifted, &framed].map(|leaf| admits(&address, &own, leaf));
+    assert_eq!((admitted, codes(&tls.status()[1])), ([false, true, true], vec![]));
+
+    let extra = Ca::new("same");
+    dir.write("ca.crt", bundle + extra.pem());
+    tls.reload().unwrap();
+    assert_eq!(codes(&tls.status()[1]), ["unverified"]);
+    assert!(!admits(&address, &own, &revoked) && !admits(&address, &own, &extra.leaf("client")));
+}
+
+#[test]
+fn an_overdue_list_is_reported_unless_its_own_ca_has_replaced_it() {
+    let ((dir, _), [a, b]) = (two_sides(), ["same"; 2].map(Ca::new));
+    let overdue = a.anonymous_crl(1, -9..-8, &[]);
+    let tls = server(&dir).client_roots(dir.write("ca.crt", [a.pem(), b.pem()].concat()));
+    for (successor, expected) in [(&b, vec!["expired"]), (&a, vec![])] {
+        let crls = dir.write("crls.pem", successor.anonymous_crl(2, -1..7, &[]) + &overdue);
+        assert_eq!(codes(&tls.clone().crls(crls).watch().unwrap().status()[1]), expected);
+    }
+}
