@@ -1,13 +1,14 @@
 //! A certificate, its chain and its key, put together from whatever the files held.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use rustls::sign::CertifiedKey;
 
-use crate::path::IssuerIndex;
+use crate::path::{IssuerIndex, PathVerifier};
 use crate::read::Contents;
-use crate::{Certificate, Code, Defect, PrivateKey, Problem};
+use crate::{Certificate, Code, Defect, PrivateKey, Problem, Usage};
 
 const MAX_CERTIFICATES: usize = 100;
 
@@ -95,6 +96,32 @@ impl Identity {
         let problem =
             self.leaf.date_problem(source, now).or_else(|| issuer?.date_problem(source, now));
         problem.map_or(Ok(()), Err)
+    }
+
+    /// Refuses a chain that peers would not accept for `usage`, whichever CAs they trust.
+    pub fn check_usage(&self, source: &str, usage: Usage, now: Timestamp) -> Result<(), Problem> {
+        let leaf = &self.leaf;
+        let refused = |code, why: &dyn Display, fix| {
+            let message = format!("has a certificate ({leaf}) that peers refuse: {why}");
+            Err(Problem::new(code, source, message, fix))
+        };
+        let issuers = [&IssuerIndex::new(&self.intermediates)];
+        let verifier =
+            PathVerifier { usage: Some(usage), now: Some(now), ..PathVerifier::among(&issuers) };
+        if let Some(fault) = verifier.verify(leaf).fault {
+            return refused(Code::ChainInvalid, &fault, fault.fix());
+        }
+        // Nobody checks the signature of a certificate that is trusted as itself.
+        let weak = leaf.defects().iter().find(|defect| matches!(defect, Defect::WeakHash(_)));
+        if let Some(weak) = weak.filter(|_| !leaf.is_self_issued()) {
+            let fix = "issue it again with SHA-256";
+            return refused(Code::WeakSignature, &format!("it has {weak}"), fix);
+        }
+        if usage == Usage::Server && leaf.alt_names().is_empty() {
+            let why = "it has no subjectAltName, and Go and rustls ignore the common name";
+            return refused(Code::Nonconforming, &why, "issue it again with a subjectAltName");
+        }
+        Ok(())
     }
 }
 

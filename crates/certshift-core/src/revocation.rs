@@ -50,7 +50,7 @@ enum Signer<'a> {
 }
 
 impl Revocations {
-    pub(crate) fn new(roots: &[Certificate], crls: impl IntoIterator<Item = Crl>) -> Self {
+    pub fn new(roots: &[Certificate], crls: impl IntoIterator<Item = Crl>) -> Self {
         let mut seen = HashSet::new();
         let crls: Vec<_> = crls.into_iter().filter(|crl| seen.insert(crl.clone())).collect();
         let mut by_name = HashMap::<_, Namesakes>::new();

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use certshift_core::read::Contents;
-use certshift_core::{Certificate, Code, Identity, Problem, text};
+use certshift_core::{Certificate, Code, Identity, Problem, Usage, text};
 use jiff::Timestamp;
 
 use crate::{Change, FileSetKind, Input, Loader, Snapshot, Update};
@@ -13,6 +13,51 @@ pub struct IdentityFiles {
     pub certificate: PathBuf,
     pub key: PathBuf,
     pub password: Option<PathBuf>,
+    /// The sides of a connection that present it. This is empty if they are not known.
+    pub usages: Vec<Usage>,
+}
+
+impl IdentityFiles {
+    /// Refuses `new` if `previous` is still valid and can do the job, and `new` cannot.
+    fn check_replacement(
+        &self,
+        previous: &Identity,
+        new: &Identity,
+        now: Timestamp,
+    ) -> Result<(), Problem> {
+        let source = self.certificate.display().to_string();
+        let worked = |usage| previous.check_usage(&source, usage, now).is_ok();
+        let is_valid = previous.check_dates(&source, now).is_ok();
+        let Some(problem) = self.usage_problem(new, worked, now).filter(|_| is_valid) else {
+            return Ok(());
+        };
+        let expiry = previous.leaf().validity().not_after;
+        let fix = format!("{} before {expiry}, or restart to use it as it is", problem.fix);
+        Err(problem.with_fix(fix))
+    }
+
+    /// Says why `identity` cannot do the job, judged by the usages that count. Where the job is not
+    /// known, any one usage is enough: public CAs drop the client usage from the certificates of
+    /// servers, which must still be renewed.
+    fn usage_problem(
+        &self,
+        identity: &Identity,
+        counts: impl Fn(Usage) -> bool,
+        now: Timestamp,
+    ) -> Option<Problem> {
+        let source = self.certificate.display().to_string();
+        let problems = |usages: &[Usage]| -> Vec<_> {
+            let usages = usages.iter().copied().filter(|usage| counts(*usage));
+            usages.map(|usage| identity.check_usage(&source, usage, now).err()).collect()
+        };
+        if self.usages.is_empty() {
+            let each: Option<Vec<_>> =
+                problems(&[Usage::Server, Usage::Client]).into_iter().collect();
+            each?.into_iter().next()
+        } else {
+            problems(&self.usages).into_iter().flatten().next()
+        }
+    }
 }
 
 impl Loader for IdentityFiles {
@@ -51,6 +96,7 @@ impl Loader for IdentityFiles {
         let keys = key_file.map(parse).transpose()?;
         let identity = Identity::assemble(&certificates, keys.as_ref().unwrap_or(&certificates))?;
         identity.check_dates(&certificates.source, now)?;
+        previous.map_or(Ok(()), |previous| self.check_replacement(previous, &identity, now))?;
 
         let change = match previous {
             Some(previous) if previous.chain().eq(identity.chain()) => Change::None,
@@ -80,6 +126,7 @@ impl Loader for IdentityFiles {
         let mut problems: Vec<_> = outdated
             .map(|problem| problem.with_fix("remove it from the chain").warning())
             .collect();
+        problems.extend(self.usage_problem(identity, |_| true, now).map(Problem::warning));
         if identity.leaf().is_ca() {
             let message =
                 "has a CA certificate as its leaf, which rustls peers refuse unless they pin it";

@@ -1,17 +1,18 @@
 //! Loading trusted CAs and revocation lists from any mix of files and folders.
 
+mod file_contents;
 mod review;
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use certshift_core::read::Contents;
-use certshift_core::{Certificate, Code, Crl, NewestCrls, Problem, Trust, text};
+use certshift_core::{Certificate, Code, NewestCrls, Problem, Trust, text};
 use jiff::Timestamp;
 
+use self::file_contents::{FileContents, Role};
 use self::review::TrustReview;
-use crate::{Change, File, FileSetKind, Input, Loader, Snapshot, Source, Update};
+use crate::{Change, FileSetKind, Input, Loader, Snapshot, Source, Update};
 
 #[derive(Clone, Debug, Default)]
 pub struct TrustFiles {
@@ -27,19 +28,6 @@ pub struct LoadedTrust {
     /// For each input, the last valid content of each of its files.
     last_good_files: Vec<BTreeMap<PathBuf, Arc<FileContents>>>,
     review: TrustReview,
-}
-
-/// What an input was named for.
-#[derive(Clone, Copy)]
-enum Role {
-    Roots,
-    Crls,
-}
-
-/// The CAs or the CRLs of one file.
-struct FileContents {
-    roots: Vec<Certificate>,
-    crls: Vec<Crl>,
 }
 
 impl Loader for TrustFiles {
@@ -64,6 +52,8 @@ impl Loader for TrustFiles {
         let mut skipped = Vec::new();
         let mut stale_file = None;
         let mut last_good_files = Vec::new();
+        // The inputs for CAs come first, so this is complete when the CRLs are read.
+        let mut roots = Vec::new();
         for (index, source) in files.sources.iter().enumerate().take(count) {
             let before = previous.and_then(|previous| previous.last_good_files.get(index));
             let role = if index < self.roots.len() { Role::Roots } else { Role::Crls };
@@ -72,8 +62,11 @@ impl Loader for TrustFiles {
                 let last_good = before.and_then(|before| before.get(&file.path));
                 let mut contents =
                     FileContents::read(file, role, password.as_deref().map(String::as_str));
-                if last_good.is_some() {
-                    contents = contents.and_then(|contents| contents.require_valid_root(file, now));
+                if let Some(last_good) = last_good {
+                    let path = file.path.display().to_string();
+                    contents = contents.and_then(|new| {
+                        new.check_replacement(last_good, &path, &roots, now).map(|()| new)
+                    });
                 }
                 match contents {
                     Ok(contents) => drop(after.insert(file.path.clone(), Arc::new(contents))),
@@ -96,14 +89,12 @@ impl Loader for TrustFiles {
                     }
                 }
             }
+            roots.extend(after.values().flat_map(|contents| contents.roots.clone()));
             last_good_files.push(after);
         }
 
-        let all = || last_good_files.iter().flat_map(BTreeMap::values);
-        let trust = Trust::new(
-            all().flat_map(|contents| contents.roots.clone()),
-            all().flat_map(|contents| contents.crls.clone()),
-        );
+        let all = last_good_files.iter().flat_map(BTreeMap::values);
+        let trust = Trust::new(roots, all.flat_map(|contents| contents.crls.clone()));
         let change = previous.map_or(Change::Plain, |previous| change(&previous.trust, &trust));
         let crl_files = last_good_files.iter().flatten();
         let review = TrustReview::of(&trust, crl_files.map(|(path, it)| (&**path, &*it.crls)));
@@ -118,31 +109,6 @@ impl Loader for TrustFiles {
     fn review(&self, loaded: &LoadedTrust, now: Timestamp) -> Vec<Problem> {
         let source = self.roots.first().map(|path| path.display().to_string()).unwrap_or_default();
         loaded.review.problems(&source, loaded.trust.roots(), now)
-    }
-}
-
-impl FileContents {
-    fn read(file: &File, role: Role, password: Option<&str>) -> Result<Self, Problem> {
-        let contents = Contents::parse(file.path.display(), file.bytes()?, password)?;
-        Ok(match role {
-            Role::Roots => {
-                Self { roots: contents.require_certificates()?.to_vec(), crls: Vec::new() }
-            }
-            Role::Crls => Self { roots: Vec::new(), crls: contents.require_crls()?.to_vec() },
-        })
-    }
-
-    /// Refuses a file that has CAs, none of which is valid at `now`.
-    fn require_valid_root(self, file: &File, now: Timestamp) -> Result<Self, Problem> {
-        let all_outdated = self.roots.iter().all(|root| !root.validity().contains(now));
-        // Report the CA that expires last. That prefers one that is not valid yet, whose problem is
-        // retried.
-        let latest =
-            self.roots.iter().max_by_key(|root| root.validity().not_after).filter(|_| all_outdated);
-        match latest.and_then(|root| root.date_problem(&file.path.display().to_string(), now)) {
-            Some(problem) => Err(problem),
-            None => Ok(self),
-        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use certshift_core::Problem;
+use certshift_core::{Problem, Usage};
 use certshift_files::{Handle, IdentityFiles, Live, TrustFiles, system_roots};
 
 use crate::error::invalid;
@@ -51,7 +51,8 @@ impl CommonSettings {
         self.system_roots || !self.roots.is_empty()
     }
 
-    pub(crate) fn start(&self) -> Result<Sources, Problem> {
+    /// `usage` is the side of a connection that presents the identities.
+    pub(crate) fn start(&self, usage: Usage) -> Result<Sources, Problem> {
         if let Some(name) = self.alpn.iter().find(|name| !is_protocol_name(name)) {
             let setting = format!("the ALPN protocol {:?}", String::from_utf8_lossy(name));
             return Err(invalid(
@@ -63,7 +64,7 @@ impl CommonSettings {
         let password = &self.password;
         let identities = self.identities.iter().cloned().map(|(certificate, key)| {
             Live::start(
-                IdentityFiles { certificate, key, password: password.clone() },
+                IdentityFiles { certificate, key, password: password.clone(), usages: vec![usage] },
                 self.options.0,
             )
         });

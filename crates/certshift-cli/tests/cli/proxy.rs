@@ -150,6 +150,16 @@ fn an_upstream_is_verified_by_name_and_a_refusal_is_explained() {
 }
 
 #[test]
+fn a_renewal_that_has_lost_the_client_usage_is_reported_and_not_presented() {
+    let setup = Setup::new("");
+    let (outer, address) = setup.originating("");
+    let renewal = setup.ca.issue(&Spec { server_only: true, ..Spec::new("client") });
+    setup.dir.mount("client", &renewal, &[&setup.ca]);
+    outer.wait_for_problems(&["chain-invalid"]);
+    net::ping(&mut net::connect(&address).unwrap()).unwrap();
+}
+
+#[test]
 fn allow_name_and_alpn_are_enforced() {
     let mut setup = Setup::new("--allow-name client --alpn h2,http/1.1");
     assert!(

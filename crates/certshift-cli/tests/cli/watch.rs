@@ -1,7 +1,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::sync::{Arc, Mutex, mpsc};
 
-use testkit::{Ca, Dir, Leaf, Process, certshift, net, output, wait};
+use testkit::{Ca, Dir, Leaf, Process, Spec, certshift, net, output, wait};
 
 use crate::support::{Daemon, call};
 
@@ -45,6 +45,21 @@ fn a_command_runs_once_for_each_valid_change_and_never_for_a_bad_one() {
 
     dir.write("password", "two");
     wait_for_file(&dir, "told", &format!("{}{}", second.pem, third.pem));
+}
+
+#[test]
+fn a_renewal_without_the_client_usage_is_held_back_only_from_a_client() {
+    let (dir, ca) = mounted();
+    let [unknown, client] = ["", "--usage server,client"]
+        .map(|flags| Daemon::start(&dir, &format!("{FILES} --exec true {flags}")));
+    dir.mount("web", &ca.issue(&Spec { server_only: true, ..Spec::new("renewed") }), &[&ca]);
+    unknown.process.wait_for("done: ");
+    client.wait_for_problems(&["chain-invalid"]);
+    assert_eq!(client.metric("certshift_watch_actions_total", "success"), Some(0));
+
+    dir.mount("web", &ca.issue(&Spec { client_only: true, ..Spec::new("other") }), &[&ca]);
+    unknown.wait_for_problems(&["chain-invalid"]);
+    assert_eq!(unknown.metric("certshift_watch_actions_total", "success"), Some(1));
 }
 
 #[test]

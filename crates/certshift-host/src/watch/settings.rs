@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use certshift_core::{Problem, duration};
+use certshift_core::{Problem, Usage, duration};
 use certshift_files::{IdentityFiles, TrustFiles};
 use certshift_runtime::probe::ProbeTarget;
 use http::Uri;
@@ -25,6 +25,10 @@ pub struct WatchSettings {
     /// Private key of --cert [default: the --cert file]
     #[arg(long, value_name = "FILE", requires = "cert")]
     pub key: Option<PathBuf>,
+
+    /// What the program presents --cert as; a replacement that has lost this usage is not delivered
+    #[arg(long, value_name = "server|client", value_delimiter = ',', value_parser = parse_usage, requires = "cert")]
+    pub usage: Vec<Usage>,
 
     /// File or folder of CAs to watch
     #[arg(long, value_name = "PATH")]
@@ -88,7 +92,10 @@ impl WatchSettings {
         let password = &self.password_file;
         let identity = self.cert.clone().map(|certificate| {
             let key = self.key.clone().unwrap_or_else(|| certificate.clone());
-            IdentityFiles { certificate, key, password: password.clone() }
+            let mut usages = self.usage.clone();
+            // A program that can be probed is a server.
+            usages.extend(self.verify.is_some().then_some(Usage::Server));
+            IdentityFiles { certificate, key, password: password.clone(), usages }
         });
         let trust =
             TrustFiles { roots: self.ca.clone(), crls: Vec::new(), password: password.clone() };
@@ -126,5 +133,13 @@ fn parse_url(text: &str) -> Result<Uri, String> {
         }
         Some(url) => Ok(url),
         None => Err("write it as http://HOST:PORT/PATH or https://HOST:PORT/PATH".to_owned()),
+    }
+}
+
+fn parse_usage(name: &str) -> Result<Usage, &'static str> {
+    match name {
+        "server" => Ok(Usage::Server),
+        "client" => Ok(Usage::Client),
+        _ => Err("give server, client or server,client"),
     }
 }

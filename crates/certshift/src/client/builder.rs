@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use certshift_core::Problem;
+use certshift_core::{Problem, Usage};
 use rustls::pki_types::ServerName;
 
 use super::shared::ClientShared;
@@ -130,7 +130,7 @@ impl ClientTlsBuilder {
         });
         let shared = ClientShared {
             server_name: server_name.transpose()?,
-            sources: settings.start()?,
+            sources: settings.start(Usage::Client)?,
             handshake_timeout: settings.handshake_timeout,
             grace: settings.grace,
             jitter: self.jitter.unwrap_or(Duration::from_secs(1)),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use certshift_core::{AltName, Problem};
+use certshift_core::{AltName, Problem, Usage};
 
 use super::tls::ServerTls;
 use crate::error::invalid;
@@ -136,7 +136,7 @@ impl ServerTlsBuilder {
         });
         Ok(ServerTls {
             allowed: allowed.collect::<Result<_, _>>()?,
-            sources: Arc::new(settings.start()?),
+            sources: Arc::new(settings.start(Usage::Server)?),
             alpn: settings.alpn.clone().into(),
             handshake_timeout: settings.handshake_timeout,
             grace: settings.grace,

@@ -10,6 +10,7 @@ mod connections;
 mod grpc;
 mod handshakes;
 mod http;
+mod replacements;
 mod secrets;
 mod support;
 mod trust;

@@ -1,0 +1,102 @@
+//! A replacement that cannot do the job does not displace one that can.
+
+use testkit::{Ca, Dir, Leaf, Spec, net, wait};
+
+use crate::support::{client, codes, common_names, echo, holds, mutual_server, server, two_sides};
+
+fn server_only(ca: &Ca) -> Leaf {
+    ca.issue(&Spec { server_only: true, ..Spec::new("server-only") })
+}
+
+fn client_only(ca: &Ca) -> Leaf {
+    ca.issue(&Spec { client_only: true, ..Spec::new("client-only") })
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_keeps_its_certificate_when_the_renewal_has_lost_the_client_usage() {
+    let (dir, ca) = two_sides();
+    let address = echo(&mutual_server(&dir).watch().unwrap()).await;
+    let tls = client(&dir).watch().unwrap();
+    dir.mount("client", &server_only(&ca), &[&ca]);
+    let error = tls.reload().unwrap_err();
+    assert!(error.message().contains("is not for clients (clientAuth)"), "{error}");
+    assert_eq!(codes(&tls.status()[0]), ["chain-invalid"]);
+    assert!(net::echoing(&address, &tls.rustls_config()).is_ok());
+
+    let next = client_only(&ca);
+    dir.mount("client", &next, &[&ca]);
+    wait::until("a good one is taken", || holds(&tls.status()[0], &next));
+    assert!(tls.status()[0].problems().is_empty());
+}
+
+#[test]
+fn a_server_refuses_only_what_its_clients_would() {
+    let (dir, ca) = two_sides();
+    let for_clients = Ca::from_spec(&Spec { client_only: true, ..Ca::spec("mid") }, Some(&ca));
+    let cases = [
+        (client_only(&ca), Some("chain-invalid")),
+        (for_clients.leaf("below"), Some("chain-invalid")),
+        (ca.issue(&Spec::new("nameless").names(&[])), Some("nonconforming")),
+        (server_only(&ca), None),
+        (ca.issue(&Spec::new("renamed").names(&["spiffe://example.org/db"])), None),
+    ];
+    let tls = server(&dir).watch().unwrap();
+    for (leaf, code) in cases {
+        dir.mount("server", &leaf, &[&ca]);
+        assert_eq!(tls.reload().err().map(|error| error.code()), code);
+        assert_eq!(holds(&tls.status()[0], &leaf), code.is_none());
+    }
+}
+
+#[test]
+fn the_good_certificate_is_kept_only_while_it_is_valid() {
+    let (dir, ca) = two_sides();
+    dir.mount("client", &ca.issue(&Spec::new("brief").seconds(-60, 4)), &[&ca]);
+    let (tls, renewal) = (client(&dir).watch().unwrap(), server_only(&ca));
+    dir.mount("client", &renewal, &[&ca]);
+    assert!(tls.reload().is_err());
+    wait::until("the renewal is taken", || holds(&tls.status()[0], &renewal));
+    assert_eq!(codes(&tls.status()[0]), ["chain-invalid"]);
+}
+
+#[test]
+fn with_nothing_better_a_certificate_is_used_and_reported() {
+    let (dir, ca) = (Dir::new(), Ca::new("root"));
+    dir.mount("client", &server_only(&ca), &[&ca]);
+    let (tls, renewal) = (client(&dir).watch().unwrap(), server_only(&ca));
+    dir.mount("client", &renewal, &[&ca]);
+    tls.reload().unwrap();
+    let status = &tls.status()[0];
+    assert!(holds(status, &renewal) && status.is_usable());
+    assert_eq!(codes(status), ["chain-invalid"]);
+}
+
+#[test]
+fn a_leaf_does_not_displace_a_ca() {
+    let (dir, ca) = two_sides();
+    let tls = server(&dir).client_roots(dir.write("ca.crt", ca.pem())).watch().unwrap();
+    dir.write("ca.crt", ca.leaf("leaf").pem);
+    tls.reload().unwrap();
+    let status = &tls.status()[1];
+    assert_eq!((common_names(status), codes(status)), (vec!["first"], vec!["no-trust"]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_list_from_another_key_lifts_no_revocation_and_applies_once_its_ca_is_trusted() {
+    let (dir, own) = two_sides();
+    let [old, new] = ["clients"; 2].map(Ca::new);
+    let [first, second] = [&old, &new].map(|ca| ca.leaf("client"));
+    let tls = server(&dir).client_roots(dir.write("ca.crt", old.pem()));
+    let tls = tls.crls(dir.write("crl.pem", old.crl(1, &[&first]))).watch().unwrap();
+    let address = echo(&tls).await;
+    let admits = |leaf| net::echoing(&address, &net::client_config(&[&own], Some(leaf))).is_ok();
+
+    dir.write("crl.pem", new.crl(2, &[&second]));
+    tls.reload().unwrap();
+    assert_eq!((admits(&first), codes(&tls.status()[1])), (false, vec!["key-mismatch"]));
+
+    dir.write("ca.crt", new.pem());
+    tls.reload().unwrap();
+    assert_eq!((admits(&second), codes(&tls.status()[1])), (false, vec![]));
+    assert!(admits(&new.leaf("another")));
+}
