@@ -12,7 +12,7 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{CertificateError, Error, RootCertStore};
 
-use crate::{Certificate, Crl, Revocations, Usage, duration, provider};
+use crate::{AltName, Certificate, Crl, Revocations, Usage, duration, provider};
 
 /// Trusted CAs and revocation lists. With no roots, every peer is refused.
 #[derive(Debug)]
@@ -104,6 +104,16 @@ impl Trust {
 
     pub fn verify_name(leaf: &CertificateDer<'_>, name: &ServerName<'_>) -> Result<(), Error> {
         verify_server_name(&ParsedCertificate::try_from(leaf)?, name)
+    }
+
+    /// Requires `leaf` to have exactly this URI among its alternative names.
+    pub fn verify_uri(leaf: &CertificateDer<'_>, uri: &str) -> Result<(), Error> {
+        let leaf = Certificate::from_der(leaf).ok_or(CertificateError::BadEncoding)?;
+        if leaf.alt_names().iter().any(|name| matches!(name, AltName::Uri(own) if own == uri)) {
+            Ok(())
+        } else {
+            Err(CertificateError::NotValidForName.into())
+        }
     }
 
     /// The first moment after `now` at which verifying `chain` may give another answer: the second

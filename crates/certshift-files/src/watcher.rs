@@ -6,12 +6,12 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
-use certshift_core::{Code, Problem};
+use certshift_core::Problem;
 
 use crate::events::{FileEvent, FolderWatches};
 use crate::settle::Cause;
 use crate::watch_targets::{self, WatchTarget};
-use crate::{FileSetStatus, Input, Timing, Watched, lock};
+use crate::{FileSetStatus, Input, Timing, Watched, lock, startup};
 
 /// Events beyond this many are dropped, and the poll finds their changes.
 const QUEUE_LENGTH: usize = 4096;
@@ -55,18 +55,7 @@ pub(crate) fn register(set: Arc<dyn FileSet>) -> Result<(), Problem> {
     let mut registered = lock(&REGISTERED);
     if INBOX.get().is_none() {
         let (inbox, messages) = mpsc::sync_channel(QUEUE_LENGTH);
-        std::thread::Builder::new()
-            .name("certshift-watch".to_owned())
-            .spawn(move || run(&messages))
-            .map_err(|error| {
-                let fix = "raise this process's limit on threads";
-                Problem::new(
-                    Code::Unreadable,
-                    "the files",
-                    format!("cannot be watched: {error}"),
-                    fix,
-                )
-            })?;
+        startup::spawn("certshift-watch", move || run(&messages))?;
         INBOX.get_or_init(|| inbox);
     }
     registered.retain(|set| set.strong_count() > 0);

@@ -30,7 +30,7 @@ pub async fn run(
     let delivery = Delivery::new(settings.verify.clone());
     AdminServer::bind(admin).await?.serve(vec![delivery.clone()]);
 
-    let start = || Live::start(files.clone(), Timing::default());
+    let start = move || Live::start(files.clone(), Timing::default());
     let live = match on_unusable {
         OnUnusableFiles::Fail => start()?,
         OnUnusableFiles::Wait => tokio::select! {

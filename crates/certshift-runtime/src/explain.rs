@@ -40,6 +40,11 @@ pub fn tls_error(error: &Error) -> String {
         Error::PeerIncompatible(PeerIncompatible::NoSignatureSchemesInCommon) => {
             "it does not accept the type of our key"
         }
+        Error::PeerIncompatible(
+            PeerIncompatible::SupportedVersionsExtensionRequired
+            | PeerIncompatible::Tls12NotOfferedOrEnabled
+            | PeerIncompatible::ServerTlsVersionIsDisabledByOurConfig,
+        ) => "its TLS version is below the minimum",
         Error::PeerIncompatible(_) => {
             "it has no TLS version or cipher in common (TLS 1.2 with ECDHE is the least)"
         }
@@ -122,7 +127,9 @@ fn alert_received(alert: AlertDescription) -> String {
         DecryptError => {
             "it says that our signature is wrong; it may trust another CA of the same name"
         }
-        ProtocolVersion => "it has no TLS version in common (TLS 1.2 is the least)",
+        ProtocolVersion => {
+            "it has no TLS version in common (TLS 1.2 is the least, unless more was set)"
+        }
         HandshakeFailure | InsufficientSecurity => {
             "it refused the handshake: it has no cipher in common, or wants a client certificate"
         }

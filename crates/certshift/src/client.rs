@@ -4,7 +4,7 @@ mod builder;
 mod handshake;
 #[cfg(any(feature = "hyper-client", feature = "reqwest", feature = "tonic-client"))]
 pub(crate) mod pool;
-mod shared;
+pub(crate) mod shared;
 mod tls;
 
 pub use self::builder::ClientTlsBuilder;

@@ -16,6 +16,31 @@ use certshift_core::{Code, Problem};
 pub struct Error(Box<Problem>);
 
 impl Error {
+    /// The kind of problem, for code that acts on it.
+    ///
+    /// ```
+    /// use certshift::{ErrorKind, Secret};
+    ///
+    /// let error = Secret::text("/no/such/file").watch().unwrap_err();
+    /// assert_eq!(error.kind(), ErrorKind::Unreadable);
+    /// ```
+    pub fn kind(&self) -> ErrorKind {
+        match self.0.code {
+            Code::InvalidConfig => ErrorKind::InvalidConfig,
+            Code::Unreadable => ErrorKind::Unreadable,
+            Code::KeyMismatch => ErrorKind::KeyMismatch,
+            Code::Expired => ErrorKind::Expired,
+            Code::NotYetValid => ErrorKind::NotYetValid,
+            Code::ChainInvalid => ErrorKind::ChainInvalid,
+            Code::Nonconforming => ErrorKind::Nonconforming,
+            Code::WeakKey => ErrorKind::WeakKey,
+            Code::WeakSignature => ErrorKind::WeakSignature,
+            Code::NoTrust => ErrorKind::NoTrust,
+            Code::NeverUpdates => ErrorKind::NeverUpdates,
+            _ => ErrorKind::Other,
+        }
+    }
+
     /// A stable name for the kind of problem, such as `key-mismatch`, `expired` or `unreadable`.
     pub fn code(&self) -> &'static str {
         self.0.code.as_str()
@@ -62,6 +87,36 @@ impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         *error.0
     }
+}
+
+/// The kind of an [`Error`]. Later releases may add kinds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The builder's settings are wrong, so waiting does not help.
+    InvalidConfig,
+    /// A file is missing, damaged, encrypted or too large, or a secret's parser refused it.
+    Unreadable,
+    /// A key is not its certificate's, or a CRL is not its CA's.
+    KeyMismatch,
+    /// A certificate has expired, or a CRL is overdue.
+    Expired,
+    /// A certificate is not valid yet.
+    NotYetValid,
+    /// Peers refuse the chain, for example because it lacks the client or the server usage.
+    ChainInvalid,
+    /// Some peers refuse the certificate, for example because it is X.509 version 1.
+    Nonconforming,
+    /// A key is too short.
+    WeakKey,
+    /// A certificate is signed with SHA-1 or MD5.
+    WeakSignature,
+    /// The files for trust hold no CA.
+    NoTrust,
+    /// The path is mounted in a way that never shows a replacement.
+    NeverUpdates,
+    /// Any other problem, which [`Error::code`] names. It may get a kind of its own later.
+    Other,
 }
 
 pub(crate) fn invalid(

@@ -47,6 +47,7 @@ mod secret;
 mod server;
 mod sources;
 mod status;
+mod version;
 
 /// The version of rustls whose types appear in this crate's API.
 pub use rustls;
@@ -60,10 +61,11 @@ pub use crate::adapters::reqwest_client::ReqwestClient;
 pub use crate::certificate::CertificateInfo;
 pub use crate::changes::Changes;
 pub use crate::client::{ClientTls, ClientTlsBuilder};
-pub use crate::error::Error;
+pub use crate::error::{Error, ErrorKind};
 #[cfg(feature = "tokio")]
 pub use crate::net::{ClientStream, Peer, ServerStream, TlsListener};
 pub use crate::options::WatchOptions;
 pub use crate::secret::{Secret, SecretBuilder, SecretBytes, SecretFolder, SecretText};
 pub use crate::server::{ServerTls, ServerTlsBuilder};
 pub use crate::status::{Kind, Status};
+pub use crate::version::TlsVersion;

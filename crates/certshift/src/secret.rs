@@ -144,10 +144,10 @@ impl<T: Send + Sync + 'static> SecretBuilder<T> {
         Live::start(self.files, self.options.0).map(Secret).map_err(Error::new)
     }
 
-    /// Like [`watch`](Self::watch), but waits until the files are present and valid. It needs
-    /// tokio's timer.
+    /// Like [`watch`](Self::watch), but waits until the files are present and valid. They are
+    /// read on another thread, so this never blocks the executor, and works on any async runtime.
     pub async fn watch_when_ready(self) -> Result<Secret<T>, Error> {
-        let start = || Live::start(self.files.clone(), self.options.0);
+        let start = move || Live::start(self.files.clone(), self.options.0);
         certshift_files::when_ready(start).await.map(Secret).map_err(Error::new)
     }
 

@@ -7,7 +7,7 @@ use certshift_core::{Problem, Usage};
 use certshift_files::{Handle, IdentityFiles, Live, TrustFiles, system_roots};
 
 use crate::error::invalid;
-use crate::{Error, WatchOptions};
+use crate::{Error, TlsVersion, WatchOptions};
 
 #[derive(Clone, Debug)]
 pub(crate) struct CommonSettings {
@@ -17,6 +17,7 @@ pub(crate) struct CommonSettings {
     pub(crate) crls: Vec<PathBuf>,
     pub(crate) password: Option<PathBuf>,
     pub(crate) alpn: Vec<Vec<u8>>,
+    pub(crate) min_version: TlsVersion,
     pub(crate) options: WatchOptions,
     pub(crate) handshake_timeout: Duration,
     pub(crate) grace: Duration,
@@ -39,6 +40,7 @@ impl Default for CommonSettings {
             crls: Vec::new(),
             password: None,
             alpn: Vec::new(),
+            min_version: TlsVersion::Tls12,
             options: WatchOptions::default(),
             handshake_timeout: Duration::from_secs(10),
             grace: Duration::from_secs(30),

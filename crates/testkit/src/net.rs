@@ -86,7 +86,11 @@ pub fn http_server(answer: impl Fn(&str) -> u16 + Clone + Send + 'static) -> Str
 
 /// A TLS server that never reloads.
 pub fn tls_server(leaf: &Leaf) -> String {
-    let config = Arc::new(server_config(leaf));
+    tls_server_with(server_config(leaf))
+}
+
+pub fn tls_server_with(config: ServerConfig) -> String {
+    let config = Arc::new(config);
     server(move |stream| {
         let mut stream =
             StreamOwned::new(rustls::ServerConnection::new(config.clone()).unwrap(), stream);
@@ -96,6 +100,15 @@ pub fn tls_server(leaf: &Leaf) -> String {
 
 pub fn server_config(leaf: &Leaf) -> ServerConfig {
     server_config_of(&leaf.chain, &leaf.key)
+}
+
+pub fn server_config_for(
+    versions: &[&'static SupportedProtocolVersion],
+    leaf: &Leaf,
+) -> ServerConfig {
+    let (chain, key) = identity(&leaf.chain, &leaf.key);
+    let builder = ServerConfig::builder_with_provider(provider()).with_protocol_versions(versions);
+    builder.unwrap().with_no_client_auth().with_single_cert(chain, key).unwrap()
 }
 
 /// Refuses a client that has no certificate from `ca`.

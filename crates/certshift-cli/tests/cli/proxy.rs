@@ -150,6 +150,26 @@ fn an_upstream_is_verified_by_name_and_a_refusal_is_explained() {
 }
 
 #[test]
+fn an_upstream_can_be_named_by_its_spiffe_id() {
+    let (setup, id) = (Setup::new(""), "spiffe://example.org/db");
+    setup.dir.mount("server", &setup.ca.issue(&Spec::new("db").names(&[id])), &[&setup.ca]);
+    setup.proxy.process.wait_for("CN=db");
+    let [right, wrong] =
+        ["", "2"].map(|end| setup.originating(&format!("--upstream-name {id}{end}")));
+    net::ping(&mut net::connect(&right.1).unwrap()).unwrap();
+    assert!(net::ping(&mut net::connect(&wrong.1).unwrap()).is_err());
+    wrong.0.process.wait_for("not valid for the name");
+}
+
+#[test]
+fn a_client_below_the_minimum_version_is_refused_with_the_reason() {
+    let (setup, old) = (Setup::new("--min-tls-version 1.3"), [&rustls::version::TLS12]);
+    let config = net::client_config_for(&old, &[&setup.ca], Some(&setup.ca.leaf("client")));
+    assert!(setup.connect().is_ok() && net::echoing(&setup.address, &config).is_err());
+    setup.proxy.process.wait_for("TLS version is below the minimum");
+}
+
+#[test]
 fn a_renewal_that_has_lost_the_client_usage_is_reported_and_not_presented() {
     let setup = Setup::new("");
     let (outer, address) = setup.originating("");

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use certshift::rustls::pki_types::ServerName;
-use certshift::{ClientTls, ClientTlsBuilder, ServerTls, ServerTlsBuilder};
+use certshift::{ClientTls, ClientTlsBuilder, ServerTls, ServerTlsBuilder, TlsVersion};
 use certshift_core::{AltName, Problem, duration};
 use certshift_runtime::Endpoint;
 use serde::{Deserialize, Deserializer};
@@ -64,7 +64,8 @@ pub struct ProxySettings {
     #[arg(long, value_name = "FILE", help_heading = "Towards the upstream")]
     pub upstream_key: Option<PathBuf>,
 
-    /// Name that the upstream's certificate must have [default: the host of --upstream]
+    /// DNS name, IP address or URI (such as a SPIFFE ID) that the upstream's certificate must have
+    /// [default: the host of --upstream]
     #[arg(long, value_name = "NAME", help_heading = "Towards the upstream")]
     pub upstream_name: Option<String>,
 
@@ -81,6 +82,11 @@ pub struct ProxySettings {
     #[arg(long, value_name = "PROTOCOL", value_delimiter = ',')]
     #[serde(default)]
     pub alpn: Vec<String>,
+
+    /// Oldest version of TLS to accept on either side: 1.2 or 1.3
+    #[arg(long, value_name = "VERSION", value_parser = parse_version, default_value = "1.2")]
+    #[serde(default = "default_min_tls_version", deserialize_with = "tls_version")]
+    pub min_tls_version: TlsVersion,
 
     /// Time limit for each TLS handshake, and for connecting to the upstream
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "10s")]
@@ -143,7 +149,8 @@ impl ProxySettings {
         if let Some(path) = &self.password_file {
             builder = builder.password_file(path);
         }
-        Some(builder.alpn(&self.alpn).handshake_timeout(self.handshake_timeout))
+        builder = builder.alpn(&self.alpn).min_tls_version(self.min_tls_version);
+        Some(builder.handshake_timeout(self.handshake_timeout))
     }
 
     /// Returns `None` if the upstream is reached with plain TCP.
@@ -163,6 +170,7 @@ impl ProxySettings {
         if let Some(path) = &self.password_file {
             builder = builder.password_file(path);
         }
+        builder = builder.min_tls_version(self.min_tls_version);
         Some(builder.handshake_timeout(self.handshake_timeout))
     }
 
@@ -185,7 +193,10 @@ impl ProxySettings {
         let serves_tls = self.cert.is_some();
         let verifies_clients = !self.client_ca.is_empty();
         let verifies_peers = verifies_clients || self.originates_tls();
-        let is_invalid_name = |name: &String| ServerName::try_from(name.as_str()).is_err();
+        let is_invalid_name = |name: &String| {
+            ServerName::try_from(name.as_str()).is_err()
+                && !matches!(name.parse(), Ok(AltName::Uri(_)))
+        };
 
         reject_if(self.key.is_some() && !serves_tls, "has a key but no certificate", "set cert")?;
         reject_if(verifies_clients && !serves_tls, "has client-ca but serves no TLS", "set cert")?;
@@ -216,8 +227,8 @@ impl ProxySettings {
         )?;
         reject_if(
             self.upstream_name.as_ref().is_some_and(is_invalid_name),
-            "has an upstream-name that is no host name",
-            "give it without a port",
+            "has an upstream-name that is no host name or URI",
+            "give a host without its port",
         )?;
         reject_if(
             self.alpn.iter().any(|name| !(1..=255).contains(&name.len())),
@@ -271,4 +282,20 @@ fn default_max_connections() -> usize {
 
 fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
     duration::deserialize(deserializer).map(Some)
+}
+
+fn default_min_tls_version() -> TlsVersion {
+    TlsVersion::Tls12
+}
+
+fn parse_version(version: &str) -> Result<TlsVersion, &'static str> {
+    match version {
+        "1.2" => Ok(TlsVersion::Tls12),
+        "1.3" => Ok(TlsVersion::Tls13),
+        _ => Err("the version must be \"1.2\" or \"1.3\""),
+    }
+}
+
+fn tls_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<TlsVersion, D::Error> {
+    parse_version(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use certshift_core::{Problem, Usage};
-use rustls::pki_types::ServerName;
 
-use super::shared::ClientShared;
+use super::shared::{ClientShared, RequiredName};
 use super::tls::ClientTls;
 use crate::error::invalid;
 use crate::options::MAX_DURATION;
 use crate::sources::{CommonSettings, protocol_names};
-use crate::{Error, WatchOptions};
+use crate::{Error, TlsVersion, WatchOptions};
 
 /// Names the files of a [`ClientTls`].
 #[derive(Clone, Debug, Default)]
@@ -63,7 +62,18 @@ impl ClientTlsBuilder {
         self
     }
 
-    /// The name that every server must have, in place of the host that is dialled.
+    /// The name that every server must have, in place of the host that is dialled: a DNS name, an
+    /// IP address, or a URI such as a SPIFFE ID. A URI must match exactly, and the dialled host is
+    /// still sent as the SNI.
+    ///
+    /// ```
+    /// # let _files = testkit::enter_example_folder();
+    /// let tls = certshift::ClientTls::builder()
+    ///     .roots("certs/ca.crt")
+    ///     .server_name("spiffe://example.org/db")
+    ///     .watch()?;
+    /// # Ok::<(), certshift::Error>(())
+    /// ```
     pub fn server_name(mut self, name: impl Into<String>) -> Self {
         self.server_name = Some(name.into());
         self
@@ -73,6 +83,12 @@ impl ClientTlsBuilder {
     /// own default.
     pub fn alpn(mut self, protocols: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
         self.settings.alpn = protocol_names(protocols);
+        self
+    }
+
+    /// The oldest version of TLS to accept. The default is TLS 1.2.
+    pub fn min_tls_version(mut self, version: TlsVersion) -> Self {
+        self.settings.min_version = version;
         self
     }
 
@@ -107,10 +123,10 @@ impl ClientTlsBuilder {
         self.start().map_err(Error::new)
     }
 
-    /// Like [`watch`](Self::watch), but waits until the files are present and valid. It needs
-    /// tokio's timer.
+    /// Like [`watch`](Self::watch), but waits until the files are present and valid. They are
+    /// read on another thread, so this never blocks the executor, and works on any async runtime.
     pub async fn watch_when_ready(self) -> Result<ClientTls, Error> {
-        certshift_files::when_ready(|| self.start()).await.map_err(Error::new)
+        certshift_files::when_ready(move || self.start()).await.map_err(Error::new)
     }
 
     fn start(&self) -> Result<ClientTls, Problem> {
@@ -122,14 +138,9 @@ impl ClientTlsBuilder {
                 "name the CAs that sign its servers, or use the system's",
             ));
         }
-        let server_name = self.server_name.clone().map(|name| {
-            let setting = format!("the server name {name:?}");
-            ServerName::try_from(name).map_err(|_| {
-                invalid(setting, "is not a DNS name or an IP address", "give it without a port")
-            })
-        });
         let shared = ClientShared {
-            server_name: server_name.transpose()?,
+            server_name: self.server_name.as_deref().map(RequiredName::parse).transpose()?,
+            min_version: settings.min_version,
             sources: settings.start(Usage::Client)?,
             handshake_timeout: settings.handshake_timeout,
             grace: settings.grace,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use certshift_core::{Trust, Usage, provider};
+use certshift_core::{Trust, Usage};
 use jiff::Timestamp;
 use rustls::client::danger::{ServerCertVerified, ServerCertVerifier};
 use rustls::client::{ResolvesClientCert, Resumption};
@@ -12,7 +12,7 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, ClientConfig, Error, SignatureScheme};
 
-use super::shared::ClientShared;
+use super::shared::{ClientShared, RequiredName};
 
 pub(super) fn config(
     shared: &Arc<ClientShared>,
@@ -20,13 +20,9 @@ pub(super) fn config(
     first_expiry: Option<Arc<AtomicI64>>,
 ) -> ClientConfig {
     let credentials = Arc::new(LiveCredentials { shared: shared.clone(), first_expiry });
-    #[expect(
-        clippy::expect_used,
-        reason = "the provider is fixed, and supports the default versions"
-    )]
-    let mut config = ClientConfig::builder_with_provider(provider().clone())
-        .with_safe_default_protocol_versions()
-        .expect("aws-lc-rs supports TLS 1.2 and 1.3")
+    let mut config = shared
+        .min_version
+        .and_later(ClientConfig::builder_with_provider)
         .dangerous()
         .with_custom_certificate_verifier(credentials.clone())
         .with_client_cert_resolver(credentials);
@@ -63,7 +59,11 @@ impl ServerCertVerifier for LiveCredentials {
         let trust =
             &self.shared.sources.trust.as_ref().ok_or(CertificateError::UnknownIssuer)?.get().trust;
         trust.verify(Usage::Server, leaf, intermediates, now)?;
-        Trust::verify_name(leaf, self.shared.server_name.as_ref().unwrap_or(dialled))?;
+        match &self.shared.server_name {
+            Some(RequiredName::Uri(uri)) => Trust::verify_uri(leaf, uri)?,
+            Some(RequiredName::Host(name)) => Trust::verify_name(leaf, name)?,
+            None => Trust::verify_name(leaf, dialled)?,
+        }
         if let Some(first_expiry) = &self.first_expiry {
             let now = Timestamp::now();
             let expiry = Trust::next_expiry([leaf].into_iter().chain(intermediates), now)

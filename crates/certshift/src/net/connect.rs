@@ -1,7 +1,7 @@
 //! Making one connection, from either side.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use certshift_core::Usage;
 use rustls::pki_types::ServerName;
@@ -10,7 +10,8 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::distrust::Admission;
-use super::{ClientStream, ServerStream, with_timeout};
+use super::{ClientStream, Peer, ServerStream, with_timeout};
+use crate::client::shared::RequiredName;
 use crate::{ClientTls, ServerTls};
 
 impl ServerTls {
@@ -33,11 +34,11 @@ impl ServerTls {
     {
         let admission = Admission::before_handshake(&self.sources, Usage::Client);
         let handshake = TlsAcceptor::from(self.current_config()).accept(stream);
-        Ok(ServerStream::new(
-            with_timeout(self.handshake_timeout, "the TLS handshake", handshake).await?,
-            address,
-            admission,
-        ))
+        let stream = with_timeout(self.handshake_timeout, "the TLS handshake", handshake).await?;
+        let (_, tls) = stream.get_ref();
+        let peer =
+            Peer::new(address, tls.server_name().map(str::to_owned), tls.peer_certificates());
+        Ok(ServerStream::new(stream, peer, admission))
     }
 }
 
@@ -79,7 +80,13 @@ impl ClientTls {
     }
 
     fn name_for(&self, host: &str) -> io::Result<ServerName<'static>> {
-        let name = self.shared.server_name.clone().map_or_else(|| host.to_owned().try_into(), Ok);
+        let dialled = ServerName::try_from(host.to_owned());
+        let name = match &self.shared.server_name {
+            Some(RequiredName::Host(name)) => Ok(name.clone()),
+            // The host only serves as the SNI, and none is sent for an IP address.
+            Some(RequiredName::Uri(_)) => dialled.or(Ok(Ipv4Addr::UNSPECIFIED.into())),
+            None => dialled,
+        };
         name.map_err(|_| invalid(format!("{host:?} is not a DNS name or an IP address")))
     }
 
@@ -93,12 +100,16 @@ impl ClientTls {
         IO: AsyncRead + AsyncWrite + Unpin,
     {
         let admission = Admission::before_handshake(&self.shared.sources, Usage::Server);
+        let sni = if let ServerName::DnsName(name) = &name {
+            Some(name.as_ref().trim_end_matches('.').to_ascii_lowercase())
+        } else {
+            None
+        };
         let handshake = TlsConnector::from(self.config.clone()).connect(name, stream);
-        Ok(ClientStream::new(
-            with_timeout(self.shared.handshake_timeout, "the TLS handshake", handshake).await?,
-            address,
-            admission,
-        ))
+        let stream =
+            with_timeout(self.shared.handshake_timeout, "the TLS handshake", handshake).await?;
+        let peer = Peer::new(address, sni, stream.get_ref().1.peer_certificates());
+        Ok(ClientStream::new(stream, peer, admission))
     }
 }
 

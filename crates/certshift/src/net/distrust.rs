@@ -38,13 +38,13 @@ impl Admission {
 /// Completes when the peer's CA is removed, or its certificate is revoked or expires.
 pub(super) async fn untrusted(admission: Option<Admission>, peer: Peer) {
     let (Some(Admission { trust, usage, mut generation, time }), [leaf, intermediates @ ..]) =
-        (admission, peer.chain())
+        (admission, peer.der_chain())
     else {
         return std::future::pending().await;
     };
     let mut generations = trust.handle().generations();
     let mut expiry =
-        Trust::next_expiry(peer.chain(), time).min(trust.get().trust.next_change(time));
+        Trust::next_expiry(peer.der_chain(), time).min(trust.get().trust.next_change(time));
     loop {
         let (current, now) = (trust.current(), Timestamp::now());
         if current.generation != generation || now >= expiry {
@@ -53,7 +53,7 @@ pub(super) async fn untrusted(admission: Option<Admission>, peer: Peer) {
             }
             (generation, expiry) = (
                 current.generation,
-                Trust::next_expiry(peer.chain(), now).min(current.value.trust.next_change(now)),
+                Trust::next_expiry(peer.der_chain(), now).min(current.value.trust.next_change(now)),
             );
         }
         drop(current);

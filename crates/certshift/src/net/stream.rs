@@ -1,7 +1,6 @@
 //! The TLS streams of servers and clients.
 
 use std::io::{self, IoSlice};
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -60,10 +59,9 @@ macro_rules! stream {
 
             pub(super) fn new(
                 inner: tokio_rustls::$inner::TlsStream<IO>,
-                address: Option<SocketAddr>,
+                peer: Peer,
                 admission: Option<Admission>,
             ) -> Self {
-                let peer = Peer::new(address, inner.get_ref().1.peer_certificates());
                 Self { inner, peer, admission, cutoffs: None, alive: None }
             }
 

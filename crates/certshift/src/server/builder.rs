@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use certshift_core::{AltName, Problem, Usage};
 
+use super::handshake::HandshakePolicy;
 use super::tls::ServerTls;
 use crate::error::invalid;
 use crate::options::MAX_DURATION;
 use crate::sources::{CommonSettings, protocol_names};
-use crate::{Error, WatchOptions};
+use crate::{Error, TlsVersion, WatchOptions};
 
 /// Names the files of a [`ServerTls`].
 #[derive(Clone, Debug, Default)]
@@ -18,6 +19,7 @@ use crate::{Error, WatchOptions};
 pub struct ServerTlsBuilder {
     settings: CommonSettings,
     allowed: Vec<String>,
+    admits_anonymous: bool,
 }
 
 impl ServerTls {
@@ -56,6 +58,14 @@ impl ServerTlsBuilder {
         self
     }
 
+    /// Also admits clients that present no certificate, for whom
+    /// [`Peer::certificate`](crate::Peer::certificate) is `None`. The handler must then decide what
+    /// they may do. A certificate that is presented must still pass every check.
+    pub fn optional_client_certificates(mut self) -> Self {
+        self.admits_anonymous = true;
+        self
+    }
+
     /// Refuses the clients that the CRLs in this file or folder revoke. Call it again to add more.
     pub fn crls(mut self, path: impl Into<PathBuf>) -> Self {
         self.settings.crls.push(path.into());
@@ -73,6 +83,12 @@ impl ServerTlsBuilder {
     /// own default.
     pub fn alpn(mut self, protocols: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
         self.settings.alpn = protocol_names(protocols);
+        self
+    }
+
+    /// The oldest version of TLS to accept. The default is TLS 1.2.
+    pub fn min_tls_version(mut self, version: TlsVersion) -> Self {
+        self.settings.min_version = version;
         self
     }
 
@@ -100,10 +116,10 @@ impl ServerTlsBuilder {
         self.start().map_err(Error::new)
     }
 
-    /// Like [`watch`](Self::watch), but waits until the files are present and valid. It needs
-    /// tokio's timer.
+    /// Like [`watch`](Self::watch), but waits until the files are present and valid. They are
+    /// read on another thread, so this never blocks the executor, and works on any async runtime.
     pub async fn watch_when_ready(self) -> Result<ServerTls, Error> {
-        certshift_files::when_ready(|| self.start()).await.map_err(Error::new)
+        certshift_files::when_ready(move || self.start()).await.map_err(Error::new)
     }
 
     fn start(&self) -> Result<ServerTls, Problem> {
@@ -114,6 +130,10 @@ impl ServerTlsBuilder {
         let restricts_clients = !self.allowed.is_empty() || !settings.crls.is_empty();
         if restricts_clients && !settings.has_roots() {
             let message = "has allowed names or CRLs, but asks clients for no certificate";
+            return Err(invalid("the server", message, "name the CAs that sign its clients"));
+        }
+        if self.admits_anonymous && !settings.has_roots() {
+            let message = "has optional client certificates, but no CA to verify them with";
             return Err(invalid("the server", message, "name the CAs that sign its clients"));
         }
         if settings.system_roots && self.allowed.is_empty() {
@@ -135,7 +155,11 @@ impl ServerTlsBuilder {
                 .map_err(|why| invalid("an allowed name", format!("is wrong: {why}"), "correct it"))
         });
         Ok(ServerTls {
-            allowed: allowed.collect::<Result<_, _>>()?,
+            policy: Arc::new(HandshakePolicy {
+                allowed: allowed.collect::<Result<_, _>>()?,
+                admits_anonymous: self.admits_anonymous,
+                min_version: settings.min_version,
+            }),
             sources: Arc::new(settings.start(Usage::Server)?),
             alpn: settings.alpn.clone().into(),
             handshake_timeout: settings.handshake_timeout,

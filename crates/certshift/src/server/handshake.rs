@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use certshift_core::{AltName, Certificate, Identity, Usage, provider};
+use certshift_core::{AltName, Certificate, Identity, Usage};
 use certshift_files::{Live, TrustFiles};
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
@@ -11,13 +11,22 @@ use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, DistinguishedName, Error, ServerConfig};
 
+use crate::TlsVersion;
 use crate::sources::Sources;
+
+/// What a server asks of its clients, apart from a trusted CA.
+pub(super) struct HandshakePolicy {
+    /// If there are any, a client's certificate must have one of these names.
+    pub(super) allowed: Vec<AltName>,
+    pub(super) admits_anonymous: bool,
+    pub(super) min_version: TlsVersion,
+}
 
 /// The parts of a server that its rustls config is built from.
 #[derive(Clone, Copy)]
 pub(super) struct ConfigInputs<'a> {
     pub(super) sources: &'a Arc<Sources>,
-    pub(super) allowed: &'a Arc<[AltName]>,
+    pub(super) policy: &'a Arc<HandshakePolicy>,
     pub(super) alpn: &'a [Vec<u8>],
 }
 
@@ -29,17 +38,11 @@ impl ConfigInputs<'_> {
     }
 
     fn config(self, hints: Vec<DistinguishedName>) -> ServerConfig {
-        #[expect(
-            clippy::expect_used,
-            reason = "the provider is fixed, and supports the default versions"
-        )]
-        let builder = ServerConfig::builder_with_provider(provider().clone())
-            .with_safe_default_protocol_versions()
-            .expect("aws-lc-rs supports TLS 1.2 and 1.3");
+        let builder = self.policy.min_version.and_later(ServerConfig::builder_with_provider);
         let builder = match self.sources.trust.clone() {
             Some(trust) => builder.with_client_cert_verifier(Arc::new(Verifier {
                 trust,
-                allowed: self.allowed.clone(),
+                policy: self.policy.clone(),
                 hints,
             })),
             None => builder.with_no_client_auth(),
@@ -132,11 +135,15 @@ impl NameMatch {
 
 struct Verifier {
     trust: Live<TrustFiles>,
-    allowed: Arc<[AltName]>,
+    policy: Arc<HandshakePolicy>,
     hints: Vec<DistinguishedName>,
 }
 
 impl ClientCertVerifier for Verifier {
+    fn client_auth_mandatory(&self) -> bool {
+        !self.policy.admits_anonymous
+    }
+
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &self.hints
     }
@@ -148,9 +155,10 @@ impl ClientCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
         self.trust.get().trust.verify(Usage::Client, leaf, intermediates, now)?;
+        let allowed = &self.policy.allowed;
         let is_allowed =
-            |leaf: Certificate| leaf.alt_names().iter().any(|name| self.allowed.contains(name));
-        if !self.allowed.is_empty() && !Certificate::from_der(leaf).is_some_and(is_allowed) {
+            |leaf: Certificate| leaf.alt_names().iter().any(|name| allowed.contains(name));
+        if !allowed.is_empty() && !Certificate::from_der(leaf).is_some_and(is_allowed) {
             return Err(CertificateError::ApplicationVerificationFailure.into());
         }
         Ok(ClientCertVerified::assertion())

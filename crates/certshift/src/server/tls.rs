@@ -4,10 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use certshift_core::AltName;
 use rustls::ServerConfig;
 
-use super::handshake::{ConfigCache, ConfigInputs};
+use super::handshake::{ConfigCache, ConfigInputs, HandshakePolicy};
 use crate::sources::Sources;
 use crate::{Changes, Error, Status};
 
@@ -30,7 +29,7 @@ use crate::{Changes, Error, Status};
 )]
 pub struct ServerTls {
     pub(crate) sources: Arc<Sources>,
-    pub(super) allowed: Arc<[AltName]>,
+    pub(super) policy: Arc<HandshakePolicy>,
     pub(super) alpn: Arc<[Vec<u8>]>,
     pub(crate) handshake_timeout: Duration,
     #[cfg_attr(
@@ -90,7 +89,7 @@ impl ServerTls {
     }
 
     fn config_inputs(&self) -> ConfigInputs<'_> {
-        ConfigInputs { sources: &self.sources, allowed: &self.allowed, alpn: &self.alpn }
+        ConfigInputs { sources: &self.sources, policy: &self.policy, alpn: &self.alpn }
     }
 }
 

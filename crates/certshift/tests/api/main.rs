@@ -10,6 +10,7 @@ mod connections;
 mod grpc;
 mod handshakes;
 mod http;
+mod peers;
 mod replacements;
 mod secrets;
 mod support;

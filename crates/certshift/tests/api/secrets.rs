@@ -142,3 +142,17 @@ fn debug_output_is_redacted() {
     );
     assert!(!format!("{:?}", text.status()).contains("hunter2"));
 }
+
+/// The runtime has one thread, and the parser waits for another task on it.
+#[tokio::test]
+async fn waiting_for_files_does_not_block_the_executor() {
+    let dir = Dir::new();
+    let (release, released) = std::sync::mpsc::channel();
+    let released = std::sync::Mutex::new(released);
+    let secret = Secret::text(dir.write("token", "x")).parse(move |_| {
+        Ok::<_, String>(released.lock().unwrap().recv_timeout(wait::LIMIT).is_ok())
+    });
+    let (secret, ()) =
+        tokio::join!(biased; secret.watch_when_ready(), async { release.send(()).unwrap() });
+    assert!(*secret.unwrap().get());
+}

@@ -1,7 +1,8 @@
+use std::sync::mpsc;
 use std::time::Duration;
 
 use certshift::{
-    ClientTls, ClientTlsBuilder, Secret, SecretText, ServerTls, ServerTlsBuilder, Status,
+    ClientTls, ClientTlsBuilder, Peer, Secret, SecretText, ServerTls, ServerTlsBuilder, Status,
     WatchOptions,
 };
 use testkit::{Ca, Dir, Leaf, wait};
@@ -75,13 +76,20 @@ impl Barrier {
 
 /// Serves an echo on the runtime, and returns the address.
 pub(crate) async fn echo(tls: &ServerTls) -> String {
+    echo_showing_peers(tls).await.0
+}
+
+/// Also returns the peer of each connection that is accepted.
+pub(crate) async fn echo_showing_peers(tls: &ServerTls) -> (String, mpsc::Receiver<Peer>) {
     let mut listener = tls.listen("127.0.0.1:0").await.unwrap();
-    let address = listener.local_addr().unwrap().to_string();
+    let (address, (sender, peers)) = (listener.local_addr().unwrap().to_string(), mpsc::channel());
     tokio::spawn(async move {
         loop {
-            let (mut from, mut to) = tokio::io::split(listener.accept().await);
+            let stream = listener.accept().await;
+            let _ = sender.send(stream.peer().clone());
+            let (mut from, mut to) = tokio::io::split(stream);
             tokio::spawn(async move { tokio::io::copy(&mut from, &mut to).await });
         }
     });
-    address
+    (address, peers)
 }
