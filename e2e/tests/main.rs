@@ -24,6 +24,7 @@ mod nginx;
 mod operator_example;
 mod paths;
 mod redis;
+mod resumption;
 mod rotation;
 #[cfg(feature = "long")]
 mod soak;

@@ -101,6 +101,13 @@ impl Certificate {
         Some(Self(Arc::new(parsed)))
     }
 
+    /// Reads only the expiry, which is many times quicker than reading the whole certificate.
+    pub(crate) fn expiry_of(der: &[u8]) -> Option<Timestamp> {
+        const VALIDITY: usize = 3;
+        let not_after = signed_field(der, VALIDITY)?.child(1)?;
+        Some(timestamp(ASN1Time::from_der(not_after.encoded).ok()?.1))
+    }
+
     pub fn der(&self) -> &CertificateDer<'static> {
         &self.0.der
     }
@@ -236,13 +243,8 @@ impl Certificate {
     pub(crate) fn has_exact_name_of(&self, issuer: &Self) -> bool {
         const ISSUER: usize = 2;
         const SUBJECT: usize = 4;
-        self.encoded_field(ISSUER) == issuer.encoded_field(SUBJECT)
-    }
-
-    /// A field of the signed part, counted from the serial.
-    fn encoded_field(&self, index: usize) -> Option<&[u8]> {
-        let fields = Element::first(self.der())?.child(0)?.children();
-        Some(fields.skip_while(|field| field.tag == CONTEXT_0).nth(index)?.encoded)
+        let encoded = |der, index| signed_field(der, index).map(|field| field.encoded);
+        encoded(self.der(), ISSUER) == encoded(issuer.der(), SUBJECT)
     }
 
     /// Whether this is the same CA as `other`, as after a reissue with a later expiry. OpenSSL finds
@@ -366,6 +368,12 @@ impl fmt::Display for Defect {
             Self::Critical(extension) => write!(f, "a critical {extension} extension"),
         }
     }
+}
+
+/// A field of a certificate's signed part, counted from the serial.
+fn signed_field(der: &[u8], index: usize) -> Option<Element<'_>> {
+    let fields = Element::first(der)?.child(0)?.children();
+    fields.skip_while(|field| field.tag == CONTEXT_0).nth(index)
 }
 
 fn defects(x509: &X509Certificate<'_>) -> Vec<Defect> {

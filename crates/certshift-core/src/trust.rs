@@ -59,11 +59,6 @@ impl Trust {
         self.anchors(now).store.clone()
     }
 
-    /// When a root next becomes valid or expires.
-    pub fn next_change(&self, now: Timestamp) -> Timestamp {
-        self.anchors(now).span.end
-    }
-
     /// Verifies the chain, its dates and its usage, but no name. A certificate whose issuer has
     /// no CRL is accepted, so that adding a CA ahead of its CRL locks nobody out.
     pub fn verify(
@@ -73,10 +68,7 @@ impl Trust {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<(), Error> {
-        let time = i64::try_from(now.as_secs())
-            .ok()
-            .and_then(|now| Timestamp::from_second(now).ok())
-            .unwrap_or(Timestamp::MAX);
+        let time = Self::timestamp(now);
         let anchors = self.anchors(time);
         let chained = match usage {
             Usage::Server => ParsedCertificate::try_from(leaf).and_then(|parsed| {
@@ -116,20 +108,23 @@ impl Trust {
         }
     }
 
-    /// The first moment after `now` at which verifying `chain` may give another answer: the second
-    /// after a certificate's last, which is when rustls starts to refuse it.
-    pub fn next_expiry<'a>(
+    /// The first moment after `now` at which verifying `chain` may give another answer: when a root
+    /// becomes valid or expires, or the second after a certificate's last, which is when rustls
+    /// starts to refuse it. It is `None` if a certificate's dates cannot be read.
+    pub fn verdict_holds_until<'a>(
+        &self,
         chain: impl IntoIterator<Item = &'a CertificateDer<'a>>,
         now: Timestamp,
-    ) -> Timestamp {
-        let ends = chain
-            .into_iter()
-            .filter_map(|der| Certificate::from_der(der))
-            .map(|certificate| certificate.validity().not_after);
-        ends.map(|end| duration::after(end, Duration::from_secs(1)))
-            .filter(|end| *end > now)
-            .min()
-            .unwrap_or(Timestamp::MAX)
+    ) -> Option<Timestamp> {
+        chain.into_iter().try_fold(self.anchors(now).span.end, |first, der| {
+            let end = duration::after(Certificate::expiry_of(der)?, Duration::from_secs(1));
+            Some(if end > now { first.min(end) } else { first })
+        })
+    }
+
+    pub fn timestamp(time: UnixTime) -> Timestamp {
+        let second = i64::try_from(time.as_secs()).ok();
+        second.and_then(|second| Timestamp::from_second(second).ok()).unwrap_or(Timestamp::MAX)
     }
 
     fn anchors(&self, now: Timestamp) -> Arc<Anchors> {

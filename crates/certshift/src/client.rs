@@ -4,6 +4,8 @@ mod builder;
 mod handshake;
 #[cfg(any(feature = "hyper-client", feature = "reqwest", feature = "tonic-client"))]
 pub(crate) mod pool;
+#[cfg(feature = "tokio")]
+mod sessions;
 pub(crate) mod shared;
 mod tls;
 

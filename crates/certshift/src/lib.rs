@@ -43,6 +43,7 @@ mod error;
 #[cfg(feature = "tokio")]
 mod net;
 mod options;
+mod recheck;
 mod secret;
 mod server;
 mod sources;

@@ -18,6 +18,7 @@ pub(crate) struct CommonSettings {
     pub(crate) password: Option<PathBuf>,
     pub(crate) alpn: Vec<Vec<u8>>,
     pub(crate) min_version: TlsVersion,
+    pub(crate) resumes_sessions: bool,
     pub(crate) options: WatchOptions,
     pub(crate) handshake_timeout: Duration,
     pub(crate) grace: Duration,
@@ -41,6 +42,7 @@ impl Default for CommonSettings {
             password: None,
             alpn: Vec::new(),
             min_version: TlsVersion::Tls12,
+            resumes_sessions: true,
             options: WatchOptions::default(),
             handshake_timeout: Duration::from_secs(10),
             grace: Duration::from_secs(30),
@@ -89,6 +91,13 @@ impl Sources {
             .map(Live::handle)
             .chain(self.trust.iter().map(Live::handle))
             .collect()
+    }
+
+    /// A number that rises whenever any of the files is reloaded.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn generation(&self) -> u64 {
+        let identities = self.identities.iter().map(|identity| identity.current().generation);
+        identities.chain(self.trust.iter().map(|trust| trust.current().generation)).sum()
     }
 
     /// Reloads every set of files, even after one has failed.

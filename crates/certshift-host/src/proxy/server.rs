@@ -88,6 +88,9 @@ impl Proxy {
                 }
                 ClientConnection::Tls(mut stream) => {
                     set_socket_options(stream.get_ref());
+                    if stream.is_resumed() {
+                        proxy.stats.count_resumed();
+                    }
                     if let Some(grace) = proxy.settings.close_untrusted {
                         stream.close_when_untrusted(grace);
                     }
@@ -117,14 +120,17 @@ impl Proxy {
         alpn: Vec<String>,
     ) -> io::Result<()> {
         let ProxySettings { upstream, handshake_timeout, close_untrusted, .. } = &self.settings;
-        let connecting = TcpStream::connect((upstream.host.as_str(), upstream.port));
-        let tcp = tokio::time::timeout(*handshake_timeout, connecting).await??;
-        set_socket_options(&tcp);
-        let Some(tls) = &self.tls.client else { return relay(client, tcp).await };
+        let Some(tls) = &self.tls.client else {
+            let connecting = TcpStream::connect((upstream.host.as_str(), upstream.port));
+            let tcp = tokio::time::timeout(*handshake_timeout, connecting).await??;
+            set_socket_options(&tcp);
+            return relay(client, tcp).await;
+        };
         // The future is boxed, so that a connection to a plain upstream does not pay for the memory
         // of the TLS state.
         Box::pin(async {
-            let mut stream = tls.with_alpn(alpn).connect_over(&upstream.host, tcp).await?;
+            let mut stream = tls.with_alpn(alpn).connect(&upstream.to_string()).await?;
+            set_socket_options(stream.get_ref());
             if let Some(grace) = close_untrusted {
                 stream.close_when_untrusted(*grace);
             }

@@ -88,6 +88,11 @@ pub struct ProxySettings {
     #[serde(default = "default_min_tls_version", deserialize_with = "tls_version")]
     pub min_tls_version: TlsVersion,
 
+    /// Make a full TLS handshake for every connection, on both sides
+    #[arg(long)]
+    #[serde(default)]
+    pub no_session_resumption: bool,
+
     /// Time limit for each TLS handshake, and for connecting to the upstream
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "10s")]
     #[serde(default = "default_handshake_timeout", deserialize_with = "duration::deserialize")]
@@ -150,6 +155,7 @@ impl ProxySettings {
             builder = builder.password_file(path);
         }
         builder = builder.alpn(&self.alpn).min_tls_version(self.min_tls_version);
+        builder = builder.session_resumption(!self.no_session_resumption);
         Some(builder.handshake_timeout(self.handshake_timeout))
     }
 
@@ -171,6 +177,7 @@ impl ProxySettings {
             builder = builder.password_file(path);
         }
         builder = builder.min_tls_version(self.min_tls_version);
+        builder = builder.session_resumption(!self.no_session_resumption);
         Some(builder.handshake_timeout(self.handshake_timeout))
     }
 

@@ -30,6 +30,7 @@ pub(super) struct ProxyStats {
     listening: Mutex<Option<Endpoint>>,
     open: AtomicUsize,
     accepted: AtomicU64,
+    resumed: AtomicU64,
     handshake_failures: FailureCounter,
     upstream_failures: FailureCounter,
     limit_failures: FailureCounter,
@@ -54,6 +55,7 @@ impl ProxyStats {
             listening: Mutex::default(),
             open: AtomicUsize::default(),
             accepted: AtomicU64::default(),
+            resumed: AtomicU64::default(),
             handshake_failures: FailureCounter::default(),
             upstream_failures: FailureCounter::default(),
             limit_failures: FailureCounter::default(),
@@ -69,6 +71,10 @@ impl ProxyStats {
         self.open.fetch_update(Relaxed, Relaxed, |open| (open < limit).then_some(open + 1)).ok()?;
         self.accepted.fetch_add(1, Relaxed);
         Some(OpenConnection { stats: self.clone() })
+    }
+
+    pub(super) fn count_resumed(&self) {
+        self.resumed.fetch_add(1, Relaxed);
     }
 
     pub(super) fn record_failure(
@@ -119,6 +125,7 @@ impl AdminSource for ProxyStats {
             "upstream": self.upstream.to_string(),
             "open_connections": self.open.load(Relaxed),
             "connections": self.accepted.load(Relaxed),
+            "resumed_connections": self.resumed.load(Relaxed),
             "failures": self.failures().into_iter().collect::<BTreeMap<_, _>>(),
         });
         if let Value::Array(proxies) = status.entry("proxies").or_insert_with(|| json!([])) {
@@ -139,6 +146,12 @@ impl AdminSource for ProxyStats {
             "Connections let in",
             labels,
             self.accepted.load(Relaxed),
+        );
+        metrics.counter(
+            "certshift_proxy_resumed_connections",
+            "Connections let in that resumed a TLS session",
+            labels,
+            self.resumed.load(Relaxed),
         );
         for (reason, count) in self.failures() {
             let labels: Labels<'_> = &[("listen", &self.listen), ("reason", &reason)];

@@ -92,6 +92,13 @@ impl ClientTlsBuilder {
         self
     }
 
+    /// Whether TLS sessions are resumed. The default is yes. A session lasts five minutes. It is
+    /// never resumed after a reload, or once a certificate of its server has expired.
+    pub fn session_resumption(mut self, enabled: bool) -> Self {
+        self.settings.resumes_sessions = enabled;
+        self
+    }
+
     /// How long connecting and the handshake may each take. The default is 10 s.
     pub fn handshake_timeout(mut self, timeout: Duration) -> Self {
         self.settings.handshake_timeout = timeout.min(MAX_DURATION);
@@ -141,11 +148,12 @@ impl ClientTlsBuilder {
         let shared = ClientShared {
             server_name: self.server_name.as_deref().map(RequiredName::parse).transpose()?,
             min_version: settings.min_version,
+            resumes_sessions: settings.resumes_sessions,
             sources: settings.start(Usage::Client)?,
             handshake_timeout: settings.handshake_timeout,
             grace: settings.grace,
             jitter: self.jitter.unwrap_or(Duration::from_secs(1)),
         };
-        Ok(ClientTls::new(Arc::new(shared), settings.alpn.clone(), None))
+        Ok(ClientTls::new(Arc::new(shared), settings.alpn.clone(), Vec::new()))
     }
 }

@@ -2,10 +2,8 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
 
 use certshift_core::{Trust, Usage};
-use jiff::Timestamp;
 use rustls::client::danger::{ServerCertVerified, ServerCertVerifier};
 use rustls::client::{ResolvesClientCert, Resumption};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
@@ -13,20 +11,21 @@ use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, ClientConfig, Error, SignatureScheme};
 
 use super::shared::{ClientShared, RequiredName};
+use crate::recheck::RecheckTime;
 
+/// Builds a config that resumes no session. Each server that is accepted lowers all of `rechecks`.
 pub(super) fn config(
     shared: &Arc<ClientShared>,
     alpn: Vec<Vec<u8>>,
-    first_expiry: Option<Arc<AtomicI64>>,
+    rechecks: Vec<Arc<RecheckTime>>,
 ) -> ClientConfig {
-    let credentials = Arc::new(LiveCredentials { shared: shared.clone(), first_expiry });
+    let credentials = Arc::new(LiveCredentials { shared: shared.clone(), rechecks });
     let mut config = shared
         .min_version
         .and_later(ClientConfig::builder_with_provider)
         .dangerous()
         .with_custom_certificate_verifier(credentials.clone())
         .with_client_cert_resolver(credentials);
-    // A resumed session would keep the old identity, and a server that is no longer trusted.
     config.resumption = Resumption::disabled();
     config.alpn_protocols = alpn;
     config
@@ -34,7 +33,7 @@ pub(super) fn config(
 
 struct LiveCredentials {
     shared: Arc<ClientShared>,
-    first_expiry: Option<Arc<AtomicI64>>,
+    rechecks: Vec<Arc<RecheckTime>>,
 }
 
 impl ResolvesClientCert for LiveCredentials {
@@ -64,11 +63,8 @@ impl ServerCertVerifier for LiveCredentials {
             Some(RequiredName::Host(name)) => Trust::verify_name(leaf, name)?,
             None => Trust::verify_name(leaf, dialled)?,
         }
-        if let Some(first_expiry) = &self.first_expiry {
-            let now = Timestamp::now();
-            let expiry = Trust::next_expiry([leaf].into_iter().chain(intermediates), now)
-                .min(trust.next_change(now));
-            first_expiry.fetch_min(expiry.as_second(), Ordering::Relaxed);
+        for recheck in &self.rechecks {
+            recheck.cover(trust, [leaf].into_iter().chain(intermediates), now);
         }
         Ok(ServerCertVerified::assertion())
     }

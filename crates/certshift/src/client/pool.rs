@@ -4,7 +4,6 @@
 //! flight when they are dropped. So a pool is replaced whole, at the first request that finds it
 //! outdated.
 
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use certshift_files::{Live, lock};
 use jiff::Timestamp;
 
 use super::tls::ClientTls;
+use crate::recheck::RecheckTime;
 use crate::sources::protocol_names;
 
 type Build<C, E> = Box<dyn Fn(ClientTls) -> Result<C, E> + Send + Sync>;
@@ -26,8 +26,8 @@ struct Generation<C> {
     client: C,
     identity: Option<u64>,
     trust: Option<u64>,
-    /// The earliest expiry among the certificates of this client's servers, in Unix seconds.
-    first_expiry: Arc<AtomicI64>,
+    /// The earliest expiry among the certificates of this client's servers.
+    first_expiry: Arc<RecheckTime>,
     /// How long this client keeps an old identity: a random part of the jitter.
     delay: Duration,
 }
@@ -58,20 +58,18 @@ impl<C: Clone, E> Pool<C, E> {
                 newest.generation == own
                     || (newest.generation == own + 1 && newest.since.elapsed() < pool.delay)
             });
-            may_stay
-                && pool.trust == trust
-                && Timestamp::now().as_second() < pool.first_expiry.load(Ordering::Relaxed)
+            may_stay && pool.trust == trust && !pool.first_expiry.has_come(Timestamp::now())
         };
 
         let mut current = lock(&self.current);
         if let Some(pool) = current.as_ref().filter(is_current) {
             return Ok(pool.client.clone());
         }
-        let first_expiry = Arc::new(AtomicI64::new(i64::MAX));
+        let first_expiry = Arc::new(RecheckTime::never());
         let tls = ClientTls::new(
             shared.clone(),
             self.tls.config.alpn_protocols.clone(),
-            Some(first_expiry.clone()),
+            vec![first_expiry.clone()],
         );
         let client = (self.build)(tls)?;
         let identity = identity.map(|identity| identity.generation);

@@ -15,6 +15,7 @@ pub(crate) struct ClientShared {
     pub(crate) sources: Sources,
     pub(crate) server_name: Option<RequiredName>,
     pub(super) min_version: TlsVersion,
+    pub(super) resumes_sessions: bool,
     pub(crate) handshake_timeout: Duration,
     pub(crate) grace: Duration,
     pub(super) jitter: Duration,

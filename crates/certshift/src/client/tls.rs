@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
 
 use rustls::ClientConfig;
 
 use super::handshake;
+#[cfg(feature = "tokio")]
+use super::sessions::ClientSessions;
 use super::shared::ClientShared;
+use crate::recheck::RecheckTime;
 use crate::sources::{is_protocol_name, protocol_names};
 use crate::{Changes, Error, Status};
 
@@ -27,12 +29,14 @@ use crate::{Changes, Error, Status};
 pub struct ClientTls {
     pub(crate) shared: Arc<ClientShared>,
     pub(crate) config: Arc<ClientConfig>,
+    #[cfg(feature = "tokio")]
+    pub(crate) sessions: Arc<ClientSessions>,
 }
 
 impl ClientTls {
     /// Returns a config for a library that takes one once and keeps it. Each handshake made with it
-    /// uses the newest files. Session resumption is off and must stay off, since it skips
-    /// verification.
+    /// uses the newest files. Session resumption is off and must stay off, since such a library
+    /// would resume with a peer that is no longer trusted.
     ///
     /// ```
     /// # let _files = testkit::enter_example_folder();
@@ -52,7 +56,7 @@ impl ClientTls {
         let mut config = self.rustls_config();
         config.alpn_protocols = protocol_names(protocols);
         config.alpn_protocols.retain(|name| is_protocol_name(name));
-        Self { shared: self.shared.clone(), config: Arc::new(config) }
+        Self { config: Arc::new(config), ..self.clone() }
     }
 
     /// Returns the status of the identity, if there is one, and then that of the trust.
@@ -71,14 +75,18 @@ impl ClientTls {
         self.shared.sources.reload()
     }
 
-    /// Each handshake lowers `first_expiry`, if given, to the earliest expiry in the server's
-    /// chain.
+    /// Each server that is accepted lowers all of `rechecks`.
     pub(super) fn new(
         shared: Arc<ClientShared>,
         alpn: Vec<Vec<u8>>,
-        first_expiry: Option<Arc<AtomicI64>>,
+        rechecks: Vec<Arc<RecheckTime>>,
     ) -> Self {
-        Self { config: Arc::new(handshake::config(&shared, alpn, first_expiry)), shared }
+        Self {
+            #[cfg(feature = "tokio")]
+            sessions: Arc::new(ClientSessions::new(shared.clone(), rechecks.clone())),
+            config: Arc::new(handshake::config(&shared, alpn, rechecks)),
+            shared,
+        }
     }
 }
 

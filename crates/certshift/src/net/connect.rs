@@ -4,6 +4,7 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use certshift_core::Usage;
+use rustls::AlertDescription;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -33,7 +34,7 @@ impl ServerTls {
         IO: AsyncRead + AsyncWrite + Unpin,
     {
         let admission = Admission::before_handshake(&self.sources, Usage::Client);
-        let handshake = TlsAcceptor::from(self.current_config()).accept(stream);
+        let handshake = TlsAcceptor::from(self.connection_config()).accept(stream);
         let stream = with_timeout(self.handshake_timeout, "the TLS handshake", handshake).await?;
         let (_, tls) = stream.get_ref();
         let peer =
@@ -62,21 +63,37 @@ impl ClientTls {
             .rsplit_once(':')
             .ok_or_else(|| invalid(format!("{address:?} is not HOST:PORT")))?;
         let name = self.name_for(host.trim_start_matches('[').trim_end_matches(']'))?;
-        let stream =
-            with_timeout(self.shared.handshake_timeout, "connecting", TcpStream::connect(address))
-                .await?;
-        stream.set_nodelay(true)?;
-        let address = stream.peer_addr().ok();
-        self.handshake(name, stream, address).await
+        match self.dial(address, name.clone(), Resume::IfPossible).await {
+            // An OpenSSL server that verifies clients and sets no session ID context hands out
+            // tickets, and then fails each handshake that offers one.
+            Err(error) if is_internal_error_alert(&error) => {
+                self.dial(address, name, Resume::Never).await.inspect(|_| self.sessions.suspend())
+            }
+            result => result,
+        }
     }
 
-    /// Does the handshake on a stream of your own, and verifies the server as `host`.
+    /// Does the handshake on a stream of your own, and verifies the server as `host`. It resumes no
+    /// session, because it could not dial again if the server failed at that.
     pub async fn connect_over<IO: AsyncRead + AsyncWrite + Unpin>(
         &self,
         host: &str,
         stream: IO,
     ) -> io::Result<ClientStream<IO>> {
-        self.handshake(self.name_for(host)?, stream, None).await
+        self.handshake(self.name_for(host)?, stream, None, Resume::Never).await
+    }
+
+    async fn dial(
+        &self,
+        address: &str,
+        name: ServerName<'static>,
+        resume: Resume,
+    ) -> io::Result<ClientStream> {
+        let connecting = TcpStream::connect(address);
+        let stream = with_timeout(self.shared.handshake_timeout, "connecting", connecting).await?;
+        stream.set_nodelay(true)?;
+        let address = stream.peer_addr().ok();
+        self.handshake(name, stream, address, resume).await
     }
 
     fn name_for(&self, host: &str) -> io::Result<ServerName<'static>> {
@@ -95,6 +112,7 @@ impl ClientTls {
         name: ServerName<'static>,
         stream: IO,
         address: Option<SocketAddr>,
+        resume: Resume,
     ) -> io::Result<ClientStream<IO>>
     where
         IO: AsyncRead + AsyncWrite + Unpin,
@@ -105,12 +123,26 @@ impl ClientTls {
         } else {
             None
         };
-        let handshake = TlsConnector::from(self.config.clone()).connect(name, stream);
+        let resuming = (resume == Resume::IfPossible).then(|| self.sessions.config()).flatten();
+        let connector = TlsConnector::from(resuming.unwrap_or_else(|| self.config.clone()));
+        let handshake =
+            connector.with_alpn(self.config.alpn_protocols.clone()).connect(name, stream);
         let stream =
             with_timeout(self.shared.handshake_timeout, "the TLS handshake", handshake).await?;
         let peer = Peer::new(address, sni, stream.get_ref().1.peer_certificates());
         Ok(ClientStream::new(stream, peer, admission))
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Resume {
+    IfPossible,
+    Never,
+}
+
+fn is_internal_error_alert(error: &io::Error) -> bool {
+    let tls_error = error.get_ref().and_then(|inner| inner.downcast_ref());
+    tls_error == Some(&rustls::Error::AlertReceived(AlertDescription::InternalError))
 }
 
 fn invalid(message: String) -> io::Error {

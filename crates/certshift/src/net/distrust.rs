@@ -43,18 +43,18 @@ pub(super) async fn untrusted(admission: Option<Admission>, peer: Peer) {
         return std::future::pending().await;
     };
     let mut generations = trust.handle().generations();
-    let mut expiry =
-        Trust::next_expiry(peer.der_chain(), time).min(trust.get().trust.next_change(time));
+    let next_check = |trust: &Trust, now| {
+        let until = trust.verdict_holds_until(peer.der_chain(), now);
+        until.unwrap_or_else(|| duration::after(now, LONGEST_SLEEP))
+    };
+    let mut expiry = next_check(&trust.get().trust, time);
     loop {
         let (current, now) = (trust.current(), Timestamp::now());
         if current.generation != generation || now >= expiry {
             if current.value.trust.verify(usage, leaf, intermediates, UnixTime::now()).is_err() {
                 return;
             }
-            (generation, expiry) = (
-                current.generation,
-                Trust::next_expiry(peer.der_chain(), now).min(current.value.trust.next_change(now)),
-            );
+            (generation, expiry) = (current.generation, next_check(&current.value.trust, now));
         }
         drop(current);
         let _ = tokio::time::timeout(

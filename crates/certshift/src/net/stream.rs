@@ -40,6 +40,12 @@ macro_rules! stream {
                 self.inner.get_ref().1.alpn_protocol()
             }
 
+            /// Whether an earlier session was resumed. The peer is then the one that its full
+            /// handshake proved.
+            pub fn is_resumed(&self) -> bool {
+                self.inner.get_ref().1.handshake_kind() == Some(rustls::HandshakeKind::Resumed)
+            }
+
             /// The underlying stream.
             pub fn get_ref(&self) -> &IO {
                 self.inner.get_ref().0

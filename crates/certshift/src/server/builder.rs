@@ -92,6 +92,13 @@ impl ServerTlsBuilder {
         self
     }
 
+    /// Whether TLS sessions are resumed. The default is yes. A session lasts five minutes. It is
+    /// never resumed after a reload, or once a certificate of its client has expired.
+    pub fn session_resumption(mut self, enabled: bool) -> Self {
+        self.settings.resumes_sessions = enabled;
+        self
+    }
+
     /// How long a client has for its handshake. The default is 10 s.
     pub fn handshake_timeout(mut self, timeout: Duration) -> Self {
         self.settings.handshake_timeout = timeout.min(MAX_DURATION);
@@ -159,12 +166,14 @@ impl ServerTlsBuilder {
                 allowed: allowed.collect::<Result<_, _>>()?,
                 admits_anonymous: self.admits_anonymous,
                 min_version: settings.min_version,
+                resumes_sessions: settings.resumes_sessions,
             }),
             sources: Arc::new(settings.start(Usage::Server)?),
             alpn: settings.alpn.clone().into(),
             handshake_timeout: settings.handshake_timeout,
             grace: settings.grace,
-            config_cache: Arc::default(),
+            #[cfg(feature = "tokio")]
+            connection_configs: Arc::default(),
         })
     }
 }

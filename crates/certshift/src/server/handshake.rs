@@ -1,7 +1,7 @@
 //! A server's rustls config, whose certificate resolver and client verifier use the newest files.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use certshift_core::{AltName, Certificate, Identity, Usage};
 use certshift_files::{Live, TrustFiles};
@@ -12,6 +12,7 @@ use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, DistinguishedName, Error, ServerConfig};
 
 use crate::TlsVersion;
+use crate::recheck::RecheckTime;
 use crate::sources::Sources;
 
 /// What a server asks of its clients, apart from a trusted CA.
@@ -20,6 +21,8 @@ pub(super) struct HandshakePolicy {
     pub(super) allowed: Vec<AltName>,
     pub(super) admits_anonymous: bool,
     pub(super) min_version: TlsVersion,
+    #[cfg_attr(not(feature = "tokio"), expect(dead_code, reason = "only listeners resume"))]
+    pub(super) resumes_sessions: bool,
 }
 
 /// The parts of a server that its rustls config is built from.
@@ -31,67 +34,27 @@ pub(super) struct ConfigInputs<'a> {
 }
 
 impl ConfigInputs<'_> {
-    /// Builds a config that stays correct across reloads. It sends clients no CA names, because
-    /// rustls borrows those names and outdated ones are worse than none.
-    pub(super) fn long_lived_config(self) -> ServerConfig {
-        without_resumption(self.config(Vec::new()))
-    }
-
-    fn config(self, hints: Vec<DistinguishedName>) -> ServerConfig {
+    /// Builds a config that resumes no session. `hints` are the CA names to send to clients. Each
+    /// client that is accepted lowers `recheck`, if that is given.
+    pub(super) fn config(
+        self,
+        hints: Arc<[DistinguishedName]>,
+        recheck: Option<Arc<RecheckTime>>,
+    ) -> ServerConfig {
         let builder = self.policy.min_version.and_later(ServerConfig::builder_with_provider);
         let builder = match self.sources.trust.clone() {
-            Some(trust) => builder.with_client_cert_verifier(Arc::new(Verifier {
-                trust,
-                policy: self.policy.clone(),
-                hints,
-            })),
+            Some(trust) => {
+                let verifier = Verifier { trust, policy: self.policy.clone(), hints, recheck };
+                builder.with_client_cert_verifier(Arc::new(verifier))
+            }
             None => builder.with_no_client_auth(),
         };
         let mut config = builder.with_cert_resolver(Arc::new(Resolver(self.sources.clone())));
         config.alpn_protocols = self.alpn.to_vec();
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
         config
     }
-}
-
-/// The config for the present generation of the files, with that generation's number.
-#[derive(Default)]
-#[cfg_attr(not(feature = "tokio"), expect(dead_code, reason = "only listeners and streams use it"))]
-pub(super) struct ConfigCache(Mutex<Option<(u64, Arc<ServerConfig>)>>);
-
-#[cfg(feature = "tokio")]
-impl ConfigCache {
-    /// Unlike a long-lived config, this one can send clients the names of the trusted CAs, and can
-    /// resume sessions if no client is verified. Both are discarded with the generation.
-    pub(super) fn get(&self, inputs: ConfigInputs<'_>) -> Arc<ServerConfig> {
-        /// More CA names than this would make every handshake too large.
-        const MAX_HINTS: usize = 32;
-
-        let trust = inputs.sources.trust.as_ref().map(Live::current);
-        let identities =
-            inputs.sources.identities.iter().map(|identity| identity.current().generation);
-        let generation = identities.chain(trust.as_ref().map(|trust| trust.generation)).sum();
-        let mut latest = certshift_files::lock(&self.0);
-        if let Some((_, config)) = latest.as_ref().filter(|(built_for, _)| *built_for == generation)
-        {
-            return config.clone();
-        }
-        let config = Arc::new(match trust {
-            Some(trust) => {
-                let hints = Some(trust.value.trust.store(jiff::Timestamp::now()).subjects())
-                    .filter(|hints| hints.len() <= MAX_HINTS);
-                without_resumption(inputs.config(hints.unwrap_or_default()))
-            }
-            None => inputs.config(Vec::new()),
-        });
-        *latest = Some((generation, config.clone()));
-        config
-    }
-}
-
-fn without_resumption(mut config: ServerConfig) -> ServerConfig {
-    config.session_storage = Arc::new(NoServerSessionStorage {});
-    config.send_tls13_tickets = 0;
-    config
 }
 
 struct Resolver(Arc<Sources>);
@@ -136,7 +99,8 @@ impl NameMatch {
 struct Verifier {
     trust: Live<TrustFiles>,
     policy: Arc<HandshakePolicy>,
-    hints: Vec<DistinguishedName>,
+    hints: Arc<[DistinguishedName]>,
+    recheck: Option<Arc<RecheckTime>>,
 }
 
 impl ClientCertVerifier for Verifier {
@@ -154,12 +118,16 @@ impl ClientCertVerifier for Verifier {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.trust.get().trust.verify(Usage::Client, leaf, intermediates, now)?;
+        let trust = &self.trust.get().trust;
+        trust.verify(Usage::Client, leaf, intermediates, now)?;
         let allowed = &self.policy.allowed;
         let is_allowed =
             |leaf: Certificate| leaf.alt_names().iter().any(|name| allowed.contains(name));
         if !allowed.is_empty() && !Certificate::from_der(leaf).is_some_and(is_allowed) {
             return Err(CertificateError::ApplicationVerificationFailure.into());
+        }
+        if let Some(recheck) = &self.recheck {
+            recheck.cover(trust, [leaf].into_iter().chain(intermediates), now);
         }
         Ok(ClientCertVerified::assertion())
     }

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use rustls::ServerConfig;
 
-use super::handshake::{ConfigCache, ConfigInputs, HandshakePolicy};
+#[cfg(feature = "tokio")]
+use super::connection_config::ConnectionConfigs;
+use super::handshake::{ConfigInputs, HandshakePolicy};
 use crate::sources::Sources;
 use crate::{Changes, Error, Status};
 
@@ -37,13 +39,14 @@ pub struct ServerTls {
         allow(dead_code, reason = "only the HTTP and gRPC adapters read it")
     )]
     pub(crate) grace: Duration,
-    pub(super) config_cache: Arc<ConfigCache>,
+    #[cfg(feature = "tokio")]
+    pub(super) connection_configs: Arc<ConnectionConfigs>,
 }
 
 impl ServerTls {
     /// Returns a config for a library that takes one once and keeps it. Each handshake made with it
-    /// uses the newest files. Session resumption is off and must stay off, since it skips
-    /// verification.
+    /// uses the newest files. Session resumption is off and must stay off, since such a library
+    /// would resume with a peer that is no longer trusted.
     ///
     /// ```
     /// # let _files = testkit::enter_example_folder();
@@ -53,7 +56,9 @@ impl ServerTls {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn rustls_config(&self) -> ServerConfig {
-        self.config_inputs().long_lived_config()
+        // It sends clients no CA names, because rustls borrows those names and outdated ones are
+        // worse than none.
+        self.config_inputs().config(Arc::default(), None)
     }
 
     /// Returns the status of each identity, in the order given, and then that of the trust.
@@ -73,8 +78,8 @@ impl ServerTls {
     }
 
     #[cfg(feature = "tokio")]
-    pub(crate) fn current_config(&self) -> Arc<ServerConfig> {
-        self.config_cache.get(self.config_inputs())
+    pub(crate) fn connection_config(&self) -> Arc<ServerConfig> {
+        self.connection_configs.next(self.config_inputs())
     }
 
     /// Returns a copy that offers `protocols`, unless the user chose some.
@@ -85,7 +90,7 @@ impl ServerTls {
         } else {
             self.alpn.clone()
         };
-        Self { alpn, config_cache: Arc::default(), ..self.clone() }
+        Self { alpn, ..self.clone() }
     }
 
     fn config_inputs(&self) -> ConfigInputs<'_> {

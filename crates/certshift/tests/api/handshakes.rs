@@ -1,81 +1,10 @@
 use std::io::Read;
-use std::sync::Arc;
 use std::time::Duration;
 
-use certshift::rustls::version::{TLS12, TLS13};
-use certshift::rustls::{ClientConfig, HandshakeKind, ServerConnection, StreamOwned};
 use certshift::{ClientTls, ServerTls};
 use testkit::{Ca, Dir, KeyKind, Spec, forms, net, wait};
 
-use crate::support::{NEVER, client, echo, mutual_server, server, two_sides};
-
-/// An echo server in threads, on a config that it takes once.
-fn echo_with_lasting_config(tls: &ServerTls) -> String {
-    let config = Arc::new(tls.rustls_config());
-    net::server(move |stream| {
-        let mut stream = StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), stream);
-        let mut bytes = [0; 4];
-        while stream
-            .read_exact(&mut bytes)
-            .and_then(|()| std::io::Write::write_all(&mut stream, &bytes))
-            .is_ok()
-        {}
-    })
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_removed_ca_lets_nobody_in_by_resumption_either() {
-    for version in [&TLS12, &TLS13] {
-        let ((dir, old), new) = (two_sides(), Ca::new("second"));
-        let tls = mutual_server(&dir).watch().unwrap();
-        let addresses = [echo(&tls).await, echo_with_lasting_config(&tls)];
-        let resuming = net::client_config_for(&[version], &[&old], Some(&old.leaf("client")));
-        for address in addresses.iter().chain(&addresses) {
-            assert_ne!(
-                net::echoing(address, &resuming).unwrap().conn.handshake_kind(),
-                Some(HandshakeKind::Resumed)
-            );
-        }
-        dir.mount("server", &old.leaf("server"), &[&new]);
-        tls.reload().unwrap();
-        for address in &addresses {
-            assert!(net::echoing(address, &resuming).is_err());
-            assert!(
-                net::echoing(address, &net::client_config(&[&old], Some(&new.leaf("client"))))
-                    .is_ok()
-            );
-        }
-    }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_client_does_not_resume_with_a_server_that_it_stopped_trusting() {
-    let (dir, old) = two_sides();
-    let address = echo(&server(&dir).watch().unwrap()).await;
-    let tls = client(&dir).watch().unwrap();
-    let lasting: ClientConfig = tls.rustls_config();
-    assert!(net::echoing(&address, &lasting).is_ok());
-    dir.mount("client", &old.leaf("client"), &[&Ca::new("second")]);
-    tls.reload().unwrap();
-    assert!(net::echoing(&address, &lasting).is_err());
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn without_client_certificates_sessions_resume_only_within_a_generation() {
-    let (dir, ca) = two_sides();
-    let tls = server(&dir).watch().unwrap();
-    let (address, resuming) = (echo(&tls).await, net::client_config(&[&ca], None));
-    net::echoing(&address, &resuming).unwrap();
-    assert_eq!(
-        net::echoing(&address, &resuming).unwrap().conn.handshake_kind(),
-        Some(HandshakeKind::Resumed)
-    );
-
-    let next = ca.leaf("next");
-    dir.mount("server", &next, &[&ca]);
-    tls.reload().unwrap();
-    assert_eq!(net::served(&net::echoing(&address, &resuming).unwrap())[0], next.der);
-}
+use crate::support::{NEVER, echo, mutual_server, server, two_sides};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_kind_of_key_and_form_of_file_is_served_with_its_chain() {

@@ -12,6 +12,7 @@ mod handshakes;
 mod http;
 mod peers;
 mod replacements;
+mod resumption;
 mod secrets;
 mod support;
 mod trust;
