@@ -19,7 +19,7 @@ pub(crate) fn run() {
         .client_roots(path("ca.crt"))
         .watch()
         .unwrap();
-    // With client certificates the library resumes no session, so neither side makes tickets.
+    // A long-lived config resumes no session, so neither side makes tickets.
     let mut fixed = net::demanding_server_config(&leaf, &ca);
     fixed.send_tls13_tickets = 0;
     let mut client = net::client_config(&[&ca], Some(&ca.leaf("client")));
@@ -38,7 +38,8 @@ pub(crate) fn run() {
     );
 }
 
-fn handshake(client: &Arc<ClientConfig>, server: &Arc<ServerConfig>) -> Duration {
+/// The time that the server spends on one handshake.
+pub(crate) fn handshake(client: &Arc<ClientConfig>, server: &Arc<ServerConfig>) -> Duration {
     let mut client =
         ClientConnection::new(client.clone(), "localhost".try_into().unwrap()).unwrap();
     let start = Instant::now();

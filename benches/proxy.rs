@@ -1,21 +1,27 @@
 //! `certshift proxy` beside HAProxy and nginx `stream`: the same keys, the same cipher, one core.
 
+mod programs;
+
 use std::io::{Read, Write};
-use std::process::Command;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
-use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider, kx_group};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::client::Resumption;
+use rustls::crypto::aws_lc_rs::{Ticketer, cipher_suite, default_provider, kx_group};
+use rustls::{ClientConfig, HandshakeKind, RootCertStore};
 use testkit::{Ca, Dir, Process, net};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use self::programs::{Mode, Program};
 
 const PERIOD: Duration = Duration::from_secs(4);
 const RUNS: usize = 3;
 const CLIENTS: usize = 8;
 const IDLE: usize = 5000;
 const BLOCK: usize = 256 * 1024;
+const ROUNDS_IN_MEMORY: usize = 10_000;
 
 pub(crate) fn run() {
     net::allow_many_descriptors();
@@ -31,32 +37,71 @@ pub(crate) fn run() {
     dir.write("web.pem", ca.leaf("web").combined());
     dir.write("ca.crt", ca.pem());
     let client = client(&ca);
-    println!("{:10}{:>18}{:>14}{:>24}", "", "handshakes/CPU-s", "MB/CPU-s", "MiB at 5,000 idle");
-    for name in ["certshift", "haproxy", "nginx"] {
-        let address = net::free_address();
-        let proxy =
-            Process::start(command(name, &dir, &address, &upstream).current_dir(dir.path()));
-        net::wait_for_listener(&address);
-        let connect = || net::echoing(&address, &client).unwrap();
-
-        let idle: Vec<_> = (0..IDLE).map(|_| connect()).collect();
+    println!(
+        "{:10}{:>14}{:>16}{:>12}{:>20}",
+        "", "full/CPU-s", "resumed/CPU-s", "MB/CPU-s", "MiB at 5,000 idle"
+    );
+    let [own, ..] = [Program::Certshift, Program::Haproxy, Program::Nginx].map(|program| {
+        let (proxy, address) = program.start(Mode::MutualTls, &dir, &upstream);
+        let idle: Vec<_> = (0..IDLE).map(|_| net::echoing(&address, &client).unwrap()).collect();
         let memory = proxy.memory("VmRSS") as f64 / 1024.0;
         drop(idle);
-        let handshakes = per_cpu_second(&proxy, |end| {
-            std::iter::from_fn(|| (Instant::now() < end).then(connect)).count()
-        });
-        let bytes = per_cpu_second(&proxy, |end| {
-            let (mut stream, mut block) = (connect(), vec![7; BLOCK]);
-            let there_and_back = || {
-                stream.write_all(&block).and_then(|()| stream.read_exact(&mut block)).unwrap();
-                Instant::now() < end
-            };
-            (std::iter::repeat_with(there_and_back).take_while(|goes_on| *goes_on).count() + 1)
-                * 2
-                * BLOCK
-        });
-        println!("{name:10}{handshakes:18.0}{:14.0}{memory:24.1}", bytes / 1e6);
-    }
+        let full = per_cpu_second(&proxy, |end| repeat(end, || drop(connect(&address, &client))));
+        let resumed = per_cpu_second(&proxy, |end| resume(&address, &client, end));
+        let megabytes = per_cpu_second(&proxy, |end| transfer(&address, &client, end)) / 1e6;
+        println!("{:10}{full:14.0}{resumed:16.0}{megabytes:12.0}{memory:20.1}", program.name());
+        1e6 / full
+    });
+
+    println!("\nCPU time for one connection with a full handshake");
+    let [haproxy, nginx] = [Program::Haproxy, Program::Nginx].map(|program| {
+        let (relay, address) = program.start(Mode::PlainTcp, &dir, &upstream);
+        let connect = || net::ping(&mut net::connect(&address).unwrap()).unwrap();
+        let micros = 1e6 / per_cpu_second(&relay, |end| repeat(end, connect));
+        println!("{micros:6.0} µs  {} as a plain TCP relay", program.name());
+        micros
+    });
+    let rustls = rustls_in_memory(&ca, &client).as_secs_f64() * 1e6;
+    println!("{rustls:6.0} µs  rustls alone, in memory");
+    let ratio = own / (rustls + haproxy.min(nginx));
+    println!("{own:6.0} µs  certshift: {ratio:.2} times rustls and the cheaper relay together");
+}
+
+fn connect(address: &str, client: &ClientConfig) -> net::TlsStream {
+    net::echoing(address, client).unwrap()
+}
+
+/// Does `work` until `end`, and returns how often.
+fn repeat(end: Instant, mut work: impl FnMut()) -> usize {
+    std::iter::from_fn(|| (Instant::now() < end).then(&mut work)).count()
+}
+
+/// Every connection but the first must resume, or the figure would mean nothing.
+fn resume(address: &str, client: &ClientConfig, end: Instant) -> usize {
+    let mut client = client.clone();
+    client.resumption = Resumption::default();
+    drop(connect(address, &client));
+    repeat(end, || {
+        assert_eq!(connect(address, &client).conn.handshake_kind(), Some(HandshakeKind::Resumed));
+    })
+}
+
+/// Returns the number of bytes that passed, in both directions.
+fn transfer(address: &str, client: &ClientConfig, end: Instant) -> usize {
+    let (mut stream, mut block) = (connect(address, client), vec![7; BLOCK]);
+    let there_and_back =
+        || stream.write_all(&block).and_then(|()| stream.read_exact(&mut block)).unwrap();
+    repeat(end, there_and_back) * 2 * BLOCK
+}
+
+/// The server's share of the same full handshake, with one ticket as the proxy sends.
+fn rustls_in_memory(ca: &Ca, client: &ClientConfig) -> Duration {
+    let mut server = net::demanding_server_config(&ca.leaf("web"), ca);
+    server.ticketer = Ticketer::new().unwrap();
+    server.send_tls13_tickets = 1;
+    let (client, server) = (Arc::new(client.clone()), Arc::new(server));
+    let times = (0..ROUNDS_IN_MEMORY).map(|_| crate::handshake::handshake(&client, &server));
+    crate::median_and_worst(times.collect()).0
 }
 
 /// The median of a few runs, in each of which `work` is done by several clients until a given time.
@@ -85,44 +130,6 @@ fn per_cpu_second(proxy: &Process, work: impl Fn(Instant) -> usize + Sync) -> f6
     rates[RUNS / 2]
 }
 
-/// None of them resumes a session, or makes tickets.
-fn command(name: &str, dir: &Dir, listen: &str, upstream: &str) -> Command {
-    let mut command = Command::new("taskset");
-    command.args(["--cpu-list", "0"]);
-    let folder = dir.path().display();
-    match name {
-        "haproxy" => {
-            let config = format!(
-                "global\n maxconn 6000\n nbthread 1\n tune.ssl.cachesize 0\n\
-                 listen bench\n mode tcp\n maxconn 6000\n timeout connect 5s\n timeout client 5m\n timeout server 5m\n \
-                 bind {listen} ssl crt web.pem ca-file ca.crt verify required no-tls-tickets\n server echo {upstream}\n"
-            );
-            command.args(["haproxy", "-f"]).arg(dir.write("haproxy.cfg", config));
-        }
-        "nginx" => {
-            let config = format!(
-                "load_module /usr/lib/nginx/modules/ngx_stream_module.so;
-                daemon off; master_process off; pid {folder}/nginx.pid; error_log stderr crit;
-                events {{ worker_connections 12000; }}
-                stream {{ server {{
-                    listen {listen} ssl backlog=4096; proxy_pass {upstream};
-                    ssl_protocols TLSv1.3; ssl_session_tickets off; ssl_session_cache off;
-                    ssl_certificate {folder}/web.pem; ssl_certificate_key {folder}/web.pem;
-                    ssl_client_certificate {folder}/ca.crt; ssl_verify_client on;
-                }} }}"
-            );
-            command.args(["nginx", "-c"]).arg(dir.write("nginx.conf", config));
-        }
-        _ => {
-            let arguments = format!(
-                "proxy --listen {listen} --upstream {upstream} --cert web.pem --client-ca ca.crt"
-            );
-            command.arg(Process::built("certshift")).args(arguments.split(' '));
-        }
-    }
-    command
-}
-
 /// It offers only TLS 1.3 with X25519 and AES-128-GCM, so all three use those.
 fn client(ca: &Ca) -> ClientConfig {
     let mut provider = default_provider();
@@ -135,7 +142,7 @@ fn client(ca: &Ca) -> ClientConfig {
     let identity = net::client_config(&[], Some(&ca.leaf("client"))).client_auth_cert_resolver;
     let mut config =
         builder.unwrap().with_root_certificates(roots).with_client_cert_resolver(identity);
-    config.resumption = rustls::client::Resumption::disabled();
+    config.resumption = Resumption::disabled();
     config
 }
 
