@@ -11,6 +11,7 @@ mod tls;
 use certshift_core::Problem;
 use certshift_runtime::admin::AdminServer;
 use certshift_runtime::{Endpoint, Shutdown};
+use tokio::task::JoinSet;
 
 pub(crate) use self::server::Proxy;
 pub use self::settings::ProxySettings;
@@ -34,6 +35,9 @@ pub async fn run(
         () = shutdown.requested() => return Ok(()),
     };
     let listener = settings.listen.listen().await?;
-    Proxy { settings, tls, stats }.serve(listener, shutdown).await;
+    // On a worker thread, accepting and relaying need not wake each other across threads.
+    let mut serving = JoinSet::new();
+    serving.spawn(Proxy { settings, tls, stats }.serve(listener, shutdown));
+    serving.join_all().await;
     Ok(())
 }
