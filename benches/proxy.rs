@@ -4,6 +4,7 @@ mod programs;
 
 use std::io::{Read, Write};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use nix::sched::{CpuSet, sched_setaffinity};
@@ -19,6 +20,8 @@ use self::programs::{Mode, Program};
 const PERIOD: Duration = Duration::from_secs(4);
 const RUNS: usize = 3;
 const CLIENTS: usize = 8;
+/// This is more than certshift remembers, so it verifies the chain of each.
+const UNKNOWN_CLIENTS: usize = 4096;
 const IDLE: usize = 5000;
 const BLOCK: usize = 256 * 1024;
 const ROUNDS_IN_MEMORY: usize = 10_000;
@@ -36,21 +39,27 @@ pub(crate) fn run() {
     let (dir, ca) = (Dir::new(), Ca::new("bench"));
     dir.write("web.pem", ca.leaf("web").combined());
     dir.write("ca.crt", ca.pem());
-    let client = client(&ca);
+    let unknown: Vec<_> = (0..UNKNOWN_CLIENTS).map(|_| client(&ca)).collect();
+    let (client, next) = (client(&ca), AtomicUsize::new(0));
+    let next_unknown = || &unknown[next.fetch_add(1, Relaxed) % UNKNOWN_CLIENTS];
+    println!("Connections and MB per CPU-second, and MiB resident at {IDLE} idle connections");
     println!(
-        "{:10}{:>14}{:>16}{:>12}{:>20}",
-        "", "full/CPU-s", "resumed/CPU-s", "MB/CPU-s", "MiB at 5,000 idle"
+        "{:10}{:>20}{:>20}{:>10}{:>8}{:>8}",
+        "", "full, new client", "full, same client", "resumed", "MB", "MiB"
     );
     let [own, ..] = [Program::Certshift, Program::Haproxy, Program::Nginx].map(|program| {
         let (proxy, address) = program.start(Mode::MutualTls, &dir, &upstream);
         let idle: Vec<_> = (0..IDLE).map(|_| net::echoing(&address, &client).unwrap()).collect();
         let memory = proxy.memory("VmRSS") as f64 / 1024.0;
         drop(idle);
-        let full = per_cpu_second(&proxy, |end| repeat(end, || drop(connect(&address, &client))));
+        let new =
+            per_cpu_second(&proxy, |end| repeat(end, || drop(connect(&address, next_unknown()))));
+        let same = per_cpu_second(&proxy, |end| repeat(end, || drop(connect(&address, &client))));
         let resumed = per_cpu_second(&proxy, |end| resume(&address, &client, end));
         let megabytes = per_cpu_second(&proxy, |end| transfer(&address, &client, end)) / 1e6;
-        println!("{:10}{full:14.0}{resumed:16.0}{megabytes:12.0}{memory:20.1}", program.name());
-        1e6 / full
+        let name = program.name();
+        println!("{name:10}{new:20.0}{same:20.0}{resumed:10.0}{megabytes:8.0}{memory:8.1}");
+        [("a new client", 1e6 / new), ("the same client", 1e6 / same)]
     });
 
     println!("\nCPU time for one connection with a full handshake");
@@ -63,8 +72,12 @@ pub(crate) fn run() {
     });
     let rustls = rustls_in_memory(&ca, &client).as_secs_f64() * 1e6;
     println!("{rustls:6.0} µs  rustls alone, in memory");
-    let ratio = own / (rustls + haproxy.min(nginx));
-    println!("{own:6.0} µs  certshift: {ratio:.2} times rustls and the cheaper relay together");
+    for (case, micros) in own {
+        let ratio = micros / (rustls + haproxy.min(nginx));
+        println!(
+            "{micros:6.0} µs  certshift, {case}: {ratio:.2} times rustls and the cheaper relay"
+        );
+    }
 }
 
 fn connect(address: &str, client: &ClientConfig) -> net::TlsStream {

@@ -1,5 +1,7 @@
 //! Verifying a peer's chain against trusted CAs and revocation lists.
 
+mod accepted_chains;
+
 use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::{Arc, PoisonError, RwLock};
@@ -12,6 +14,7 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{CertificateError, Error, RootCertStore};
 
+use self::accepted_chains::{AcceptedChains, ChainId};
 use crate::{AltName, Certificate, Crl, Revocations, Usage, duration, provider};
 
 /// Trusted CAs and revocation lists. With no roots, every peer is refused.
@@ -22,6 +25,7 @@ pub struct Trust {
     /// The roots that may issue. webpki would let any root do so, even a leaf or a revoked one.
     issuers: Vec<Certificate>,
     anchors: RwLock<Option<Arc<Anchors>>>,
+    accepted: AcceptedChains,
 }
 
 /// The issuers that are valid throughout a span of time. They are filtered here because webpki
@@ -44,7 +48,13 @@ impl Trust {
         let revocations = Revocations::new(&roots, crls);
         let issuers =
             roots.iter().filter(|root| root.may_issue() && !revocations.revokes(root, &[]));
-        Self { issuers: issuers.cloned().collect(), roots, revocations, anchors: RwLock::default() }
+        Self {
+            issuers: issuers.cloned().collect(),
+            roots,
+            revocations,
+            anchors: RwLock::default(),
+            accepted: AcceptedChains::default(),
+        }
     }
 
     pub fn roots(&self) -> &[Certificate] {
@@ -62,6 +72,22 @@ impl Trust {
     /// Verifies the chain, its dates and its usage, but no name. A certificate whose issuer has
     /// no CRL is accepted, so that adding a CA ahead of its CRL locks nobody out.
     pub fn verify(
+        &self,
+        usage: Usage,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        let (time, chain) = (Self::timestamp(now), || [leaf].into_iter().chain(intermediates));
+        let id = ChainId::of(usage, chain());
+        if !self.accepted.holds(&id, time) {
+            self.verify_afresh(usage, leaf, intermediates, now)?;
+            self.accepted.insert(id, time..self.verdict_holds_until(chain(), time).unwrap_or(time));
+        }
+        Ok(())
+    }
+
+    fn verify_afresh(
         &self,
         usage: Usage,
         leaf: &CertificateDer<'_>,

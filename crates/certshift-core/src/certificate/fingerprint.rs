@@ -14,6 +14,10 @@ impl Fingerprint {
     pub fn of(der: &[u8]) -> Self {
         Self(digest(&SHA256, der).as_ref().try_into().unwrap_or_default())
     }
+
+    pub(crate) fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
 }
 
 impl fmt::Display for Fingerprint {

@@ -20,4 +20,5 @@ mod sealing;
 mod signing;
 mod simulation;
 mod spelling;
+mod trusting;
 mod world;
