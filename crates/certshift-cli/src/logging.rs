@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::{self, Write};
 
 use certshift_core::Problem;
+use certshift_runtime::log_queue::{self, LogLine};
 use clap::ValueEnum;
 use jiff::Timestamp;
 use tracing::field::{Field, Visit};
@@ -23,7 +24,8 @@ pub(crate) enum LogFormat {
     Json,
 }
 
-pub(crate) fn start(format: LogFormat) {
+pub(crate) fn start(format: LogFormat) -> io::Result<()> {
+    log_queue::start()?;
     let level = std::env::var("CERTSHIFT_LOG")
         .ok()
         .and_then(|level| level.parse().ok())
@@ -31,29 +33,31 @@ pub(crate) fn start(format: LogFormat) {
     // Other crates' debug output may hold what they send and receive.
     let registry =
         tracing_subscriber::registry().with(Targets::new().with_target("certshift", level));
-    // Without this, a closed standard error would be complained of there, with a panic.
-    let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    // Internal errors would be printed directly, which can block or panic.
+    let layer =
+        tracing_subscriber::fmt::layer().with_writer(LogLine::default).log_internal_errors(false);
     let _ = match format {
         LogFormat::Text => registry.with(layer.event_format(Plain)).try_init(),
         LogFormat::Json => {
-            let layer = layer.with_writer(|| PrintableJson(io::stderr()));
+            let layer = layer.with_writer(|| PrintableJson(LogLine::default()));
             registry.with(layer.json().flatten_event(true).with_target(false)).try_init()
         }
     };
+    Ok(())
 }
 
 /// The problem that ends the command.
 pub(crate) fn fatal(problem: &Problem, format: Option<LogFormat>) {
-    if format == Some(LogFormat::Json) {
-        tracing::error!(
+    match format {
+        Some(LogFormat::Json) => tracing::error!(
             code = problem.code.as_str(),
             source = problem.source,
             fix = problem.fix,
             "{}",
             problem.summary()
-        );
-    } else {
-        let _ = writeln!(io::stderr(), "error: {problem}");
+        ),
+        Some(LogFormat::Text) => drop(writeln!(LogLine::default(), "error: {problem}")),
+        None => drop(writeln!(io::stderr(), "error: {problem}")),
     }
 }
 

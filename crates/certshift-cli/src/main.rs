@@ -21,18 +21,13 @@ use crate::exit::Exit;
 fn main() -> ExitCode {
     let command = Cli::try_parse().unwrap_or_else(|error| without_password(error).exit()).command;
     let log_format = command.log_format();
-    log_format.inspect(|format| logging::start(*format));
+    if let Some(Err(error)) = log_format.map(logging::start) {
+        logging::fatal(&cannot_start(&error), None);
+        return Exit::ProblemFound.into();
+    }
 
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
-    let runtime = runtime.map_err(|error| {
-        Problem::new(
-            Code::ActionFailed,
-            "certshift",
-            format!("cannot start: {error}"),
-            "raise its limits",
-        )
-    });
-    let result = runtime.and_then(|runtime| {
+    let result = runtime.map_err(|error| cannot_start(&error)).and_then(|runtime| {
         let result = runtime.block_on(command.run());
         // A stuck name look-up must not hold up the exit.
         runtime.shutdown_timeout(Duration::from_millis(100));
@@ -42,7 +37,13 @@ fn main() -> ExitCode {
         logging::fatal(&problem, log_format);
         Exit::after_failure(&problem)
     });
+    certshift_runtime::log_queue::flush();
     exit.into()
+}
+
+fn cannot_start(error: &std::io::Error) -> Problem {
+    let message = format!("cannot start: {error}");
+    Problem::new(Code::ActionFailed, "certshift", message, "raise its limits")
 }
 
 /// clap quotes the value that it refuses, and a URL may hold a password.

@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use certshift_core::Problem;
 use certshift_core::text::printable_json;
+use certshift_core::{CertificateSummary, Problem};
 use certshift_files::FileSetStatus;
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
@@ -16,10 +16,7 @@ use serde_json::{Map, Value, json};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use crate::Endpoint;
-use crate::Labels;
-use crate::Metrics;
-use certshift_core::CertificateSummary;
+use crate::{Endpoint, Labels, Metrics, log_queue};
 
 const MAX_CONNECTIONS: usize = 256;
 /// The time limit for a connection, which carries one request.
@@ -175,6 +172,12 @@ fn metrics(loaded: &[FileSetStatus], sources: &[Arc<dyn AdminSource>]) -> String
         "Always 1",
         &[("version", &env!("CARGO_PKG_VERSION"))],
         1,
+    );
+    metrics.counter(
+        "certshift_log_dropped_lines",
+        "Log lines that were dropped because standard error was not being read",
+        &[],
+        log_queue::dropped_lines(),
     );
     metrics.problems(&problems(loaded, sources));
     for set in loaded {

@@ -13,6 +13,7 @@ mod host_name;
 pub mod http_client;
 pub mod kubeconfig;
 pub mod listing;
+pub mod log_queue;
 mod metrics;
 pub mod probe;
 mod problem_log;

@@ -32,7 +32,7 @@ pub struct Output {
 #[track_caller]
 pub fn output(command: &mut Command) -> Output {
     let mut stdout = NamedTempFile::new().unwrap();
-    let mut process = Process::spawn(command, Some(stdout.reopen().unwrap()));
+    let mut process = Process::spawn(command, Some(stdout.reopen().unwrap()), None);
     let status = process.wait();
     let mut bytes = Vec::new();
     stdout.read_to_end(&mut bytes).unwrap();
@@ -72,7 +72,12 @@ impl Process {
     /// Both of its outputs go to the log.
     #[track_caller]
     pub fn start(command: &mut Command) -> Self {
-        Self::spawn(command, None)
+        Self::spawn(command, None, None)
+    }
+
+    #[track_caller]
+    pub fn start_with_stderr(command: &mut Command, stderr: Stdio) -> Self {
+        Self::spawn(command, None, Some(stderr))
     }
 
     /// A program that cargo built along with this test, such as `examples/operator`.
@@ -139,11 +144,14 @@ impl Process {
     }
 
     #[track_caller]
-    fn spawn(command: &mut Command, stdout: Option<std::fs::File>) -> Self {
+    fn spawn(command: &mut Command, stdout: Option<std::fs::File>, stderr: Option<Stdio>) -> Self {
         let log = NamedTempFile::new().unwrap();
         let sink = || log.as_file().try_clone().unwrap();
-        let child =
-            command.stdin(Stdio::null()).stdout(stdout.unwrap_or_else(sink)).stderr(sink()).spawn();
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(stdout.unwrap_or_else(sink))
+            .stderr(stderr.unwrap_or_else(|| sink().into()))
+            .spawn();
         let child = child.unwrap_or_else(|error| {
             panic!("{command:?}: {error}; scripts/test installs what the tests need")
         });

@@ -16,6 +16,7 @@ mod cluster;
 mod kubeconfig;
 mod kubeconfig_credentials;
 mod kubeconfig_proxy;
+mod logging;
 mod manual;
 mod node;
 mod node_extend;
