@@ -1,29 +1,37 @@
 //! The read-only admin endpoint of every long-running command.
 
+mod rendering;
 mod reports;
 mod source;
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use certshift_core::Problem;
-use certshift_core::text::printable_json;
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Response, StatusCode};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpListener;
-use tokio::task::JoinSet;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
+use tokio::task::{AbortHandle, JoinSet};
 
-use self::reports::{metrics, not_ready_reason, status};
+use self::rendering::Renderer;
+use self::reports::{Report, not_ready_reason, unhealthy_reason};
 pub use self::source::AdminSource;
 use crate::Endpoint;
 
 const MAX_CONNECTIONS: usize = 256;
 /// The time limit for a connection, which carries one request.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REQUEST_BYTES: usize = 32 * 1024;
+/// Without this limit, the kernel would hold megabytes for each client that does not read.
+const SEND_BUFFER_BYTES: usize = 128 * 1024;
 const TEXT: &str = "text/plain; charset=utf-8";
 
 /// A bound admin port. Commands bind it first, so that a wrong address fails before anything is
@@ -44,13 +52,13 @@ impl AdminServer {
         if let Ok(address) = listener.local_addr() {
             tracing::info!("admin endpoint on http://{address}");
         }
-        tokio::spawn(accept(listener, sources.into()));
+        tokio::spawn(accept(listener, Arc::new(Renderer::new(sources))));
     }
 }
 
-async fn accept(listener: TcpListener, sources: Arc<[Arc<dyn AdminSource>]>) {
+async fn accept(listener: TcpListener, renderer: Arc<Renderer>) {
     let mut connections = JoinSet::new();
-    let mut oldest_first = std::collections::VecDeque::<tokio::task::AbortHandle>::new();
+    let mut oldest_first = VecDeque::<AbortHandle>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(50)).await;
@@ -62,54 +70,53 @@ async fn accept(listener: TcpListener, sources: Arc<[Arc<dyn AdminSource>]>) {
         if oldest_first.len() >= MAX_CONNECTIONS {
             oldest_first.pop_front().inspect(|oldest| oldest.abort());
         }
-        let sources = sources.clone();
-        let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(respond(
-                request.method(),
-                request.uri().path(),
-                &sources,
-            )))
-        });
-        let connection = http1::Builder::new()
-            .keep_alive(false)
-            .half_close(true)
-            .serve_connection(TokioIo::new(stream), service);
-        oldest_first
-            .push_back(connections.spawn(tokio::time::timeout(CONNECTION_TIMEOUT, connection)));
+        oldest_first.push_back(connections.spawn(serve(stream, renderer.clone())));
     }
 }
 
-fn respond(method: &Method, path: &str, sources: &[Arc<dyn AdminSource>]) -> Response<String> {
-    let (code, content_type, body) = match path {
-        _ if method != Method::GET && method != Method::HEAD => {
-            (StatusCode::METHOD_NOT_ALLOWED, TEXT, "read-only\n".to_owned())
-        }
-        "/" => (StatusCode::OK, TEXT, "certshift: /healthz /readyz /metrics /status\n".to_owned()),
-        "/healthz" => health_response(sources.iter().find_map(|source| source.unhealthy_reason())),
-        "/readyz" => health_response(not_ready_reason(sources)),
-        "/status" => (
-            StatusCode::OK,
-            "application/json",
-            printable_json(&format!("{:#}\n", status(&certshift_files::statuses(), sources)))
-                .into_owned(),
-        ),
-        "/metrics" => (
-            StatusCode::OK,
-            "text/plain; version=0.0.4; charset=utf-8",
-            metrics(&certshift_files::statuses(), sources),
-        ),
-        _ => (StatusCode::NOT_FOUND, TEXT, "not found\n".to_owned()),
+async fn serve(stream: TcpStream, renderer: Arc<Renderer>) {
+    let _ = rustix::net::sockopt::set_socket_send_buffer_size(&stream, SEND_BUFFER_BYTES);
+    let close = Arc::new(Notify::new());
+    let service = service_fn(|request| respond(request, &renderer, &close));
+    let connection = http1::Builder::new()
+        .keep_alive(false)
+        .half_close(true)
+        .max_buf_size(MAX_REQUEST_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    tokio::select! {
+        _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection) => {}
+        () = close.notified() => {}
+    }
+}
+
+async fn respond(
+    request: Request<Incoming>,
+    renderer: &Renderer,
+    close: &Arc<Notify>,
+) -> Result<Response<Full<Bytes>>, Infallible> {
+    let text = |code, body: &str| (code, TEXT, Bytes::from(format!("{body}\n")));
+    let health = |fault: Option<String>| match fault {
+        Some(reason) => text(StatusCode::SERVICE_UNAVAILABLE, &reason),
+        None => text(StatusCode::OK, "ok"),
     };
-    let mut response = Response::new(body);
+    let report = async |report: Report| match renderer.render(report, close).await {
+        Some(body) => (StatusCode::OK, report.content_type(), body),
+        None => text(StatusCode::INTERNAL_SERVER_ERROR, "the report could not be made"),
+    };
+    let (code, content_type, body) = match request.uri().path() {
+        _ if request.method() != Method::GET && request.method() != Method::HEAD => {
+            text(StatusCode::METHOD_NOT_ALLOWED, "read-only")
+        }
+        "/" => text(StatusCode::OK, "certshift: /healthz /readyz /metrics /status"),
+        "/healthz" => health(unhealthy_reason(&renderer.sources)),
+        "/readyz" => health(not_ready_reason(&renderer.sources)),
+        "/status" => report(Report::Status).await,
+        "/metrics" => report(Report::Metrics).await,
+        _ => text(StatusCode::NOT_FOUND, "not found"),
+    };
+    let mut response = Response::new(Full::new(body));
     *response.status_mut() = code;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
-    response
-}
-
-fn health_response(fault: Option<String>) -> (StatusCode, &'static str, String) {
-    match fault {
-        Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{reason}\n")),
-        None => (StatusCode::OK, TEXT, "ok\n".to_owned()),
-    }
+    Ok(response)
 }

@@ -6,6 +6,7 @@
     clippy::string_slice
 )]
 
+mod admin;
 mod architecture;
 mod check_chains;
 mod check_files;

@@ -2,12 +2,43 @@
 
 use std::sync::Arc;
 
+use certshift_core::text::printable_json;
 use certshift_core::{CertificateSummary, Problem};
 use certshift_files::FileSetStatus;
 use serde_json::{Map, Value, json};
 
 use super::source::AdminSource;
 use crate::{Labels, Metrics, log_queue};
+
+/// A route whose body may be large.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Report {
+    Status,
+    Metrics,
+}
+
+impl Report {
+    pub(super) fn content_type(self) -> &'static str {
+        match self {
+            Self::Status => "application/json",
+            Self::Metrics => "text/plain; version=0.0.4; charset=utf-8",
+        }
+    }
+
+    pub(super) fn render(self, sources: &[Arc<dyn AdminSource>]) -> String {
+        let loaded = certshift_files::statuses();
+        match self {
+            Self::Status => {
+                printable_json(&format!("{:#}\n", status(&loaded, sources))).into_owned()
+            }
+            Self::Metrics => metrics(&loaded, sources),
+        }
+    }
+}
+
+pub(super) fn unhealthy_reason(sources: &[Arc<dyn AdminSource>]) -> Option<String> {
+    sources.iter().find_map(|source| source.unhealthy_reason())
+}
 
 pub(super) fn not_ready_reason(sources: &[Arc<dyn AdminSource>]) -> Option<String> {
     let unusable =
@@ -20,7 +51,7 @@ fn problems(loaded: &[FileSetStatus], sources: &[Arc<dyn AdminSource>]) -> Vec<P
     loaded.iter().flat_map(|status| status.problems.clone()).chain(own).collect()
 }
 
-pub(super) fn status(loaded: &[FileSetStatus], sources: &[Arc<dyn AdminSource>]) -> Value {
+fn status(loaded: &[FileSetStatus], sources: &[Arc<dyn AdminSource>]) -> Value {
     let mut status = Map::new();
     sources.iter().for_each(|source| source.status(&mut status));
     let sets = loaded.iter().map(|set| {
@@ -40,7 +71,7 @@ pub(super) fn status(loaded: &[FileSetStatus], sources: &[Arc<dyn AdminSource>])
     Value::Object(status)
 }
 
-pub(super) fn metrics(loaded: &[FileSetStatus], sources: &[Arc<dyn AdminSource>]) -> String {
+fn metrics(loaded: &[FileSetStatus], sources: &[Arc<dyn AdminSource>]) -> String {
     let mut metrics = Metrics::default();
     metrics.gauge(
         "certshift_build_info",
