@@ -1,7 +1,7 @@
 //! Reading files within bounds, and keeping a value current as they change.
 //!
 //! Only the content of the files decides what is loaded. A file event just brings the next check
-//! forward, and a timer checks the files anyway.
+//! forward, and a timer checks the files anyway. For a large set, the timer looks at metadata first.
 //!
 //! This crate is internal and may change in any release. Programs depend on `certshift`.
 
@@ -14,6 +14,7 @@ mod loader;
 mod log;
 mod mounts;
 mod read;
+mod reread;
 mod settle;
 mod snapshot;
 mod startup;
@@ -31,6 +32,7 @@ pub use mounts::Mount;
 pub use read::{
     ReadError, io_problem, read, read_contents, read_if_present, read_password, try_read,
 };
+pub use reread::{MetadataDigest, RereadSchedule};
 pub use settle::Timing;
 pub use snapshot::{File, Input, Snapshot, Source};
 pub use startup::when_ready;

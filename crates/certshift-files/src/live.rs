@@ -13,8 +13,8 @@ use crate::settle::{Cause, Pending};
 use crate::snapshot::SnapshotRead;
 use crate::watcher::{self, FileSet};
 use crate::{
-    Change, FileSetKind, FileSetStatus, Handle, Input, Loader, Snapshot, Timing, Update, Watched,
-    lock, mounts, warn,
+    Change, FileSetKind, FileSetStatus, Handle, Input, Loader, MetadataDigest, Snapshot, Timing,
+    Update, Watched, lock, mounts, warn,
 };
 
 /// A value that is reloaded when its files change. They are watched until the last clone is
@@ -201,6 +201,13 @@ impl<L: Loader> FileSet for Shared<L> {
 
     fn is_usable(&self) -> bool {
         self.loader.is_usable(&self.current().value, Timestamp::now())
+    }
+
+    fn metadata_if_large(&self) -> Option<MetadataDigest> {
+        let files = lock(&self.files);
+        let is_at_rest = files.pending.is_none() && !self.has_skipped_not_yet_valid();
+        (is_at_rest && files.accepted.is_large_and_readable())
+            .then(|| Snapshot::metadata(&self.inputs))
     }
 
     fn check(&self, cause: Cause) -> Option<Duration> {

@@ -9,10 +9,14 @@ use std::path::{Path, PathBuf};
 use certshift_core::{Code, Problem};
 use zeroize::Zeroizing;
 
+use crate::MetadataDigest;
 use crate::read::{io_problem, read_as};
 
 const MAX_FOLDER_FILES: usize = 10_000;
 const MAX_FOLDER_BYTES: usize = 64 * 1024 * 1024;
+/// A set with more files or bytes than this is too costly to read at each poll.
+const SMALL_SET_FILES: usize = 256;
+const SMALL_SET_BYTES: usize = 1024 * 1024;
 /// The link that the kubelet swaps to change all of a volume's files at once.
 pub(crate) const DATA_LINK: &str = "..data";
 
@@ -97,6 +101,27 @@ impl Snapshot {
         SnapshotRead { snapshot: last, is_stable: false }
     }
 
+    /// Whether a poll should look at the metadata first. A file that could not be read is tried
+    /// again each time, since the cause may pass without a trace there.
+    pub(crate) fn is_large_and_readable(&self) -> bool {
+        let files = || self.sources.iter().flat_map(Source::files);
+        let bytes: Option<usize> = files().map(|file| Some(file.bytes.as_ref().ok()?.len())).sum();
+        bytes.is_some_and(|bytes| bytes > SMALL_SET_BYTES || files().count() > SMALL_SET_FILES)
+    }
+
+    /// The metadata of everything that a read of `inputs` depends on.
+    pub(crate) fn metadata(inputs: &[Input]) -> MetadataDigest {
+        let mut metadata = MetadataDigest::default();
+        for input in inputs {
+            metadata.add(input.path());
+            if input.is_folder() {
+                // A folder may also hold files that are not loaded, such as backups.
+                metadata.add_entries(&folder_to_list(input.path()), 4 * MAX_FOLDER_FILES);
+            }
+        }
+        metadata
+    }
+
     /// The files of the input at `index`.
     pub fn files(&self, index: usize) -> &[File] {
         self.sources.get(index).map_or(&[], Source::files)
@@ -146,9 +171,7 @@ fn read_folder(folder: &Path) -> Result<Source, Problem> {
 
 /// Returns the folder to read from, and the names of the files to load from it.
 pub(crate) fn list(folder: &Path) -> Result<(PathBuf, Vec<OsString>), Problem> {
-    // The kubelet adds and removes the visible links only after its swap, so they may lag.
-    let data = folder.join(DATA_LINK);
-    let listed = if data.is_dir() { data } else { folder.to_owned() };
+    let listed = folder_to_list(folder);
     let failed = |error| io_problem(folder, &error);
 
     let mut names = Vec::new();
@@ -170,6 +193,12 @@ pub(crate) fn list(folder: &Path) -> Result<(PathBuf, Vec<OsString>), Problem> {
     }
     names.sort();
     Ok((listed, names))
+}
+
+/// The kubelet adds and removes the visible links only after its swap, so they may lag.
+fn folder_to_list(folder: &Path) -> PathBuf {
+    let data = folder.join(DATA_LINK);
+    if data.is_dir() { data } else { folder.to_owned() }
 }
 
 fn over_limit(folder: &Path, limit: &str) -> Problem {

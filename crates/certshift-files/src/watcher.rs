@@ -11,12 +11,16 @@ use certshift_core::Problem;
 use crate::events::{FileEvent, FolderWatches};
 use crate::settle::Cause;
 use crate::watch_targets::{self, WatchTarget};
-use crate::{FileSetStatus, Input, Timing, Watched, lock, startup};
+use crate::{FileSetStatus, Input, MetadataDigest, RereadSchedule, Timing, Watched, lock, startup};
 
 /// Events beyond this many are dropped, and the poll finds their changes.
 const QUEUE_LENGTH: usize = 4096;
 /// The shortest time between two checks, so that many small writes do not each cause a read.
 const SHORTEST_WAIT: Duration = Duration::from_millis(10);
+/// A look at a large set's metadata is followed by a rest that is this many times as long, but no
+/// longer than `MAX_POLL_STRETCH` poll intervals.
+const REST_FACTOR: u32 = 250;
+const MAX_POLL_STRETCH: u32 = 3;
 
 static INBOX: OnceLock<SyncSender<Message>> = OnceLock::new();
 static REGISTERED: Mutex<Vec<Weak<dyn FileSet>>> = Mutex::new(Vec::new());
@@ -26,6 +30,8 @@ pub(crate) trait FileSet: Watched {
     fn inputs(&self) -> &[Input];
     fn timing(&self) -> Timing;
     fn is_usable(&self) -> bool;
+    /// The metadata of the files, if they are costly to read and no change is waiting to load.
+    fn metadata_if_large(&self) -> Option<MetadataDigest>;
     /// Reads the files and loads any change. Returns how soon to check again, if a change has yet
     /// to settle.
     fn check(&self, cause: Cause) -> Option<Duration>;
@@ -117,7 +123,7 @@ fn run(messages: &Receiver<Message>) {
         // Publish all new values first, because updating the watches takes time.
         let mut due_sets: Vec<_> =
             schedule.iter_mut().filter(|scheduled| scheduled.due <= now).collect();
-        due_sets.iter_mut().for_each(|scheduled| scheduled.check());
+        due_sets.retain_mut(|scheduled| scheduled.check() == Checked::Content);
         due_sets.iter_mut().for_each(|scheduled| scheduled.update_watches(&mut watches));
         if !due_sets.is_empty() || schedule.len() != count {
             watches.retain(
@@ -140,6 +146,14 @@ struct ScheduledSet {
     open: BTreeSet<PathBuf>,
     /// Whether an event since the last check said that a writer has finished.
     finished: bool,
+    reread: RereadSchedule,
+}
+
+#[derive(PartialEq, Eq)]
+enum Checked {
+    Content,
+    /// The files were not read, because they are many and seem unchanged.
+    Metadata,
 }
 
 impl ScheduledSet {
@@ -150,6 +164,7 @@ impl ScheduledSet {
             targets: BTreeSet::new(),
             open: BTreeSet::new(),
             finished: false,
+            reread: RereadSchedule::default(),
         }
     }
 
@@ -171,12 +186,21 @@ impl ScheduledSet {
             FileEvent::Touched => false,
         };
         self.finished |= finished;
+        self.reread = RereadSchedule::default();
         self.due =
             self.due.min(Instant::now() + if finished { Duration::ZERO } else { SHORTEST_WAIT });
     }
 
-    fn check(&mut self) {
-        let Some(set) = self.set.upgrade() else { return };
+    fn check(&mut self) -> Checked {
+        let Some(set) = self.set.upgrade() else { return Checked::Metadata };
+        let (poll, began) = (set.timing().poll, Instant::now());
+        // After an event the files are read anyway, and a change should not wait for the metadata.
+        let metadata = (!self.finished).then(|| set.metadata_if_large()).flatten();
+        if metadata.is_some_and(|metadata| !self.reread.is_due(&metadata, Instant::now())) {
+            let rest = (began.elapsed() * REST_FACTOR).min(poll * MAX_POLL_STRETCH);
+            self.due = Instant::now() + rest.max(poll).max(SHORTEST_WAIT);
+            return Checked::Metadata;
+        }
         let cause = match std::mem::take(&mut self.finished) {
             _ if !self.open.is_empty() => Cause::Writing,
             true => Cause::Finished,
@@ -186,8 +210,8 @@ impl ScheduledSet {
         if wait.is_none() {
             self.open.clear();
         }
-        let poll = set.timing().poll;
         self.due = Instant::now() + wait.map_or(poll, |wait| wait.min(poll)).max(SHORTEST_WAIT);
+        Checked::Content
     }
 
     fn update_watches(&mut self, watches: &mut FolderWatches) {

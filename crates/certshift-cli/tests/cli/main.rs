@@ -14,6 +14,7 @@ mod check_output;
 mod check_stores;
 mod check_wire;
 mod cluster;
+mod idle;
 mod kubeconfig;
 mod kubeconfig_credentials;
 mod kubeconfig_proxy;

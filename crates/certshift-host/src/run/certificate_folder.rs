@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use certshift_core::issue::Issued;
 use certshift_core::{Certificate, Code, Problem};
-use certshift_files::{io_problem, read_contents};
+use certshift_files::{MetadataDigest, RereadSchedule, io_problem, read_contents, try_read};
 use certshift_runtime::FolderLock;
 use certshift_runtime::durable::{self, FileAttributes};
 
@@ -40,11 +40,11 @@ impl FolderContents {
     pub(super) fn read(dir: &Path) -> Result<Self, Problem> {
         let Some(number) = current_generation(dir)? else { return Ok(Self::default()) };
         let generation = generation_dir(dir, number);
-        if let Err(error) = fs::File::open(generation.join(KEY))
-            && error.kind() != ErrorKind::NotFound
+        if let Err(error) = try_read(&generation.join(KEY))
+            && error.kind.is_some_and(|kind| kind != ErrorKind::NotFound)
         {
             // An error such as a lack of file descriptors is no reason to issue a new leaf.
-            return Err(io_problem(&dir.join(KEY), &error));
+            return Err(Problem { source: dir.join(KEY).display().to_string(), ..error.problem });
         }
         let [certificates, keys, bundle] =
             FILES.map(|name| read_contents(&generation.join(name), None).unwrap_or_default());
@@ -63,6 +63,10 @@ pub(super) struct CertificateFolder {
     lock: Option<InodeLock>,
     /// When each old generation was first seen to be replaced.
     replaced: BTreeMap<u64, Instant>,
+    /// What was last read, which stands until `reread` says otherwise.
+    contents: Result<FolderContents, Problem>,
+    reread: RereadSchedule,
+    may_need_repair: bool,
 }
 
 /// A lock with the inode that it is on, because the folder may be deleted and created again.
@@ -75,18 +79,40 @@ impl CertificateFolder {
     /// Locks the folder if it exists, and writes nothing.
     pub(super) fn claim(dir: &Path, key_owner: Option<(u32, u32)>) -> Result<Self, Problem> {
         let key_attributes = FileAttributes { owner: key_owner, ..FileAttributes::PRIVATE };
-        let mut folder =
-            Self { dir: dir.to_owned(), key_attributes, lock: None, replaced: BTreeMap::new() };
-        // This fails if the folder has files that certshift must not overwrite.
-        FolderContents::read(dir)?;
+        let mut folder = Self {
+            dir: dir.to_owned(),
+            key_attributes,
+            lock: None,
+            replaced: BTreeMap::new(),
+            // This fails if the folder has files that certshift must not overwrite.
+            contents: Ok(FolderContents::read(dir)?),
+            reread: RereadSchedule::default(),
+            may_need_repair: true,
+        };
         if dir.exists() {
             folder.lock()?;
         }
         Ok(folder)
     }
 
+    /// Returns what the folder holds. Reading and verifying hundreds of folders every second would
+    /// be costly, so a complete one is read again only when its metadata gives a reason.
+    pub(super) fn read(&mut self) -> Result<FolderContents, Problem> {
+        let mut metadata = MetadataDigest::default();
+        metadata.add(&self.dir);
+        FILES.iter().for_each(|name| metadata.add(&self.dir.join(name)));
+        let is_complete =
+            self.contents.as_ref().is_ok_and(|it| it.leaf.is_some() && !it.bundle.is_empty());
+        if self.reread.is_due(&metadata, Instant::now()) || !is_complete {
+            self.contents = FolderContents::read(&self.dir);
+            self.may_need_repair = true;
+        }
+        self.contents.clone()
+    }
+
     /// Writes a new generation, and switches all three files to it with one rename.
     pub(super) fn write(&mut self, leaf: &Issued, bundle: &[Certificate]) -> Result<(), Problem> {
+        (self.reread, self.may_need_repair) = (RereadSchedule::default(), true);
         durable::create_folder(&self.dir, 0o755)?;
         self.lock()?;
         let current = current_generation(&self.dir)?;
@@ -118,12 +144,17 @@ impl CertificateFolder {
 
     /// Restores missing links and the key's owner, and removes old generations.
     pub(super) fn repair(&mut self) -> Result<(), Problem> {
+        if !self.may_need_repair {
+            return Ok(());
+        }
         let Some(current) = current_generation(&self.dir)? else { return Ok(()) };
         for name in FILES.into_iter().filter(|name| !self.dir.join(name).is_symlink()) {
             durable::replace_link(&self.dir.join(name), &Path::new(DATA_LINK).join(name))?;
         }
         self.restore_key_owner(current)?;
-        self.remove_old_generations(current)
+        self.remove_old_generations(current)?;
+        self.may_need_repair = !self.replaced.is_empty();
+        Ok(())
     }
 
     fn restore_key_owner(&self, current: u64) -> Result<(), Problem> {

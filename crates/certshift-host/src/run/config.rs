@@ -103,9 +103,17 @@ impl Config {
         if !FILES.iter().any(|name| path.ends_with(name)) {
             return None;
         }
-        let real = |path: &Path| std::fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-        let folder = real(path.parent()?);
-        self.certificates.iter().position(|certificate| real(&certificate.dir) == folder)
+        let folder = path.parent()?;
+        let position = |is_same: &dyn Fn(&Path) -> bool| {
+            self.certificates.iter().position(|certificate| is_same(&certificate.dir))
+        };
+        // Resolving the links of every folder is slow, and seldom needed.
+        position(&|dir| dir == folder).or_else(|| {
+            let real =
+                |path: &Path| std::fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+            let folder = real(folder);
+            position(&|dir| real(dir) == folder)
+        })
     }
 
     /// Checks the paths of the proxies, which is possible before `run` has written its own files.

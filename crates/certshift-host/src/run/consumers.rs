@@ -120,19 +120,14 @@ impl Consumers {
     /// program uses it, and evidence about the other certificates must not pass for proof about
     /// that one. If no certificate is observed at all, the soak alone decides.
     fn unobserved(&self, config: &Config) -> Vec<Consumer> {
-        let identities: Vec<_> = self
-            .proxy_sides()
-            .flat_map(|side| side.file_sets)
-            .filter(|set| set.kind() == Kind::Identity)
-            .collect();
-        let is_proxied = |index| {
-            let mut paths = identities.iter().flat_map(Status::paths);
-            paths.any(|path| config.certificate_at(path) == Some(index))
-        };
+        let file_sets: Vec<_> = self.proxy_sides().flat_map(|side| side.file_sets).collect();
+        let identities = file_sets.iter().filter(|set| set.kind() == Kind::Identity);
+        let proxied: BTreeSet<_> =
+            identities.flat_map(Status::paths).filter_map(|it| config.certificate_at(it)).collect();
 
         let mut consumers = Vec::new();
         for (index, wanted) in config.certificates.iter().enumerate() {
-            if wanted.on_change.is_none() && wanted.verify.is_empty() && !is_proxied(index) {
+            if wanted.on_change.is_none() && wanted.verify.is_empty() && !proxied.contains(&index) {
                 consumers.push(Consumer {
                     issuer: Seen::Unknown(UNOBSERVED.to_owned()),
                     ..Consumer::named(format!("whatever uses {}", wanted.name))

@@ -25,10 +25,20 @@ pub(super) struct DiskState {
 
 impl DiskState {
     pub(super) fn read(config: &Config, store: Option<CaStore>) -> Self {
+        let folders = config.certificates.iter().map(|it| FolderContents::read(&it.dir));
+        Self::with_folders(config, store, folders)
+    }
+
+    /// `contents` has one item for each configured certificate.
+    pub(super) fn with_folders(
+        config: &Config,
+        store: Option<CaStore>,
+        contents: impl Iterator<Item = Result<FolderContents, Problem>>,
+    ) -> Self {
         let (request_files, mut problems) = request_files::read_all(&config.state_dir);
         let mut folders = Vec::new();
-        for certificate in &config.certificates {
-            folders.push(FolderContents::read(&certificate.dir).unwrap_or_else(|problem| {
+        for folder in contents {
+            folders.push(folder.unwrap_or_else(|problem| {
                 problems.push(problem);
                 FolderContents::default()
             }));

@@ -64,7 +64,8 @@ impl Reconciler {
             tracing::info!("{}: resuming with {ca}", store.phase);
         }
 
-        let Converged { disk, failures, .. } = reconciler.converge(Probes::Outdated);
+        let disk = reconciler.read_disk();
+        let Converged { disk, failures, .. } = reconciler.converge(disk, Probes::Outdated);
         // If every folder has a valid leaf, `run` can serve now and retry a failed write later.
         let valid_leaves = disk.leaves().filter(|leaf| leaf.validity().contains(Timestamp::now()));
         let can_serve = valid_leaves.count() == disk.folders.len();
@@ -96,8 +97,10 @@ impl Reconciler {
         let disk = self.read_disk();
         problems.extend(self.commands.advance(&disk).err());
         let probes = self.probe_if_due(&disk).await;
+        // Probing takes time, in which the files may have changed.
+        let disk = if probes == Probes::Fresh { self.read_disk() } else { disk };
 
-        let Converged { disk, plan, failures } = self.converge(probes);
+        let Converged { disk, plan, failures } = self.converge(disk, probes);
         let has_failed = !failures.is_empty();
         problems.extend(failures);
         problems.extend(self.commands.advance(&disk).err());
@@ -144,11 +147,10 @@ impl Reconciler {
 
     /// Plans and applies until nothing is left to do or a write fails. A phase ends only on fresh
     /// evidence, so this also stops at a plan that needs new probes.
-    fn converge(&mut self, mut probes: Probes) -> Converged {
+    fn converge(&mut self, mut disk: DiskState, mut probes: Probes) -> Converged {
         let mut failures = Vec::new();
         let mut plans_applied = 0;
         loop {
-            let disk = self.read_disk();
             let plan = self.plan(&disk);
             if !plan.rests_on_evidence() {
                 self.soak = plan.soak.clone();
@@ -171,11 +173,12 @@ impl Reconciler {
             if changes_state && !failures.is_empty() {
                 return Converged { disk, plan, failures };
             }
+            disk = self.read_disk();
         }
     }
 
-    fn read_disk(&self) -> DiskState {
-        DiskState::read(&self.config, self.writer.store().cloned())
+    fn read_disk(&mut self) -> DiskState {
+        self.writer.read_disk(&self.config)
     }
 
     fn plan(&self, disk: &DiskState) -> Plan {

@@ -42,6 +42,11 @@ impl Writer {
         self.store.as_ref()
     }
 
+    pub(super) fn read_disk(&mut self, config: &Config) -> DiskState {
+        let folders = self.folders.iter_mut().map(CertificateFolder::read);
+        DiskState::with_folders(config, self.store.clone(), folders)
+    }
+
     /// Creates the state folder if need be, and rereads the state. If the state was deleted or
     /// damaged, stores it again from memory.
     pub(super) fn ensure_state(&mut self, config: &Config) -> Result<(), Problem> {
