@@ -404,3 +404,24 @@ fn status_sees_an_expiry_that_a_hung_run_does_not_report() {
     });
     run.process.signal("SIGCONT");
 }
+
+#[test]
+fn only_so_many_commands_run_at_once_and_each_gets_its_turn() {
+    const COMMANDS: usize = 40;
+    let script = "echo >> started; until test -e go; do sleep 0.2; done; echo >> ended";
+    let table = |index| {
+        format!(
+            "[[certificate]]\ndir = \"d{index}\"\nnames = [\"h\"]\non-change = [\"sh\", \"-c\", \"{script}\"]\n"
+        )
+    };
+    let dir = configured(&(0..COMMANDS).map(table).collect::<String>());
+    let run = start(&dir);
+    wait::until("the first commands have started", || dir.read("started").len() >= 32);
+    // By the time that it has mended a folder, it has asked for all the commands.
+    fs::remove_file(dir.join("web/ca.crt")).unwrap();
+    wait::until("it has reconciled again", || dir.join("web/ca.crt").exists());
+    assert_eq!(dir.read("started").len(), 32);
+    dir.write("go", "");
+    wait::until("all have succeeded", || run.status()["pending"] == json!([]));
+    assert_eq!((dir.read("ended").len(), &run.status()["problems"]), (COMMANDS, &json!([])));
+}

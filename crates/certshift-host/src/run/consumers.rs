@@ -10,7 +10,7 @@ use certshift_core::rotation::{AcceptedCas, Consumer, KnownCas};
 use certshift_core::{Certificate, Fingerprint, NameId, Problem, Usage};
 use certshift_runtime::Endpoint;
 use certshift_runtime::probe::{Difference, ExpectedChain, Probe, ProbeTarget, Server};
-use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 
 use super::certificate_folder::CERTIFICATE;
 use super::config::Config;
@@ -18,6 +18,8 @@ use super::disk_state::DiskState;
 use crate::proxy::{Proxy, ProxyTls};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+/// More probes at once could use up the usual limit of 1,024 file descriptors.
+const MAX_CONCURRENT_PROBES: usize = 128;
 /// How long a program has to reload or to start before it is reported.
 const RELOAD_GRACE: Duration = Duration::from_secs(3);
 const UNOBSERVED: &str = "cannot be seen (set on-change or verify)";
@@ -55,9 +57,10 @@ impl Consumers {
         self.last_probe
     }
 
-    /// Probes all the `verify` endpoints at once.
+    /// Probes all the `verify` endpoints.
     pub(super) async fn probe(&mut self, disk: &DiskState) {
-        join_all(self.endpoints.iter_mut().map(|endpoint| endpoint.probe(disk))).await;
+        let endpoints = stream::iter(&mut self.endpoints);
+        endpoints.for_each_concurrent(MAX_CONCURRENT_PROBES, |endpoint| endpoint.probe(disk)).await;
         self.last_probe = Some(Instant::now());
     }
 

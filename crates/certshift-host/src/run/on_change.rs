@@ -12,7 +12,7 @@ use certshift_core::{Certificate, Code, Fingerprint, Problem, text};
 use certshift_runtime::{Backoff, record_file};
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, Semaphore, oneshot};
 
 use super::config::{CertificateConfig, Config};
 use super::disk_state::DiskState;
@@ -20,6 +20,8 @@ use super::state_dir::on_change_file;
 use crate::command;
 
 const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
+/// Each command takes a process and several file descriptors. The others wait in line.
+const MAX_RUNNING: usize = 32;
 
 pub(super) struct OnChangeCommands {
     record_path: PathBuf,
@@ -27,6 +29,7 @@ pub(super) struct OnChangeCommands {
     commands: Vec<OnChangeCommand>,
     /// Wakes the reconciler when a command ends.
     finished: Arc<Notify>,
+    slots: Arc<Semaphore>,
 }
 
 impl OnChangeCommands {
@@ -49,7 +52,8 @@ impl OnChangeCommands {
                 backoff: RETRY_BACKOFF,
             })
             .collect();
-        Self { record_path, working_dir: config.config_dir.clone(), commands, finished }
+        let slots = Arc::new(Semaphore::new(MAX_RUNNING));
+        Self { record_path, working_dir: config.config_dir.clone(), commands, finished, slots }
     }
 
     /// Collects the commands that have ended, starts those that are due, and stores the successes.
@@ -58,7 +62,12 @@ impl OnChangeCommands {
         for command in &mut self.commands {
             command.collect_result();
             if let Some(revision) = command.revision_to_run_for(disk) {
-                command.start(revision, &self.working_dir, self.finished.clone());
+                command.start(
+                    revision,
+                    &self.working_dir,
+                    self.slots.clone(),
+                    self.finished.clone(),
+                );
             }
             if let Some(revision) = &command.succeeded {
                 record.succeeded.insert(command.certificate.name.clone(), revision.clone());
@@ -156,7 +165,13 @@ impl OnChangeCommand {
         is_due.then_some(revision)
     }
 
-    fn start(&mut self, revision: FolderRevision, working_dir: &Path, finished: Arc<Notify>) {
+    fn start(
+        &mut self,
+        revision: FolderRevision,
+        working_dir: &Path,
+        slots: Arc<Semaphore>,
+        finished: Arc<Notify>,
+    ) {
         let Some([program, arguments @ ..]) = self.certificate.on_change.as_deref() else { return };
         let program =
             if program.contains('/') { working_dir.join(program) } else { program.into() };
@@ -168,6 +183,7 @@ impl OnChangeCommand {
 
         let (sender, result) = oneshot::channel();
         tokio::spawn(async move {
+            let _slot = slots.acquire().await;
             let _ = sender.send(command::run(process).await);
             finished.notify_one();
         });
