@@ -19,6 +19,9 @@ use crate::command_line::Cli;
 use crate::exit::Exit;
 
 fn main() -> ExitCode {
+    if certshift_host::watch::run_if_guard() {
+        return ExitCode::SUCCESS;
+    }
     let command = Cli::try_parse().unwrap_or_else(|error| without_password(error).exit()).command;
     let log_format = command.log_format();
     if let Some(Err(error)) = log_format.map(logging::start) {

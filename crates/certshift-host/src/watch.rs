@@ -3,6 +3,7 @@
 mod action;
 mod delivery;
 mod files;
+mod guard;
 mod post;
 mod settings;
 mod supervisor;
@@ -14,6 +15,7 @@ use certshift_runtime::{Endpoint, Shutdown};
 
 use self::action::ReloadAction;
 use self::delivery::Delivery;
+pub use self::guard::run_if_guard;
 pub use self::settings::WatchSettings;
 use self::supervisor::Supervisor;
 use crate::OnUnusableFiles;

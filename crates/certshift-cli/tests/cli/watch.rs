@@ -220,6 +220,36 @@ fn a_restart_ends_what_a_wrapper_started_and_a_real_time_signal_is_an_end_too() 
 }
 
 #[test]
+fn a_child_and_what_it_started_end_with_watch_however_that_ends() {
+    let is_running = |pid: &str| {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status"));
+        status.is_ok_and(|status| !status.contains("State:\tZ"))
+    };
+    for signal in ["SIGKILL", "SIGTERM"] {
+        let (dir, ca) = mounted();
+        dir.write(
+            "server",
+            "trap '' TERM; echo $$ >> pids; while test -e server; do sleep 0.05; done",
+        );
+        let arguments = format!("{FILES} --stop-timeout 100ms");
+        let mut watch = Daemon::start_with(
+            &dir,
+            &arguments,
+            &["--", "sh", "-c", "echo $$ >> pids; sh server; true"],
+        );
+        wait::until("it has started", || dir.read("pids").lines().count() == 2);
+        dir.mount("web", &ca.leaf("second"), &[&ca]);
+        wait::until("it has been restarted", || dir.read("pids").lines().count() == 4);
+        watch.process.wait_for("done: a restart");
+        watch.process.signal(signal);
+        watch.process.wait();
+        wait::until(&format!("none is left after {signal}"), || {
+            !dir.read("pids").lines().any(is_running)
+        });
+    }
+}
+
+#[test]
 fn a_chain_in_the_wrong_order_is_held_back_until_it_is_mended_and_sighup_is_harmless() {
     let (dir, ca) = mounted();
     let watch = Daemon::start_with(&dir, FILES, &["--exec", "cat web/tls.crt >> told"]);

@@ -63,7 +63,7 @@ pub struct WatchSettings {
     #[arg(long, value_name = "COMMAND", help_heading = ACTION_HEADING)]
     pub exec: Option<String>,
 
-    /// On a restart, how long PROGRAM has to exit after SIGTERM before it is killed
+    /// How long PROGRAM has to exit after SIGTERM before it is killed, on a restart or once watch has ended
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "10s")]
     pub stop_timeout: Duration,
 

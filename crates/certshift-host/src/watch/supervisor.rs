@@ -17,6 +17,7 @@ use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
+use super::guard::Guard;
 use super::settings::WatchSettings;
 
 const STOP_SIGNALS: [Signal; 3] = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGQUIT];
@@ -40,6 +41,7 @@ pub(super) struct Supervisor {
     stop_timeout: Duration,
     /// The program has not been reaped yet, so its id cannot have passed to another process.
     pid: Pid,
+    guard: Guard,
     signals: Vec<(Signal, unix::Signal)>,
     reload_requests: mpsc::Receiver<oneshot::Sender<()>>,
 }
@@ -55,8 +57,12 @@ impl Supervisor {
             Some(signal) => format!("{signal} to {name}"),
             None => format!("a restart of {name}"),
         };
+        // The program's orphans come to this process, so that it can tell when they have exited.
+        let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
+        let mut guard = Guard::start(settings.stop_timeout);
         let supervisor = Self {
-            pid: spawn(&settings.program)?,
+            pid: spawn(&settings.program, &mut guard)?,
+            guard,
             program: settings.program.clone(),
             reload_signal: settings.signal,
             stop_timeout: settings.stop_timeout,
@@ -79,10 +85,13 @@ impl Supervisor {
                     Signal::SIGCHLD => match (reap(self.pid), restart.take()) {
                         (Some(_), Some(done)) if !stopping => {
                             self.wait_for_group_exit(kill_at.take()).await;
-                            self.pid = spawn(&self.program)?;
+                            self.pid = spawn(&self.program, &mut self.guard)?;
                             let _ = done.send(());
                         }
-                        (Some(status), _) => return Ok(status),
+                        (Some(status), _) => {
+                            self.end_group(kill_at).await;
+                            return Ok(status);
+                        }
                         (None, pending) => restart = pending,
                     },
                     _ => {
@@ -113,16 +122,26 @@ impl Supervisor {
         }
     }
 
+    /// Ends what the program has left behind in its process group.
+    async fn end_group(&mut self, kill_at: Option<Instant>) {
+        if has_own_group() {
+            let _ = killpg(self.pid, Signal::SIGTERM);
+        }
+        self.wait_for_group_exit(kill_at.or(Some(Instant::now() + self.stop_timeout))).await;
+    }
+
     /// Waits for the rest of the program's process group, and kills it at `kill_at`. A wrapper
     /// script may exit before the server that it started has released its port.
-    async fn wait_for_group_exit(&self, kill_at: Option<Instant>) {
+    async fn wait_for_group_exit(&mut self, kill_at: Option<Instant>) {
         while has_own_group() && killpg(self.pid, None).is_ok() {
             if kill_at.is_none_or(|time| Instant::now() >= time) {
-                return self.signal_group(Signal::SIGKILL);
+                let _ = killpg(self.pid, Signal::SIGKILL);
+                break;
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
             reap(self.pid);
         }
+        self.guard.release();
     }
 
     fn signal_program(&self, signal: Signal) {
@@ -194,14 +213,16 @@ fn reap(program: Pid) -> Option<u8> {
     status
 }
 
-fn spawn(program: &[OsString]) -> Result<Pid, Problem> {
+fn spawn(program: &[OsString], guard: &mut Guard) -> Result<Pid, Problem> {
     let mut words = program.iter();
     let mut command = Command::new(words.next().cloned().unwrap_or_default());
     if has_own_group() {
         command.process_group(0);
     }
     let child = command.args(words).spawn().map_err(|error| cannot_start(program, &error))?;
-    Ok(Pid::from_raw(child.id().cast_signed()))
+    let pid = child.id().cast_signed();
+    guard.protect(Pid::from_raw(if has_own_group() { -pid } else { pid }));
+    Ok(Pid::from_raw(pid))
 }
 
 fn program_name(program: &[OsString]) -> String {
