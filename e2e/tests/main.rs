@@ -28,4 +28,5 @@ mod resumption;
 mod rotation;
 #[cfg(feature = "long")]
 mod soak;
+mod stalls;
 mod support;

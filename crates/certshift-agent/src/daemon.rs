@@ -5,7 +5,7 @@ use std::sync::Arc;
 use certshift_core::{Problem, duration};
 use certshift_node::{KubeadmNode, Observation};
 use certshift_runtime::admin::AdminServer;
-use certshift_runtime::{Endpoint, Shutdown, host_name};
+use certshift_runtime::{Endpoint, Heartbeat, Shutdown, host_name};
 
 use crate::admin_endpoint::AgentStatus;
 use crate::connect::Connector;
@@ -56,10 +56,12 @@ pub async fn run(
             tokio::time::sleep(requeue_after).await;
         }
     };
+    // Both loops share this task, so one heartbeat shows either of them blocking it.
+    let heartbeat = Heartbeat::start("the main loop");
     // Stopping in the middle of a renewal is safe. The Lease is not released, so no other node
     // begins before the next agent on this node has finished the work.
     tokio::select! {
-        () = reconcile_forever => {},
+        () = heartbeat.during(reconcile_forever) => {},
         () = take_part_forever, if takes_part => {},
         () = shutdown.requested() => {},
     }

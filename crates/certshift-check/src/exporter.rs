@@ -1,12 +1,12 @@
 //! `check --admin`: the check, repeated at an interval and served as metrics.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use certshift_core::{Problem, text};
 use certshift_files::lock;
 use certshift_runtime::admin::{AdminServer, AdminSource};
-use certshift_runtime::{Endpoint, Metrics, ProblemLog, Shutdown};
+use certshift_runtime::{Endpoint, Heartbeat, Metrics, ProblemLog, Shutdown};
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
@@ -16,6 +16,9 @@ use crate::metrics::add_metrics;
 use crate::options::CheckOptions;
 use crate::progress::ScanProgress;
 use crate::report::CheckReport;
+
+/// A check has stalled after this long, or after five times as long as the last one took.
+const MIN_CHECK_ALLOWANCE: Duration = Duration::from_secs(600);
 
 /// Repeats the check every `interval` and serves the result on `address`, until SIGTERM or SIGINT.
 pub async fn export(
@@ -27,6 +30,7 @@ pub async fn export(
     let shutdown = Shutdown::on_signals()?;
     let admin = AdminServer::bind(Some(address)).await?;
     let check_now = async || check(options, scan_cluster().await, &ScanProgress::default()).await;
+    let mut began = Instant::now();
     let first = check_now().await?;
     tracing::info!("found {}", text::count(first.certificates.len(), "certificate"));
     let latest =
@@ -34,12 +38,15 @@ pub async fn export(
     admin.serve(vec![latest.clone()]);
 
     let mut log = ProblemLog::default();
+    let heartbeat = Heartbeat::start("the check");
     loop {
+        heartbeat.beat_before(interval + (began.elapsed() * 5).max(MIN_CHECK_ALLOWANCE));
         log.log_new(&latest.report().problems);
         tokio::select! {
             () = shutdown.requested() => return Ok(()),
             () = tokio::time::sleep(interval) => {}
         }
+        began = Instant::now();
         let report = match check_now().await {
             Ok(report) => report,
             Err(problem) => {

@@ -128,6 +128,7 @@ codes! {
     DamagedState = "damaged-state",
     AlreadyRunning = "already-running",
     NotRunning = "not-running",
+    Stalled = "stalled",
     ActionFailed = "action-failed",
     ShortCut = "short-cut",
     ClockSkew = "clock-skew",

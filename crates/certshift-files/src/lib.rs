@@ -38,7 +38,7 @@ pub use snapshot::{File, Input, Snapshot, Source};
 pub use startup::when_ready;
 pub use status::{FileSetKind, FileSetStatus};
 pub use trust::{LoadedTrust, TrustFiles, system_roots};
-pub use watcher::{first_unusable, statuses};
+pub use watcher::{current_read, first_unusable, statuses};
 
 /// Locks a mutex whose data stays valid if another thread panicked while holding it.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -24,6 +24,7 @@ const MAX_POLL_STRETCH: u32 = 3;
 
 static INBOX: OnceLock<SyncSender<Message>> = OnceLock::new();
 static REGISTERED: Mutex<Vec<Weak<dyn FileSet>>> = Mutex::new(Vec::new());
+static CURRENT_READ: Mutex<Option<(PathBuf, Instant)>> = Mutex::new(None);
 
 /// A set of files, as this thread sees it.
 pub(crate) trait FileSet: Watched {
@@ -51,6 +52,15 @@ pub fn statuses() -> Vec<FileSetStatus> {
 /// The first path of a watched set whose value has expired, if there is one.
 pub fn first_unusable() -> Option<PathBuf> {
     Some(registered().iter().find(|set| !set.is_usable())?.inputs().first()?.path().to_owned())
+}
+
+/// The first path of the set that the thread is working on, and since when.
+pub fn current_read() -> Option<(PathBuf, Instant)> {
+    lock(&CURRENT_READ).clone()
+}
+
+fn begin_read(set: &dyn FileSet) {
+    *lock(&CURRENT_READ) = set.inputs().first().map(|it| (it.path().to_owned(), Instant::now()));
 }
 
 fn registered() -> Vec<Arc<dyn FileSet>> {
@@ -99,6 +109,7 @@ fn run(messages: &Receiver<Message>) {
             .iter()
             .map(|scheduled| scheduled.due.saturating_duration_since(Instant::now()))
             .min();
+        *lock(&CURRENT_READ) = None;
         let first = messages.recv_timeout(due.unwrap_or(Duration::from_secs(3600)));
         for message in first.into_iter().chain(messages.try_iter().take(QUEUE_LENGTH)) {
             match message {
@@ -193,6 +204,7 @@ impl ScheduledSet {
 
     fn check(&mut self) -> Checked {
         let Some(set) = self.set.upgrade() else { return Checked::Metadata };
+        begin_read(&*set);
         let (poll, began) = (set.timing().poll, Instant::now());
         // After an event the files are read anyway, and a change should not wait for the metadata.
         let metadata = (!self.finished).then(|| set.metadata_if_large()).flatten();
@@ -216,6 +228,7 @@ impl ScheduledSet {
 
     fn update_watches(&mut self, watches: &mut FolderWatches) {
         let Some(set) = self.set.upgrade().filter(|set| set.timing().events) else { return };
+        begin_read(&*set);
         let targets = watch_targets::of(set.inputs());
         let new_watches = targets.iter().filter(|target| watches.watch(&target.folder)).count();
         // Check again, because a change before the watch was in place made no event.

@@ -11,7 +11,7 @@ mod supervisor;
 use certshift_core::Problem;
 use certshift_files::{Live, Timing};
 use certshift_runtime::admin::AdminServer;
-use certshift_runtime::{Endpoint, Shutdown};
+use certshift_runtime::{Endpoint, Heartbeat, Shutdown};
 
 use self::action::ReloadAction;
 use self::delivery::Delivery;
@@ -41,17 +41,18 @@ pub async fn run(
         },
     };
 
+    let heartbeat = Heartbeat::start("the main loop");
     if settings.program.is_empty() {
         let action = ReloadAction::from_settings(&settings)?;
         tokio::select! {
-            never = delivery.run(&live, &action) => match never {},
+            never = heartbeat.during(delivery.run(&live, &action)) => match never {},
             () = shutdown.requested() => Ok(0),
         }
     } else {
         let (supervisor, child) = Supervisor::start(&settings)?;
         let action = ReloadAction::Child(child);
         tokio::select! {
-            never = delivery.run(&live, &action) => match never {},
+            never = heartbeat.during(delivery.run(&live, &action)) => match never {},
             status = supervisor.run() => status,
         }
     }

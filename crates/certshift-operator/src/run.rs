@@ -7,7 +7,7 @@ use certshift_kube::Kind;
 use certshift_kube::lease::{self, LeaseHolder, LeaseLock};
 use certshift_kube::watch::{WatchIndex, WatchMonitor};
 use certshift_runtime::admin::{AdminServer, AdminSource};
-use certshift_runtime::{Endpoint, ProblemLog, Shutdown};
+use certshift_runtime::{Endpoint, Heartbeat, ProblemLog, Shutdown};
 use futures_util::future::OptionFuture;
 
 use crate::authorities::AuthorityController;
@@ -34,9 +34,10 @@ pub async fn run(settings: OperatorSettings, admin: Option<&Endpoint>) -> Result
         controllers.admin_sources().chain([health.clone() as Arc<dyn AdminSource>]).collect(),
     );
 
+    let heartbeat = Heartbeat::start("the main loop");
     if context.settings.dry_run {
         tracing::info!("dry run: nothing is written, and no Lease is taken");
-        tokio::select! { () = controllers.run() => {}, () = shutdown.requested() => {} }
+        tokio::select! { () = heartbeat.during(controllers.run()) => {}, () = shutdown.requested() => {} }
         return Ok(());
     }
     let object = Kind::Lease.named(&context.state_namespace, LEADER_LEASE);
@@ -46,7 +47,8 @@ pub async fn run(settings: OperatorSettings, admin: Option<&Endpoint>) -> Result
         lease::unique_identity(&certshift_runtime::host_name())?,
         context.settings.lease_duration,
     );
-    tokio::select! { () = run_while_leading(&mut lease, &controllers, &health) => {}, () = shutdown.requested() => {} }
+    let lead = heartbeat.during(run_while_leading(&mut lease, &controllers, &health));
+    tokio::select! { () = lead => {}, () = shutdown.requested() => {} }
     if health.is_leader() {
         lease.release().await;
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use certshift_core::{Problem, text};
 use certshift_runtime::admin::AdminSource;
-use certshift_runtime::{Endpoint, Shutdown, explain};
+use certshift_runtime::{Endpoint, Heartbeat, Shutdown, explain};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -45,14 +45,18 @@ impl Proxy {
 
         let proxy = Arc::new(self);
         let mut connections = JoinSet::new();
-        loop {
-            tokio::select! {
-                biased;
-                () = shutdown.requested() => break,
-                Some(_) = connections.join_next() => {}
-                client = listener.accept() => proxy.admit(client, &mut connections),
+        let accept_until_shutdown = async {
+            loop {
+                tokio::select! {
+                    biased;
+                    () = shutdown.requested() => break,
+                    Some(_) = connections.join_next() => {}
+                    client = listener.accept() => proxy.admit(client, &mut connections),
+                }
             }
-        }
+        };
+        let name = format!("the proxy on {}", proxy.settings.listen);
+        Heartbeat::start(name).during(accept_until_shutdown).await;
 
         proxy.stats.set_listening(None);
         for client in listener.close().await {

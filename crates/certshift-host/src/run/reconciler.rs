@@ -85,6 +85,7 @@ impl Reconciler {
 
     pub(super) async fn run(&mut self) -> Infallible {
         loop {
+            self.writer.heartbeat.beat();
             let requeue_after = self.reconcile().await.max(MIN_RECONCILE_INTERVAL);
             let _ = tokio::time::timeout(requeue_after, self.command_finished.notified()).await;
         }
@@ -125,7 +126,7 @@ impl Reconciler {
         let interval = self.probe_interval(disk);
         let is_due = self.consumers.last_probe().is_none_or(|time| time.elapsed() >= interval);
         if is_due || self.plan(disk).rests_on_evidence() {
-            self.consumers.probe(disk).await;
+            self.writer.heartbeat.during(self.consumers.probe(disk)).await;
             Probes::Fresh
         } else {
             Probes::Outdated

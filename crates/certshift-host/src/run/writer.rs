@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use certshift_core::rotation::{CaStore, Plan, Step, Transition};
 use certshift_core::{Code, Problem, duration, issue, text};
-use certshift_runtime::{FolderLock, durable};
+use certshift_runtime::{FolderLock, Heartbeat, durable};
 use jiff::Timestamp;
 
 use super::admin::SharedStatus;
@@ -19,6 +19,8 @@ pub(super) struct Writer {
     folders: Vec<CertificateFolder>,
     store: Option<CaStore>,
     pub(super) status: Arc<SharedStatus>,
+    /// Each folder that is written counts as progress, since a slow disk may take long for all.
+    pub(super) heartbeat: Heartbeat,
 }
 
 impl Writer {
@@ -35,6 +37,7 @@ impl Writer {
             folders: folders.collect::<Result<_, _>>()?,
             store,
             status: Arc::default(),
+            heartbeat: Heartbeat::start("the main loop"),
         })
     }
 
@@ -121,6 +124,7 @@ impl Writer {
         plan: &Plan,
         index: usize,
     ) -> Result<(), Problem> {
+        self.heartbeat.beat();
         let Some(store) = &self.store else { return Ok(()) };
         let Some(wanted) = config.certificates.get(index) else { return Ok(()) };
         let Some(current) = disk.folders.get(index) else { return Ok(()) };

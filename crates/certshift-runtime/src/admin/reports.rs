@@ -8,6 +8,7 @@ use certshift_files::FileSetStatus;
 use serde_json::{Map, Value, json};
 
 use super::source::AdminSource;
+use crate::heartbeat::stalled_loops;
 use crate::{Labels, Metrics, log_queue};
 
 /// A route whose body may be large.
@@ -37,7 +38,8 @@ impl Report {
 }
 
 pub(super) fn unhealthy_reason(sources: &[Arc<dyn AdminSource>]) -> Option<String> {
-    sources.iter().find_map(|source| source.unhealthy_reason())
+    let stalled = stalled_loops().first().map(Problem::summary);
+    stalled.or_else(|| sources.iter().find_map(|source| source.unhealthy_reason()))
 }
 
 pub(super) fn not_ready_reason(sources: &[Arc<dyn AdminSource>]) -> Option<String> {
@@ -48,7 +50,12 @@ pub(super) fn not_ready_reason(sources: &[Arc<dyn AdminSource>]) -> Option<Strin
 
 fn problems(loaded: &[FileSetStatus], sources: &[Arc<dyn AdminSource>]) -> Vec<Problem> {
     let own = sources.iter().flat_map(|source| source.problems());
-    loaded.iter().flat_map(|status| status.problems.clone()).chain(own).collect()
+    loaded
+        .iter()
+        .flat_map(|status| status.problems.clone())
+        .chain(own)
+        .chain(stalled_loops())
+        .collect()
 }
 
 fn status(loaded: &[FileSetStatus], sources: &[Arc<dyn AdminSource>]) -> Value {
