@@ -7,6 +7,8 @@ use certshift::ServerTls;
 use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection};
 use testkit::{Ca, Dir, net};
 
+/// This is more than certshift remembers, so it verifies the chain of each.
+pub(crate) const UNKNOWN_CLIENTS: usize = 4096;
 const ROUNDS: usize = 20_000;
 
 pub(crate) fn run() {
@@ -22,14 +24,19 @@ pub(crate) fn run() {
     // A long-lived config resumes no session, so neither side makes tickets.
     let mut fixed = net::demanding_server_config(&leaf, &ca);
     fixed.send_tls13_tickets = 0;
-    let mut client = net::client_config(&[&ca], Some(&ca.leaf("client")));
-    client.resumption = rustls::client::Resumption::disabled();
+    let client = |_| {
+        let mut client = net::client_config(&[&ca], Some(&ca.leaf("client")));
+        client.resumption = rustls::client::Resumption::disabled();
+        Arc::new(client)
+    };
+    let clients: Vec<_> = (0..UNKNOWN_CLIENTS).map(client).collect();
 
-    let (client, servers) = (Arc::new(client), [fixed, tls.rustls_config()].map(Arc::new));
+    let servers = [fixed, tls.rustls_config()].map(Arc::new);
     let mut times = [Vec::new(), Vec::new()];
     // In turns, so that a drift of the machine touches both alike.
     for round in 0..2 * ROUNDS {
-        times[round % 2].push(handshake(&client, &servers[round % 2]));
+        times[round % 2]
+            .push(handshake(&clients[round / 2 % UNKNOWN_CLIENTS], &servers[round % 2]));
     }
     let [fixed, live] = times.map(|times| crate::median_and_worst(times).0);
     let extra = (live.as_secs_f64() / fixed.as_secs_f64() - 1.0) * 100.0;

@@ -6,11 +6,14 @@ mod authority;
 mod certificates;
 mod check;
 mod handshake;
+mod idle;
 mod operator;
 mod proxy;
 mod reload;
 
 use std::time::Duration;
+
+use testkit::Process;
 
 fn main() {
     for name in std::env::args().skip(1).filter(|argument| argument != "--bench") {
@@ -19,6 +22,7 @@ fn main() {
             "certificates" => certificates::run(),
             "check" => check::run(),
             "handshake" => handshake::run(),
+            "idle" => idle::run(),
             "operator" => operator::run(),
             "proxy" => proxy::run(),
             "reload" => reload::run(),
@@ -30,4 +34,14 @@ fn main() {
 fn median_and_worst(mut times: Vec<Duration>) -> (Duration, Duration) {
     times.sort();
     (times[times.len() / 2], times[times.len() - 1])
+}
+
+/// The CPU time of all the threads that `process` has now.
+fn cpu_seconds(process: &Process) -> f64 {
+    let threads = std::fs::read_dir(format!("/proc/{}/task", process.id())).unwrap();
+    let nanoseconds = |thread: std::fs::DirEntry| {
+        let statistics = std::fs::read_to_string(thread.path().join("schedstat")).ok()?;
+        statistics.split(' ').next()?.parse::<f64>().ok()
+    };
+    threads.flatten().filter_map(nanoseconds).sum::<f64>() / 1e9
 }

@@ -16,12 +16,11 @@ use testkit::{Ca, Dir, Process, net};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use self::programs::{Mode, Program};
+use crate::handshake::UNKNOWN_CLIENTS;
 
 const PERIOD: Duration = Duration::from_secs(4);
 const RUNS: usize = 3;
 const CLIENTS: usize = 8;
-/// This is more than certshift remembers, so it verifies the chain of each.
-const UNKNOWN_CLIENTS: usize = 4096;
 const IDLE: usize = 5000;
 const BLOCK: usize = 256 * 1024;
 const ROUNDS_IN_MEMORY: usize = 10_000;
@@ -119,18 +118,7 @@ fn rustls_in_memory(ca: &Ca, client: &ClientConfig) -> Duration {
 
 /// The median of a few runs, in each of which `work` is done by several clients until a given time.
 fn per_cpu_second(proxy: &Process, work: impl Fn(Instant) -> usize + Sync) -> f64 {
-    let cpu = || {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", proxy.id())).unwrap();
-        let of = |thread: std::fs::DirEntry| {
-            std::fs::read_to_string(thread.path().join("schedstat"))
-                .ok()?
-                .split(' ')
-                .next()?
-                .parse::<f64>()
-                .ok()
-        };
-        threads.flatten().filter_map(of).sum::<f64>() / 1e9
-    };
+    let cpu = || crate::cpu_seconds(proxy);
     let mut rates = [0; RUNS].map(|_| {
         let (before, end) = (cpu(), Instant::now() + PERIOD);
         let done: usize = std::thread::scope(|scope| {
