@@ -1,6 +1,6 @@
 //! Observing the consumers: what the `verify` endpoints serve, and what `run`'s own proxies have loaded.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
@@ -95,8 +95,10 @@ impl Consumers {
 
     /// Says in the verdict of each endpoint which retired CAs it still trusts.
     pub(super) fn note_retired_cas(&self, disk: &DiskState, verdicts: &mut [Verdict]) {
+        let by_name: HashMap<_, _> =
+            self.endpoints.iter().rev().map(|it| (it.address.to_string(), it)).collect();
         for verdict in verdicts {
-            let endpoint = self.endpoints.iter().find(|it| it.address.to_string() == verdict.name);
+            let endpoint = by_name.get(&verdict.name);
             endpoint.and_then(|it| it.accepted_cas(disk)).inspect(|it| it.note_in(verdict));
         }
     }
