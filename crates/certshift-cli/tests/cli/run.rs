@@ -130,6 +130,7 @@ fn a_ca_rotation_goes_through_its_phases_and_destroys_the_old_key() {
             .ends_with("done\n")
     );
 
+    run.process.wait_for("Steady: no bundle");
     let lines: Vec<Value> =
         run.process.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let mut phases: Vec<_> = lines
@@ -265,7 +266,7 @@ fn trust_that_no_handshake_can_show_holds_only_when_asked_to() {
         ),
     );
     call(&dir, "rotate --config run.toml --authority --wait").expect(0);
-    assert!(run.process.log().contains(&format!("unproven: {listen}")));
+    run.process.wait_for(&format!("unproven: {listen}"));
     run.process.stop();
 
     dir.write(
@@ -304,7 +305,7 @@ fn a_compromised_ca_goes_at_once_but_only_when_confirmed_and_only_once() {
     let run = start(&dir);
     let new = certificates(&dir, "web/ca.crt");
     assert!(new.len() == 1 && new != old && leaf(&dir).is_issued_by(&new[0]));
-    assert!(run.process.log().contains("[short-cut]"));
+    run.process.wait_for("[short-cut]");
     drop(run);
     drop(start(&dir));
     assert_eq!(certificates(&dir, "web/ca.crt"), new);
@@ -318,7 +319,7 @@ fn a_lost_state_folder_brings_a_loud_rotation_that_keeps_the_old_ca_and_leaf() {
     let (old_leaf, old_ca) = (leaf(&dir), certificates(&dir, "web/ca.crt").remove(0));
     fs::remove_dir_all(dir.join("state")).unwrap();
     let run = start(&dir);
-    assert!(run.process.log().contains("WARN Trusting"));
+    run.process.wait_for("WARN Trusting");
     assert_eq!(
         (
             leaf(&dir),
@@ -390,7 +391,7 @@ fn a_restored_older_state_does_not_bring_its_ca_back() {
     let in_use = leaf(&dir);
     dir.write("state/state.json", backup);
     dir.write("run.toml", WEB.replace("200ms", "1h"));
-    assert!(start(&dir).process.log().contains("WARN Trusting"));
+    start(&dir).process.wait_for("WARN Trusting");
     assert!(leaf(&dir) == in_use && !certificates(&dir, "web/ca.crt").contains(&old));
 }
 
