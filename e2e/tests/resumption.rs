@@ -116,6 +116,7 @@ fn a_session_ends_when_its_certificate_expires() {
     setup.assert_only_gets_in_with(&setup.ca.leaf("client"));
 }
 
+/// Only a restart changes the names, and the ticket keys must not survive it.
 #[test]
 fn a_session_ends_when_its_name_is_no_longer_allowed() {
     let mut setup = Setup::with_sessions(&Spec::new("client"));

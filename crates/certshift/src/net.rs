@@ -2,8 +2,10 @@
 
 mod connect;
 mod distrust;
+mod held_ticket;
 mod listener;
 mod peer;
+mod server_handshake;
 mod stream;
 
 pub use listener::TlsListener;

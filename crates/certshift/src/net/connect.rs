@@ -8,10 +8,11 @@ use rustls::AlertDescription;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_rustls::TlsConnector;
 
 use super::distrust::Admission;
-use super::{ClientStream, Peer, ServerStream, with_timeout};
+use super::held_ticket::HeldTicket;
+use super::{ClientStream, Peer, ServerStream, server_handshake, with_timeout};
 use crate::client::shared::RequiredName;
 use crate::{ClientTls, ServerTls};
 
@@ -34,12 +35,13 @@ impl ServerTls {
         IO: AsyncRead + AsyncWrite + Unpin,
     {
         let admission = Admission::before_handshake(&self.sources, Usage::Client);
-        let handshake = TlsAcceptor::from(self.connection_config()).accept(stream);
-        let stream = with_timeout(self.handshake_timeout, "the TLS handshake", handshake).await?;
+        let handshake = server_handshake::accept(self.connection_config(), stream);
+        let (stream, ticket) =
+            with_timeout(self.handshake_timeout, "the TLS handshake", handshake).await?;
         let (_, tls) = stream.get_ref();
         let peer =
             Peer::new(address, tls.server_name().map(str::to_owned), tls.peer_certificates());
-        Ok(ServerStream::new(stream, peer, admission))
+        Ok(ServerStream::new(stream, peer, admission, ticket))
     }
 }
 
@@ -130,7 +132,7 @@ impl ClientTls {
         let stream =
             with_timeout(self.shared.handshake_timeout, "the TLS handshake", handshake).await?;
         let peer = Peer::new(address, sni, stream.get_ref().1.peer_certificates());
-        Ok(ClientStream::new(stream, peer, admission))
+        Ok(ClientStream::new(stream, peer, admission, HeldTicket::default()))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 
 use super::Peer;
 use super::distrust::{Admission, Cutoff, untrusted};
+use super::held_ticket::HeldTicket;
 use crate::options::MAX_DURATION;
 
 macro_rules! stream {
@@ -24,6 +25,7 @@ macro_rules! stream {
             peer: Peer,
             admission: Option<Admission>,
             cutoffs: Option<[Cutoff; 2]>,
+            ticket: HeldTicket,
             /// Dropping this sender tells its receiver that the stream was dropped.
             #[allow(dead_code, reason = "only the gRPC server needs it")]
             alive: Option<oneshot::Sender<()>>,
@@ -67,25 +69,37 @@ macro_rules! stream {
                 inner: tokio_rustls::$inner::TlsStream<IO>,
                 peer: Peer,
                 admission: Option<Admission>,
+                ticket: HeldTicket,
             ) -> Self {
-                Self { inner, peer, admission, cutoffs: None, alive: None }
+                Self { inner, peer, admission, ticket, cutoffs: None, alive: None }
             }
 
             fn check_write(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
                 self.cutoffs.as_mut().map_or(Ok(()), |[_, write]| write.check(cx))
+            }
+
+            fn poll_before_write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>>
+            where
+                IO: AsyncWrite + Unpin,
+            {
+                self.check_write(cx)?;
+                self.ticket.poll_before_write(cx, self.inner.get_mut().0)
             }
         }
 
         impl<IO: AsyncRead + AsyncWrite + Unpin> AsyncRead for $name<IO> {
             fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
                 self.cutoffs.as_mut().map_or(Ok(()), |[read, _]| read.check(cx))?;
-                Pin::new(&mut self.inner).poll_read(cx, buffer)
+                let Self { inner, ticket, .. } = &mut *self;
+                let read = Pin::new(&mut *inner).poll_read(cx, buffer);
+                ticket.after_read(&read, cx, inner.get_mut().0);
+                read
             }
         }
 
         impl<IO: AsyncRead + AsyncWrite + Unpin> AsyncWrite for $name<IO> {
             fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-                self.check_write(cx)?;
+                ready!(self.poll_before_write(cx))?;
                 Pin::new(&mut self.inner).poll_write(cx, bytes)
             }
 
@@ -94,7 +108,7 @@ macro_rules! stream {
                 cx: &mut Context<'_>,
                 slices: &[IoSlice<'_>],
             ) -> Poll<io::Result<usize>> {
-                self.check_write(cx)?;
+                ready!(self.poll_before_write(cx))?;
                 Pin::new(&mut self.inner).poll_write_vectored(cx, slices)
             }
 
@@ -108,7 +122,7 @@ macro_rules! stream {
             }
 
             fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-                self.check_write(cx)?;
+                ready!(self.poll_before_write(cx))?;
                 Pin::new(&mut self.inner).poll_shutdown(cx)
             }
         }

@@ -231,3 +231,56 @@ async fn a_server_that_fails_at_its_own_tickets_is_dialled_again_without_one() {
     }
     assert_eq!(accepted.load(SeqCst), 5);
 }
+
+/// An unread ticket would make the client's kernel reset the connection when it closes.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_that_only_writes_is_sent_nothing() {
+    let (dir, ca) = two_sides();
+    let mut listener = mutual_server(&dir).watch().unwrap().listen("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let config = net::client_config(&[&ca], Some(&ca.leaf("client")));
+    let client = tokio::task::spawn_blocking(move || {
+        let mut stream = net::handshake(&address, "localhost", &config).unwrap();
+        stream.write_all(b"ping").and_then(|()| stream.flush()).map(|()| stream.sock).unwrap()
+    });
+    let (mut stream, mut socket) = (listener.accept().await, client.await.unwrap());
+    stream.read_exact(&mut [0; 4]).await.unwrap();
+    stream.flush().await.unwrap();
+    drop(stream);
+    assert_eq!(socket.read(&mut [0]).unwrap(), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_that_sends_nothing_gets_its_ticket_and_can_go_on() {
+    let (dir, ca) = two_sides();
+    let address = echo(&mutual_server(&dir).watch().unwrap()).await;
+    let config = net::client_config(&[&ca], Some(&ca.leaf("client")));
+    let mut silent = net::handshake(&address, "localhost", &config).unwrap();
+    while silent.conn.tls13_tickets_received() == 0 {
+        silent.conn.complete_io(&mut silent.sock).unwrap();
+    }
+    net::ping(&mut silent).unwrap();
+    assert_eq!(resumed(&address, &config), Some(true));
+}
+
+/// Every read and write of the handshake and of the ticket is cut short.
+#[tokio::test]
+async fn a_stream_that_carries_a_few_bytes_at_a_time_works() {
+    let (dir, _) = two_sides();
+    let (server, client) = (mutual_server(&dir).watch().unwrap(), client(&dir).watch().unwrap());
+    let (near, far) = tokio::io::duplex(7);
+    let serve = async {
+        let mut stream = server.accept(near).await.unwrap();
+        stream.write_all(b"hello").await.unwrap();
+        stream.shutdown().await.unwrap();
+    };
+    let call = async {
+        let mut text = String::new();
+        let mut stream = client.connect_over("localhost", far).await.unwrap();
+        stream.read_to_string(&mut text).await.map(|_| text).unwrap()
+    };
+    assert_eq!(
+        wait::done("both have finished", async { tokio::join!(serve, call).1 }).await,
+        "hello"
+    );
+}
