@@ -92,6 +92,11 @@ impl Crl {
         self.0.next_update
     }
 
+    /// Whether it revokes nothing.
+    pub fn is_empty(&self) -> bool {
+        self.0.revoked.is_empty()
+    }
+
     /// Whether the list has the issuer name and the serial of `certificate`. That is a revocation
     /// only if the certificate's issuer also signed the list.
     pub fn lists(&self, certificate: &Certificate) -> bool {
@@ -154,6 +159,11 @@ impl<'a> NewestCrls<'a> {
                 *newest = crl;
             }
         }
+    }
+
+    /// Whether `crl` supersedes the newest of the lists in its scope.
+    pub fn has_older_than(&self, crl: &'a Crl) -> bool {
+        self.0.get(&(crl.issuer(), &*crl.0.scope)).is_some_and(|newest| crl.supersedes(newest))
     }
 
     /// Whether any of the lists supersedes `crl`.

@@ -19,6 +19,8 @@ pub struct Identity {
     intermediates: Vec<Certificate>,
     key: PrivateKey,
     certified_key: Arc<CertifiedKey>,
+    /// Whether an earlier identity sent an intermediate for this issuer, and this one does not.
+    has_lost_its_issuer: bool,
 }
 
 impl Identity {
@@ -63,7 +65,36 @@ impl Identity {
             .chain(&intermediates)
             .map(|certificate| certificate.der().clone());
         let certified_key = Arc::new(CertifiedKey::new(chain.collect(), signer));
-        Ok(Self { leaf: leaf.clone(), intermediates, key: key.clone(), certified_key })
+        Ok(Self {
+            leaf: leaf.clone(),
+            intermediates,
+            key: key.clone(),
+            certified_key,
+            has_lost_its_issuer: false,
+        })
+    }
+
+    /// Notes what this identity has lost against the one that it replaces.
+    #[must_use]
+    pub fn replacing(self, previous: &Self) -> Self {
+        let was_sent = previous.has_lost_its_issuer || previous.issuers().next().is_some();
+        let is_same_issuer = previous.leaf.issuer() == self.leaf.issuer();
+        Self {
+            has_lost_its_issuer: was_sent && is_same_issuer && self.intermediates.is_empty(),
+            ..self
+        }
+    }
+
+    /// This is only a warning, because peers may trust the intermediate itself.
+    pub fn lost_issuer_problem(&self, source: &str) -> Option<Problem> {
+        self.has_lost_its_issuer.then(|| {
+            let message = format!(
+                "no longer has the intermediate ({}) that signed its certificate, so peers that trust only the root refuse it",
+                self.leaf.issuer().short()
+            );
+            let fix = "write the full chain, such as certbot's fullchain.pem";
+            Problem::new(Code::ChainIncomplete, source, message, fix).warning()
+        })
     }
 
     pub fn leaf(&self) -> &Certificate {
@@ -86,11 +117,7 @@ impl Identity {
     /// Refuses a chain that no peer could accept at `now`. A certificate above the leaf's issuer
     /// may be out of date, because it is usually a cross-signature that peers do not need.
     pub fn check_dates(&self, source: &str, now: Timestamp) -> Result<(), Problem> {
-        let issuers: Vec<_> = self
-            .intermediates
-            .iter()
-            .filter(|issuer| issuer.subject() == self.leaf.issuer())
-            .collect();
+        let issuers: Vec<_> = self.issuers().collect();
         let issuer =
             issuers.iter().find(|issuer| issuer.validity().contains(now)).or(issuers.first());
         let problem =
@@ -98,30 +125,39 @@ impl Identity {
         problem.map_or(Ok(()), Err)
     }
 
-    /// Refuses a chain that peers would not accept for `usage`, whichever CAs they trust.
+    /// Refuses a chain that peers would not accept for `usage`, whichever CAs they trust. As with
+    /// the dates, only the leaf and its issuer count.
     pub fn check_usage(&self, source: &str, usage: Usage, now: Timestamp) -> Result<(), Problem> {
         let leaf = &self.leaf;
         let refused = |code, why: &dyn Display, fix| {
             let message = format!("has a certificate ({leaf}) that peers refuse: {why}");
             Err(Problem::new(code, source, message, fix))
         };
-        let issuers = [&IssuerIndex::new(&self.intermediates)];
+        let issuers = [&IssuerIndex::new(self.issuers())];
         let verifier =
             PathVerifier { usage: Some(usage), now: Some(now), ..PathVerifier::among(&issuers) };
-        if let Some(fault) = verifier.verify(leaf).fault {
-            return refused(Code::ChainInvalid, &fault, fault.fix());
+        let path = verifier.verify(leaf);
+        if let Some(fault) = &path.fault {
+            return refused(Code::ChainInvalid, fault, fault.fix());
         }
         // Nobody checks the signature of a certificate that is trusted as itself.
-        let weak = leaf.defects().iter().find(|defect| matches!(defect, Defect::WeakHash(_)));
-        if let Some(weak) = weak.filter(|_| !leaf.is_self_issued()) {
-            let fix = "issue it again with SHA-256";
-            return refused(Code::WeakSignature, &format!("it has {weak}"), fix);
+        for certificate in path.certificates().filter(|it| !it.is_self_issued()) {
+            let mut defects = certificate.defects().iter();
+            if let Some(weak) = defects.find(|defect| matches!(defect, Defect::WeakHash(_))) {
+                let why = format!("{} has {weak}", certificate.subject().short());
+                return refused(Code::WeakSignature, &why, "issue it again with SHA-256");
+            }
         }
         if usage == Usage::Server && leaf.alt_names().is_empty() {
             let why = "it has no subjectAltName, and Go and rustls ignore the common name";
             return refused(Code::Nonconforming, &why, "issue it again with a subjectAltName");
         }
         Ok(())
+    }
+
+    /// The intermediates that may have signed the leaf.
+    fn issuers(&self) -> impl Iterator<Item = &Certificate> {
+        self.intermediates.iter().filter(|issuer| issuer.subject() == self.leaf.issuer())
     }
 }
 

@@ -94,9 +94,13 @@ impl Loader for IdentityFiles {
 
         let certificates = certificate_file.map(parse).transpose()?.unwrap_or_default();
         let keys = key_file.map(parse).transpose()?;
-        let identity = Identity::assemble(&certificates, keys.as_ref().unwrap_or(&certificates))?;
+        let mut identity =
+            Identity::assemble(&certificates, keys.as_ref().unwrap_or(&certificates))?;
         identity.check_dates(&certificates.source, now)?;
-        previous.map_or(Ok(()), |previous| self.check_replacement(previous, &identity, now))?;
+        if let Some(previous) = previous {
+            self.check_replacement(previous, &identity, now)?;
+            identity = identity.replacing(previous);
+        }
 
         let change = match previous {
             Some(previous) if previous.chain().eq(identity.chain()) => Change::None,
@@ -127,6 +131,7 @@ impl Loader for IdentityFiles {
             .map(|problem| problem.with_fix("remove it from the chain").warning())
             .collect();
         problems.extend(self.usage_problem(identity, |_| true, now).map(Problem::warning));
+        problems.extend(identity.lost_issuer_problem(&source));
         if identity.leaf().is_ca() {
             let message =
                 "has a CA certificate as its leaf, which rustls peers refuse unless they pin it";

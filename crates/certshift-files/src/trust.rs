@@ -1,6 +1,7 @@
 //! Loading trusted CAs and revocation lists from any mix of files and folders.
 
 mod file_contents;
+mod kept_crls;
 mod review;
 
 use std::collections::{BTreeMap, HashSet};
@@ -62,14 +63,16 @@ impl Loader for TrustFiles {
                 let last_good = before.and_then(|before| before.get(&file.path));
                 let mut contents =
                     FileContents::read(file, role, password.as_deref().map(String::as_str));
+                let path = file.path.display().to_string();
                 if let Some(last_good) = last_good {
-                    let path = file.path.display().to_string();
-                    contents = contents.and_then(|new| {
-                        new.check_replacement(last_good, &path, &roots, now).map(|()| new)
-                    });
+                    contents =
+                        contents.and_then(|new| new.replacing(last_good, &path, &roots, now));
                 }
                 match contents {
-                    Ok(contents) => drop(after.insert(file.path.clone(), Arc::new(contents))),
+                    Ok(contents) => {
+                        skipped.extend(contents.kept_crls.iter().map(|kept| kept.problem(&path)));
+                        after.insert(file.path.clone(), Arc::new(contents));
+                    }
                     // At start-up, an invalid file that was named on its own is a configuration
                     // error.
                     Err(problem) if previous.is_none() && matches!(source, Source::File(_)) => {
@@ -94,7 +97,7 @@ impl Loader for TrustFiles {
         }
 
         let all = last_good_files.iter().flat_map(BTreeMap::values);
-        let trust = Trust::new(roots, all.flat_map(|contents| contents.crls.clone()));
+        let trust = Trust::new(roots, all.flat_map(|contents| contents.all_crls().cloned()));
         let change = previous.map_or(Change::Plain, |previous| change(&previous.trust, &trust));
         let crl_files = last_good_files.iter().flatten();
         let review = TrustReview::of(&trust, crl_files.map(|(path, it)| (&**path, &*it.crls)));

@@ -31,6 +31,7 @@ impl Error {
             Code::KeyMismatch => ErrorKind::KeyMismatch,
             Code::Expired => ErrorKind::Expired,
             Code::NotYetValid => ErrorKind::NotYetValid,
+            Code::ChainIncomplete => ErrorKind::ChainIncomplete,
             Code::ChainInvalid => ErrorKind::ChainInvalid,
             Code::Nonconforming => ErrorKind::Nonconforming,
             Code::WeakKey => ErrorKind::WeakKey,
@@ -103,6 +104,8 @@ pub enum ErrorKind {
     Expired,
     /// A certificate is not valid yet.
     NotYetValid,
+    /// A renewal lacks the intermediate that its predecessor had.
+    ChainIncomplete,
     /// Peers refuse the chain, for example because it lacks the client or the server usage.
     ChainInvalid,
     /// Some peers refuse the certificate, for example because it is X.509 version 1.

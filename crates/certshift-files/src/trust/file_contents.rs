@@ -1,10 +1,10 @@
 //! The CAs or the CRLs of one file, and whether they may replace that file's earlier ones.
 
 use certshift_core::read::Contents;
-use certshift_core::{Certificate, Code, Crl, CrlStanding, Problem, Revocations};
+use certshift_core::{Certificate, Code, Crl, Problem};
 use jiff::Timestamp;
 
-use super::review::foreign_crl;
+use super::kept_crls::{KeptCrl, kept_crls};
 use crate::File;
 
 /// What an input was named for.
@@ -17,32 +17,39 @@ pub(super) enum Role {
 pub(super) struct FileContents {
     pub(super) roots: Vec<Certificate>,
     pub(super) crls: Vec<Crl>,
+    pub(super) kept_crls: Vec<KeptCrl>,
 }
 
 impl FileContents {
     pub(super) fn read(file: &File, role: Role, password: Option<&str>) -> Result<Self, Problem> {
         let contents = Contents::parse(file.path.display(), file.bytes()?, password)?;
-        Ok(match role {
-            Role::Roots => {
-                Self { roots: contents.require_certificates()?.to_vec(), crls: Vec::new() }
-            }
-            Role::Crls => Self { roots: Vec::new(), crls: contents.require_crls()?.to_vec() },
-        })
+        let (roots, crls) = match role {
+            Role::Roots => (contents.require_certificates()?.to_vec(), Vec::new()),
+            Role::Crls => (Vec::new(), contents.require_crls()?.to_vec()),
+        };
+        Ok(Self { roots, crls, kept_crls: Vec::new() })
     }
 
-    /// Refuses contents that would admit nobody or revoke nobody. `trusted` are all the CAs.
-    pub(super) fn check_replacement(
-        &self,
+    /// Refuses CAs that would admit nobody. Keeps those lists of `previous` whose loss would lift
+    /// revocations by mistake. `trusted` are all the CAs.
+    pub(super) fn replacing(
+        mut self,
         previous: &Self,
         path: &str,
         trusted: &[Certificate],
         now: Timestamp,
-    ) -> Result<(), Problem> {
+    ) -> Result<Self, Problem> {
         let problem = self
             .dates_problem(path, now)
-            .or_else(|| self.leaves_problem(path).filter(|_| previous.has_anchor()))
-            .or_else(|| self.crls_problem(previous, path, trusted));
-        problem.map_or(Ok(()), Err)
+            .or_else(|| self.leaves_problem(path).filter(|_| previous.has_anchor()));
+        problem.map_or(Ok(()), Err)?;
+        self.kept_crls = kept_crls(&previous.crls, &previous.kept_crls, &self.crls, trusted, now);
+        Ok(self)
+    }
+
+    /// The lists in the file, and those that were kept from its earlier content.
+    pub(super) fn all_crls(&self) -> impl Iterator<Item = &Crl> {
+        self.crls.iter().chain(self.kept_crls.iter().map(|kept| &kept.crl))
     }
 
     /// The problem of a file that has CAs, none of which is valid at `now`.
@@ -64,22 +71,5 @@ impl FileContents {
     /// Whether it has a CA, or a self-signed certificate that is trusted as itself.
     fn has_anchor(&self) -> bool {
         self.roots.iter().any(|root| root.may_issue() || root.is_self_issued())
-    }
-
-    /// The problem of a file whose lists were all signed by another key than their CA's. Loading
-    /// it would lift the revocations of `previous`.
-    fn crls_problem(
-        &self,
-        previous: &Self,
-        path: &str,
-        trusted: &[Certificate],
-    ) -> Option<Problem> {
-        let are_all_foreign = |crls: &[Crl]| {
-            let lists = Revocations::new(trusted, crls.iter().cloned());
-            lists.standings().values().all(|standing| *standing == CrlStanding::Foreign)
-        };
-        let first = self.crls.first().filter(|_| self.crls != previous.crls)?;
-        (are_all_foreign(&self.crls) && !are_all_foreign(&previous.crls))
-            .then(|| foreign_crl(path, first))
     }
 }

@@ -72,7 +72,7 @@ fn crl_problem(file: &str, crl: &Crl, standing: CrlStanding, now: Timestamp) -> 
     Some(Problem::new(Code::Expired, file, message, "fetch the current CRL"))
 }
 
-pub(super) fn foreign_crl(file: &str, crl: &Crl) -> Problem {
+fn foreign_crl(file: &str, crl: &Crl) -> Problem {
     let issuer = crl.issuer().short();
     let message =
         format!("has a CRL that the trusted {issuer} did not sign, so it revokes nothing");

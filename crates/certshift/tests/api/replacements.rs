@@ -72,6 +72,36 @@ fn with_nothing_better_a_certificate_is_used_and_reported() {
 }
 
 #[test]
+fn a_cross_signature_that_peers_do_not_need_does_not_hold_a_renewal_back() {
+    let (dir, root) = two_sides();
+    let for_clients = Spec { client_only: true, ..Ca::spec("first") };
+    let cross = root.reissued(&for_clients, Some(&Ca::new("older")));
+    let leaf = root.intermediate("mid").leaf("next");
+    let tls = server(&dir).watch().unwrap();
+    dir.mount("server", &Leaf { chain: leaf.chain + &cross.pem, ..leaf }, &[&root]);
+    tls.reload().unwrap();
+    let status = &tls.status()[0];
+    assert_eq!((common_names(status), codes(status)), (vec!["next", "mid", "first"], vec![]));
+}
+
+#[test]
+fn a_renewal_without_its_intermediate_is_reported_until_the_chain_is_back() {
+    let (dir, root) = two_sides();
+    let mid = root.intermediate("mid");
+    let tls = server(&dir).watch().unwrap();
+    for is_whole in [true, false, false, true] {
+        let leaf = mid.leaf("web");
+        let chain = if is_whole { leaf.chain.clone() } else { leaf.pem.clone() };
+        dir.mount("server", &Leaf { chain, ..leaf }, &[&root]);
+        tls.reload().unwrap();
+        assert_eq!(
+            codes(&tls.status()[0]),
+            if is_whole { vec![] } else { vec!["chain-incomplete"] }
+        );
+    }
+}
+
+#[test]
 fn a_leaf_does_not_displace_a_ca() {
     let (dir, ca) = two_sides();
     let tls = server(&dir).client_roots(dir.write("ca.crt", ca.pem())).watch().unwrap();
@@ -93,10 +123,42 @@ async fn a_list_from_another_key_lifts_no_revocation_and_applies_once_its_ca_is_
 
     dir.write("crl.pem", new.crl(2, &[&second]));
     tls.reload().unwrap();
-    assert_eq!((admits(&first), codes(&tls.status()[1])), (false, vec!["key-mismatch"]));
+    assert_eq!((admits(&first), codes(&tls.status()[1])), (false, vec!["key-mismatch"; 2]));
 
     dir.write("ca.crt", new.pem());
     tls.reload().unwrap();
     assert_eq!((admits(&second), codes(&tls.status()[1])), (false, vec![]));
     assert!(admits(&new.leaf("another")));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_wrong_list_lifts_no_revocation_and_holds_back_no_other() {
+    let (dir, own) = two_sides();
+    let [a, b, namesake, unrelated] = ["a", "b", "a", "unrelated"].map(Ca::new);
+    let [of_a, of_b] = [&a, &b].map(|ca| ca.leaf("client"));
+    let first = a.crl(5, &[&of_a]) + &b.crl(5, &[]);
+    let cases = [
+        ("an older list", a.crl(4, &[]) + &b.crl(6, &[&of_b]), [false, false], true),
+        ("another key", namesake.crl(6, &[]) + &b.crl(6, &[&of_b]), [false, false], true),
+        ("another CA", unrelated.crl(6, &[]), [false, true], true),
+        ("a newer list", a.crl(6, &[]) + &b.crl(5, &[]), [true, true], false),
+        ("one list fewer", b.crl(6, &[&of_b]), [true, false], false),
+    ];
+    for (case, replacement, admitted, is_reported) in cases {
+        let tls = server(&dir).client_roots(dir.write("ca.crt", [a.pem(), b.pem()].concat()));
+        let tls = tls.crls(dir.write("crl.pem", &first)).watch().unwrap();
+        let address = echo(&tls).await;
+        let admits =
+            |leaf| net::echoing(&address, &net::client_config(&[&own], Some(leaf))).is_ok();
+        // The second load must not forget what the first one kept.
+        for padding in ["", "\n"] {
+            dir.write("crl.pem", replacement.clone() + padding);
+            tls.reload().unwrap();
+            assert_eq!([&of_a, &of_b].map(admits), admitted, "{case}");
+            assert_eq!(!tls.status()[1].problems().is_empty(), is_reported, "{case}");
+        }
+        dir.write("crl.pem", a.crl(7, &[]));
+        tls.reload().unwrap();
+        assert!(admits(&of_a), "{case}");
+    }
 }
