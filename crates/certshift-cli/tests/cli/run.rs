@@ -418,10 +418,12 @@ fn only_so_many_commands_run_at_once_and_each_gets_its_turn() {
     let dir = configured(&(0..COMMANDS).map(table).collect::<String>());
     let run = start(&dir);
     wait::until("the first commands have started", || dir.read("started").len() >= 32);
-    // By the time that it has mended a folder, it has asked for all the commands.
+    // By the time that it has mended a folder, it has started all that it is going to.
     fs::remove_file(dir.join("web/ca.crt")).unwrap();
     wait::until("it has reconciled again", || dir.join("web/ca.crt").exists());
-    assert_eq!(dir.read("started").len(), 32);
+    let threads = fs::read_dir(format!("/proc/{}/task", run.process.id())).unwrap().flatten();
+    let children = threads.filter_map(|it| fs::read_to_string(it.path().join("children")).ok());
+    assert_eq!(children.collect::<String>().split_whitespace().count(), 32);
     dir.write("go", "");
     wait::until("all have succeeded", || run.status()["pending"] == json!([]));
     assert_eq!((dir.read("ended").len(), &run.status()["problems"]), (COMMANDS, &json!([])));

@@ -22,6 +22,8 @@ use crate::command;
 const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
 /// Each command takes a process and several file descriptors. The others wait in line.
 const MAX_RUNNING: usize = 32;
+/// Commands that keep hanging must leave room for those that work.
+const MAX_RETRYING: usize = 16;
 
 pub(super) struct OnChangeCommands {
     record_path: PathBuf,
@@ -29,7 +31,7 @@ pub(super) struct OnChangeCommands {
     commands: Vec<OnChangeCommand>,
     /// Wakes the reconciler when a command ends.
     finished: Arc<Notify>,
-    slots: Arc<Semaphore>,
+    slots: Arc<Slots>,
 }
 
 impl OnChangeCommands {
@@ -52,7 +54,10 @@ impl OnChangeCommands {
                 backoff: RETRY_BACKOFF,
             })
             .collect();
-        let slots = Arc::new(Semaphore::new(MAX_RUNNING));
+        let slots = Arc::new(Slots {
+            running: Semaphore::new(MAX_RUNNING),
+            retrying: Semaphore::new(MAX_RETRYING),
+        });
         Self { record_path, working_dir: config.config_dir.clone(), commands, finished, slots }
     }
 
@@ -99,6 +104,11 @@ impl OnChangeCommands {
             Some(Problem::new(Code::ActionFailed, command.name(), &failed.cause, fix))
         })
     }
+}
+
+struct Slots {
+    running: Semaphore,
+    retrying: Semaphore,
 }
 
 struct OnChangeCommand {
@@ -169,7 +179,7 @@ impl OnChangeCommand {
         &mut self,
         revision: FolderRevision,
         working_dir: &Path,
-        slots: Arc<Semaphore>,
+        slots: Arc<Slots>,
         finished: Arc<Notify>,
     ) {
         let Some([program, arguments @ ..]) = self.certificate.on_change.as_deref() else { return };
@@ -182,8 +192,10 @@ impl OnChangeCommand {
             .env("CERTSHIFT_DIR", &self.certificate.dir);
 
         let (sender, result) = oneshot::channel();
+        let is_retry = self.failed.is_some();
         tokio::spawn(async move {
-            let _slot = slots.acquire().await;
+            let _retry = if is_retry { Some(slots.retrying.acquire().await) } else { None };
+            let _slot = slots.running.acquire().await;
             let _ = sender.send(command::run(process).await);
             finished.notify_one();
         });
