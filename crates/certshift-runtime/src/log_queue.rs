@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use certshift_core::text;
 use certshift_files::lock;
+use rustix::event::{PollFd, PollFlags, poll};
 
 /// While this much waits to be written, new lines are dropped.
 const MAX_WAITING_BYTES: usize = 2 * 1024 * 1024;
@@ -71,7 +72,7 @@ fn write_forever() {
         let mut is_writable = true;
         // One write for each line keeps it whole in a pipe that a supervised program shares.
         for line in lines {
-            is_writable = io::stderr().write_all(&line).is_ok();
+            is_writable = BlockingStderr.write_all(&line).is_ok();
             let mut queue = lock(&QUEUE);
             queue.waiting_bytes -= line.len();
             queue.dropped += u64::from(!is_writable);
@@ -85,5 +86,25 @@ fn write_forever() {
             reported = dropped;
         }
         CHANGED.notify_all();
+    }
+}
+
+/// Standard error, which waits for its reader even if the parent process made it non-blocking.
+struct BlockingStderr;
+
+impl Write for BlockingStderr {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match io::stderr().write(bytes) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    poll(&mut [PollFd::new(&io::stderr(), PollFlags::OUT)], None)?;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
