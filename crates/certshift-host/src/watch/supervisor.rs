@@ -20,6 +20,8 @@ use tokio::time::Instant;
 use super::guard::Guard;
 use super::settings::WatchSettings;
 
+/// How long a daemon that the program has just started has to leave the process group.
+const DETACH_TIME: Duration = Duration::from_millis(250);
 const STOP_SIGNALS: [Signal; 3] = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGQUIT];
 /// A terminal sends these signals to the whole foreground process group, so they need no forwarding
 /// there.
@@ -124,7 +126,7 @@ impl Supervisor {
 
     /// Ends what the program has left behind in its process group.
     async fn end_group(&mut self, kill_at: Option<Instant>) {
-        if has_own_group() {
+        if !self.group_exits_by(Instant::now() + DETACH_TIME).await {
             let _ = killpg(self.pid, Signal::SIGTERM);
         }
         self.wait_for_group_exit(kill_at.or(Some(Instant::now() + self.stop_timeout))).await;
@@ -133,15 +135,21 @@ impl Supervisor {
     /// Waits for the rest of the program's process group, and kills it at `kill_at`. A wrapper
     /// script may exit before the server that it started has released its port.
     async fn wait_for_group_exit(&mut self, kill_at: Option<Instant>) {
+        if !self.group_exits_by(kill_at.unwrap_or_else(Instant::now)).await {
+            let _ = killpg(self.pid, Signal::SIGKILL);
+        }
+        self.guard.release();
+    }
+
+    async fn group_exits_by(&self, deadline: Instant) -> bool {
         while has_own_group() && killpg(self.pid, None).is_ok() {
-            if kill_at.is_none_or(|time| Instant::now() >= time) {
-                let _ = killpg(self.pid, Signal::SIGKILL);
-                break;
+            if Instant::now() >= deadline {
+                return false;
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
             reap(self.pid);
         }
-        self.guard.release();
+        true
     }
 
     fn signal_program(&self, signal: Signal) {
