@@ -125,3 +125,12 @@ fn a_configuration_reads_the_same_however_it_was_saved_and_wherever_it_is_called
         );
     }
 }
+
+#[test]
+fn a_tls_version_may_be_written_with_or_without_quotes() {
+    let proxy = "[[proxy]]\nlisten = \":1\"\nupstream = \"a:2\"\nupstream-ca = [\"web/ca.crt\"]";
+    for (version, status) in [("1.3", 0), ("\"1.2\"", 0), ("1.1", 2), ("true", 2)] {
+        let dir = configured(&format!("{proxy}\nmin-tls-version = {version}\n"));
+        call(&dir, "run run.toml --dry-run").expect(status);
+    }
+}

@@ -299,10 +299,12 @@ fn parse_version(version: &str) -> Result<TlsVersion, &'static str> {
     match version {
         "1.2" => Ok(TlsVersion::Tls12),
         "1.3" => Ok(TlsVersion::Tls13),
-        _ => Err("the version must be \"1.2\" or \"1.3\""),
+        _ => Err("the version must be 1.2 or 1.3"),
     }
 }
 
 fn tls_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<TlsVersion, D::Error> {
-    parse_version(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    // People write the version with or without quotes.
+    let version = serde_json::Value::deserialize(deserializer)?.to_string();
+    parse_version(version.trim_matches('"')).map_err(serde::de::Error::custom)
 }
