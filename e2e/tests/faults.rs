@@ -80,6 +80,25 @@ fn with_no_descriptor_left_open_connections_go_on_and_a_rotation_is_caught_up_wi
 }
 
 #[test]
+fn a_renewal_with_sha1_in_its_leaf_or_its_issuer_does_not_displace_a_good_certificate() {
+    let (proxy, extensions) = (Proxy::start(), "-copy_extensions copy -days 9");
+    proxy.dir.write("root.pem", proxy.ca.own.combined());
+    for (count, (issuer_hash, leaf_hash)) in (1..).zip([("sha1", "sha256"), ("sha256", "sha1")]) {
+        let script = format!(
+            "request() {{ openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout $1.key -subj /CN=$1 -addext $2; }}
+            request mid basicConstraints=CA:TRUE | openssl x509 -req -CA root.pem -{issuer_hash} {extensions} -out mid.crt
+            request web subjectAltName=DNS:localhost | openssl x509 -req -CA mid.crt -CAkey mid.key -{leaf_hash} {extensions} -out web.crt"
+        );
+        shell(&proxy.dir, &script);
+        let chain = proxy.dir.read("web.crt") + &proxy.dir.read("mid.crt");
+        let renewal = Leaf { chain, key: proxy.dir.read("web.key"), ..proxy.ca.leaf("unused") };
+        proxy.dir.mount("certs", &renewal, &[&proxy.ca]);
+        proxy.process.wait_for_nth("[weak-signature]", count);
+        proxy.connect().unwrap();
+    }
+}
+
+#[test]
 fn a_thousand_stalled_handshakes_hold_up_neither_clients_nor_a_rotation() {
     let proxy = Proxy::start();
     let at_rest = proxy.descriptors();
