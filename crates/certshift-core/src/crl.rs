@@ -163,11 +163,15 @@ impl<'a> NewestCrls<'a> {
 
     /// Whether `crl` supersedes the newest of the lists in its scope.
     pub fn has_older_than(&self, crl: &'a Crl) -> bool {
-        self.0.get(&(crl.issuer(), &*crl.0.scope)).is_some_and(|newest| crl.supersedes(newest))
+        self.in_scope_of(crl).is_some_and(|newest| crl.supersedes(newest))
     }
 
     /// Whether any of the lists supersedes `crl`.
     pub fn supersede(&self, crl: &'a Crl) -> bool {
-        self.0.get(&(crl.issuer(), &*crl.0.scope)).is_some_and(|newest| newest.supersedes(crl))
+        self.in_scope_of(crl).is_some_and(|newest| newest.supersedes(crl))
+    }
+
+    fn in_scope_of(&self, crl: &'a Crl) -> Option<&'a Crl> {
+        self.0.get(&(crl.issuer(), &*crl.0.scope)).copied()
     }
 }

@@ -32,7 +32,7 @@ struct Root {
     crls_in_force: OnceLock<Vec<Crl>>,
 }
 
-/// What a report should say of a list.
+/// How a list stands among the others and the trusted CAs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CrlStanding {
     Current,
@@ -87,8 +87,8 @@ impl Revocations {
             || presented.iter().any(|it| is_issuer(it) && is_listed(&in_force(crls, it)))
     }
 
-    /// The standing of each list. This is for reports only: the key of an intermediate CA is not at
-    /// hand here, so its lists are compared without their signatures.
+    /// The standing of each list. No peer may be admitted on this: the key of an intermediate CA is
+    /// not at hand here, so its lists are compared without their signatures.
     pub fn standings(&self) -> HashMap<&Crl, CrlStanding> {
         self.by_name.values().flat_map(Namesakes::standings).collect()
     }

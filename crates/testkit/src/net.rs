@@ -106,9 +106,7 @@ pub fn server_config_for(
     versions: &[&'static SupportedProtocolVersion],
     leaf: &Leaf,
 ) -> ServerConfig {
-    let (chain, key) = identity(&leaf.chain, &leaf.key);
-    let builder = ServerConfig::builder_with_provider(provider()).with_protocol_versions(versions);
-    builder.unwrap().with_no_client_auth().with_single_cert(chain, key).unwrap()
+    config_without_client_auth(versions, &leaf.chain, &leaf.key)
 }
 
 /// Refuses a client that has no certificate from `ca`.
@@ -144,11 +142,17 @@ pub fn server_config_naming(chain: &str, key: &str, cas: &str) -> ServerConfig {
 }
 
 pub fn server_config_of(chain: &str, key: &str) -> ServerConfig {
+    config_without_client_auth(rustls::DEFAULT_VERSIONS, chain, key)
+}
+
+fn config_without_client_auth(
+    versions: &[&'static SupportedProtocolVersion],
+    chain: &str,
+    key: &str,
+) -> ServerConfig {
     let (chain, key) = identity(chain, key);
-    let builder = ServerConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()
-        .unwrap();
-    builder.with_no_client_auth().with_single_cert(chain, key).unwrap()
+    let builder = ServerConfig::builder_with_provider(provider()).with_protocol_versions(versions);
+    builder.unwrap().with_no_client_auth().with_single_cert(chain, key).unwrap()
 }
 
 /// With session resumption on, as rustls has it by default.

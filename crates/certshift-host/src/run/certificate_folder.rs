@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use certshift_core::issue::Issued;
+use certshift_core::read::Contents;
 use certshift_core::{Certificate, Code, Problem};
 use certshift_files::{MetadataDigest, RereadSchedule, io_problem, read_contents, try_read};
 use certshift_runtime::FolderLock;
@@ -40,14 +41,17 @@ impl FolderContents {
     pub(super) fn read(dir: &Path) -> Result<Self, Problem> {
         let Some(number) = current_generation(dir)? else { return Ok(Self::default()) };
         let generation = generation_dir(dir, number);
-        if let Err(error) = try_read(&generation.join(KEY))
-            && error.kind.is_some_and(|kind| kind != ErrorKind::NotFound)
-        {
+        let keys = match try_read(&generation.join(KEY)) {
+            Ok(bytes) => Contents::parse(KEY, &bytes, None).unwrap_or_default(),
             // An error such as a lack of file descriptors is no reason to issue a new leaf.
-            return Err(Problem { source: dir.join(KEY).display().to_string(), ..error.problem });
-        }
-        let [certificates, keys, bundle] =
-            FILES.map(|name| read_contents(&generation.join(name), None).unwrap_or_default());
+            Err(error) if error.kind.is_some_and(|kind| kind != ErrorKind::NotFound) => {
+                let source = dir.join(KEY).display().to_string();
+                return Err(Problem { source, ..error.problem });
+            }
+            Err(_) => Contents::default(),
+        };
+        let [certificates, bundle] = [CERTIFICATE, BUNDLE]
+            .map(|name| read_contents(&generation.join(name), None).unwrap_or_default());
         let leaf = certificates.certificates.into_iter().next().zip(keys.keys.into_iter().next());
         let leaf = leaf
             .filter(|(certificate, key)| key.belongs_to(certificate))
