@@ -47,7 +47,7 @@ pub use public_key::PublicKey;
 #[cfg(feature = "serde")]
 pub use public_key::token_key_id;
 pub use report_once::ReportOnce;
-pub use revocation::{CrlStanding, MAX_NAMESAKES, Revocations};
+pub use revocation::{CrlStatus, MAX_NAMESAKES, Revocations};
 pub use signature::{Signature, provider};
 #[cfg(feature = "serde")]
 pub use summary::{CertificateSummary, rfc3339};

@@ -32,9 +32,9 @@ struct Root {
     crls_in_force: OnceLock<Vec<Crl>>,
 }
 
-/// How a list stands among the others and the trusted CAs.
+/// The status of a list, given the other lists and the trusted CAs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CrlStanding {
+pub enum CrlStatus {
     Current,
     Superseded,
     /// Trusted CAs have the name of its issuer, and none of them signed it.
@@ -87,15 +87,15 @@ impl Revocations {
             || presented.iter().any(|it| is_issuer(it) && is_listed(&in_force(crls, it)))
     }
 
-    /// The standing of each list. No peer may be admitted on this: the key of an intermediate CA is
+    /// The status of each list. No peer may be admitted on this: the key of an intermediate CA is
     /// not at hand here, so its lists are compared without their signatures.
-    pub fn standings(&self) -> HashMap<&Crl, CrlStanding> {
-        self.by_name.values().flat_map(Namesakes::standings).collect()
+    pub fn statuses(&self) -> HashMap<&Crl, CrlStatus> {
+        self.by_name.values().flat_map(Namesakes::statuses).collect()
     }
 }
 
 impl Namesakes {
-    fn standings(&self) -> Vec<(&Crl, CrlStanding)> {
+    fn statuses(&self) -> Vec<(&Crl, CrlStatus)> {
         let mut last_signer = 0;
         let signers: Vec<_> =
             self.crls.iter().map(|crl| (crl, self.signer(crl, &mut last_signer))).collect();
@@ -106,7 +106,7 @@ impl Namesakes {
                 newest_by_key.entry(root.spki()).or_default().insert(crl);
             }
         }
-        let standing = |crl, signer| {
+        let status = |crl, signer| {
             let is_superseded = match signer {
                 Signer::Root(root, Signature::Valid) => {
                     newest_by_key.get(root.spki()).is_some_and(|newest| newest.supersede(crl))
@@ -115,12 +115,12 @@ impl Namesakes {
                 _ => crl.issuer_key_id().is_some() && newest_of_all.supersede(crl),
             };
             match signer {
-                _ if is_superseded => CrlStanding::Superseded,
-                Signer::NoneOfThatName => CrlStanding::Foreign,
-                _ => CrlStanding::Current,
+                _ if is_superseded => CrlStatus::Superseded,
+                Signer::NoneOfThatName => CrlStatus::Foreign,
+                _ => CrlStatus::Current,
             }
         };
-        signers.into_iter().map(|(crl, signer)| (crl, standing(crl, signer))).collect()
+        signers.into_iter().map(|(crl, signer)| (crl, status(crl, signer))).collect()
     }
 
     /// Tries the CA whose key the list names, and then the others from `last_signer` on, since a

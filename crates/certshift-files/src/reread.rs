@@ -45,9 +45,9 @@ impl MetadataDigest {
 
 /// Decides when some files must be read. The default value says so at once.
 #[derive(Default)]
-pub struct RereadSchedule(Option<Unchanged>);
+pub struct RereadSchedule(Option<SeenMetadata>);
 
-struct Unchanged {
+struct SeenMetadata {
     digest: u64,
     since: Instant,
     last_read: Instant,
@@ -58,7 +58,7 @@ impl RereadSchedule {
     pub fn is_due(&mut self, metadata: &MetadataDigest, now: Instant) -> bool {
         let digest = metadata.0.finish();
         let Some(known) = self.0.as_mut().filter(|known| known.digest == digest) else {
-            self.0 = Some(Unchanged { digest, since: now, last_read: now });
+            self.0 = Some(SeenMetadata { digest, since: now, last_read: now });
             return true;
         };
         let is_due = known.last_read < known.since + TIMESTAMP_RESOLUTION

@@ -134,7 +134,7 @@ fn run(messages: &Receiver<Message>) {
         // Publish all new values first, because updating the watches takes time.
         let mut due_sets: Vec<_> =
             schedule.iter_mut().filter(|scheduled| scheduled.due <= now).collect();
-        due_sets.retain_mut(|scheduled| scheduled.check() == Checked::Content);
+        due_sets.retain_mut(|scheduled| scheduled.check() == CheckDepth::Content);
         due_sets.iter_mut().for_each(|scheduled| scheduled.update_watches(&mut watches));
         if !due_sets.is_empty() || schedule.len() != count {
             watches.retain(
@@ -161,7 +161,7 @@ struct ScheduledSet {
 }
 
 #[derive(PartialEq, Eq)]
-enum Checked {
+enum CheckDepth {
     Content,
     /// The files were not read, because they are many and seem unchanged.
     Metadata,
@@ -202,8 +202,8 @@ impl ScheduledSet {
             self.due.min(Instant::now() + if finished { Duration::ZERO } else { SHORTEST_WAIT });
     }
 
-    fn check(&mut self) -> Checked {
-        let Some(set) = self.set.upgrade() else { return Checked::Metadata };
+    fn check(&mut self) -> CheckDepth {
+        let Some(set) = self.set.upgrade() else { return CheckDepth::Metadata };
         begin_read(&*set);
         let (poll, began) = (set.timing().poll, Instant::now());
         // After an event the files are read anyway, and a change should not wait for the metadata.
@@ -211,7 +211,7 @@ impl ScheduledSet {
         if metadata.is_some_and(|metadata| !self.reread.is_due(&metadata, Instant::now())) {
             let rest = (began.elapsed() * REST_FACTOR).min(poll * MAX_POLL_STRETCH);
             self.due = Instant::now() + rest.max(poll).max(SHORTEST_WAIT);
-            return Checked::Metadata;
+            return CheckDepth::Metadata;
         }
         let cause = match std::mem::take(&mut self.finished) {
             _ if !self.open.is_empty() => Cause::Writing,
@@ -223,7 +223,7 @@ impl ScheduledSet {
             self.open.clear();
         }
         self.due = Instant::now() + wait.map_or(poll, |wait| wait.min(poll)).max(SHORTEST_WAIT);
-        Checked::Content
+        CheckDepth::Content
     }
 
     fn update_watches(&mut self, watches: &mut FolderWatches) {

@@ -11,21 +11,21 @@ const STALL_LIMIT: Duration = Duration::from_secs(30);
 const BEAT_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Every loop of this process that has a heartbeat.
-static LOOPS: Mutex<Vec<Arc<Loop>>> = Mutex::new(Vec::new());
+static LOOPS: Mutex<Vec<Arc<LoopState>>> = Mutex::new(Vec::new());
 
-struct Loop {
+struct LoopState {
     name: String,
     /// The last beat, and how long the work after it may take.
     last_beat: Mutex<(Instant, Duration)>,
 }
 
 /// A loop's sign of life. While this exists, `/healthz` fails if the beats stop.
-pub struct Heartbeat(Arc<Loop>);
+pub struct Heartbeat(Arc<LoopState>);
 
 impl Heartbeat {
     pub fn start(name: impl Into<String>) -> Self {
         let last_beat = Mutex::new((Instant::now(), Duration::ZERO));
-        let own = Arc::new(Loop { name: name.into(), last_beat });
+        let own = Arc::new(LoopState { name: name.into(), last_beat });
         lock(&LOOPS).push(own.clone());
         Self(own)
     }

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use certshift_core::{Certificate, Code, Crl, CrlStanding, MAX_NAMESAKES, Name, Problem, Trust};
+use certshift_core::{Certificate, Code, Crl, CrlStatus, MAX_NAMESAKES, Name, Problem, Trust};
 use jiff::Timestamp;
 
 /// The part of a review that does not depend on the time. It costs signature checks, so it is done
 /// once for each load, and not for each request for the status.
 pub(super) struct TrustReview {
     /// The lists that no later one replaces, each with its file.
-    crls: Vec<(String, Crl, CrlStanding)>,
+    crls: Vec<(String, Crl, CrlStatus)>,
     /// The name that most CAs share, and their number, if that is past the limit.
     too_many_namesakes: Option<(Name, usize)>,
 }
@@ -20,12 +20,12 @@ impl TrustReview {
         trust: &Trust,
         crl_files: impl Iterator<Item = (&'a Path, &'a [Crl])>,
     ) -> Self {
-        let standings = trust.revocations().standings();
+        let statuses = trust.revocations().statuses();
         let mut crls = Vec::new();
         for (path, crl) in crl_files.flat_map(|(path, crls)| crls.iter().map(move |it| (path, it)))
         {
-            let standing = standings.get(crl).filter(|it| **it != CrlStanding::Superseded);
-            crls.extend(standing.map(|it| (path.display().to_string(), crl.clone(), *it)));
+            let status = statuses.get(crl).filter(|it| **it != CrlStatus::Superseded);
+            crls.extend(status.map(|it| (path.display().to_string(), crl.clone(), *it)));
         }
 
         let mut counts = HashMap::<_, usize>::new();
@@ -63,8 +63,8 @@ impl TrustReview {
     }
 }
 
-fn crl_problem(file: &str, crl: &Crl, standing: CrlStanding, now: Timestamp) -> Option<Problem> {
-    if standing == CrlStanding::Foreign {
+fn crl_problem(file: &str, crl: &Crl, status: CrlStatus, now: Timestamp) -> Option<Problem> {
+    if status == CrlStatus::Foreign {
         return Some(foreign_crl(file, crl));
     }
     let due = crl.next_update().filter(|due| *due < now)?;

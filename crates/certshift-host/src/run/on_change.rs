@@ -31,7 +31,7 @@ pub(super) struct OnChangeCommands {
     commands: Vec<OnChangeCommand>,
     /// Wakes the reconciler when a command ends.
     finished: Arc<Notify>,
-    slots: Arc<Slots>,
+    permits: Arc<CommandPermits>,
 }
 
 impl OnChangeCommands {
@@ -54,11 +54,11 @@ impl OnChangeCommands {
                 backoff: RETRY_BACKOFF,
             })
             .collect();
-        let slots = Arc::new(Slots {
+        let permits = Arc::new(CommandPermits {
             running: Semaphore::new(MAX_RUNNING),
             retrying: Semaphore::new(MAX_RETRYING),
         });
-        Self { record_path, working_dir: config.config_dir.clone(), commands, finished, slots }
+        Self { record_path, working_dir: config.config_dir.clone(), commands, finished, permits }
     }
 
     /// Collects the commands that have ended, starts those that are due, and stores the successes.
@@ -70,7 +70,7 @@ impl OnChangeCommands {
                 command.start(
                     revision,
                     &self.working_dir,
-                    self.slots.clone(),
+                    self.permits.clone(),
                     self.finished.clone(),
                 );
             }
@@ -106,7 +106,7 @@ impl OnChangeCommands {
     }
 }
 
-struct Slots {
+struct CommandPermits {
     running: Semaphore,
     retrying: Semaphore,
 }
@@ -179,7 +179,7 @@ impl OnChangeCommand {
         &mut self,
         revision: FolderRevision,
         working_dir: &Path,
-        slots: Arc<Slots>,
+        permits: Arc<CommandPermits>,
         finished: Arc<Notify>,
     ) {
         let Some([program, arguments @ ..]) = self.certificate.on_change.as_deref() else { return };
@@ -194,8 +194,8 @@ impl OnChangeCommand {
         let (sender, result) = oneshot::channel();
         let is_retry = self.failed.is_some();
         tokio::spawn(async move {
-            let _retry = if is_retry { Some(slots.retrying.acquire().await) } else { None };
-            let _slot = slots.running.acquire().await;
+            let _retry = if is_retry { Some(permits.retrying.acquire().await) } else { None };
+            let _permit = permits.running.acquire().await;
             let _ = sender.send(command::run(process).await);
             finished.notify_one();
         });

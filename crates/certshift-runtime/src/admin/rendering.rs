@@ -20,10 +20,10 @@ const MAX_BYTES: usize = 16 * 1024 * 1024;
 pub(super) struct Renderer {
     pub(super) sources: Arc<[Arc<dyn AdminSource>]>,
     /// The bodies that are being sent, newest first. The lock is held while one is rendered.
-    sending: Arc<tokio::sync::Mutex<Vec<Rendered>>>,
+    sending: Arc<tokio::sync::Mutex<Vec<RenderedReport>>>,
 }
 
-struct Rendered {
+struct RenderedReport {
     report: Report,
     began: Instant,
     body: Weak<Body>,
@@ -54,7 +54,7 @@ impl Renderer {
             let body = fresh.and_then(|it| it.body.upgrade()).unwrap_or_else(|| {
                 let began = Instant::now();
                 let body = take_equal(&mut sending, report.render(&sources));
-                sending.insert(0, Rendered { report, began, body: Arc::downgrade(&body) });
+                sending.insert(0, RenderedReport { report, began, body: Arc::downgrade(&body) });
                 disconnect_oldest(&mut sending);
                 body
             });
@@ -68,13 +68,14 @@ impl Renderer {
 }
 
 /// Takes the body that has this text out of `sending`, or else makes a new one.
-fn take_equal(sending: &mut Vec<Rendered>, text: String) -> Arc<Body> {
-    let is_equal = |it: &mut Rendered| it.body.upgrade().is_some_and(|body| *body.text == text);
+fn take_equal(sending: &mut Vec<RenderedReport>, text: String) -> Arc<Body> {
+    let is_equal =
+        |it: &mut RenderedReport| it.body.upgrade().is_some_and(|body| *body.text == text);
     let equal = sending.extract_if(.., is_equal).next().and_then(|it| it.body.upgrade());
     equal.unwrap_or_else(|| Arc::new(Body { text: text.into(), clients: Mutex::default() }))
 }
 
-fn disconnect_oldest(sending: &mut Vec<Rendered>) {
+fn disconnect_oldest(sending: &mut Vec<RenderedReport>) {
     let (mut bodies, mut bytes) = (0, 0);
     sending.retain(|rendered| {
         let Some(body) = rendered.body.upgrade() else { return false };
@@ -106,9 +107,9 @@ mod tests {
 
     /// A status of 5 MiB that differs each time.
     #[derive(Default)]
-    struct Changing(AtomicUsize);
+    struct ChangingStatus(AtomicUsize);
 
-    impl AdminSource for Changing {
+    impl AdminSource for ChangingStatus {
         fn status(&self, status: &mut Map<String, Value>) {
             status.insert("count".into(), self.0.fetch_add(1, SeqCst).into());
             status.insert("padding".into(), "x".repeat(5 << 20).into());
@@ -119,7 +120,7 @@ mod tests {
 
     #[tokio::test]
     async fn clients_that_wait_together_share_a_body_and_a_later_one_gets_its_own() {
-        let source = Arc::new(Changing::default());
+        let source = Arc::new(ChangingStatus::default());
         let (renderer, close) = (Renderer::new(vec![source.clone()]), Arc::default());
         let busy = renderer.sending.lock().await;
         let together = join_all((0..30).map(|_| renderer.render(Report::Status, &close)));
@@ -130,7 +131,7 @@ mod tests {
 
     #[tokio::test]
     async fn only_the_newest_bodies_are_held_for_clients_that_do_not_read() {
-        let renderer = Renderer::new(vec![Arc::new(Changing::default())]);
+        let renderer = Renderer::new(vec![Arc::new(ChangingStatus::default())]);
         let clients = [(); 5].map(|()| Arc::<Notify>::default());
         let mut unread = Vec::new();
         for close in &clients {
