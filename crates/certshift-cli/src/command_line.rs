@@ -23,7 +23,7 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Run a private CA on this machine, and rotate it and its certificates
+    /// Run a private CA on this machine, and rotate the CA and the certificates that it issues
     Run(run::Args),
     /// Terminate or originate TLS for any TCP program, and reload certificates without a restart
     Proxy {
@@ -45,7 +45,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         daemon: DaemonFlags,
     },
-    /// Run the Kubernetes operator, which rotates ServiceCertificates and delivers changed Secrets
+    /// Run the Kubernetes operator, which rotates certificates and CAs, and delivers changed
+    /// Secrets to workloads
     Operator {
         #[command(flatten)]
         settings: Box<OperatorSettings>,
@@ -58,13 +59,15 @@ pub(crate) enum Command {
     Doctor(doctor::Args),
     /// Check and renew the certificates of a kubeadm control-plane node
     Node(Box<node::Args>),
-    /// Extend or replace a kubeadm cluster's own CAs and service-account key, with the API up
+    /// Extend or replace a kubeadm cluster's own CAs and service-account key, while the cluster
+    /// runs
     Cluster(Box<cluster::Args>),
-    /// Show each rotation and what holds it up, or the workloads that use a Secret
+    /// Show the phase of each rotation and what blocks it, or the workloads that use a Secret or
+    /// ConfigMap
     Status(status::Args),
-    /// Ask for new leaf certificates, or for a new CA
+    /// Ask the operator or `certshift run` for new leaf certificates, or for a new CA
     Rotate(rotate::Args),
-    /// Print shell completions or the CRD, or write man pages
+    /// Print shell completions or a CRD, or write man pages
     #[command(subcommand)]
     Generate(generate::Target),
 }

@@ -15,7 +15,8 @@ pub(crate) const CLUSTER_HEADING: &str = "The cluster";
 /// The flags of every long-running command.
 #[derive(clap::Args)]
 pub(crate) struct DaemonFlags {
-    /// Serve /healthz, /readyz, /metrics and /status on this address
+    /// Serve /healthz, /readyz, /metrics and /status over plain HTTP on this HOST:PORT [default:
+    /// off]
     #[arg(long, value_name = "ADDR", value_parser = Endpoint::parse_listen_address, help_heading = PROCESS_HEADING)]
     pub(crate) admin: Option<Endpoint>,
 
@@ -30,7 +31,7 @@ pub(crate) struct ClusterFlags {
     #[command(flatten)]
     kubeconfig: KubeconfigFlags,
 
-    /// Namespace to use [default: that of the kubeconfig's context]
+    /// Namespace of the objects [default: the namespace of the kubeconfig's context]
     #[arg(short, long, value_name = "NAMESPACE", value_parser = namespace_name, help_heading = CLUSTER_HEADING)]
     pub(crate) namespace: Option<String>,
 }

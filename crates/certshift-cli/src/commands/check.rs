@@ -30,11 +30,11 @@ pub(crate) struct Args {
     #[arg(value_name = "PATH | HOST:PORT | URL")]
     targets: Vec<PathBuf>,
 
-    /// Check the Secrets, ConfigMaps and caBundles of a cluster, or with -n those of one namespace
+    /// Check the Secrets, ConfigMaps and caBundles of a cluster. Use -n to check only one namespace
     #[arg(long)]
     cluster: bool,
 
-    /// Check that this endpoint serves one of the chains in the files
+    /// Check that this endpoint serves one of the certificate chains in the files; may be repeated
     #[arg(long, value_name = "HOST:PORT | URL")]
     served: Vec<ProbeTarget>,
 
@@ -42,15 +42,16 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME", value_parser = parse_host)]
     server_name: Option<String>,
 
-    /// Require every chain to lead to a CA in this file or folder
+    /// Require every chain to lead to a CA in this file or folder; may be repeated
     #[arg(long, value_name = "PATH")]
     ca: Vec<PathBuf>,
 
-    /// Private key of the named files [default: a key in or beside each file]
+    /// Private key that the certificates in the named files must match [default: a key in or beside
+    /// each file]
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
 
-    /// File whose first line is the password of encrypted keys and PKCS#12
+    /// File whose first line is the password of encrypted keys and PKCS#12 files
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
 
@@ -59,7 +60,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     warn: Option<Duration>,
 
-    /// Time limit for each handshake with an endpoint
+    /// Time limit for each TLS handshake with an endpoint
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "5s")]
     timeout: Duration,
 
@@ -67,7 +68,7 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "FORMAT", default_value = "table", conflicts_with = "admin")]
     output: Format,
 
-    /// Time between scans when --admin keeps check running as a Prometheus exporter
+    /// Time between scans. With --admin, check keeps running as a Prometheus exporter
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "1m", requires = "admin")]
     interval: Duration,
 

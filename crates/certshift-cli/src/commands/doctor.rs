@@ -16,15 +16,18 @@ use crate::output::{Colour, ReportFormat, Terminal};
 #[derive(clap::Args)]
 #[command(mut_arg("namespace", |arg| arg.help("Check only webhooks that call a Service in this namespace [default: all]")))]
 pub(crate) struct Args {
-    /// Name of a webhook, a webhook configuration, an APIService, a CRD, or a Service that one of them calls [default: all]
+    /// Name of a webhook, a webhook configuration, an APIService, a CRD, or a Service that one of
+    /// them calls [default: all]
     #[arg(value_name = "NAME")]
     name: Option<String>,
 
-    /// Use the objects in this manifest for the server-side dry runs
+    /// Test webhooks with server-side dry runs of the objects in this manifest. Use it when doctor
+    /// finds no object that matches a webhook
     #[arg(long, value_name = "FILE")]
     dry_run_file: Option<PathBuf>,
 
-    /// Connect to Pod addresses and URLs from this machine instead of using a port-forward
+    /// Connect to Pod addresses from this machine instead of using a port-forward. A webhook that
+    /// is called by URL is contacted only with this flag
     #[arg(long)]
     direct: bool,
 
@@ -32,7 +35,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "TEXT", conflicts_with_all = ["name", "dry_run_file", "direct"])]
     explain: Option<String>,
 
-    /// Show every hop of every webhook, with its details
+    /// Show every step of the API server's call to each webhook, with details
     #[arg(short, long)]
     verbose: bool,
 

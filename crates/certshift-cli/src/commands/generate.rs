@@ -13,12 +13,12 @@ pub(crate) enum Target {
     Completions { shell: clap_complete::Shell },
     /// Write a man page for each command
     Man {
-        /// Folder to write them to; it is created if it is missing
+        /// Folder for the man pages; it is created if it is missing
         folder: PathBuf,
     },
-    /// Print a CRD
+    /// Print a CustomResourceDefinition
     Crd {
-        /// Resource that it defines
+        /// Resource whose definition is printed
         #[arg(default_value = "servicecertificates")]
         resource: Resource,
     },

@@ -11,7 +11,7 @@ use crate::output::print_dry_run;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Path of the TOML configuration
+    /// Path of the TOML configuration file
     config: PathBuf,
 
     /// Print the next steps and change nothing

@@ -21,11 +21,13 @@ use crate::resource_name;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Name of a ServiceCertificate, clusterauthority/NAME, or secret/NAME or configmap/NAME to see what uses it [default: all]
+    /// Name of a ServiceCertificate, or clusterauthority/NAME. Give secret/NAME or configmap/NAME
+    /// to list the workloads that use that object [default: all]
     #[arg(value_name = "NAME")]
     name: Option<String>,
 
-    /// Show the `certshift run` that has this configuration, instead of a cluster
+    /// Show the status of the `certshift run` process that uses this configuration file, instead of
+    /// a cluster
     #[arg(long, value_name = "CONFIG", conflicts_with_all = ClusterFlags::IDS, conflicts_with = "name")]
     config: Option<PathBuf>,
 

@@ -24,39 +24,46 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Sign the three CAs again with the same keys and a later expiry, on every node
+    /// Sign the cluster, etcd and front-proxy CAs again with the same keys and a later expiry, on
+    /// every node
     Extend {
-        /// Lifetime of the CAs' new certificates, from now
+        /// Lifetime of the new CA certificates, counted from now: 90d to 100y
         #[arg(long, value_name = "DURATION", value_parser = ca_lifetime, default_value = "10y")]
         lifetime: Duration,
         #[command(flatten)]
         change: ChangeArgs,
     },
-    /// Replace CAs and the service-account key with new ones. The old ones work until `finish`
+    /// Replace CAs and the service-account key. The old CAs and key stay trusted until `certshift
+    /// cluster finish`
     Rotate {
-        /// Replace this CA; may be repeated [default: all three and the service-account key, but without --allow-api-restart only those that need no such restart]
+        /// Replace this CA; may be repeated. If neither this flag nor --service-account-key is
+        /// given, all three CAs and the key are replaced, except those that need
+        /// --allow-api-restart when that flag is missing
         #[arg(long, value_name = "CA")]
         ca: Vec<Ca>,
         /// Replace the key that signs service-account tokens
         #[arg(long)]
         service_account_key: bool,
-        /// Lifetime of the new CAs
+        /// Lifetime of the new CAs: 90d to 100y
         #[arg(long, value_name = "DURATION", value_parser = ca_lifetime, default_value = "10y")]
         lifetime: Duration,
         #[command(flatten)]
         change: ChangeArgs,
     },
-    /// Show the phase, what holds it, what still depends on the old CAs and key, and the next command
+    /// Show the phase, what blocks it, what still depends on the old CAs and key, and which command
+    /// to run next
     Status,
-    /// Stop trusting the old CAs and the old key. There is no way back from this
+    /// Stop trusting the old CAs and the old service-account key. This cannot be undone
     Finish {
-        /// Go on although certificates or tokens from the old signers are known to be in use, or a new CA expires within 30 days
+        /// Finish even if certificates from an old CA or tokens from the old key are known to be in
+        /// use, or a new CA expires within 30 days
         #[arg(long)]
         force: bool,
         #[command(flatten)]
         change: ChangeArgs,
     },
-    /// Go back to the old CAs and the old key, from any phase before Retiring
+    /// Go back to the old CAs and the old service-account key. This works in any phase before
+    /// Retiring
     Abort(ChangeArgs),
 }
 
@@ -76,13 +83,17 @@ pub(super) struct ChangeArgs {
     /// Print the plan, and change nothing
     #[arg(long, conflicts_with = "wait")]
     pub(super) dry_run: bool,
-    /// Show the progress, and return once the phase is Waiting or Steady
+    /// Show progress, and exit when the change is complete (the phase Steady) or is ready for
+    /// `finish` (the phase Waiting)
     #[arg(long)]
     pub(super) wait: bool,
-    /// Restart the API servers and etcd where they need it, one node at a time. With one control-plane node, the API is down meanwhile. `finish` and `abort` follow what `rotate` was given
+    /// Allow restarts of the API servers and etcd, one node at a time. With one control-plane node,
+    /// the API is unavailable during a restart. If `rotate` had this flag, it also applies to
+    /// `finish` and `abort`
     #[arg(long)]
     allow_api_restart: bool,
-    /// Do not wait for this node; may be repeated. Run the same command again with it to release a rotation that is held
+    /// Do not wait for this node; may be repeated. If an unavailable node blocks a rotation, run
+    /// the same command again with this flag
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     skip_node: Vec<String>,
 }

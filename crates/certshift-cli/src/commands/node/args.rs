@@ -17,16 +17,18 @@ pub(crate) struct Args {
     #[command(subcommand)]
     pub(super) command: Command,
 
-    /// Work on a node's files that are mounted or copied below this folder, and touch no process or socket
+    /// Work on a node's files that are mounted or copied below this folder, instead of on this
+    /// machine. Without --live, no process is inspected or restarted, and no connection is made
     #[arg(long, value_name = "DIR", global = true)]
     root: Option<PathBuf>,
 
     /// Treat --root as this machine's own file system, so that the running components are checked
-    /// too, and restarted by renew and rollback
+    /// too, and restarted when they need it
     #[arg(long, requires = "root", global = true)]
     live: bool,
 
-    /// Folder for backups [default: /var/lib/certshift/backups, below --root]
+    /// Folder for the backups that are made before each change [default:
+    /// /var/lib/certshift/backups, below --root]
     #[arg(long, value_name = "DIR", global = true)]
     backup_dir: Option<PathBuf>,
 
@@ -59,17 +61,21 @@ impl Args {
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// List the node's certificates by expiry, and the processes that still use older ones
+    /// List the node's certificates by expiry, and the processes that still use outdated
+    /// certificates
     Check {
-        /// Warn about certificates that expire within this time [default: when each is due for renewal]
+        /// Warn about certificates that expire within this time [default: warn when a certificate
+        /// is due for renewal]
         #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
         warn: Option<Duration>,
     },
-    /// Renew the certificates that are due while the API stays up, and restart the components that cannot reload them
+    /// Renew the certificates that are due, and restart the components that cannot reload them. The
+    /// API server is restarted only with --allow-api-restart
     Renew(RenewArgs),
-    /// Sign this node's CAs again with the same keys and a later expiry. It needs no API, so it also works once they have expired
+    /// Sign this node's CAs again with the same keys and a later expiry. This needs no API server,
+    /// so it also works after the CAs have expired
     Extend {
-        /// Lifetime of the CAs' new certificates, from now
+        /// Lifetime of the new CA certificates, counted from now: 90d to 100y
         #[arg(long, value_name = "DURATION", value_parser = ca_lifetime, default_value = "10y")]
         lifetime: Duration,
         #[command(flatten)]
@@ -91,7 +97,8 @@ pub(super) enum Command {
         #[command(flatten)]
         apply: ApplyArgs,
     },
-    /// Run as a daemon that renews this node's certificates when they are due, one node at a time, and carries out `certshift cluster`
+    /// Run as a daemon that renews this node's certificates when they are due, one node at a time,
+    /// and does this node's part of the `certshift cluster` commands
     Agent {
         #[command(flatten)]
         flags: AgentFlags,
@@ -104,7 +111,8 @@ pub(super) enum Command {
 
 #[derive(clap::Args)]
 pub(super) struct RenewArgs {
-    /// Renew certificates that expire within this time [default: 90d, or a third of their lifetime if that is less]
+    /// Renew certificates that expire within this time [default: 90d, or a third of their lifetime
+    /// if that is less]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     renew_before: Option<Duration>,
 
@@ -112,11 +120,14 @@ pub(super) struct RenewArgs {
     #[arg(long, conflicts_with = "renew_before")]
     all: bool,
 
-    /// Lifetime of renewed certificates, capped at the CA's expiry. `keep` follows kubeadm's certificateValidityPeriod, or else each certificate's old lifetime [default: 1y]
+    /// Lifetime of renewed certificates, capped at the CA's expiry. `keep` uses kubeadm's
+    /// certificateValidityPeriod if that is set, and otherwise each certificate's old lifetime
+    /// [default: 1y]
     #[arg(long, value_name = "DURATION|keep")]
     lifetime: Option<Lifetime>,
 
-    /// Give each renewed certificate a new private key of the same type. The old certificates stay valid until they expire
+    /// Give each renewed certificate a new private key of the same type. The old certificates stay
+    /// valid until they expire
     #[arg(long)]
     new_keys: bool,
 
@@ -148,15 +159,20 @@ pub(super) struct ApplyArgs {
     #[arg(long)]
     pub(super) dry_run: bool,
 
-    /// Restart the API server if its loopback certificate is due or it does not reload, and with etcd after `extend`. It is unavailable for about a minute while it restarts. If a restart is needed and this flag is missing, the command exits with 1
+    /// Allow a restart of the API server, which is then unavailable for about a minute. It needs
+    /// one if its in-memory loopback certificate is due, or if it does not reload its files. After
+    /// `extend`, this also restarts etcd and the API server to load the CAs. If a restart is needed
+    /// and this flag is missing, the command exits with 1
     #[arg(long)]
     pub(super) allow_api_restart: bool,
 
-    /// Time that each component may take to come back after a restart; the kubelet's back-off can take 5m
+    /// Time limit for each component to come back after a restart. The kubelet can delay a restart
+    /// by up to 5m
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "6m")]
     pub(super) timeout: Duration,
 
-    /// Take the renewal Lease at once, instead of waiting for its holder. A holder that is still at work stops before its next step
+    /// Take the Lease that lets one node renew at a time, without waiting for its holder. A holder
+    /// that is still working stops before its next step
     #[arg(long)]
     take_lease: bool,
 }

@@ -14,15 +14,18 @@ pub(crate) struct Args {
     #[arg(value_name = "NAME", required_unless_present = "config")]
     pub(super) name: Option<String>,
 
-    /// Rotate the `certshift run` that has this configuration, instead of a ServiceCertificate
+    /// Rotate the certificates of the `certshift run` process that uses this configuration file,
+    /// instead of a ServiceCertificate
     #[arg(long, value_name = "CONFIG", conflicts_with_all = ClusterFlags::IDS, conflicts_with = "name")]
     pub(super) config: Option<PathBuf>,
 
-    /// Replace the CA too, in phases, with no outage
+    /// Replace the CA too, in phases, so that consumers trust the new CA before they see its
+    /// certificates
     #[arg(long)]
     authority: bool,
 
-    /// Replace the CA and every leaf at once; consumers fail handshakes until they reload
+    /// Replace the CA and every leaf at once, after a key has leaked. TLS handshakes fail until
+    /// each consumer has reloaded
     #[arg(long)]
     compromised: bool,
 
@@ -34,7 +37,7 @@ pub(crate) struct Args {
     #[arg(long)]
     pub(super) wait: bool,
 
-    /// Stop waiting after this long; the rotation itself continues
+    /// Stop waiting after this long; the rotation itself continues [default: no limit]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, requires = "wait")]
     pub(super) timeout: Option<Duration>,
 
