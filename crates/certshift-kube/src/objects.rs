@@ -2,6 +2,7 @@
 
 mod data_reference;
 mod injection_target;
+mod ip_family;
 mod metadata;
 mod pod;
 mod rollout;
@@ -12,6 +13,7 @@ mod workload;
 
 pub use data_reference::{DataReference, ReadMode};
 pub use injection_target::{CallTarget, InjectableObject, InjectionTarget, WebhookEntry};
+pub use ip_family::IpFamily;
 pub use metadata::{ManagedFieldsExt, ObjectMetaExt, StringMap, state_metadata};
 pub use pod::{ContainerRun, ContainerSummary, PodSummary};
 pub use rollout::WorkloadRef;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use certshift_kube::objects::{CallTarget, ObjectMetaExt, PodSummary, ServiceExt};
+use certshift_kube::objects::{CallTarget, IpFamily, ObjectMetaExt, PodSummary, ServiceExt};
 use certshift_kube::{ApiClient, Kind, ListFilter, ObjectRef};
 use certshift_runtime::Endpoint;
 use k8s_openapi::api::core::v1::{Pod, Service};
@@ -150,10 +150,14 @@ async fn ready_backends(
     let slices = client.list(Kind::EndpointSlice, &filter).await;
     let slices = slices.map_err(|error| EndpointLookup::EndpointsUnreadable(error.into()))?;
 
+    // A dual-stack Service has slices for both families, and the API server calls only the first.
+    let family = service.spec.as_ref().and_then(IpFamily::primary_of);
+    let is_called =
+        |slice: &&EndpointSlice| family.is_none() || IpFamily::named(&slice.address_type) == family;
     let mut backends: Vec<Backend> = Vec::new();
-    for slice in &slices {
+    for slice in slices.iter().filter(is_called) {
         for backend in backends_in(slice, port_name.unwrap_or_default(), namespace) {
-            // A Pod with two address families is in two slices.
+            // A Pod may be in two slices for a while.
             if backend.pod.is_none() || backends.iter().all(|known| known.pod != backend.pod) {
                 backends.push(backend);
             }

@@ -55,7 +55,7 @@ impl Observation {
             };
             let (via_port_forward, via_pod_proxy, network) = tokio::join!(
                 port_forward.call(),
-                pod_proxy::call(client, webhook, backend, review),
+                pod_proxy::call(client, webhook, backend, endpoints.pod_of(backend), review),
                 OptionFuture::from(endpoints.pod_of(backend).map(read_network)),
             );
             let backend = backend.clone();

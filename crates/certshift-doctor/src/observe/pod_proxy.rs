@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use certshift_core::Code;
 use certshift_kube::client::{RawBody, RawResponse, TransportError, url_segment};
+use certshift_kube::objects::PodSummary;
 use certshift_kube::{ApiClient, ObjectRef};
 use http::{Method, header};
 
@@ -46,13 +47,24 @@ pub(super) async fn call(
     client: &ApiClient,
     webhook: &Webhook,
     backend: &Backend,
+    summary: Option<&PodSummary>,
     review: Option<&Review>,
 ) -> PodProxyResult {
-    let Some(pod) = &backend.pod else {
-        let why = "only a Pod can be reached through the API server's proxy";
-        let outcome = CallOutcome::Inconclusive(why.to_owned());
-        return PodProxyResult { outcome, new_connection: NewConnection::Unknown };
+    let skipped = |why: &str| PodProxyResult {
+        outcome: CallOutcome::Inconclusive(why.to_owned()),
+        new_connection: NewConnection::Unknown,
     };
+    let Some(pod) = &backend.pod else {
+        return skipped("only a Pod can be reached through the API server's proxy");
+    };
+    if summary
+        .zip(backend.address.host.parse().ok())
+        .is_some_and(|(it, called)| it.is_second_address(called))
+    {
+        return skipped(
+            "the API server's proxy dials the Pod's first address, and the Service leads to its second",
+        );
+    }
     let json = review.map(Review::to_json);
     let (method, body) = match &json {
         Some(json) => (Method::POST, RawBody::Json(json)),

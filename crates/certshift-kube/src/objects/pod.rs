@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
-use super::{DataReference, ObjectMetaExt, StringMap};
+use super::{DataReference, IpFamily, ObjectMetaExt, StringMap};
 use crate::{Kind, ObjectRef};
 
 /// Only the annotations of certshift, Reloader and service meshes are kept, and an API server's address.
@@ -39,6 +39,8 @@ pub struct PodSummary {
     pub created: Timestamp,
     pub containers: Vec<ContainerSummary>,
     pub references: Vec<DataReference>,
+    /// A Pod of a dual-stack cluster has a second address, of the other family.
+    second_address: Option<IpAddr>,
     named_ports: Vec<(String, i32)>,
 }
 
@@ -99,6 +101,15 @@ impl PodSummary {
         self.references.iter().filter(move |reference| reference.source == *source)
     }
 
+    /// Its address of that family. Without one, or without a family, this is its first address.
+    pub fn address_in(&self, family: Option<IpFamily>) -> Option<IpAddr> {
+        self.second_address.filter(|it| Some(IpFamily::of(*it)) == family).or(self.address)
+    }
+
+    pub fn is_second_address(&self, address: IpAddr) -> bool {
+        self.second_address == Some(address)
+    }
+
     /// The number of a port that is given by number or by name.
     pub fn port(&self, port: &IntOrString) -> Option<u16> {
         let number = match port {
@@ -143,6 +154,12 @@ impl From<Pod> for PodSummary {
             created: metadata.created(),
             containers: containers().map(container_summary).collect(),
             references: DataReference::all_in(&spec, metadata.namespace()),
+            second_address: status
+                .pod_ips
+                .iter()
+                .flatten()
+                .nth(1)
+                .and_then(|it| it.ip.parse().ok()),
             named_ports: ports
                 .filter_map(|port| Some((port.name.clone()?, port.container_port)))
                 .collect(),

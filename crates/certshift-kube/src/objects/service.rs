@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{Service, ServicePort};
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 
-use super::{PodSummary, StringMap};
+use super::{IpFamily, PodSummary, StringMap};
 use crate::{Kind, ObjectRef};
 
 /// What a watch keeps of a Service.
@@ -15,6 +15,7 @@ pub struct ServiceSummary {
     pub selector: StringMap,
     /// Whether it has no cluster IP, so that each of its Pods has a name below its own.
     pub is_headless: bool,
+    pub primary_family: Option<IpFamily>,
     ports: Vec<ServicePort>,
 }
 
@@ -64,8 +65,15 @@ impl ServiceExt for ServiceSummary {
 impl From<Service> for ServiceSummary {
     fn from(Service { metadata, spec, .. }: Service) -> Self {
         let spec = spec.unwrap_or_default();
+        let primary_family = IpFamily::primary_of(&spec);
         let (selector, ports) = (spec.selector.unwrap_or_default(), spec.ports.unwrap_or_default());
         let is_headless = spec.cluster_ip.as_deref() == Some("None");
-        Self { object: Kind::Service.object(&metadata), selector, is_headless, ports }
+        Self {
+            object: Kind::Service.object(&metadata),
+            selector,
+            is_headless,
+            primary_family,
+            ports,
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Answers an [`Inquiry`] in the background: it probes Pods, and reads their owners.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -127,9 +128,8 @@ impl Sources {
     async fn probe(&self, request: ProbeRequest, expected: Option<&ExpectedChain>) -> PodProbe {
         let _permit = self.permits.probes.acquire(&self.namespace).await;
         let (began, mut answers) = (self.started.elapsed(), BTreeMap::new());
-        let host = request.pod.address.map(|address| address.to_string()).unwrap_or_default();
-        for (port, PortUse { server_name, starttls, .. }) in request.ports {
-            let endpoint = Endpoint { host: host.clone(), port };
+        for (port, PortUse { address, server_name, starttls, .. }) in request.ports {
+            let endpoint = Endpoint::from(SocketAddr::new(address, port));
             let mut answer = ask(&endpoint, starttls, &server_name, expected).await;
             // A port's name and number only suggest its protocol.
             if starttls.is_some()

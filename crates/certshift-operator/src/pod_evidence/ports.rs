@@ -1,11 +1,15 @@
 //! How a port of a Pod is called.
 
+use std::net::IpAddr;
+
 use certshift_kube::objects::{PodSummary, ServiceExt, ServiceSummary};
 use certshift_runtime::probe::Starttls;
 use k8s_openapi::api::core::v1::ServicePort;
 
 #[derive(Clone)]
 pub(crate) struct PortUse {
+    /// The Pod's address that the Service leads to. A server may listen in only one family.
+    pub(crate) address: IpAddr,
     pub(crate) server_name: String,
     pub(crate) starttls: Option<Starttls>,
     pub(crate) role: PortRole,
@@ -31,7 +35,8 @@ impl PortUse {
     ) -> Option<(u16, Self)> {
         let server_name = format!("{}.{}.svc", service.object.name, service.object.namespace);
         let starttls = service.port(number).and_then(starttls_of);
-        Some((service.target_port(number, pod)?, Self { server_name, starttls, role }))
+        let address = pod.address_in(service.primary_family)?;
+        Some((service.target_port(number, pod)?, Self { address, server_name, starttls, role }))
     }
 }
 

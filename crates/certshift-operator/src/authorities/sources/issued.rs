@@ -155,7 +155,7 @@ pub(super) fn check_mounts(observation: &Observation<'_>, report: &mut Report) {
 
 /// The ports of `pod` that a Service with a name in the leaf leads to.
 pub(super) fn ports_of(issued: &IssuedSecret, pod: &PodSummary) -> BTreeMap<u16, PortUse> {
-    let services = issued.services.iter().filter(|it| pod.address.is_some() && it.selects(pod));
+    let services = issued.services.iter().filter(|it| it.selects(pod));
     let ports = services.flat_map(|service| {
         let numbers = service.ports().iter().filter_map(|port| u16::try_from(port.port).ok());
         numbers.filter_map(|number| PortUse::behind(service, number, pod, PortRole::Guessed))

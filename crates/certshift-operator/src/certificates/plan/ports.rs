@@ -18,7 +18,7 @@ pub(super) fn ports_of(
         .services
         .iter()
         .filter(|it| spec.lists_service(&it.object) || pod.uses(&spec.secret));
-    for service in services.filter(|service| pod.address.is_some() && service.selects(pod)) {
+    for service in services.filter(|service| service.selects(pod)) {
         let name = &service.object.name;
         let listed =
             spec.services.iter().filter(|each| each.name == *name).flat_map(|each| &each.ports);
