@@ -17,6 +17,7 @@ mod kubeadm;
 mod kubeadm_kills;
 #[cfg(feature = "kubeadm")]
 mod kubeadm_verdicts;
+mod listening;
 mod namesakes;
 #[cfg(feature = "root")]
 mod namespaces;

@@ -1,11 +1,12 @@
 //! A host and port: parsing, printing and listening.
 
 use std::fmt;
-use std::io::ErrorKind;
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
 use certshift_core::{Code, Problem};
+use rustix::io::Errno;
 use rustls::pki_types::ServerName;
 use tokio::net::{TcpListener, TcpSocket};
 
@@ -39,8 +40,7 @@ impl Endpoint {
             // IPv4 is preferred, because for `localhost` it is the address that every client tries.
             let address =
                 addresses.min_by_key(SocketAddr::is_ipv6).ok_or(ErrorKind::AddrNotAvailable)?;
-            let socket =
-                if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+            let (socket, address) = socket_for(address)?;
             socket.set_reuseaddr(true)?;
             socket.bind(address)?;
             socket.listen(4096)
@@ -55,6 +55,19 @@ impl Endpoint {
             };
             Problem::new(Code::CannotListen, self, format!("cannot be listened on: {error}"), fix)
         })
+    }
+}
+
+/// `[::]` stands for every address of both families, so on a kernel without IPv6 it is `0.0.0.0`.
+fn socket_for(address: SocketAddr) -> io::Result<(TcpSocket, SocketAddr)> {
+    match if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() } {
+        Err(error)
+            if address.ip() == Ipv6Addr::UNSPECIFIED
+                && Errno::from_io_error(&error) == Some(Errno::AFNOSUPPORT) =>
+        {
+            socket_for((Ipv4Addr::UNSPECIFIED, address.port()).into())
+        }
+        socket => Ok((socket?, address)),
     }
 }
 
