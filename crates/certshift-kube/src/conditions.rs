@@ -29,7 +29,16 @@ pub enum ConditionType {
     Verified,
     /// Only a `ClusterAuthority` has this one.
     NamesIsolated,
+    /// For kstatus: the resource is not ready, and may become so by itself. It is absent otherwise.
+    Reconciling,
+    /// For kstatus: the resource is not ready until a person changes something. It is absent otherwise.
+    Stalled,
 }
+
+/// Helm and Flux stop waiting at `Stalled`. So it leaves out the faults that the rest of a release
+/// may still remove, such as another resource's claim or a missing permission.
+const STALLING_CODES: [Code; 2] = [Code::InvalidConfig, Code::DamagedState];
+const PROGRESS_TYPES: [ConditionType; 2] = [ConditionType::Reconciling, ConditionType::Stalled];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ConditionStatus {
@@ -61,6 +70,13 @@ pub trait HasConditions {
 
     fn condition(&self, kind: ConditionType) -> Option<&Condition> {
         self.conditions().iter().find(|condition| condition.kind == kind.as_str())
+    }
+
+    /// The conditions for which `True` is good. The others only repeat `Ready` for kstatus.
+    fn health_conditions(&self) -> impl Iterator<Item = &Condition> {
+        self.conditions()
+            .iter()
+            .filter(|it| PROGRESS_TYPES.iter().all(|kind| kind.as_str() != it.kind))
     }
 
     /// The transition time changes to `now` only if the condition's status does.
@@ -99,6 +115,25 @@ pub trait HasConditions {
         let (reason, message) =
             (VerifiedReason::NotReady, "nothing is checked until it is ready".to_owned());
         self.set_condition(ConditionType::Verified, reason.status(), reason.as_str(), message, now);
+        self.set_progress(now);
+    }
+
+    /// Brings `Reconciling` and `Stalled` in line with `Ready`.
+    fn set_progress(&mut self, now: Timestamp) {
+        let not_ready =
+            self.condition(ConditionType::Ready).filter(|it| it.status != ConditionStatus::True);
+        let wanted = not_ready.cloned().map(|ready| {
+            let is_stalled = STALLING_CODES.iter().any(|code| reason_for(*code) == ready.reason);
+            (if is_stalled { ConditionType::Stalled } else { ConditionType::Reconciling }, ready)
+        });
+        for kind in PROGRESS_TYPES {
+            match wanted.as_ref().filter(|(wanted, _)| *wanted == kind) {
+                Some((_, Condition { reason, message, .. })) => {
+                    self.set_condition(kind, ConditionStatus::True, reason, message.clone(), now);
+                }
+                None => self.conditions_mut().0.retain(|it| it.kind != kind.as_str()),
+            }
+        }
     }
 }
 
@@ -108,6 +143,8 @@ impl ConditionType {
             Self::Ready => "Ready",
             Self::Verified => "Verified",
             Self::NamesIsolated => "NamesIsolated",
+            Self::Reconciling => "Reconciling",
+            Self::Stalled => "Stalled",
         }
     }
 }
@@ -145,6 +182,41 @@ impl VerifiedReason {
             | Self::NoEndpoints
             | Self::NotReady
             | Self::Checking => ConditionStatus::Unknown,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::service_certificate::ServiceCertificateStatus;
+
+    #[test]
+    fn a_resource_that_is_not_ready_is_either_reconciling_or_stalled() {
+        let (mut status, now) = (ServiceCertificateStatus::default(), Timestamp::UNIX_EPOCH);
+        // Each row starts from the status that the row before it left.
+        for (fault, expected) in [
+            (Some(Code::ClaimConflict), "Ready Verified Reconciling"),
+            (Some(Code::InvalidConfig), "Ready Verified Stalled"),
+            (Some(Code::Forbidden), "Ready Verified Reconciling"),
+            (Some(Code::DamagedState), "Ready Verified Stalled"),
+            (None, "Verified Ready"),
+        ] {
+            if let Some(code) = fault {
+                status.set_not_ready(code, "why".to_owned(), now);
+            } else {
+                status.set_condition(
+                    ConditionType::Ready,
+                    ConditionStatus::True,
+                    "Written",
+                    String::new(),
+                    now,
+                );
+                status.set_progress(now);
+            }
+            let kinds: Vec<_> = status.conditions.iter().map(|it| it.kind.as_str()).collect();
+            assert_eq!(kinds.join(" "), expected, "{fault:?}");
+            assert_eq!(status.health_conditions().count(), 2);
         }
     }
 }

@@ -1,9 +1,12 @@
 //! What the definitions of certshift's custom resources share.
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSON,
+};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
+use serde_json::json;
 
 pub(crate) const DURATION: &str = r"^([0-9]{1,10}(y|d|h|ms|m|s)){1,6}$";
 pub(crate) const DNS_LABEL: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
@@ -29,6 +32,10 @@ pub(crate) fn to_yaml(mut definition: CustomResourceDefinition, description: &st
         if let Some(schema) = version.schema.as_mut().and_then(|it| it.open_api_v3_schema.as_mut())
         {
             schema.description = Some(description.to_owned());
+            // kstatus takes a resource with no status for ready, so a new one must look unobserved.
+            if let Some(status) = schema.properties.as_mut().and_then(|it| it.get_mut("status")) {
+                status.default = Some(JSON(json!({ "observedGeneration": 0 })));
+            }
         }
     }
     serde_saphyr::to_string(&definition).unwrap_or_default()

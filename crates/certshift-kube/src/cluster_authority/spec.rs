@@ -15,7 +15,7 @@ use super::ClusterAuthorityStatus;
 use crate::schema::{DNS_LABEL, DNS_SUBDOMAIN, DURATION, to_yaml};
 use crate::service_certificate::GateSpec;
 
-/// What is wanted.
+/// The desired CA.
 #[derive(Clone, Debug, CustomResource, KubeSchema, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[kube(group = "certshift.dev", version = "v1alpha1", kind = "ClusterAuthority")]
@@ -48,26 +48,28 @@ use crate::service_certificate::GateSpec;
 #[x_kube(validation = Rule::new("!has(self.configMapName) || !(self.configMapName in ['certshift-rotation', 'kube-root-ca.crt', 'extension-apiserver-authentication'])").message("the cluster itself uses a ConfigMap of that name: choose another configMapName"))]
 #[x_kube(validation = Rule::new("has(self.certManager) || !has(self.adopt) || !self.adopt").message("adopt takes the CA from cert-manager's issuer: set certManager too"))]
 pub struct ClusterAuthoritySpec {
-    /// The namespaces that may use this CA and that get its bundle. An empty selector takes all.
+    /// The namespaces that may use this CA and that get its bundle. An empty selector selects all.
     pub namespace_selector: NamespaceSelector,
-    /// The ConfigMap that gets ca.crt in each of them. The default is NAME-ca.
+    /// The ConfigMap that gets ca.crt in each selected namespace. It cannot change. The default is NAME-ca.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 180), pattern(DNS_SUBDOMAIN))]
     pub config_map_name: Option<String>,
-    /// How long a CA lasts. The default is 5y.
+    /// Lifetime of each CA, which is rotated after two thirds of it. It must be at least nine times
+    /// the soak. The default is 5y.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(DURATION))]
     pub lifetime: Option<String>,
     #[serde(flatten)]
     pub gate: GateSpec,
-    /// After this long, a phase goes on without the Pods and bundles that lag. By default it waits.
+    /// After this time, a phase continues without the Pods and bundles that are not current, and
+    /// their handshakes may fail. By default, a phase waits for them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(DURATION))]
     pub max_hold: Option<String>,
     /// Give the CA to a CA ClusterIssuer of cert-manager, and have its Certificates reissued.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cert_manager: Option<CertManagerSpec>,
-    /// Start from the CA that is already in that issuer's Secret.
+    /// Start from the CA that is already in the ClusterIssuer's Secret. The default is false.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopt: Option<bool>,
 }
@@ -75,8 +77,10 @@ pub struct ClusterAuthoritySpec {
 #[derive(Clone, Debug, Default, JsonSchema, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NamespaceSelector {
+    /// Labels that a namespace must have.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     match_labels: BTreeMap<String, String>,
+    /// Further requirements, as in any Kubernetes label selector.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     match_expressions: Vec<Requirement>,
@@ -84,9 +88,12 @@ pub struct NamespaceSelector {
 
 #[derive(Clone, Debug, JsonSchema, Serialize, Deserialize)]
 struct Requirement {
+    /// The name of a label.
     key: String,
+    /// In, NotIn, Exists or DoesNotExist.
     #[schemars(pattern("^(In|NotIn|Exists|DoesNotExist)$"))]
     operator: String,
+    /// The values for In and NotIn.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     values: Option<Vec<String>>,
 }
@@ -123,6 +130,7 @@ impl NamespaceSelector {
 
 /// The CustomResourceDefinition, as YAML.
 pub fn crd_yaml() -> String {
-    let description = "A CA that many namespaces share, and that rotates without an outage.";
+    let description =
+        "A CA that many namespaces share, and that certshift rotates in verified phases.";
     to_yaml(Definition::crd(), description)
 }

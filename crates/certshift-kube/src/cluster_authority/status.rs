@@ -11,11 +11,12 @@ use crate::conditions::{Condition, HasConditions};
 use crate::schema::OpenObject;
 use crate::service_certificate::BundleStatus;
 
-/// What was last seen.
+/// What the operator last observed.
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(!default)]
 pub struct ClusterAuthorityStatus {
+    /// The generation of the spec that this status describes. It is 0 until an operator has seen it.
     #[schemars(with = "Option<i64>")]
     pub observed_generation: i64,
     /// Steady, Trusting, Switching or Retiring.
@@ -26,13 +27,13 @@ pub struct ClusterAuthorityStatus {
     #[schemars(with = "Option<String>")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Timestamp>,
-    /// What is being waited for.
+    /// What the operator is waiting for.
     #[schemars(with = "Option<String>")]
     pub reason: String,
-    /// The first of the workloads, bundles and certificates that hold the rotation up.
+    /// The first of the workloads, bundles and certificates that the rotation is waiting for.
     #[schemars(with = "Option<Vec<String>>")]
     pub held_by: Vec<String>,
-    /// The totals, which the lists may be too short to show.
+    /// The totals. Each list in this status has at most 100 entries.
     #[schemars(with = "Option<Counts>")]
     pub counts: Counts,
     /// The CAs, oldest first.
@@ -44,13 +45,14 @@ pub struct ClusterAuthorityStatus {
     /// The ConfigMaps and caBundles, those that are not written first.
     #[schemars(with = "Option<Vec<BundleStatus>>")]
     pub bundles: Vec<BundleStatus>,
-    /// What is known of each workload, worst first.
+    /// The verdict on each workload, worst first.
     #[schemars(with = "Option<Vec<OpenObject>>")]
     pub consumers: Vec<Verdict>,
-    /// What is wrong, each with its fix.
+    /// The errors and warnings, each with its fix.
     #[schemars(with = "Option<Vec<OpenObject>>")]
     pub problems: Vec<Problem>,
     /// Ready: the CA can be used. Verified: every Pod is current. NamesIsolated: no namespace can get another's names.
+    /// Reconciling or Stalled is present while Ready is not true.
     #[schemars(with = "Option<Vec<Condition>>")]
     pub conditions: Vec<Condition>,
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::ServiceCertificateStatus;
 use crate::schema::{DNS_LABEL, DNS_SUBDOMAIN, DURATION, to_yaml};
 
-/// What is wanted.
+/// The desired certificate.
 #[derive(Clone, Debug, CustomResource, KubeSchema, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[kube(group = "certshift.dev", version = "v1alpha1", kind = "ServiceCertificate", namespaced)]
@@ -35,10 +35,11 @@ use crate::schema::{DNS_LABEL, DNS_SUBDOMAIN, DURATION, to_yaml};
 #[x_kube(validation = Rule::new("has(self.authorityRef) || (has(self.services) && size(self.services) > 0)").message("list at least 1 Service in services; only a client with authorityRef needs none"))]
 #[x_kube(validation = Rule::new("self.secretName == oldSelf.secretName").message("secretName cannot change: make another ServiceCertificate"))]
 pub struct ServiceCertificateSpec {
-    /// The Secret in this namespace that holds tls.crt, tls.key and ca.crt.
+    /// The Secret in this namespace that gets tls.crt, tls.key and ca.crt. It cannot change.
     #[schemars(length(max = 180), pattern(DNS_SUBDOMAIN))]
     pub secret_name: String,
-    /// Services in this namespace, which need not exist yet. Whatever calls one gets the caBundle.
+    /// The Services that the certificate is for. They need not exist yet. Each webhook, APIService
+    /// and CRD that calls one of them gets the CA in its caBundle.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub services: Vec<ServiceSpec>,
@@ -46,26 +47,28 @@ pub struct ServiceCertificateSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 2))]
     pub usages: Option<Vec<UsageSpec>>,
-    /// How long a leaf lasts. The default is 90d.
+    /// Lifetime of each leaf certificate, capped at the expiry of its CA. A leaf is renewed after
+    /// two thirds of its lifetime. The default is 90d.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(DURATION))]
     pub lifetime: Option<String>,
-    /// The CA that certshift keeps for this certificate.
+    /// Settings for the private CA that certshift creates for this certificate.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub authority: Option<AuthoritySpec>,
-    /// Take the CA from a ClusterAuthority, which other namespaces share.
+    /// Use a ClusterAuthority, which other namespaces share, in place of a private CA.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub authority_ref: Option<AuthorityRef>,
-    /// Someone else writes the Secret, and certshift only injects, refreshes and verifies.
+    /// Another issuer writes the Secret. certshift injects its CAs, refreshes the Pods and verifies them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub external: Option<GateSpec>,
-    /// Take over a Secret and caBundles that someone else wrote, with no outage.
+    /// Take over a Secret and caBundles that another tool wrote. The default is false.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopt: Option<bool>,
 }
 
 #[derive(Clone, Debug, JsonSchema, Serialize, Deserialize)]
 pub struct ServiceSpec {
+    /// The name of a Service in this namespace.
     #[schemars(length(max = 63), pattern(DNS_LABEL))]
     pub name: String,
     /// Ports of the Service to verify, besides those that webhooks and APIServices call.
@@ -76,7 +79,8 @@ pub struct ServiceSpec {
 
 #[derive(Clone, Debug, Default, JsonSchema, Serialize, Deserialize)]
 pub struct AuthoritySpec {
-    /// How long a CA lasts. The default is 5y.
+    /// Lifetime of each CA, which is rotated after two thirds of it. It must be at least nine times
+    /// the soak. The default is 5y.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(DURATION))]
     pub lifetime: Option<String>,
@@ -86,6 +90,7 @@ pub struct AuthoritySpec {
 
 #[derive(Clone, Debug, JsonSchema, Serialize, Deserialize)]
 pub struct AuthorityRef {
+    /// The name of the ClusterAuthority.
     #[schemars(length(max = 63), pattern(DNS_SUBDOMAIN))]
     pub name: String,
 }
@@ -93,11 +98,12 @@ pub struct AuthorityRef {
 // The settings that decide when a phase of a rotation may end.
 #[derive(Clone, Debug, Default, JsonSchema, Serialize, Deserialize)]
 pub struct GateSpec {
-    /// How long all must be well before the next phase. The default is 10m.
+    /// How long every bundle and Pod must stay current before a phase ends. The default is 10m.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(DURATION))]
     pub soak: Option<String>,
-    /// Whether a Pod that cannot be verified holds a rotation. The default is hold.
+    /// What to do about a Pod that cannot be verified. With hold, the default, the rotation waits
+    /// for it. With soak, it is assumed to be current after the soak.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unverified: Option<UnverifiedSpec>,
 }
@@ -118,6 +124,6 @@ pub enum UnverifiedSpec {
 
 /// The CustomResourceDefinition, as YAML.
 pub fn crd_yaml() -> String {
-    let description = "A certificate for Services, with a CA that rotates without an outage.";
+    let description = "A certificate for Services, whose CA certshift rotates in verified phases.";
     to_yaml(Definition::crd(), description)
 }

@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 use crate::conditions::{Condition, HasConditions};
 use crate::schema::OpenObject;
 
-/// What was last seen.
+/// What the operator last observed.
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(!default)]
 pub struct ServiceCertificateStatus {
+    /// The generation of the spec that this status describes. It is 0 until an operator has seen it.
     #[schemars(with = "Option<i64>")]
     pub observed_generation: i64,
     /// Steady, Trusting, Switching or Retiring.
@@ -25,16 +26,16 @@ pub struct ServiceCertificateStatus {
     #[schemars(with = "Option<String>")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Timestamp>,
-    /// What is being waited for.
+    /// What the operator is waiting for.
     #[schemars(with = "Option<String>")]
     pub reason: String,
-    /// The bundles and Pods that hold the rotation up.
+    /// The bundles and Pods that the rotation is waiting for.
     #[schemars(with = "Option<Vec<String>>")]
     pub held_by: Vec<String>,
-    /// The Services of the spec that no other ServiceCertificate has.
+    /// The Services of the spec that no other ServiceCertificate has claimed.
     #[schemars(with = "Option<Vec<String>>")]
     pub services: Vec<String>,
-    /// The ClusterAuthority that it takes its CA from, if any.
+    /// The ClusterAuthority that signs the certificate, if any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub authority: Option<String>,
     /// The certificate in the Secret.
@@ -47,13 +48,14 @@ pub struct ServiceCertificateStatus {
     /// The webhooks and APIServices that call the Services.
     #[schemars(with = "Option<Vec<BundleStatus>>")]
     pub bundles: Vec<BundleStatus>,
-    /// What is known of each Pod, worst first.
+    /// The verdict on each Pod, worst first.
     #[schemars(with = "Option<Vec<OpenObject>>")]
     pub consumers: Vec<Verdict>,
-    /// What is wrong, each with its fix.
+    /// The errors and warnings, each with its fix.
     #[schemars(with = "Option<Vec<OpenObject>>")]
     pub problems: Vec<Problem>,
     /// Ready: the Secret has a usable leaf and the bundles are injected. Verified: every Pod is current.
+    /// Reconciling or Stalled is present while Ready is not true.
     #[schemars(with = "Option<Vec<Condition>>")]
     pub conditions: Vec<Condition>,
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use certshift_core::Problem;
 use certshift_kube::Kind;
 use certshift_kube::cluster_authority::{ClusterAuthorityStatus, Counts};
-use certshift_kube::conditions::ConditionStatus;
+use certshift_kube::conditions::{ConditionStatus, HasConditions};
 use certshift_runtime::admin::AdminSource;
 use certshift_runtime::{Labels, Metrics, RotationMetrics};
 use serde_json::{Map, Value, json};
@@ -59,7 +59,7 @@ impl AdminSource for AuthorityController {
 }
 
 fn add_metrics(status: &ClusterAuthorityStatus, labels: Labels<'_>, metrics: &mut Metrics) {
-    for condition in &status.conditions {
+    for condition in status.health_conditions() {
         metrics.gauge(
             "certshift_cluster_authority_condition",
             "1 while a condition of a ClusterAuthority is true",

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use certshift_core::Problem;
 use certshift_kube::Kind;
-use certshift_kube::conditions::ConditionStatus;
+use certshift_kube::conditions::{ConditionStatus, HasConditions};
 use certshift_kube::service_certificate::ServiceCertificateStatus;
 use certshift_kube::watch::WatchMonitor;
 use certshift_runtime::admin::AdminSource;
@@ -108,7 +108,7 @@ impl AdminSource for CertificateController {
 }
 
 fn add_metrics(status: &ServiceCertificateStatus, labels: Labels<'_>, metrics: &mut Metrics) {
-    for condition in &status.conditions {
+    for condition in status.health_conditions() {
         metrics.gauge(
             "certshift_service_certificate_condition",
             "1 while a condition of a ServiceCertificate is true",

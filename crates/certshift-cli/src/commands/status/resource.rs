@@ -15,7 +15,7 @@ pub(super) fn print_heading(
     status: &impl HasConditions,
 ) -> io::Result<()> {
     terminal.paint(Colour::Bold, &printable(name))?;
-    for condition in status.conditions() {
+    for condition in status.health_conditions() {
         let colour = match condition.status {
             ConditionStatus::True => Colour::Good,
             ConditionStatus::False => Colour::Bad,

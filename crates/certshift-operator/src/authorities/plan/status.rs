@@ -93,6 +93,7 @@ pub(super) fn after_reconcile(inputs: Inputs<'_>, outcome: &Outcome<'_>) -> Clus
         (ConditionStatus::True, "Derived", "each certificate has only names of its own namespace")
     };
     status.set_condition(ConditionType::NamesIsolated, isolated, reason, message.to_owned(), now);
+    status.set_progress(now);
     status
 }
 

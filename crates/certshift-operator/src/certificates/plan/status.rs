@@ -77,6 +77,7 @@ pub(super) fn after_reconcile(
         message,
         inputs.wall(),
     );
+    status.set_progress(inputs.wall());
 
     status.problems.extend(advice);
     status.problems.sort_by_key(|problem| problem.severity);
