@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use testkit::kube::{Client, pod_address, unbase64};
 use testkit::net;
 
-use crate::space::Space;
+use crate::space::{Space, items};
 
 pub(crate) const PORT: u16 = 9443;
 pub(crate) const SECRET: &str = "hook-tls";
@@ -41,6 +41,13 @@ impl Space<'_> {
             "endpoints": [{ "addresses": [address], "conditions": { "ready": true }, "targetRef": { "kind": "Pod", "name": name, "namespace": self.name } }],
         });
         self.apply("discovery.k8s.io/v1 EndpointSlice", name, slice);
+
+        // The API server of Kubernetes 1.30 finds a webhook's Pods in the Endpoints instead.
+        let subset = json!({ "addresses": [{ "ip": address }], "ports": [{ "name": port_name, "port": PORT }] });
+        let mut subsets =
+            items(&self.api.get(&self.path("v1 Endpoints", service))["subsets"]).to_vec();
+        subsets.push(subset);
+        self.apply("v1 Endpoints", service, json!({ "subsets": subsets }));
     }
 
     /// Starts the Pod's container again.

@@ -123,6 +123,7 @@ pub fn path_of(object: &Value) -> String {
     let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
     let version = text("/apiVersion").unwrap();
     let plural = format!("{}s", text("/kind").unwrap().to_lowercase())
+        .replace("pointss", "points")
         .replace("cys", "cies")
         .replace("tys", "ties");
     let namespace =
