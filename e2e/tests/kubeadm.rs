@@ -123,7 +123,7 @@ fn the_offered_kubeadm_commands_work() {
     let problems = node(&dir, "check").expect(1).json()["problems"].as_array().unwrap().clone();
     assert_eq!(problems.len(), 3);
     for problem in problems {
-        let command = problem["fix"].as_str().unwrap().strip_prefix("make it anew: ").unwrap();
+        let command = problem["fix"].as_str().unwrap().strip_prefix("recreate it: ").unwrap();
         kubeadm(&dir, command.strip_suffix("--rootfs . --config YOUR_KUBEADM_CONFIG").unwrap());
     }
     agreed_ends(&dir);

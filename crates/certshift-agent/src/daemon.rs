@@ -49,7 +49,7 @@ pub async fn run(
         }
     };
     let mut reconciler = Reconciler::new(flags, connector, &node_name, &status, observation);
-    tracing::info!("looking after {node_name}, every {}", duration::format(reconciler.interval()));
+    tracing::info!("managing {node_name}, every {}", duration::format(reconciler.interval()));
     let reconcile_forever = async {
         loop {
             let requeue_after = reconciler.reconcile().await;

@@ -14,15 +14,19 @@ const MIN_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct AgentFlags {
-    /// Renew certificates that expire within this time [default: 90d, or a third of their lifetime if that is less]
+    /// Renew certificates that expire within this time [default: 90d, or a third of their lifetime
+    /// if that is less]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     pub(crate) renew_before: Option<Duration>,
 
-    /// Lifetime of renewed certificates, capped at the CA's expiry. `keep` follows kubeadm's certificateValidityPeriod, or else each certificate's old lifetime [default: 1y]
+    /// Lifetime of renewed certificates, capped at the CA's expiry. `keep` uses kubeadm's
+    /// certificateValidityPeriod if that is set, and otherwise each certificate's old lifetime
+    /// [default: 1y]
     #[arg(long, value_name = "DURATION|keep")]
     lifetime: Option<Lifetime>,
 
-    /// Start renewals only in this maintenance window (UTC), unless an expiry is near. Examples: 02:00-04:00, Sat,Sun@02:00-04:00
+    /// Start renewals only in this maintenance window (UTC), unless less than a third of
+    /// --renew-before is left. Examples: 02:00-04:00, Sat,Sun@02:00-04:00 [default: any time]
     #[arg(long, value_name = "[DAYS@]FROM-TO", value_parser = MaintenanceWindow::parse)]
     pub(crate) window: Option<MaintenanceWindow>,
 
@@ -30,19 +34,22 @@ pub struct AgentFlags {
     #[arg(long)]
     pub(crate) report_only: bool,
 
-    /// Number of other control-plane nodes that must be healthy before the API server is restarted to renew its loopback certificate
+    /// Number of other control-plane nodes that must be healthy before the API server is restarted
+    /// to renew its loopback certificate
     #[arg(long, value_name = "COUNT", default_value = "2")]
     pub(crate) peers_for_api_restart: usize,
 
-    /// Time between checks [default: a thirtieth of the time for which a certificate is due, and at most 10m]
+    /// Time between checks [default: 10m, or a thirtieth of --renew-before if that is less]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     interval: Option<Duration>,
 
-    /// Time that each component may take to come back after a restart; the kubelet's back-off can take 5m
+    /// Time limit for each component to come back after a restart. The kubelet can delay a restart
+    /// by up to 5m
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "6m")]
     pub(crate) timeout: Duration,
 
-    /// Name of this machine's Node object [default: the name in the kubelet's certificate, or else the host name in lower case]
+    /// Name of this machine's Node object [default: the name in the kubelet's certificate, or else
+    /// the host name in lower case]
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     pub(crate) node_name: Option<String>,
 

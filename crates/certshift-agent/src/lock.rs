@@ -162,7 +162,7 @@ impl Halt {
             Code::Halted,
             Kind::Node.named("", &node),
             format!("failed its renewal, so no node renews until its expiry is near: {reason}"),
-            "mend that node, then run: certshift node resume",
+            "repair that node, then run: certshift node resume",
         )
     }
 }

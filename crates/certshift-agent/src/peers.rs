@@ -46,7 +46,7 @@ fn health_of(nodes: &[Node], pods: &[PodSummary], own_name: &str) -> PeerHealth 
                 Code::WaitingForPeers,
                 Kind::Node.object(&node.metadata),
                 format!("{fault}, so {own_name} does not renew until its expiry is near"),
-                "mend that node, or delete its Node if it is gone for good",
+                "repair that node, or delete its Node if it is gone for good",
             );
             health.problem.get_or_insert(problem.warning());
         } else {

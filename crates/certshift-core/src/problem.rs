@@ -81,7 +81,7 @@ impl Severity {
 
 macro_rules! codes {
     ($($variant:ident = $text:literal,)*) => {
-        /// The stable name of a kind of problem. `docs/reference.md` explains each.
+        /// The stable name of a kind of problem. `docs/reference/problem-codes.md` explains each.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
         pub enum Code {

@@ -75,7 +75,7 @@ const KNOWN_ERRORS: &[KnownError] = &[
     known("may not be true if caBundle is present", Code::CaBundleInvalid, "the APIService turns verification off and has a caBundle too", "remove insecureSkipTLSVerify"),
     known("x509: certificate signed by unknown authority", Code::CaMismatch, "the caBundle lacks the Pod's CA: it is stale, a Pod has not reloaded, or an intermediate is not served", INJECT),
     known("x509: certificate signed by unknown authority", Code::CaBundleMissing, "the caBundle is empty", INJECT),
-    known("verification error", Code::CaMismatch, "the CA was made anew under the same name", INJECT),
+    known("verification error", Code::CaMismatch, "the CA was recreated under the same name", INJECT),
     known("parent certificate cannot sign this kind of certificate", Code::CaMismatch, "the caBundle holds an old leaf, not a CA", INJECT),
     known("x509: certificate has expired or is not yet valid", Code::Expired, "the leaf or its CA has expired, or a clock is wrong", "renew it, and check that every Pod reloads"),
     known("x509: certificate is valid for", Code::NameMismatch, "the certificate is for another name, or another program has the port", REISSUE),
@@ -125,7 +125,7 @@ const KNOWN_ERRORS: &[KnownError] = &[
     known("the object has been modified", Code::FieldConflict, "two managers keep rewriting the configuration", ONE_MANAGER),
     known("conflict with \"*\"", Code::FieldConflict, "your manifest declares a field that another manager sets, such as caBundle", ONE_MANAGER),
     known("conflicts with \"*\"", Code::FieldConflict, "your manifest declares several fields that another manager sets", ONE_MANAGER),
-    known("denied the request", Code::Forbidden, "the webhook works, and refuses this object", "mend what its message names"),
+    known("denied the request", Code::Forbidden, "the webhook works, and refuses this object", "correct what its message names"),
 ];
 
 #[cfg(test)]

@@ -43,7 +43,7 @@ pub struct Hop {
     pub detail: String,
 }
 
-/// The hops, in the order of the report. `docs/troubleshooting.md` says how each is checked.
+/// The hops, in the order of the report. `docs/reference/doctor.md` says how each is checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HopName {
     Configuration,

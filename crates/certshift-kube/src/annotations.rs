@@ -1,4 +1,4 @@
-//! The annotations and labels of certshift. `docs/reference.md` says what each one holds.
+//! The annotations and labels of certshift. `docs/reference/annotations.md` says what each one holds.
 
 /// The field manager of every write. Flux removes the fields of managers that begin with `kubectl`.
 pub const FIELD_MANAGER: &str = "certshift";

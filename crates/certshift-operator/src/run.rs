@@ -117,7 +117,7 @@ impl Controllers {
             .as_ref()
             .map_or("all namespaces".to_owned(), |name| format!("namespace {name}"));
         tracing::info!(
-            "looking after {scope}, with its state in {} and a Lease of {}",
+            "managing {scope}, with its state in {} and a Lease of {}",
             context.state_namespace,
             duration::format(settings.lease_duration)
         );

@@ -16,12 +16,12 @@ pub struct OperatorSettings {
     #[arg(short, long, value_name = "NAME", value_parser = namespace_name)]
     pub(crate) namespace: Option<String>,
 
-    /// Namespace for the CA keys and the leader's Lease [default: that of the operator's Pod, or of
-    /// the kubeconfig's context]
+    /// Namespace for the CA keys and the leader's Lease [default: the namespace of the operator's
+    /// Pod, or of the kubeconfig's context]
     #[arg(long, value_name = "NAME", value_parser = namespace_name)]
     pub(crate) state_namespace: Option<String>,
 
-    /// Turn a controller off, so that the operator does not need its permissions
+    /// Turn a controller off, so that the operator does not need its permissions; may be repeated
     #[arg(long, value_name = "FEATURE")]
     disable: Vec<ControllerName>,
 
@@ -33,7 +33,8 @@ pub struct OperatorSettings {
     #[arg(long, value_name = "DOMAIN", default_value = "cluster.local", value_parser = object_name)]
     pub(crate) cluster_domain: String,
 
-    /// Time after which another replica takes over from a leader that has stopped renewing its Lease
+    /// Time after which another replica takes over from a leader that has stopped renewing its
+    /// Lease: whole seconds, from 2s to 1h
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = parse_lease_duration)]
     pub(crate) lease_duration: Duration,
 
@@ -41,11 +42,12 @@ pub struct OperatorSettings {
     #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = duration::parse)]
     pub(crate) keep_unused_state: Duration,
 
-    /// In a Cluster API management cluster, reset a Machine's expiry date after the agent renews its node
+    /// In a Cluster API management cluster, reset a Machine's expiry date after the agent renews
+    /// its node
     #[arg(long)]
     pub(crate) cluster_api: bool,
 
-    /// Time between two reads of the workload clusters' Nodes
+    /// With --cluster-api, the time between two reads of the workload clusters' Nodes
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration::parse, requires = "cluster_api")]
     pub(crate) cluster_api_interval: Duration,
 
@@ -62,7 +64,8 @@ pub(crate) struct OnChangeSettings {
     #[arg(long, help_heading = ON_CHANGE_HEADING)]
     pub(crate) reloader_annotations: bool,
 
-    /// Evict the Pods that have certshift.dev/on-change: evict, when what they use has changed
+    /// Evict a Pod that has certshift.dev/on-change: evict when a Secret or ConfigMap that it uses
+    /// has changed
     #[arg(long, help_heading = ON_CHANGE_HEADING)]
     evict: bool,
 
@@ -82,7 +85,8 @@ pub(crate) struct OnChangeSettings {
     #[arg(long, value_name = "VERSION", value_parser = KedaVersion::parse, help_heading = ON_CHANGE_HEADING)]
     pub(crate) keda_version: Option<KedaVersion>,
 
-    /// Namespace of the Secrets that ClusterTriggerAuthentications name [default: keda-operator's setting]
+    /// Namespace of the Secrets that ClusterTriggerAuthentications refer to [default: the namespace
+    /// that keda-operator is set to use]
     #[arg(long, value_name = "NAME", value_parser = namespace_name, help_heading = ON_CHANGE_HEADING)]
     pub(crate) keda_namespace: Option<String>,
 }

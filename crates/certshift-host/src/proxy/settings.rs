@@ -19,11 +19,12 @@ const MAX_CONNECTIONS: usize = 10_000;
 #[derive(Clone, Debug, clap::Args, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct ProxySettings {
-    /// Address on which to accept connections
+    /// HOST:PORT on which to accept connections
     #[arg(long, value_name = "ADDR")]
     pub listen: Endpoint,
 
-    /// Address to which connections are forwarded, in plain TCP unless an --upstream-* flag is given
+    /// HOST:PORT to which connections are forwarded, in plain TCP unless an --upstream-* flag is
+    /// given
     #[arg(long, value_name = "ADDR")]
     pub upstream: Endpoint,
 
@@ -35,17 +36,17 @@ pub struct ProxySettings {
     #[arg(long, value_name = "FILE", help_heading = "Towards clients")]
     pub key: Option<PathBuf>,
 
-    /// Require a client certificate from a CA in this file or folder
+    /// Require a client certificate from a CA in this file or folder; may be repeated
     #[arg(long, value_name = "PATH", help_heading = "Towards clients")]
     #[serde(default)]
     pub client_ca: Vec<PathBuf>,
 
-    /// Admit only clients whose certificate has this DNS name, URI or IP address
+    /// Admit only clients whose certificate has this DNS name, URI or IP address; may be repeated
     #[arg(long, value_name = "NAME", help_heading = "Towards clients")]
     #[serde(default)]
     pub allow_name: Vec<AltName>,
 
-    /// Connect to the upstream with TLS, trusting the CAs in this file or folder
+    /// Connect to the upstream with TLS, trusting the CAs in this file or folder; may be repeated
     #[arg(long, value_name = "PATH", help_heading = "Towards the upstream")]
     #[serde(default)]
     pub upstream_ca: Vec<PathBuf>,
@@ -69,16 +70,16 @@ pub struct ProxySettings {
     #[arg(long, value_name = "NAME", help_heading = "Towards the upstream")]
     pub upstream_name: Option<String>,
 
-    /// Refuse peers that are revoked by the CRLs in this file or folder
+    /// Refuse peers that are revoked by the CRLs in this file or folder; may be repeated
     #[arg(long, value_name = "PATH")]
     #[serde(default)]
     pub crl: Vec<PathBuf>,
 
-    /// File whose first line is the password of encrypted keys and PKCS#12
+    /// File whose first line is the password of encrypted keys and PKCS#12 files
     #[arg(long, value_name = "FILE")]
     pub password_file: Option<PathBuf>,
 
-    /// ALPN protocols to offer, in order of preference
+    /// ALPN protocols to offer, separated by commas, in order of preference
     #[arg(long, value_name = "PROTOCOL", value_delimiter = ',')]
     #[serde(default)]
     pub alpn: Vec<String>,
@@ -109,7 +110,7 @@ pub struct ProxySettings {
     pub drain_timeout: Duration,
 
     /// Close a connection this long after its peer's CA is removed, or the peer's certificate is
-    /// revoked or expires
+    /// revoked or expires. GRACE is a duration [default: leave the connection open]
     #[arg(long, value_name = "GRACE", value_parser = duration::parse)]
     #[serde(default, deserialize_with = "some_duration")]
     pub close_untrusted: Option<Duration>,

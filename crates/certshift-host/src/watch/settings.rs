@@ -26,19 +26,22 @@ pub struct WatchSettings {
     #[arg(long, value_name = "FILE", requires = "cert")]
     pub key: Option<PathBuf>,
 
-    /// What the program presents --cert as; a replacement that has lost this usage is not delivered
+    /// Whether the program uses --cert as a server, a client or both (server,client). A new
+    /// certificate that has lost such a usage does not cause a reload [default: server with
+    /// --verify; otherwise any one of the old certificate's usages must remain]
     #[arg(long, value_name = "server|client", value_delimiter = ',', value_parser = parse_usage, requires = "cert")]
     pub usage: Vec<Usage>,
 
-    /// File or folder of CAs to watch
+    /// File or folder of CAs to watch; may be repeated
     #[arg(long, value_name = "PATH")]
     pub ca: Vec<PathBuf>,
 
-    /// Any other file or folder to watch; it counts as valid unless it is missing or empty
+    /// Any other file or folder to watch; may be repeated. It counts as valid unless it is missing
+    /// or empty
     #[arg(long, value_name = "PATH")]
     pub file: Vec<PathBuf>,
 
-    /// File whose first line is the password of encrypted keys and PKCS#12
+    /// File whose first line is the password of encrypted keys and PKCS#12 files
     #[arg(long, value_name = "FILE")]
     pub password_file: Option<PathBuf>,
 
@@ -63,7 +66,8 @@ pub struct WatchSettings {
     #[arg(long, value_name = "COMMAND", help_heading = ACTION_HEADING)]
     pub exec: Option<String>,
 
-    /// How long PROGRAM has to exit after SIGTERM before it is killed, on a restart or once watch has ended
+    /// How long PROGRAM has to exit after SIGTERM before it is killed, on a restart or when watch
+    /// stops
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "10s")]
     pub stop_timeout: Duration,
 

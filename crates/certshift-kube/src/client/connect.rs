@@ -19,7 +19,7 @@ pub struct KubeconfigFlags {
     #[arg(long, value_name = "FILE", help_heading = HEADING)]
     pub kubeconfig: Option<PathBuf>,
 
-    /// Context of the kubeconfig to use
+    /// Context of the kubeconfig to use [default: its current context]
     #[arg(long, value_name = "NAME", help_heading = HEADING)]
     pub context: Option<String>,
 }

@@ -148,7 +148,7 @@ impl From<ApiError> for Problem {
                     matches!(verb, Verb::Create | Verb::Patch | Verb::Delete | Verb::Evict);
                 let code = if is_write { Code::CannotWrite } else { Code::Unreadable };
                 let message = format!("is refused by the API server ({verb}): {failure}");
-                Self::new(code, object, message, "mend what the API server names")
+                Self::new(code, object, message, "correct what the API server names")
             }
         }
     }

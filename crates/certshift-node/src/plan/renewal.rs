@@ -17,7 +17,7 @@ use crate::observe::inventory::{Inventory, StoredCertificate};
 use crate::observe::observation::Observation;
 use crate::problems::{REPLACE_THE_CA, renew_command};
 
-const KUBELET_KEEPS_KEY: &str = "the kubelet's key stays until the kubelet next rotates its certificate. To replace it now, bootstrap the kubelet again: see \"An expired cluster\" in the manual";
+const KUBELET_KEEPS_KEY: &str = "the kubelet's key stays until the kubelet next rotates its certificate. To replace it now, bootstrap the kubelet again: see \"Recover an expired cluster\" in the manual";
 
 /// Plans to renew what `policy` selects, and to make every restart that is owed.
 pub fn plan_renewal(observation: &Observation, policy: RenewalPolicy) -> Plan {

@@ -75,5 +75,5 @@ fn make_anew(root: &NodeRoot, file: &CertificateFile, leftovers: &[PathBuf]) -> 
         .map(|path| format!("mv {} {} && ", shell_word(&path), shell_word(&format!("{path}.old"))))
         .collect();
     let rootfs = root.as_argument("--rootfs");
-    format!("make it anew: {moves}kubeadm init phase {phase}{rootfs} --config YOUR_KUBEADM_CONFIG")
+    format!("recreate it: {moves}kubeadm init phase {phase}{rootfs} --config YOUR_KUBEADM_CONFIG")
 }

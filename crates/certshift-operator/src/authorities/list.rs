@@ -49,7 +49,7 @@ fn outdated_status(
         (
             status.observed_generation < resource.metadata.generation(),
             Code::NotRunning,
-            "has not been taken up by an operator since it last changed",
+            "has not been reconciled by an operator since it last changed",
         ),
     ];
     let (_, code, message) = checks.into_iter().find(|(applies, ..)| *applies)?;

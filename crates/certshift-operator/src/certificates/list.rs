@@ -53,7 +53,7 @@ fn outdated_status(
                 "has no running operator, so nothing renews it and its status may be old",
             )
         } else if status.observed_generation < resource.metadata.generation() {
-            (Code::NotRunning, "has not been taken up by an operator since it last changed")
+            (Code::NotRunning, "has not been reconciled by an operator since it last changed")
         } else {
             return None;
         };

@@ -84,7 +84,7 @@ pub async fn usage(client: &ApiClient, source: &ObjectRef) -> Result<UsageReport
 
     problems.extend(unparsable.into_iter().map(|object| {
         let message = format!("cannot be parsed, so whether it uses {source} is unknown");
-        Problem::new(Code::Unreadable, object, message, "mend the field that has a wrong type")
+        Problem::new(Code::Unreadable, object, message, "correct the field that has a wrong type")
             .warning()
     }));
     // Waiting for the window is what the workload asked for.

@@ -18,7 +18,7 @@ use crate::reconcile::ReconcileError;
 use crate::settings::ControllerName;
 
 pub(crate) struct SharedCas {
-    /// This is `None` if the operator does not look after `ClusterAuthority`s.
+    /// This is `None` if the operator does not manage `ClusterAuthority`s.
     pub(crate) resources: Option<SummaryCache<Revision>>,
     published: Mutex<BTreeMap<String, Published>>,
     /// By the authority's name and the participant.
@@ -95,7 +95,7 @@ impl SharedCas {
         }
         let Some(resources) = &self.resources else {
             let fix = "run the operator without --namespace and without --disable authorities";
-            return unusable(Code::NotRunning, "is not looked after by this operator", fix);
+            return unusable(Code::NotRunning, "is not managed by this operator", fix);
         };
         match resources.monitor.health() {
             WatchHealth::Failing { problem, .. } if problem.code != Code::Unreachable => {

@@ -10,7 +10,7 @@ use super::admission::Admitted;
 use super::ca_expiry::{CaExpiry, expiries};
 use super::member::Member;
 
-const ATTACKER: &str = "This does not evict an attacker who is active in the cluster. Whoever has the old CA's key is cluster-admin until finish, and can take a node and the new keys. After such a theft, build the nodes again: see the threat model in the manual.";
+const ATTACKER: &str = "This does not evict an attacker who is active in the cluster. Whoever has the old CA's key is cluster-admin until finish, and can take a node and the new keys. After such a theft, build a new cluster: see the threat model in the manual.";
 
 #[derive(Debug, Serialize)]
 pub struct Preview {

@@ -241,7 +241,7 @@ fn the_status_stays_small_and_ready_however_many_namespaces_are_at_fault() {
             if source.namespace == "n2999" { Evidence::Stale } else { Evidence::Unverified };
         Some(Report {
             holds: vec![Hold { name: source.to_string(), detail: "is not written yet".into() }],
-            problems: vec![Problem::new(Code::CannotWrite, source, "x".repeat(5000), "mend it")],
+            problems: vec![Problem::new(Code::CannotWrite, source, "x".repeat(5000), "correct it")],
             ..with_pod(ca, &source.namespace, evidence, false)
         })
     };

@@ -42,7 +42,7 @@ fn refused(object: &ObjectRef, error: ApiError) -> ReconcileError {
     match error.into() {
         ReconcileError::Problem(problem) if problem.code == Code::CannotWrite => {
             let message = format!("cannot be nudged, because the write is refused: {cause}");
-            let fix = "mend what the refusal names; certshift keeps trying";
+            let fix = "correct what the refusal names; certshift keeps trying";
             Problem::new(Code::CannotNudge, object, message, fix).into()
         }
         other => other,

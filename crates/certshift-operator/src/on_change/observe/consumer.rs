@@ -140,7 +140,7 @@ impl Consumer {
                         Code::InvalidConfig,
                         &self.object,
                         message,
-                        "mend or remove that item",
+                        "correct or remove that item",
                     )
                     .warning(),
                 );

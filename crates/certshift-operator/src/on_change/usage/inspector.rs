@@ -145,7 +145,7 @@ impl UsageInspector<'_> {
         let annotation = consumer.metadata().annotation(FINGERPRINT);
         let annotation = annotation.ok_or(match policy.reloader_rules() {
             Some(_) => "has no fingerprint: no operator runs with --reloader-annotations",
-            None => "has no fingerprint: no operator has taken it up",
+            None => "has no fingerprint: no operator has reconciled it",
         })?;
         let (key, stored) = (self.keys.iter())
             .find_map(|key| Some((key, key.parse(annotation)?)))
