@@ -69,7 +69,7 @@ spec:
             - {name: run, mountPath: /run/nginx}
             - {name: config, mountPath: /config}
         - name: watch
-          image: certshift:0.1.0
+          image: certshift:0.1.1
           args:
             - watch
             - --cert=/tls/tls.crt
