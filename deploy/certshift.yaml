@@ -4,22 +4,40 @@ kind: Namespace
 metadata:
   name: certshift
 ---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: certshift
+  namespace: certshift
+  labels:
+    app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
+spec:
+  maxUnavailable: 1
+  # Otherwise an operator that is not ready would block the drain of its node.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: certshift
+      app.kubernetes.io/instance: "certshift"
+      app.kubernetes.io/component: operator
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: certshift
   namespace: certshift
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: certshift-authorities
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 rules:
 - {apiGroups: [certshift.dev], resources: [clusterauthorities], verbs: [get, list, watch]}
 - {apiGroups: [certshift.dev], resources: [clusterauthorities/status], verbs: [patch]}
@@ -31,8 +49,8 @@ kind: ClusterRole
 metadata:
   name: certshift-bundles
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 rules:
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
@@ -45,8 +63,8 @@ kind: ClusterRole
 metadata:
   name: certshift-certificates
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 rules:
 - {apiGroups: [certshift.dev], resources: [servicecertificates], verbs: [get, list, watch]}
 - {apiGroups: [certshift.dev], resources: [servicecertificates/status], verbs: [patch]}
@@ -63,8 +81,8 @@ kind: ClusterRole
 metadata:
   name: certshift-on-change
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 rules:
 - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
@@ -79,8 +97,8 @@ kind: ClusterRole
 metadata:
   name: certshift-on-change-defaults
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 rules:
 - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 - {apiGroups: [keda.sh], resources: [clustertriggerauthentications], verbs: [get, list, watch]}
@@ -90,8 +108,8 @@ kind: ClusterRole
 metadata:
   name: certshift-edit
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules: [{apiGroups: [certshift.dev], resources: [servicecertificates], verbs: [create, update, patch, delete]}]
 ---
@@ -100,8 +118,8 @@ kind: ClusterRole
 metadata:
   name: certshift-view
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules: [{apiGroups: [certshift.dev], resources: [servicecertificates], verbs: [get, list, watch]}]
 ---
@@ -110,8 +128,8 @@ kind: ClusterRoleBinding
 metadata:
   name: certshift-authorities
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: certshift-authorities}
 subjects: [{kind: ServiceAccount, name: certshift, namespace: certshift}]
 ---
@@ -120,8 +138,8 @@ kind: ClusterRoleBinding
 metadata:
   name: certshift-bundles
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: certshift-bundles}
 subjects: [{kind: ServiceAccount, name: certshift, namespace: certshift}]
 ---
@@ -130,8 +148,8 @@ kind: ClusterRoleBinding
 metadata:
   name: certshift-certificates
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: certshift-certificates}
 subjects: [{kind: ServiceAccount, name: certshift, namespace: certshift}]
 ---
@@ -140,8 +158,8 @@ kind: ClusterRoleBinding
 metadata:
   name: certshift-on-change
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: certshift-on-change}
 subjects: [{kind: ServiceAccount, name: certshift, namespace: certshift}]
 ---
@@ -150,8 +168,8 @@ kind: ClusterRoleBinding
 metadata:
   name: certshift-on-change-defaults
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: certshift-on-change-defaults}
 subjects: [{kind: ServiceAccount, name: certshift, namespace: certshift}]
 ---
@@ -161,8 +179,8 @@ metadata:
   name: certshift-state
   namespace: certshift
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [certshift-operator], verbs: [get, patch]}
@@ -174,8 +192,8 @@ metadata:
   name: certshift-state
   namespace: certshift
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: certshift-state}
 subjects: [{kind: ServiceAccount, name: certshift, namespace: certshift}]
 ---
@@ -185,47 +203,46 @@ metadata:
   name: certshift
   namespace: certshift
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 spec:
   replicas: 2
   selector:
     matchLabels:
       app.kubernetes.io/name: certshift
-      app.kubernetes.io/instance: certshift
+      app.kubernetes.io/instance: "certshift"
       app.kubernetes.io/component: operator
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: certshift
-        app.kubernetes.io/instance: certshift
         app.kubernetes.io/component: operator
+        app.kubernetes.io/instance: certshift
+        app.kubernetes.io/name: certshift
       annotations:
         prometheus.io/port: "8080"
         prometheus.io/scrape: "true"
     spec:
       serviceAccountName: certshift
       topologySpreadConstraints:
-        - maxSkew: 1
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: operator
+              app.kubernetes.io/instance: certshift
+              app.kubernetes.io/name: certshift
+          maxSkew: 1
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: certshift
-              app.kubernetes.io/instance: certshift
-              app.kubernetes.io/component: operator
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile:
+          type: RuntimeDefault
       containers:
         - name: operator
-          image: "certshift:0.1.0"
+          image: "certshift:0.1.1"
           imagePullPolicy: IfNotPresent
           args:
             - operator
-            - "--admin=0.0.0.0:8080"
+            - "--admin=[::]:8080"
             - --log-format=text
           ports: [{name: admin, containerPort: 8080}]
           livenessProbe:
@@ -243,16 +260,18 @@ spec:
               memory: 48Mi
           securityContext:
             allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: certshift-called-by-validatingwebhookconfigurations
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 spec:
   paramKind: {apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration}
   matchConditions:
@@ -294,8 +313,8 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: certshift-called-by-mutatingwebhookconfigurations
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 spec:
   paramKind: {apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration}
   matchConditions:
@@ -337,8 +356,8 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: certshift-called-by-apiservices
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 spec:
   paramKind: {apiVersion: apiregistration.k8s.io/v1, kind: APIService}
   matchConditions:
@@ -380,8 +399,8 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: certshift-called-by-customresourcedefinitions
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 spec:
   paramKind: {apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition}
   matchConditions:
@@ -423,8 +442,8 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: certshift-adoption
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -455,8 +474,8 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: certshift-injection-label
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -476,8 +495,8 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: certshift-own-fields
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -562,8 +581,8 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: certshift-secret-access
   labels:
-    app.kubernetes.io/name: certshift
     app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -581,7 +600,9 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: certshift-called-by-validatingwebhookconfigurations
-  labels: {app.kubernetes.io/name: certshift}
+  labels:
+    app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 spec:
   policyName: certshift-called-by-validatingwebhookconfigurations
   validationActions: [Deny]
@@ -591,7 +612,9 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: certshift-called-by-mutatingwebhookconfigurations
-  labels: {app.kubernetes.io/name: certshift}
+  labels:
+    app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 spec:
   policyName: certshift-called-by-mutatingwebhookconfigurations
   validationActions: [Deny]
@@ -601,7 +624,9 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: certshift-called-by-apiservices
-  labels: {app.kubernetes.io/name: certshift}
+  labels:
+    app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 spec:
   policyName: certshift-called-by-apiservices
   validationActions: [Deny]
@@ -611,7 +636,9 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: certshift-called-by-customresourcedefinitions
-  labels: {app.kubernetes.io/name: certshift}
+  labels:
+    app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 spec:
   policyName: certshift-called-by-customresourcedefinitions
   validationActions: [Deny]
@@ -621,7 +648,9 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: certshift-adoption
-  labels: {app.kubernetes.io/name: certshift}
+  labels:
+    app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 spec:
   policyName: certshift-adoption
   validationActions: [Deny]
@@ -630,7 +659,9 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: certshift-injection-label
-  labels: {app.kubernetes.io/name: certshift}
+  labels:
+    app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 spec:
   policyName: certshift-injection-label
   validationActions: [Deny]
@@ -639,7 +670,9 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: certshift-own-fields
-  labels: {app.kubernetes.io/name: certshift}
+  labels:
+    app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 spec:
   policyName: certshift-own-fields
   validationActions: [Deny]
@@ -648,7 +681,9 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: certshift-secret-access
-  labels: {app.kubernetes.io/name: certshift}
+  labels:
+    app.kubernetes.io/instance: certshift
+    app.kubernetes.io/name: certshift
 spec:
   policyName: certshift-secret-access
   validationActions: [Deny]

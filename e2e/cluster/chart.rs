@@ -2,6 +2,8 @@
 
 mod authority_policies;
 mod bundle_policies;
+mod options;
+mod upgrade;
 
 use serde_json::{Value, json};
 use testkit::kube::{ApiServer, base64};
@@ -20,7 +22,7 @@ fn the_generated_files_are_current() {
     let (binary, into) = (Process::built("certshift"), space.dir.path().display());
     let script = format!(
         "cd {REPOSITORY} && helm lint --strict deploy/chart --kube-version 1.34.0 --set agent.enabled=true && CERTSHIFT={} scripts/generate {into}
-        for file in crds chart/crds certshift.yaml; do diff -ru deploy/$file {into}/$file; done",
+        for file in crds chart/files certshift.yaml; do diff -ru deploy/$file {into}/$file; done",
         binary.display()
     );
     space.server.shell(&script).expect(0);

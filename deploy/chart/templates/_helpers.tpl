@@ -1,18 +1,59 @@
+{{/*
+An upgrade with --reuse-values has only the values of the chart that was installed before. So a value
+that the first chart lacked is read with `dig` or `with`, and a template repeats its default.
+*/}}
+
 {{- define "certshift.name" -}}
 {{- contains "certshift" .Release.Name | ternary .Release.Name (printf "%s-certshift" .Release.Name) -}}
 {{- end }}
 
 {{- define "certshift.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+{{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) -}}
+image: {{ list $image .Values.image.digest | compact | join "@" | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
-{{- define "certshift.labels" -}}
+{{/* Takes the root and a component. A workload's selector cannot change, so no value adds to this. */}}
+{{- define "certshift.selector" -}}
 app.kubernetes.io/name: certshift
-app.kubernetes.io/instance: {{ .Release.Name }}
+app.kubernetes.io/instance: {{ (index . 0).Release.Name | quote }}
+app.kubernetes.io/component: {{ index . 1 }}
 {{- end }}
 
-{{/* These two are empty for false. An upgrade with --reuse-values lacks their values, and gets the defaults. */}}
+{{/* Takes a list of maps, of which later ones win. `--set a=1` gives a number, where a label needs a string. */}}
+{{- define "certshift.strings" -}}
+{{- $all := dict }}
+{{- range $map := . }}{{ range $key, $value := $map }}
+{{- if not (kindIs "invalid" $value) }}{{ $_ := set $all $key (toString $value) }}{{ end }}
+{{- end }}{{ end }}
+{{- toYaml $all }}
+{{- end }}
+
+{{- define "certshift.labels" -}}
+{{ include "certshift.labelsWith" (list . dict) }}
+{{- end }}
+
+{{/* Takes the root and further labels. */}}
+{{- define "certshift.labelsWith" -}}
+{{- $root := index . 0 }}
+{{- $own := dict "app.kubernetes.io/name" "certshift" "app.kubernetes.io/instance" $root.Release.Name }}
+{{- include "certshift.strings" (list $root.Values.commonLabels (index . 1) $own) }}
+{{- end }}
+
+{{/* Takes the root, a component and its podLabels. */}}
+{{- define "certshift.podLabels" -}}
+{{- $root := index . 0 }}
+{{- include "certshift.strings" (list $root.Values.commonLabels (index . 2) (include "certshift.selector" . | fromYaml)) }}
+{{- end }}
+
+{{/* Takes a map, and a value whose fields replace those of the map. */}}
+{{- define "certshift.override" -}}
+{{- $fields := index . 0 }}
+{{- range $key, $value := index . 1 }}{{ $_ := set $fields $key $value }}{{ end }}
+{{- toYaml $fields }}
+{{- end }}
+
+{{/* These two are empty for false. */}}
 {{- define "certshift.hasAuthorities" -}}
 {{- with .Values.operator }}{{ if and .enabled .certificates (not .namespace) (dig "clusterAuthorities" true .) }}true{{ end }}{{ end -}}
 {{- end }}
@@ -56,15 +97,15 @@ subjects: [{kind: ServiceAccount, name: {{ $.account.name }}, namespace: {{ $.ac
 {{ include "certshift.sameBut" (list (printf "variables.now.?%s.orValue({})" $path) (printf "variables.was.?%s.orValue({})" $path) (index . 1)) }}
 {{- end }}
 
-{{/* The binding that enforces an admission policy. Takes the name of the policy. */}}
+{{/* The binding that enforces an admission policy. Takes the root and the name of the policy. */}}
 {{- define "certshift.binding" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
-  name: {{ . }}
-  labels: {app.kubernetes.io/name: certshift}
+  name: {{ index . 1 }}
+  labels: {{- include "certshift.labels" (index . 0) | nindent 4 }}
 spec:
-  policyName: {{ . }}
+  policyName: {{ index . 1 }}
   validationActions: [Deny]
 {{- end }}

@@ -50,17 +50,12 @@ metadata:
   labels: {{- include "certshift.labels" $ | nindent 4 }}
 spec:
   selector:
-    matchLabels:
-      {{- include "certshift.labels" $ | nindent 6 }}
-      app.kubernetes.io/component: {{ $component }}
+    matchLabels: {{- include "certshift.selector" (list $ $component) | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "certshift.labels" $ | nindent 8 }}
-        app.kubernetes.io/component: {{ $component }}
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: {{ $.Values.agent.adminPort | quote }}
+      labels: {{- include "certshift.podLabels" (list $ $component $.Values.agent.podLabels) | nindent 8 }}
+      {{- $scrape := dict "prometheus.io/scrape" true "prometheus.io/port" $.Values.agent.adminPort }}
+      annotations: {{- include "certshift.strings" (list $scrape $.Values.agent.podAnnotations) | nindent 8 }}
     spec:
       {{- if $isWorker }}
       # It acts as the node's kubelet, and needs no account of its own.
@@ -77,18 +72,18 @@ spec:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms: [{matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: DoesNotExist}]}]
-      # A rotation waits for every node.
-      tolerations: [{operator: Exists}]
       {{- else }}
       nodeSelector: {node-role.kubernetes.io/control-plane: ""}
-      tolerations: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
+      {{- end }}
+      tolerations: {{- dig "tolerations" (list (dict "operator" "Exists")) $.Values.agent | toYaml | nindent 8 }}
+      {{- with $.Values.agent.priorityClassName }}
+      priorityClassName: {{ . }}
       {{- end }}
       # It signals the kubelet and the control plane, and verifies them on loopback.
       hostPID: true
       hostNetwork: true
-      securityContext:
-        runAsUser: 0
-        seccompProfile: {type: RuntimeDefault}
+      {{- $pod := dict "runAsUser" 0 "seccompProfile" (dict "type" "RuntimeDefault") }}
+      securityContext: {{- include "certshift.override" (list $pod $.Values.agent.podSecurityContext) | nindent 8 }}
       containers:
         - name: agent
           {{- include "certshift.image" $ | nindent 10 }}
@@ -110,15 +105,13 @@ spec:
             httpGet: {path: /healthz, port: admin}
             timeoutSeconds: 5
           resources: {{- toYaml $.Values.agent.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            # The files and the processes may belong to other users, as they do under kubespray.
-            capabilities: {drop: [ALL], add: [CHOWN, DAC_OVERRIDE, FOWNER, KILL]}
-            {{- if $.Values.agent.unconfined }}
-            appArmorProfile: {type: Unconfined}
-            seLinuxOptions: {type: spc_t}
-            {{- end }}
+          {{- /* The files and the processes may belong to other users, as they do under kubespray. */}}
+          {{- $capabilities := dict "drop" (list "ALL") "add" (list "CHOWN" "DAC_OVERRIDE" "FOWNER" "KILL") }}
+          {{- $container := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" $capabilities }}
+          {{- if $.Values.agent.unconfined }}
+          {{- $container = merge $container (dict "appArmorProfile" (dict "type" "Unconfined") "seLinuxOptions" (dict "type" "spc_t")) }}
+          {{- end }}
+          securityContext: {{- include "certshift.override" (list $container $.Values.agent.securityContext) | nindent 12 }}
           volumeMounts:
             {{- range $name, $path := $paths }}
             - name: {{ $name }}

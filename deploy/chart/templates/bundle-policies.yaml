@@ -41,7 +41,6 @@ the Services whose caBundles this request could newly reach.
         || (has(object.spec.external) && !has(oldObject.spec.external)))
 {{- end }}
 
-{{- /* An upgrade with --reuse-values has no value for guardBundles, and must get the default. */}}
 {{- if and .Values.operator.enabled .Values.operator.certificates (dig "guardBundles" true .Values.policies) }}
 {{- $webhooks := "dyn(params).?webhooks.orValue([]).map(w, w.clientConfig)" }}
 {{- range $caller := list
@@ -80,7 +79,7 @@ spec:
       expression: >-
         size(variables.called) == 0
         || authorizer.group('{{ $caller.group }}').resource('{{ $resource }}').name(dyn(params).metadata.name).check('update').allowed()
-{{- include "certshift.binding" $name }}
+{{- include "certshift.binding" (list $ $name) }}
   paramRef: {selector: {}, parameterNotFoundAction: Allow}
 {{- end }}
 
@@ -101,7 +100,7 @@ spec:
       expression: >-
         !object.spec.?adopt.orValue(false) || size(variables.claimed) == 0
         || {{ include "certshift.mayUpdateWebhooks" . }}
-{{- include "certshift.binding" $name }}
+{{- include "certshift.binding" (list $ $name) }}
 
 {{- /* A Role can let a user patch their own Namespace, and its subresources can change labels too. */}}
 {{- $name = printf "%s-injection-label" (include "certshift.name" .) }}
@@ -125,5 +124,5 @@ spec:
       expression: >-
         (oldObject != null && oldObject.metadata.?labels[?'{{ $label }}'].orValue('') == 'true')
         || {{ include "certshift.mayUpdateWebhooks" . }}
-{{- include "certshift.binding" $name }}
+{{- include "certshift.binding" (list $ $name) }}
 {{- end }}

@@ -36,6 +36,6 @@ spec:
     - reason: Forbidden
       message: the issuer of a ClusterAuthority signs no CA
       expression: "!dyn(object).spec.?isCA.orValue(false)"
-{{- include "certshift.binding" $name }}
+{{- include "certshift.binding" (list $ $name) }}
   paramRef: {selector: {}, parameterNotFoundAction: Allow}
 {{- end }}

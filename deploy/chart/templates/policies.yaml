@@ -93,7 +93,7 @@ spec:
     - message: certshift may not change the spec of a Pod, a ScaledJob or a KubeadmConfig
       expression: >-
         !(variables.kind in ['Pod', 'ScaledJob', 'KubeadmConfig']) || variables.now.?spec == variables.was.?spec
-{{- include "certshift.binding" $name }}
+{{- include "certshift.binding" (list $ $name) }}
 {{- end }}
 
 {{- if and .Values.operator.enabled .Values.operator.certificates .Values.policies.guardSecrets }}
@@ -116,5 +116,5 @@ spec:
         (oldObject != null && object.spec == oldObject.spec
         && dyn(object).metadata.?annotations == dyn(oldObject).metadata.?annotations)
         || authorizer.group('').resource('secrets').namespace(request.namespace).name(object.spec.secretName).check('update').allowed()
-{{- include "certshift.binding" $name }}
+{{- include "certshift.binding" (list $ $name) }}
 {{- end }}

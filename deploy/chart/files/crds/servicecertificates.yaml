@@ -38,31 +38,37 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A certificate for Services, with a CA that rotates without an outage.
+        description: A certificate for Services, whose CA certshift rotates in verified phases.
         properties:
           spec:
-            description: What is wanted.
+            description: The desired certificate.
             properties:
               adopt:
-                description: Take over a Secret and caBundles that someone else wrote, with no outage.
+                description: Take over a Secret and caBundles that another tool wrote. The default is false.
                 nullable: true
                 type: boolean
               authority:
-                description: The CA that certshift keeps for this certificate.
+                description: Settings for the private CA that certshift creates for this certificate.
                 nullable: true
                 properties:
                   lifetime:
-                    description: How long a CA lasts. The default is 5y.
+                    description: |-
+                      Lifetime of each CA, which is rotated after two thirds of it. It must be at least nine times
+                      the soak. The default is 5y.
                     nullable: true
                     pattern: ^([0-9]{1,10}(y|d|h|ms|m|s)){1,6}$
                     type: string
                   soak:
-                    description: How long all must be well before the next phase. The default is 10m.
+                    description: >-
+                      How long every bundle and Pod must stay current before a phase ends. The
+                      default is 10m.
                     nullable: true
                     pattern: ^([0-9]{1,10}(y|d|h|ms|m|s)){1,6}$
                     type: string
                   unverified:
-                    description: Whether a Pod that cannot be verified holds a rotation. The default is hold.
+                    description: |-
+                      What to do about a Pod that cannot be verified. With hold, the default, the rotation waits
+                      for it. With soak, it is assumed to be current after the soak.
                     enum:
                     - hold
                     - soak
@@ -71,10 +77,11 @@ spec:
                     type: string
                 type: object
               authorityRef:
-                description: Take the CA from a ClusterAuthority, which other namespaces share.
+                description: Use a ClusterAuthority, which other namespaces share, in place of a private CA.
                 nullable: true
                 properties:
                   name:
+                    description: The name of the ClusterAuthority.
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
@@ -83,17 +90,21 @@ spec:
                 type: object
               external:
                 description: >-
-                  Someone else writes the Secret, and certshift only injects, refreshes and
-                  verifies.
+                  Another issuer writes the Secret. certshift injects its CAs, refreshes the Pods
+                  and verifies them.
                 nullable: true
                 properties:
                   soak:
-                    description: How long all must be well before the next phase. The default is 10m.
+                    description: >-
+                      How long every bundle and Pod must stay current before a phase ends. The
+                      default is 10m.
                     nullable: true
                     pattern: ^([0-9]{1,10}(y|d|h|ms|m|s)){1,6}$
                     type: string
                   unverified:
-                    description: Whether a Pod that cannot be verified holds a rotation. The default is hold.
+                    description: |-
+                      What to do about a Pod that cannot be verified. With hold, the default, the rotation waits
+                      for it. With soak, it is assumed to be current after the soak.
                     enum:
                     - hold
                     - soak
@@ -102,22 +113,27 @@ spec:
                     type: string
                 type: object
               lifetime:
-                description: How long a leaf lasts. The default is 90d.
+                description: |-
+                  Lifetime of each leaf certificate, capped at the expiry of its CA. A leaf is renewed after
+                  two thirds of its lifetime. The default is 90d.
                 nullable: true
                 pattern: ^([0-9]{1,10}(y|d|h|ms|m|s)){1,6}$
                 type: string
               secretName:
-                description: The Secret in this namespace that holds tls.crt, tls.key and ca.crt.
+                description: >-
+                  The Secret in this namespace that gets tls.crt, tls.key and ca.crt. It cannot
+                  change.
                 maxLength: 180
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               services:
-                description: >-
-                  Services in this namespace, which need not exist yet. Whatever calls one gets
-                  the caBundle.
+                description: |-
+                  The Services that the certificate is for. They need not exist yet. Each webhook, APIService
+                  and CRD that calls one of them gets the CA in its caBundle.
                 items:
                   properties:
                     name:
+                      description: The name of a Service in this namespace.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
@@ -163,7 +179,9 @@ spec:
             - message: "secretName cannot change: make another ServiceCertificate"
               rule: self.secretName == oldSelf.secretName
           status:
-            description: What was last seen.
+            default:
+              observedGeneration: 0
+            description: What the operator last observed.
             nullable: true
             properties:
               authorities:
@@ -174,7 +192,7 @@ spec:
                 nullable: true
                 type: array
               authority:
-                description: The ClusterAuthority that it takes its CA from, if any.
+                description: The ClusterAuthority that signs the certificate, if any.
                 nullable: true
                 type: string
               bundles:
@@ -192,7 +210,9 @@ spec:
                 nullable: true
                 type: array
               conditions:
-                description: "Ready: the Secret has a usable leaf and the bundles are injected. Verified: every Pod is current."
+                description: |-
+                  Ready: the Secret has a usable leaf and the bundles are injected. Verified: every Pod is current.
+                  Reconciling or Stalled is present while Ready is not true.
                 items:
                   properties:
                     lastTransitionTime:
@@ -219,14 +239,14 @@ spec:
                 nullable: true
                 type: array
               consumers:
-                description: What is known of each Pod, worst first.
+                description: The verdict on each Pod, worst first.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 nullable: true
                 type: array
               heldBy:
-                description: The bundles and Pods that hold the rotation up.
+                description: The bundles and Pods that the rotation is waiting for.
                 items:
                   type: string
                 nullable: true
@@ -237,6 +257,9 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               observedGeneration:
+                description: >-
+                  The generation of the spec that this status describes. It is 0 until an
+                  operator has seen it.
                 format: int64
                 nullable: true
                 type: integer
@@ -245,18 +268,18 @@ spec:
                 nullable: true
                 type: string
               problems:
-                description: What is wrong, each with its fix.
+                description: The errors and warnings, each with its fix.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 nullable: true
                 type: array
               reason:
-                description: What is being waited for.
+                description: What the operator is waiting for.
                 nullable: true
                 type: string
               services:
-                description: The Services of the spec that no other ServiceCertificate has.
+                description: The Services of the spec that no other ServiceCertificate has claimed.
                 items:
                   type: string
                 nullable: true

@@ -36,13 +36,15 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A CA that many namespaces share, and that rotates without an outage.
+        description: A CA that many namespaces share, and that certshift rotates in verified phases.
         properties:
           spec:
-            description: What is wanted.
+            description: The desired CA.
             properties:
               adopt:
-                description: Start from the CA that is already in that issuer's Secret.
+                description: >-
+                  Start from the CA that is already in the ClusterIssuer's Secret. The default is
+                  false.
                 nullable: true
                 type: boolean
               certManager:
@@ -66,37 +68,45 @@ spec:
                 - clusterIssuer
                 type: object
               configMapName:
-                description: The ConfigMap that gets ca.crt in each of them. The default is NAME-ca.
+                description: >-
+                  The ConfigMap that gets ca.crt in each selected namespace. It cannot change.
+                  The default is NAME-ca.
                 maxLength: 180
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               lifetime:
-                description: How long a CA lasts. The default is 5y.
+                description: |-
+                  Lifetime of each CA, which is rotated after two thirds of it. It must be at least nine times
+                  the soak. The default is 5y.
                 nullable: true
                 pattern: ^([0-9]{1,10}(y|d|h|ms|m|s)){1,6}$
                 type: string
               maxHold:
-                description: >-
-                  After this long, a phase goes on without the Pods and bundles that lag. By
-                  default it waits.
+                description: |-
+                  After this time, a phase continues without the Pods and bundles that are not current, and
+                  their handshakes may fail. By default, a phase waits for them.
                 nullable: true
                 pattern: ^([0-9]{1,10}(y|d|h|ms|m|s)){1,6}$
                 type: string
               namespaceSelector:
                 description: >-
                   The namespaces that may use this CA and that get its bundle. An empty selector
-                  takes all.
+                  selects all.
                 properties:
                   matchExpressions:
+                    description: Further requirements, as in any Kubernetes label selector.
                     items:
                       properties:
                         key:
+                          description: The name of a label.
                           type: string
                         operator:
+                          description: In, NotIn, Exists or DoesNotExist.
                           pattern: ^(In|NotIn|Exists|DoesNotExist)$
                           type: string
                         values:
+                          description: The values for In and NotIn.
                           items:
                             type: string
                           nullable: true
@@ -110,15 +120,20 @@ spec:
                   matchLabels:
                     additionalProperties:
                       type: string
+                    description: Labels that a namespace must have.
                     type: object
                 type: object
               soak:
-                description: How long all must be well before the next phase. The default is 10m.
+                description: >-
+                  How long every bundle and Pod must stay current before a phase ends. The
+                  default is 10m.
                 nullable: true
                 pattern: ^([0-9]{1,10}(y|d|h|ms|m|s)){1,6}$
                 type: string
               unverified:
-                description: Whether a Pod that cannot be verified holds a rotation. The default is hold.
+                description: |-
+                  What to do about a Pod that cannot be verified. With hold, the default, the rotation waits
+                  for it. With soak, it is assumed to be current after the soak.
                 enum:
                 - hold
                 - soak
@@ -138,7 +153,9 @@ spec:
             - message: "adopt takes the CA from cert-manager's issuer: set certManager too"
               rule: has(self.certManager) || !has(self.adopt) || !self.adopt
           status:
-            description: What was last seen.
+            default:
+              observedGeneration: 0
+            description: What the operator last observed.
             nullable: true
             properties:
               authorities:
@@ -167,7 +184,9 @@ spec:
                 nullable: true
                 type: array
               conditions:
-                description: "Ready: the CA can be used. Verified: every Pod is current. NamesIsolated: no namespace can get another's names."
+                description: |-
+                  Ready: the CA can be used. Verified: every Pod is current. NamesIsolated: no namespace can get another's names.
+                  Reconciling or Stalled is present while Ready is not true.
                 items:
                   properties:
                     lastTransitionTime:
@@ -194,14 +213,14 @@ spec:
                 nullable: true
                 type: array
               consumers:
-                description: What is known of each workload, worst first.
+                description: The verdict on each workload, worst first.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 nullable: true
                 type: array
               counts:
-                description: The totals, which the lists may be too short to show.
+                description: The totals. Each list in this status has at most 100 entries.
                 nullable: true
                 properties:
                   certificates:
@@ -234,12 +253,17 @@ spec:
                 - unverifiedPods
                 type: object
               heldBy:
-                description: The first of the workloads, bundles and certificates that hold the rotation up.
+                description: >-
+                  The first of the workloads, bundles and certificates that the rotation is
+                  waiting for.
                 items:
                   type: string
                 nullable: true
                 type: array
               observedGeneration:
+                description: >-
+                  The generation of the spec that this status describes. It is 0 until an
+                  operator has seen it.
                 format: int64
                 nullable: true
                 type: integer
@@ -248,14 +272,14 @@ spec:
                 nullable: true
                 type: string
               problems:
-                description: What is wrong, each with its fix.
+                description: The errors and warnings, each with its fix.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 nullable: true
                 type: array
               reason:
-                description: What is being waited for.
+                description: What the operator is waiting for.
                 nullable: true
                 type: string
               since:
