@@ -12,6 +12,14 @@ image() {
     for node in $(node_names); do load_images "$node" "$archive"; done
 }
 
+load() {
+    [[ $# == 1 && -f $1 ]] || die "usage: kubelab load ARCHIVE, with the path of an image archive"
+    local node archive
+    archive=$STATE/images/custom/$(sha256sum <"$1" | cut -c1-16).tar
+    for node in $(node_names); do load_images "$node" "$1"; done
+    install -D --mode 644 "$1" "$archive"
+}
+
 # load_images NODE ARCHIVE...: sends each archive on standard input, since workers cannot see the state directory.
 load_images() {
     local node=$1 archive

@@ -108,7 +108,7 @@ kind: InitConfiguration
 $(control_plane_fields cp1)
 skipPhases: [preflight, addon]
 bootstrapTokens: [{token: $BOOTSTRAP_TOKEN}]
-localAPIEndpoint: {advertiseAddress: $(node_address cp1)}
+localAPIEndpoint: {advertiseAddress: "$(node_address cp1)"}
 YAML
     [[ $KUBEADM_API == v1beta3 ]] || echo 'timeouts: {kubeletHealthCheck: 40s, controlPlaneComponentHealthCheck: 90s}'
 }
@@ -119,7 +119,7 @@ kind: JoinConfiguration
 $(control_plane_fields "$1")
 skipPhases: [preflight]
 discovery: {file: {kubeConfigPath: $STATE/admin.conf}, tlsBootstrapToken: $BOOTSTRAP_TOKEN}
-controlPlane: {localAPIEndpoint: {advertiseAddress: $(node_address "$1")}}
+controlPlane: {localAPIEndpoint: {advertiseAddress: "$(node_address "$1")"}}
 YAML
 }
 
@@ -129,8 +129,8 @@ cluster_configuration() {
 kind: ClusterConfiguration
 apiVersion: kubeadm.k8s.io/$KUBEADM_API
 kubernetesVersion: v$VERSION
-controlPlaneEndpoint: $HUB_ADDRESS:6443
-networking: {podSubnet: $POD_CIDR}
+controlPlaneEndpoint: "$API_ENDPOINT"
+networking: {podSubnet: "$POD_CIDR", serviceSubnet: "$SERVICE_CIDR"}
 etcd: {local: {imageTag: $ETCD_VERSION-0}}
 YAML
     [[ $KUBEADM_API == v1beta3 ]] || cat <<YAML

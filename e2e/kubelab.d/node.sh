@@ -1,13 +1,10 @@
 # Starts a node, and runs commands on it. A node shares the host's kernel and root file system, but
-# has its own /etc, /var/lib, /var/log and /usr/local/bin, which are kept in $STATE/nodes/NODE.
+# has its own /etc, /var/lib, /var/log and changes to /usr, which are kept in $STATE/nodes/NODE.
 
 # Without cgroupsPerQOS, the kubelet of 1.30 accepts only an empty enforceNodeAllocatable. That has to
 # be a flag, because kubeadm drops an empty list from the configuration file.
 KUBELET_ARGS=(--config /var/lib/kubelet/config.yaml --kubeconfig /etc/kubernetes/kubelet.conf
     --bootstrap-kubeconfig /etc/kubernetes/bootstrap-kubelet.conf --enforce-node-allocatable=)
-# The zeros keep kube-proxy from changing conntrack settings, some of which are host-wide.
-KUBE_PROXY_ARGS=(--kubeconfig /var/lib/kube-proxy.conf --cluster-cidr "$POD_CIDR" --conntrack-max-per-core 0
-    --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0 --oom-score-adj 0)
 
 node_names() { ls "$STATE/nodes"; }
 is_worker() { [[ $1 == w* ]]; }
@@ -85,15 +82,17 @@ configure_node() {
     hostname >/etc/hostname
     tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
     : >/etc/resolv.conf
+    mkdir -p /var/lib/dpkg
     configure_containerd "$1"
 }
 
 mount_node_files() {
     local dir=$STATE/nodes/$1
-    mkdir -p "$dir"/{etc,etc.work,bin,bin.work,lib,log}
+    mkdir -p "$dir"/{etc,etc.work,usr,usr.work,units,lib,log}
     mount -t overlay overlay -o "lowerdir=/etc,upperdir=$dir/etc,workdir=$dir/etc.work" /etc
-    # A test can install a program on one node, where the documentation says to put it.
-    mount -t overlay overlay -o "lowerdir=/usr/local/bin,upperdir=$dir/bin,workdir=$dir/bin.work" /usr/local/bin
+    # A test can install a package on one node.
+    mount -t overlay overlay -o "lowerdir=/usr,upperdir=$dir/usr,workdir=$dir/usr.work" /usr
+    if [[ $INIT == systemd ]]; then mount --bind "$dir/units" /usr/lib/systemd/system; fi
     mount --bind "$dir/lib" /var/lib
     mount --bind "$dir/log" /var/log
     mount -t tmpfs -o mode=755 tmpfs /run
@@ -138,7 +137,7 @@ configure_containerd() {
     mkdir -p /etc/cni/net.d /etc/containerd
     cat >/etc/cni/net.d/10-lab.conflist <<JSON
 {"cniVersion":"0.4.0","name":"lab","plugins":[{"type":"ptp","ipam":{"type":"host-local",
- "subnet":"$(pod_subnet "$1")","routes":[{"dst":"0.0.0.0/0"}]}}]}
+ "subnet":"$(pod_subnet "$1")","routes":[{"dst":"$DEFAULT_ROUTE"}]}}]}
 JSON
     cp "$PARTS/runc-without-limits" /etc/containerd/
     cat >/etc/containerd/config.toml <<TOML

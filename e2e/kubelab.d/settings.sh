@@ -14,7 +14,7 @@ select_lab() {
     [[ $HOME_DIR =~ ^(/[A-Za-z0-9._-]+)+$ ]] ||
         die "KUBELAB_HOME must be a directory below /, with only letters, digits, '.', '-' and '_' in its path"
     case $HOME_DIR/ in
-        /dev/* | /etc/* | /proc/* | /run/* | /sys/* | /usr/local/bin/* | /var/lib/* | /var/log/*)
+        /dev/* | /etc/* | /proc/* | /run/* | /sys/* | /usr/* | /var/lib/* | /var/log/*)
             die "KUBELAB_HOME cannot be $HOME_DIR, because each node mounts its own files there" ;;
     esac
     # Anyone can create the default directory, and root runs the programs in it.
@@ -38,7 +38,7 @@ select_running_lab() {
 
 save_options() {
     printf '%s=%q\n' KUBELAB_VERSION "${KUBELAB_VERSION:-}" KUBELAB_INIT "$INIT" KUBELAB_DNS "$DNS" KUBELAB_BACK_OFF "$BACK_OFF" \
-        KUBELAB_CERT_VALIDITY "$CERT_VALIDITY" KUBELAB_CA_VALIDITY "$CA_VALIDITY" >"$STATE/options"
+        KUBELAB_CERT_VALIDITY "$CERT_VALIDITY" KUBELAB_CA_VALIDITY "$CA_VALIDITY" KUBELAB_IP_FAMILY "$IP_FAMILY" >"$STATE/options"
 }
 
 read_options() {
@@ -47,6 +47,10 @@ read_options() {
     [[ $INIT == tini || $INIT == systemd ]] || die "KUBELAB_INIT must be tini or systemd"
     DNS=${KUBELAB_DNS:-0}
     [[ $DNS == [01] ]] || die "KUBELAB_DNS must be 0 or 1"
+    IP_FAMILY=${KUBELAB_IP_FAMILY:-ipv4}
+    [[ $IP_FAMILY == ipv4 || ($IP_FAMILY == ipv6 && $DNS == 0) ]] ||
+        die "KUBELAB_IP_FAMILY must be ipv4, or ipv6 without KUBELAB_DNS"
+    select_addresses
     BACK_OFF=${KUBELAB_BACK_OFF:-1}
     [[ $BACK_OFF == 1 || ($BACK_OFF == 0 && $MINOR_VERSION -ge 32) ]] ||
         die "KUBELAB_BACK_OFF must be 1, or 0 with Kubernetes 1.32 or later"

@@ -1,7 +1,8 @@
 # Boots systemd as a node's PID 1, for KUBELAB_INIT=systemd.
 #
 # The node shares the host's disk and kernel, so systemd must not see the host's units and
-# generators: they would clean /tmp, apply sysctls and set the clock. It gets only the units below.
+# generators: they would clean /tmp, apply sysctls and set the clock. It gets only the units below,
+# and those that a package installs on the node.
 
 UNITS=/etc/systemd/system
 
@@ -11,7 +12,7 @@ boot_systemd() {
     printf '[Manager]\nDefaultEnvironment=PATH=%s\n' "$PATH" >/etc/systemd/system.conf
     write_base_units
     write_kubernetes_units
-    exec env container=kubelab SYSTEMD_UNIT_PATH="$UNITS:/run/systemd/transient" \
+    exec env container=kubelab SYSTEMD_UNIT_PATH="$UNITS:/run/systemd/transient:/usr/lib/systemd/system" \
         SYSTEMD_GENERATOR_PATH=/nonexistent SYSTEMD_ENVIRONMENT_GENERATOR_PATH=/nonexistent \
         /lib/systemd/systemd --system --unit multi-user.target
 }
