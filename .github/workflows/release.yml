@@ -11,53 +11,58 @@ jobs:
           - {arch: amd64, runner: ubuntu-24.04}
           - {arch: arm64, runner: ubuntu-24.04-arm}
     runs-on: ${{ matrix.runner }}
-    permissions: {contents: read, packages: write}
-    env:
-      ARCH: ${{ matrix.arch }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
+        with: {persist-credentials: false}
       - name: The tag is the version of the crates and of the chart
         run: |
-          grep -qx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
-          grep -qx "appVersion: ${GITHUB_REF_NAME#v}" deploy/chart/Chart.yaml
-      - name: Build the image, and take its static binary for the archive
+          grep -qxF "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
+          grep -qxF "version: ${GITHUB_REF_NAME#v}" deploy/chart/Chart.yaml
+          grep -qxF "appVersion: ${GITHUB_REF_NAME#v}" deploy/chart/Chart.yaml
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: sudo apt-get update && sudo apt-get install -y rpm
+      - name: Build the image, the packages and the SBOM
         run: |
-          image=ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}-$ARCH
-          docker build -f deploy/Dockerfile -t "$image" .
-          mkdir -p dist/completions
-          docker cp "$(docker create "$image"):/usr/local/bin/certshift" dist/
-          dist/certshift generate man dist/man
-          for shell in bash fish zsh; do dist/certshift generate completions "$shell" >"dist/completions/certshift.$shell"; done
-          cp LICENSE-* deploy/certshift-agent.service dist/
-          tar -C dist -czf "certshift-${GITHUB_REF_NAME#v}-linux-$ARCH.tar.gz" .
-          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
-          docker push "$image"
+          scripts/build-image dist
+          CERTSHIFT_MAINTAINER=$GITHUB_REPOSITORY scripts/build-packages dist
+          mv dist/image.tar "dist/certshift-${GITHUB_REF_NAME#v}-linux-$ARCH.oci.tar"
         env:
-          TOKEN: ${{ github.token }}
-      - uses: actions/upload-artifact@v4
+          ARCH: ${{ matrix.arch }}
+      - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.arch }}
-          path: "*.tar.gz"
+          path: dist/certshift?*
 
   publish:
     needs: build
     runs-on: ubuntu-24.04
-    permissions: {contents: write, packages: write}
-    env:
-      GH_TOKEN: ${{ github.token }}
+    permissions: {contents: write, packages: write, id-token: write, attestations: write, artifact-metadata: write}
+    defaults:
+      run: {shell: "bash -leo pipefail {0}"}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v7
+        with: {persist-credentials: false}
+      - uses: actions/download-artifact@v8
         with: {path: dist, merge-multiple: true}
-      - name: Publish the image, the chart and the release
-        run: |
-          version=${GITHUB_REF_NAME#v} image=ghcr.io/${GITHUB_REPOSITORY,,}
-          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
-          docker buildx imagetools create --tag "$image:$version" "$image:$version-amd64" "$image:$version-arm64"
-          sed -i "s|repository: certshift|repository: $image|" deploy/chart/values.yaml
-          helm package deploy/chart --destination dist
-          helm push "dist/certshift-$version.tgz" "oci://ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts"
-          cp deploy/crds/*.yaml dist/
-          sed "s|image: \"certshift:|image: \"$image:|" deploy/certshift.yaml >dist/certshift.yaml
-          (cd dist && sha256sum -- * >../SHA256SUMS)
-          gh release create "$GITHUB_REF_NAME" --generate-notes dist/* SHA256SUMS
+      - uses: mamba-org/setup-micromamba@v3
+        with:
+          environment-name: release
+          create-args: crane=0.21.6 cosign=3.0.4 kubernetes-helm=4.2.0
+      - run: crane auth login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
+        env:
+          TOKEN: ${{ github.token }}
+      - name: Push and sign the image and the chart
+        id: push
+        run: scripts/publish dist "ghcr.io/${GITHUB_REPOSITORY,,}" "ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts" >>"$GITHUB_OUTPUT"
+      - name: Attest the provenance of the image
+        uses: actions/attest@v4
+        with:
+          subject-name: ${{ steps.push.outputs.image }}
+          subject-digest: ${{ steps.push.outputs.digest }}
+          push-to-registry: true
+      - name: Attest the provenance of the files
+        uses: actions/attest@v4
+        with: {subject-checksums: dist/SHA256SUMS}
+      - run: gh release create "$GITHUB_REF_NAME" --generate-notes dist/*
+        env:
+          GH_TOKEN: ${{ github.token }}

@@ -5,6 +5,10 @@ use std::time::Duration;
 use serde_json::Value;
 use testkit::{Dir, Output, Process, output, wait};
 
+pub(crate) const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+/// The static binary, the image and the packages, as a release builds them.
+pub(crate) const DIST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/dist");
+
 /// Long enough for a certificate to expire, or for the kubelet's longest back-off.
 const LIMIT: Duration = Duration::from_secs(900);
 
@@ -28,6 +32,10 @@ impl Lab {
 
     /// `options` are the variables for `kubelab up`, such as `KUBELAB_INIT`.
     pub(crate) fn up_with(name: &str, size: Size, options: &[(&str, &str)]) -> Self {
+        assert!(
+            std::fs::exists(format!("{DIST}/image.tar")).unwrap(),
+            "run scripts/build-image first"
+        );
         // Starting takes every core, and a short-lived cluster must be whole before it expires.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
@@ -51,7 +59,7 @@ impl Lab {
             .args(arguments)
             .current_dir(self.dir.path())
             .env("KUBELAB_NAME", &self.name)
-            .env("CERTSHIFT", Process::built("certshift"));
+            .env("CERTSHIFT", format!("{DIST}/certshift"));
         command
     }
 
@@ -61,15 +69,26 @@ impl Lab {
         self.beside(&format!("{lab} image {name} {programs}")).expect(0);
     }
 
-    /// Installs the chart, or upgrades it.
-    pub(crate) fn install(&self, settings: &str) {
-        self.image("lab/certshift:1", "$CERTSHIFT");
+    pub(crate) fn load_certshift(&self) {
+        output(&mut self.command(&["load", &format!("{DIST}/image.tar")])).expect(0);
+    }
+
+    /// Installs the chart, or upgrades it, and returns its notes.
+    pub(crate) fn install(&self, settings: &str) -> String {
+        self.load_certshift();
         self.beside(&format!(
-            "HOME=$PWD helm upgrade --install certshift {}/../deploy/chart --namespace certshift --create-namespace \
-             --wait --timeout 5m --set image.repository=lab/certshift --set-string image.tag=1 {settings}",
-            env!("CARGO_MANIFEST_DIR")
+            "HOME=$PWD helm upgrade --install certshift {REPOSITORY}/deploy/chart --namespace certshift --create-namespace \
+             --wait --timeout 5m {settings}"
         ))
-        .expect(0);
+        .expect(0)
+        .stdout
+    }
+
+    /// Runs commands of the manual, which are written for the repository's root.
+    pub(crate) fn as_a_reader(&self, commands: &str) -> Output {
+        self.beside(&format!(
+            "export HOME=$PWD TMPDIR=$PWD PATH={DIST}:$PATH; cd {REPOSITORY}; exec 2>&1\n{commands}"
+        ))
     }
 
     /// Kills the process of the operator's leading replica, and returns the name of its Pod.

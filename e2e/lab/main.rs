@@ -18,8 +18,11 @@ mod etcd;
 mod expiry;
 #[cfg(feature = "full")]
 mod faults;
+#[cfg(feature = "full")]
+mod ipv6;
 mod lab;
 mod operator;
+mod packages;
 mod refusals;
 mod renewal;
 #[cfg(feature = "full")]
@@ -27,6 +30,9 @@ mod restarts;
 mod shared_ca;
 #[cfg(feature = "full")]
 mod systemd;
+mod tutorial;
+#[cfg(feature = "full")]
+mod upgrade;
 #[cfg(feature = "full")]
 mod verdicts;
 #[cfg(feature = "full")]

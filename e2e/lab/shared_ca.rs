@@ -4,9 +4,8 @@ use std::time::Instant;
 
 use testkit::Process;
 
-use crate::lab::{Lab, Size};
+use crate::lab::{Lab, REPOSITORY, Size};
 
-const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const ROTATE: &str = "$CERTSHIFT rotate clusterauthority/internal";
 /// The server that keeps a leaf from the first CA.
 const FROZEN: &str = "frozen.data.svc:6379";
@@ -15,7 +14,6 @@ const FROZEN: &str = "frozen.data.svc:6379";
 fn programs_that_reload_restart_and_are_evicted_call_each_other_through_rotations() {
     let lab = Lab::up_with("shared-ca", Size { nodes: 1, workers: 0 }, &[("KUBELAB_DNS", "1")]);
     lab.image("nginx:1.28-alpine", "$(PATH=$PATH:/usr/sbin command -v nginx)");
-    lab.image(&format!("certshift:{}", env!("CARGO_PKG_VERSION")), "$CERTSHIFT");
     lab.image("lab/redis:1", "$(command -v redis-server redis-cli)");
     lab.image("lab/caller:1", &Process::built("examples/caller").display().to_string());
     lab.install("--set operator.evict=true --set 'operator.extraArgs={--debounce=1s}'");
@@ -91,10 +89,7 @@ fn follow_the_guide(lab: &Lab) {
     let blocks =
         walk_through.split("```sh\n").skip(2).map(|rest| rest.split("```").next().unwrap());
     let (script, start) = (blocks.collect::<String>(), Instant::now());
-    let printed = lab
-        .beside(&format!("cd {REPOSITORY}; certshift() {{ $CERTSHIFT \"$@\"; }}\n{script}"))
-        .expect(0)
-        .stdout;
+    let printed = lab.as_a_reader(&script).expect(0).stdout;
     println!("the guide, in {:.0?}:\n{printed}", start.elapsed());
     assert_eq!(printed.matches("billing answers CN=storefront.web.cert.invalid").count(), 2);
 }

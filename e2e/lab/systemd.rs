@@ -1,11 +1,11 @@
-//! The agent as the systemd unit that is shipped, under a real systemd.
+//! The agent from the .deb, under a real systemd.
 
 use std::time::Instant;
 
 use crate::expiry::leave_to_expire;
-use crate::lab::{Lab, Size};
+use crate::lab::{DIST, Lab, Size};
 
-const UNIT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/certshift-agent.service");
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[test]
 fn the_unit_renews_a_node_and_revives_it_after_an_expiry() {
@@ -15,12 +15,16 @@ fn the_unit_renews_a_node_and_revives_it_after_an_expiry() {
     let turns = || journal().matches("its turn ends").count();
 
     let writes = lab.start_writes();
-    let install = format!(
-        "install $CERTSHIFT /usr/local/bin/; cp {UNIT} /etc/systemd/system/
-        echo 'CERTSHIFT_AGENT_ARGS=\"--lifetime keep\"' > /etc/default/certshift
-        systemctl daemon-reload; systemctl enable --now certshift-agent"
-    );
+    let install = format!("dpkg --install {DIST}/certshift_{VERSION}_*.deb");
+    let unit = |property: &str| {
+        lab.on("cp1", &format!("systemctl show certshift-agent --value --property {property}"))
+            .expect(0)
+            .stdout
+    };
     lab.on("cp1", &install).expect(0);
+    assert_eq!([unit("ActiveState"), unit("UnitFileState")], ["inactive\n", "disabled\n"]);
+    let enable = "echo 'CERTSHIFT_AGENT_ARGS=\"--lifetime keep\"' > /etc/default/certshift; systemctl enable --now certshift-agent";
+    lab.on("cp1", enable).expect(0);
     lab.wait_until("the agent has renewed the node", || turns() > 0);
     writes.assert_none_failed();
     assert!(journal().contains("verified: kube-controller-manager runs on"), "{}", journal());
@@ -42,4 +46,15 @@ fn the_unit_renews_a_node_and_revives_it_after_an_expiry() {
     assert!(journal().contains("going ahead alone"), "{}", journal());
     lab.assert_it_runs_pods("after-revival");
     lab.certshift("cp1", "check").expect(0);
+
+    // An upgrade restarts the agent with its settings, and a purge leaves the backups.
+    let before = unit("MainPID");
+    lab.on("cp1", &format!("{install}; grep 1y /etc/default/certshift")).expect(0);
+    assert!(unit("MainPID") != before && unit("ActiveState") == "active\n");
+    lab.on(
+        "cp1",
+        "dpkg --purge certshift; ls /var/lib/certshift/backups/*; test ! -e /usr/bin/certshift",
+    )
+    .expect(0);
+    assert_eq!([unit("ActiveState"), unit("LoadState")], ["inactive\n", "not-found\n"]);
 }
