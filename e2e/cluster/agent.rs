@@ -198,7 +198,7 @@ fn a_node_follows_the_clusters_lifetime_and_its_kubelets_name_and_judges_urgency
 
     // A third of a year's lead time would be 30 days. These files last 90 days, so it is 10.
     let agent = start(&closed_window());
-    agent.wait_for("looking after renamed");
+    agent.wait_for("managing renamed");
     agent.wait_for("the maintenance window is closed");
     drop(agent);
 

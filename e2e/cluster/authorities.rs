@@ -1,4 +1,4 @@
-//! `ClusterAuthority`. Its operator looks after all namespaces, so each test has a server of its own.
+//! `ClusterAuthority`. Its operator manages all namespaces, so each test has a server of its own.
 
 mod cert_manager;
 mod isolation;
@@ -171,7 +171,8 @@ fn a_rotation_waits_for_every_namespace_while_others_join_and_leave() {
     shop.wait_for_condition(AUTHORITY, "Verified", "Current");
 
     let page = net::http("GET", &operator.admin, "/metrics").unwrap().1;
-    let reference = std::fs::read_to_string(format!("{REPOSITORY}/docs/reference.md")).unwrap();
+    let reference =
+        std::fs::read_to_string(format!("{REPOSITORY}/docs/reference/monitoring.md")).unwrap();
     for name in ["cluster_authority_condition", "cluster_authority_users"] {
         assert!(
             page.contains(&format!("certshift_{name}{{"))

@@ -151,7 +151,7 @@ fn each_reference_path_nudges_its_consumer_once_and_leaves_its_spec_as_it_was() 
     space.wait_for_nudges(&paths[6], 2);
 }
 
-/// Needs an operator that looks after all namespaces.
+/// Needs an operator that manages all namespaces.
 pub(crate) fn through_a_cluster_authentication(space: &Space<'_>) {
     let keda = Space::on(space.server, "autoscaling");
     keda.keda_operator("2.17.1");

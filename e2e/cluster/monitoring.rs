@@ -92,7 +92,7 @@ fn every_query_parses_and_names_only_metrics_that_are_exported() {
     };
     let is_complete = wait::within(wait::LIMIT, || used.is_subset(&exported()).then_some(()));
     assert!(is_complete.is_some() && used.len() > 12, "{:?}", used.difference(&exported()));
-    let reference = read("docs/reference.md");
+    let reference = read("docs/reference/monitoring.md");
     let undocumented: Vec<_> = exported()
         .into_iter()
         .filter(|name| {

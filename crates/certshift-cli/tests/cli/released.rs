@@ -7,50 +7,20 @@ use testkit::node::{PKI, Tree};
 use testkit::released::{admin_endpoint, assert_kept, json_fields, metrics};
 use testkit::{Ca, Dir, Spec, net, wait};
 
+use crate::help::{self, Help};
 use crate::run::{configured, start};
 use crate::support::{Daemon, call};
 
 #[test]
 fn commands_and_flags() {
-    assert_kept("flags", flags_of(""));
-}
-
-/// The subcommands, arguments, flags, defaults and accepted values that `command -h` shows.
-fn flags_of(command: &str) -> Vec<String> {
-    let help = call(&Dir::new(), &format!("{command} -h")).expect(0).stdout;
-    let mut entries = vec![format!("certshift{command}")];
-    for section in help.split("\n\n") {
-        let (heading, body) = section.split_once('\n').unwrap_or_default();
-        for item in help_items(body) {
-            let (syntax, description) = item.split_once("  ").unwrap_or((&item, ""));
-            match heading {
-                "Commands:" if syntax != "help" => {
-                    entries.extend(flags_of(&format!("{command} {syntax}")))
-                }
-                _ if syntax.starts_with(['-', '<', '[']) => {
-                    let details = flag_details(syntax, description).into_iter();
-                    entries.extend(details.map(|detail| format!("certshift{command} {detail}")));
-                }
-                _ => {}
-            }
-        }
+    let mut entries = Vec::new();
+    for Help { command, flags, .. } in help::of_every_command() {
+        let details =
+            flags.iter().flat_map(|(syntax, description)| flag_details(syntax, description));
+        entries.extend(details.map(|detail| format!("{command} {detail}")));
+        entries.push(command);
     }
-    entries
-}
-
-/// Joins the lines of each item of a help section. A wrapped line is indented further than an item.
-fn help_items(body: &str) -> Vec<String> {
-    let mut items: Vec<String> = Vec::new();
-    for line in body.lines() {
-        match items.last_mut() {
-            Some(item) if line.starts_with("       ") => {
-                *item += if item.contains("  ") { " " } else { "  " };
-                *item += line.trim();
-            }
-            _ => items.push(line.trim().to_owned()),
-        }
-    }
-    items
+    assert_kept("flags", entries);
 }
 
 fn flag_details(syntax: &str, description: &str) -> Vec<String> {
