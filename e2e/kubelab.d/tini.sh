@@ -9,9 +9,10 @@ boot_tini() {
     # The node's root cgroup holds no daemons on a real machine either.
     mkdir /sys/fs/cgroup/init
     echo $$ >/sys/fs/cgroup/init/cgroup.procs
-    exec tini -- "$SELF" supervise
+    exec tini -- "$SELF" supervise "${KUBE_PROXY_ARGS[@]}"
 }
 
+# supervise KUBE_PROXY_FLAG...
 supervise() {
     [[ $PPID == 1 && -e /etc/containerd/runc-without-limits ]] ||
         die "supervise is internal; start a cluster with: kubelab up"
@@ -19,7 +20,7 @@ supervise() {
     {
         until [[ -f /var/lib/kube-proxy.conf ]]; do sleep 0.5; done
         while true; do
-            kube-proxy "${KUBE_PROXY_ARGS[@]}" >>/var/log/kube-proxy.log 2>&1 || true
+            kube-proxy "$@" >>/var/log/kube-proxy.log 2>&1 || true
             sleep 1
         done
     } &
