@@ -1,7 +1,7 @@
 //! `certshift rotate NAME`. This runs in the CLI, and reaches the operator only through an annotation
 //! on the resource and through its status.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use certshift_core::gate::{Evidence, Phase};
 use certshift_core::rotation::{Requests, RotateScope};
@@ -17,6 +17,10 @@ use certshift_kube::{ApiClient, Kind, ListFilter, ObjectRef};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
+const NOT_BEGUN: &str =
+    "waiting for the operator; run certshift status to see whether one is running";
+/// A running operator acts on a request within this time, so a shorter wait is not reported.
+const USUAL_DELAY: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_ATTEMPTS: u32 = 10;
 
@@ -148,9 +152,11 @@ impl RotateRequest {
         client: &ApiClient,
         mut progress: impl FnMut(String),
     ) -> Result<RotationStatus, Problem> {
+        let start = Instant::now();
         loop {
             match read(client, &self.object).await {
                 Ok(resource) => match self.waiting_for(&resource.status) {
+                    Some(line) if line == NOT_BEGUN && start.elapsed() < USUAL_DELAY => {}
                     Some(line) => progress(line),
                     None => return Ok(resource.status),
                 },
@@ -184,9 +190,7 @@ impl RotateRequest {
             (None, Some(phase)) if phase != Phase::Steady && leaves.is_empty() => {
                 Some(format!("{phase}: {}", status.reason))
             }
-            _ if is_open => {
-                Some("waiting for the operator; certshift status says if none runs".to_owned())
-            }
+            _ if is_open => Some(NOT_BEGUN.to_owned()),
             _ => stale.or(unchecked).map(|why| format!("waiting, because {why}")),
         }
     }
