@@ -10,7 +10,7 @@ use crate::exit::Exit;
 use crate::flags::{DaemonFlags, PROCESS_HEADING};
 use crate::logging::LogFormat;
 
-/// Rotates certificates, CAs and secrets without an outage, and proves on the wire that it did.
+/// Rotates certificates, CAs and secrets, and verifies by TLS handshakes that the new ones are in use.
 #[derive(Parser)]
 #[command(name = "certshift", version, max_term_width = 120)]
 #[command(
