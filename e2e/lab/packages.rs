@@ -42,7 +42,7 @@ fn the_deb_and_the_rpm_install_the_same_files() {
     let script = r#"mkdir deb rpm tar
         dpkg-deb --extract $DIST/certshift_${VERSION}_*.deb deb
         rpm2archive - < $DIST/certshift-$VERSION-*.rpm | tar -xz -C rpm
-        tar -xf $DIST/certshift-$VERSION-*.tar.gz -C tar
+        chmod 1777 tar; tar -xf $DIST/certshift-$VERSION-*.tar.gz -C tar; test -k tar
         diff -r deb rpm; cmp deb/usr/bin/certshift $DIST/certshift; cmp tar/certshift $DIST/certshift
         test -s deb/usr/share/man/man1/certshift-node-agent.1.gz
         grep -o '^ExecStart=[^ ]*' deb/usr/lib/systemd/system/certshift-agent.service"#;

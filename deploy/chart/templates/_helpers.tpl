@@ -7,8 +7,13 @@ that the first chart lacked is read with `dig` or `with`, and a template repeats
 {{- contains "certshift" .Release.Name | ternary .Release.Name (printf "%s-certshift" .Release.Name) -}}
 {{- end }}
 
+{{/* Helm reads a number as a float, which `toString` would write with an exponent. */}}
+{{- define "certshift.string" -}}
+{{- kindIs "string" . | ternary . (toJson .) -}}
+{{- end }}
+
 {{- define "certshift.image" -}}
-{{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) -}}
+{{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | include "certshift.string") -}}
 image: {{ list $image .Values.image.digest | compact | join "@" | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
@@ -24,7 +29,7 @@ app.kubernetes.io/component: {{ index . 1 }}
 {{- define "certshift.strings" -}}
 {{- $all := dict }}
 {{- range $map := . }}{{ range $key, $value := $map }}
-{{- if not (kindIs "invalid" $value) }}{{ $_ := set $all $key (toString $value) }}{{ end }}
+{{- if not (kindIs "invalid" $value) }}{{ $_ := set $all $key (include "certshift.string" $value) }}{{ end }}
 {{- end }}{{ end }}
 {{- toYaml $all }}
 {{- end }}

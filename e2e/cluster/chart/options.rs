@@ -38,8 +38,8 @@ fn the_defaults_fit_a_restricted_namespace_and_each_option_reaches_its_object() 
         (json!([{ "key": "gpu", "operator": "Exists" }]), json!([{ "namespaceSelector": {} }]));
     let on = json!({ "enabled": true, "labels": { "release": "prometheus" } });
     install(json!({
-        "commonLabels": { "team": 7, "app.kubernetes.io/name": "other" },
-        "image": { "repository": "registry.example.com/certshift", "tag": "1", "digest": DIGEST },
+        "commonLabels": { "team": 12_345_678, "app.kubernetes.io/name": "other" },
+        "image": { "repository": "registry.example.com/certshift", "tag": 20_270_102, "digest": DIGEST },
         "operator": {
             "podLabels": { "tier": "control" },
             "podSecurityContext": { "runAsUser": 1000 },
@@ -66,10 +66,10 @@ fn the_defaults_fit_a_restricted_namespace_and_each_option_reaches_its_object() 
         (
             operator,
             "/spec/containers/0/image",
-            json!(format!("registry.example.com/certshift:1@{DIGEST}")),
+            json!(format!("registry.example.com/certshift:20270102@{DIGEST}")),
         ),
         (operator, "/metadata/labels/tier", json!("control")),
-        (operator, "/metadata/labels/team", json!("7")),
+        (operator, "/metadata/labels/team", json!("12345678")),
         (operator, "/spec/securityContext/runAsUser", json!(1000)),
         (operator, "/spec/securityContext/runAsNonRoot", json!(true)),
         (operator, "/spec/containers/0/securityContext/readOnlyRootFilesystem", json!(false)),
@@ -110,7 +110,7 @@ fn the_defaults_fit_a_restricted_namespace_and_each_option_reaches_its_object() 
         assert_eq!(items(&monitors["items"]).iter().filter(selects).count(), 1, "{workload}");
     }
     let unlabelled = "helm get manifest certshift -n certshift | kubectl get -f - -o jsonpath='{range .items[*]}{.metadata.labels.team}{\"\\n\"}{end}' | sort -u";
-    assert_eq!(server.shell(unlabelled).expect(0).stdout, "7\n");
+    assert_eq!(server.shell(unlabelled).expect(0).stdout, "12345678\n");
 }
 
 /// With `--reuse-values`, the templates get no default from values.yaml for a value that is new.

@@ -95,8 +95,8 @@ fn chart_values() {
     let schema: Value = serde_json::from_str(&schema).unwrap();
     let values = commented_keys(&yaml);
     let mut documented: Vec<_> = values.iter().map(|(path, _)| path.join(".")).collect();
-    // Helm passes `global` to every chart.
-    documented.push("global".to_owned());
+    // A parent chart may pass these two, which no template reads.
+    documented.extend(["enabled", "global"].map(str::to_owned));
     documented.sort();
     assert_eq!(
         documented,
