@@ -89,6 +89,7 @@ const KNOWN_ERRORS: &[KnownError] = &[
     known("no endpoints available for service", Code::SelfDeadlock, "the webhook must admit its own Pods, so they cannot come back", "leave its namespace out with a namespaceSelector"),
     known("have no addresses with port name", Code::NoEndpoints, "no Pod behind the APIService is ready", "see why with kubectl describe pod"),
     known("cannot find endpoint", Code::NoEndpoints, "the APIService's Service selects no Pod", "compare its selector with the Pods' labels"),
+    known("endpoints \"*\" not found", Code::NoEndpoints, "the Service has no selector, and nothing has written its endpoints", "give the Service a selector"),
     known("service \"*\" not found", Code::ServiceMissing, "the Service's name or namespace is wrong, or it was uninstalled", "correct clientConfig.service, or delete the configuration"),
     known("service/* is not present", Code::ServiceMissing, "the APIService's Service is gone", "correct spec.service, or delete the APIService"),
     known("cannot route to service with ClusterIP", Code::ServiceMissing, "the Service is headless", "give it a cluster IP"),

@@ -116,10 +116,9 @@ fn conflict(webhook: &Webhook, fields: &[&str], other: &str, message: String) ->
     let (selectors, rest): (Vec<&str>, _) = fields.iter().partition(|it| it.ends_with("Selector"));
     let mut fixes = Vec::new();
     if !rest.is_empty() {
+        let reminder = if rest.contains(&"caBundle") { ", even if it is empty there," } else { "" };
         let rest = rest.join(", ");
-        fixes.push(format!(
-            "take {rest} out of the manifest, even if it is empty there, so that one manager has it"
-        ));
+        fixes.push(format!("take {rest} out of the manifest{reminder} so that one manager has it"));
     }
     // Without its selector a webhook covers more, perhaps its own Pods, so that is never advised.
     for LiveField { pointer, value } in LiveField::all_of(webhook) {
@@ -132,7 +131,9 @@ fn conflict(webhook: &Webhook, fields: &[&str], other: &str, message: String) ->
             r#"or have AKS leave it alone with the annotation admissions.enforcer/disabled: "true", after which it may also be called for kube-system"#.to_owned(),
         );
     }
-    HopFailure::new(Code::FieldConflict, message, fixes.join("; ")).warning()
+    HopFailure::new(Code::FieldConflict, message, fixes.join("; "))
+        .with_api_server_error(format!("conflict with {other:?}"))
+        .warning()
 }
 
 impl LiveField {

@@ -101,7 +101,7 @@ fn secret_ownership(
                 format!("was given another certificate by {writer}, so certshift has stopped");
             let adopt = if spec.adopts { "" } else { " set spec.adopt: true," };
             let fix = format!(
-                "stop that writer,{adopt} then run: kubectl -n {} annotate secret {} {WRITTEN}-",
+                "set external: {{}} to follow that writer; or stop that writer,{adopt} then run: kubectl -n {} annotate secret {} {WRITTEN}-",
                 spec.secret.namespace, spec.secret.name
             );
             Err(Problem::new(Code::FieldConflict, &spec.secret, message, fix))

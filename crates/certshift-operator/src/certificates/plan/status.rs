@@ -44,6 +44,12 @@ pub(super) fn after_reconcile(
         .filter(|it| it.store.find(ca.fingerprint()).is_some())
     {
         Some(shared) => CertificateSummary::new(shared.object().to_string(), ca),
+        // The issuer may have removed a CA that Pods still need, which only certshift remembers.
+        None if spec.is_external
+            && !observation.secret.as_ref().is_some_and(|it| it.cas.contains(ca)) =>
+        {
+            CertificateSummary::new(observation.resource.object().to_string(), ca)
+        }
         None => summary(&spec.secret, "ca.crt", ca),
     };
     let mut status = ServiceCertificateStatus {
