@@ -42,11 +42,20 @@ impl Space<'_> {
         });
         self.apply("discovery.k8s.io/v1 EndpointSlice", name, slice);
 
-        // The API server of Kubernetes 1.30 finds a webhook's Pods in the Endpoints instead.
-        let subset = json!({ "addresses": [{ "ip": address }], "ports": [{ "name": port_name, "port": PORT }] });
+        let address = json!({ "ip": address, "targetRef": { "kind": "Pod", "name": name } });
+        let subset =
+            json!({ "addresses": [address], "ports": [{ "name": port_name, "port": PORT }] });
+        self.update_endpoints(service, |subsets| {
+            subsets.retain(|it| it["addresses"][0]["targetRef"]["name"] != name);
+            subsets.push(subset);
+        });
+    }
+
+    /// The API server of Kubernetes 1.30 finds a webhook's Pods in the Endpoints, and not in the slices.
+    fn update_endpoints(&self, service: &str, change: impl FnOnce(&mut Vec<Value>)) {
         let mut subsets =
             items(&self.api.get(&self.path("v1 Endpoints", service))["subsets"]).to_vec();
-        subsets.push(subset);
+        change(&mut subsets);
         self.apply("v1 Endpoints", service, json!({ "subsets": subsets }));
     }
 
@@ -72,6 +81,7 @@ impl Space<'_> {
 
     pub(crate) fn service(&self, name: &str) -> String {
         let spec = json!({ "selector": { "app": name }, "ports": [{ "name": "https", "port": 443, "targetPort": "tls" }] });
+        self.update_endpoints(name, |_| ());
         self.apply("v1 Service", name, json!({ "spec": spec }))
     }
 }

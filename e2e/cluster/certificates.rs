@@ -216,7 +216,8 @@ fn a_dry_run_writes_nothing() {
     wait::until("the reconcile is over", || {
         !items(&net::status(&operator.admin)["service_certificates"]).is_empty()
     });
-    assert!(space.api.get(&certificate)["status"].is_null());
+    // This is the CRD's default, which is not stored.
+    assert_eq!(space.api.get(&certificate)["status"], json!({ "observedGeneration": 0 }));
     assert_eq!(space.api.get("/api/v1/namespaces/dry-certificate/secrets")["items"], json!([]));
 }
 
