@@ -54,18 +54,29 @@ fn problem_codes() {
 fn annotations_and_labels() {
     use certshift_kube::annotations::*;
     let names = [
+        AUTHORITY_LABEL,
         CERTIFICATES,
+        CERTIFICATE_EXPIRES,
         DELAY,
+        DELIVERY,
+        EVICTING,
         FINGERPRINT,
         HALTED,
+        IMMUTABLE_UID,
         MANAGED_LABEL,
+        NAMESPACE_UID,
+        NUDGED_OWNERS,
         NUDGING,
         ON_CHANGE,
+        ON_CHANGE_FOR,
         REFRESHED_AT,
         REFRESH_PREFIX,
         RENEWAL_SEEN,
         RESTARTED_AT,
         ROTATE,
+        ROTATION,
+        UNUSED_SINCE,
+        WINDOW,
         WRITTEN,
     ];
     assert_kept("annotations", names.map(str::to_owned));
