@@ -14,11 +14,12 @@ case $(uname -sm) in
     "Linux aarch64") ARCH=arm64 ;;
     *) echo "this script needs Linux on amd64 or arm64; run it in a Linux container or machine" >&2 && exit 1 ;;
 esac
-export SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || echo 0)}
 
 WORK=$(mktemp -d)
 trap 'rm -rf "$WORK"' EXIT
 scripts/build-static "$DIST"
+# This is set after the build, because a new value makes cargo compile the C libraries again.
+export SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || echo 0)}
 
 # pack FOLDER NAME...: prints a tar archive that does not depend on who made it, or when.
 pack() {
