@@ -5,6 +5,8 @@ use std::time::Duration;
 use serde_json::Value;
 use testkit::{Dir, Output, Process, output, wait};
 
+use crate::capacity::Reservation;
+
 pub(crate) const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 /// The static binary, the image and the packages, as a release builds them.
 pub(crate) const DIST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/dist");
@@ -23,6 +25,7 @@ pub(crate) struct Lab {
     pub(crate) nodes: Vec<String>,
     workers: usize,
     dir: Dir,
+    _reservation: Reservation,
 }
 
 impl Lab {
@@ -44,6 +47,7 @@ impl Lab {
             nodes: (1..=size.nodes).map(|n| format!("cp{n}")).collect(),
             workers: size.workers,
             dir: Dir::new(),
+            _reservation: Reservation::wait_for(size.nodes + size.workers),
         };
         // One may be left from a test run that was killed.
         output(&mut lab.command(&["down"])).expect(0);

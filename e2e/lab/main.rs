@@ -11,6 +11,7 @@
 
 #[cfg(feature = "full")]
 mod agent;
+mod capacity;
 mod cluster_cas;
 #[cfg(feature = "full")]
 mod etcd;
