@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use testkit::kube::{ApiServer, base64};
 use testkit::{net, wait};
 
-use super::{WebhookFixture, hop_state};
+use super::fixture::{WebhookFixture, hop_state};
 use crate::backend::answer_tls;
 use crate::space::Space;
 

@@ -3,7 +3,7 @@
 
 use serde_json::json;
 
-use super::{WebhookFixture, close};
+use super::fixture::{WebhookFixture, close};
 use crate::backend::{PORT, listen};
 use crate::space::define;
 

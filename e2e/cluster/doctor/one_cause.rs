@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use testkit::kube::base64;
 use testkit::{Ca, wait};
 
-use super::{WebhookFixture, hop_state};
+use super::fixture::{WebhookFixture, hop_state};
 use crate::backend::{SECRET, well_behaved};
 use crate::space::items;
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde_json::json;
 use testkit::{net, wait};
 
-use super::{WebhookFixture, close, hop_state, plain};
+use super::fixture::{WebhookFixture, close, hop_state, plain};
 use crate::backend::keep_answering_tls;
 
 /// Has the API server open its connections, and then gives every new one to `fault`.
