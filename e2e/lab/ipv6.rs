@@ -1,6 +1,7 @@
 //! A cluster with only IPv6 needs no setting.
 
 use crate::lab::{Lab, Size};
+use crate::operator::have_the_agent_renew;
 use crate::tutorial::follow_the_tutorial;
 
 #[test]
@@ -8,12 +9,7 @@ fn the_operator_and_the_agent_work_with_their_defaults() {
     let lab = Lab::up_with("ipv6", Size { nodes: 1, workers: 0 }, &[("KUBELAB_IP_FAMILY", "ipv6")]);
     follow_the_tutorial(&lab);
 
-    lab.install(
-        "--set agent.enabled=true --set 'agent.extraArgs={--renew-before=400d,--lifetime=2y}'",
-    );
-    lab.wait_until("the agent has renewed", || {
-        lab.beside("$CERTSHIFT status -o json").json()["nodes"][0]["last_renewal"].is_string()
-    });
+    have_the_agent_renew(&lab);
     lab.certshift("cp1", "check").expect(0);
     let addresses = lab
         .beside(

@@ -36,5 +36,6 @@ mod tutorial;
 mod upgrade;
 #[cfg(feature = "full")]
 mod verdicts;
+mod webhook;
 #[cfg(feature = "full")]
 mod workers;

@@ -5,17 +5,14 @@ use std::time::Instant;
 use testkit::Process;
 
 use crate::lab::Lab;
-
-const MANIFESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/lab/manifests");
-const CREATE: &str = r#"{"metadata": {"name": "probe", "labels": {"judged": "yes"}}}"#;
+use crate::webhook::{self, MANIFESTS};
 
 #[test]
 fn webhooks_and_consumers_come_through_rotations_and_doctor_sees_what_a_port_forward_hides() {
     let lab = Lab::up("operator", 1, "8760h");
-    let webhook = Process::built("examples/webhook");
     let stock = lab.beside("$CERTSHIFT check --cluster").expect(0).stdout;
     assert!(stock.contains("configmap/kube-system/extension-apiserver-authentication"), "{stock}");
-    lab.image("lab/webhook:1", &webhook.display().to_string());
+    webhook::load_image(&lab);
     lab.image("lab/redis:1", "$(command -v redis-server redis-cli)");
     lab.image("lab/haproxy:1", "$(PATH=$PATH:/usr/sbin command -v haproxy)");
 
@@ -29,23 +26,18 @@ fn webhooks_and_consumers_come_through_rotations_and_doctor_sees_what_a_port_for
         kubectl wait svccert hook --for condition=Verified --timeout 120s"
     ))
     .expect(0);
-    let create = format!(
-        "echo '{CREATE}' | kubectl create --raw '/api/v1/namespaces/default/configmaps?dryRun=All' -f -"
-    );
-    lab.wait_until("a create is admitted", || lab.beside(&create).status == 0);
+    webhook::wait_until_it_admits(&lab);
     let diagnosis = lab.beside("$CERTSHIFT doctor").expect(0).stdout;
     assert!(diagnosis.ends_with("2 webhooks, 0 problems, 0 hops not checked\n"), "{diagnosis}");
 
     rotate_under_load(&lab);
     pass_changes_on(&lab);
     renew_the_node(&lab);
-    see_through_a_sidecar(&lab, &create);
+    see_through_a_sidecar(&lab);
 }
 
 fn rotate_under_load(lab: &Lab) {
-    let creates = lab.start_requests(&format!(
-        "-H 'content-type: application/json' -d '{CREATE}' https://$address:6443/api/v1/namespaces/default/configmaps?dryRun=All"
-    ), 0.05);
+    let creates = webhook::start_creates(lab);
     let apply = format!(
         "kubectl apply --server-side --field-manager flux -f {MANIFESTS}/configuration.yaml"
     );
@@ -94,24 +86,18 @@ fn rotate_under_load(lab: &Lab) {
 }
 
 fn rotate_while_leaders_are_killed(lab: &Lab) {
-    let reach = |phase: &str| {
-        lab.beside(&format!(
-            "kubectl wait svccert hook --for jsonpath={{.status.phase}}={phase} --timeout 300s"
-        ))
-        .expect(0)
-    };
     lab.beside(&format!(
         "kubectl apply -f {MANIFESTS}/hold-retiring.yaml && $CERTSHIFT rotate hook --authority"
     ))
     .expect(0);
     for phase in ["Trusting", "Switching", "Retiring"] {
-        reach(phase);
+        webhook::wait_for_phase(lab, phase);
         let pod = lab.kill_leader();
-        reach(phase);
+        webhook::wait_for_phase(lab, phase);
         lab.beside(&format!("kubectl -n certshift delete pod {pod} --wait=false")).expect(0);
     }
     lab.beside(&format!("kubectl delete -f {MANIFESTS}/hold-retiring.yaml")).expect(0);
-    reach("Steady");
+    webhook::wait_for_phase(lab, "Steady");
 }
 
 fn pass_changes_on(lab: &Lab) {
@@ -171,12 +157,17 @@ fn pass_changes_on(lab: &Lab) {
     assert!(tree.contains("deployment/default/worker (restart)  current"), "{tree}");
 }
 
-fn renew_the_node(lab: &Lab) {
+/// Installs the agent with settings that make the node due, and waits for the renewal.
+pub(crate) fn have_the_agent_renew(lab: &Lab) {
     lab.install(
         "--set agent.enabled=true --set 'agent.extraArgs={--renew-before=400d,--lifetime=2y}'",
     );
     let node = || lab.beside("$CERTSHIFT status -o json").json()["nodes"][0].clone();
     lab.wait_until("the agent has renewed", || node()["last_renewal"].is_string());
+}
+
+fn renew_the_node(lab: &Lab) {
+    have_the_agent_renew(lab);
     lab.certshift("cp1", "check --warn 400d").json()["certificates"]
         .as_array()
         .unwrap()
@@ -193,9 +184,11 @@ fn renew_the_node(lab: &Lab) {
     assert!(log.contains("verified: kube-scheduler") && !log.contains("grant "), "{log}");
 }
 
-fn see_through_a_sidecar(lab: &Lab, create: &str) {
+fn see_through_a_sidecar(lab: &Lab) {
     lab.beside(&format!("kubectl patch deployment hook --patch-file {MANIFESTS}/intercepted.yaml && kubectl rollout status deployment hook --timeout 300s")).expect(0);
-    lab.wait_until("creates end in EOF", || lab.beside(create).stderr.trim_end().ends_with("EOF"));
+    lab.wait_until("creates end in EOF", || {
+        webhook::create(lab).stderr.trim_end().ends_with("EOF")
+    });
     let report = lab.beside("$CERTSHIFT doctor hook -o json").expect(1);
     assert_eq!(report.codes(), ["connection-closed"], "{}", report.stdout);
     let report = report.json();

@@ -1,23 +1,15 @@
 //! An upgrade from the chart and the binary of 0.1.0, in the middle of a CA rotation.
 
 use crate::lab::{DIST, Lab, REPOSITORY};
-
-const MANIFESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/lab/manifests");
-const CREATE: &str = r#"{"metadata": {"name": "probe", "labels": {"judged": "yes"}}}"#;
+use crate::webhook::{self, MANIFESTS};
 
 #[test]
 fn the_new_operator_finishes_the_rotation_that_the_old_one_began() {
     let lab = Lab::up("upgrade", 1, "8760h");
     lab.image("certshift:0.1.0", &format!("{DIST}/released/bin/certshift"));
-    lab.image("lab/webhook:1", &testkit::Process::built("examples/webhook").display().to_string());
+    webhook::load_image(&lab);
     let set_soak = |soak: &str| {
         lab.beside(&format!(r#"kubectl patch svccert hook --type merge -p '{{"spec": {{"authority": {{"soak": "{soak}"}}}}}}'"#)).expect(0);
-    };
-    let reach = |phase: &str| {
-        lab.beside(&format!(
-            "kubectl wait svccert hook --for jsonpath={{.status.phase}}={phase} --timeout 300s"
-        ))
-        .expect(0);
     };
     let cas = || {
         lab.beside("kubectl get svccert hook -o jsonpath={.status.authorities[*].sha256}")
@@ -35,18 +27,12 @@ fn the_new_operator_finishes_the_rotation_that_the_old_one_began() {
         kubectl wait svccert hook --for condition=Verified --timeout 120s"
     ))
     .expect(0);
-    let path = "/api/v1/namespaces/default/configmaps?dryRun=All";
-    lab.wait_until("a create is admitted", || {
-        lab.beside(&format!("echo '{CREATE}' | kubectl create --raw '{path}' -f -")).status == 0
-    });
-    let creates = lab.start_requests(
-        &format!("-H 'content-type: application/json' -d '{CREATE}' https://$address:6443{path}"),
-        0.05,
-    );
+    webhook::wait_until_it_admits(&lab);
+    let creates = webhook::start_creates(&lab);
 
     set_soak("30s");
     lab.beside(&format!("{DIST}/released/bin/certshift rotate hook --authority")).expect(0);
-    reach("Switching");
+    webhook::wait_for_phase(&lab, "Switching");
     set_soak("1h");
     let both = cas();
     assert_eq!((both.split(' ').count(), images()), (2, ["certshift:0.1.0"; 3].join(" ")));
@@ -54,9 +40,9 @@ fn the_new_operator_finishes_the_rotation_that_the_old_one_began() {
     let notes = lab.install("--reuse-values");
     let new = [concat!("certshift:", env!("CARGO_PKG_VERSION")); 3].join(" ");
     lab.wait_until("the old Pods are gone", || images() == new);
-    reach("Switching");
+    webhook::wait_for_phase(&lab, "Switching");
     set_soak("5s");
-    reach("Steady");
+    webhook::wait_for_phase(&lab, "Steady");
     assert_eq!(Some(cas().as_str()), both.split(' ').nth(1));
 
     let step = notes[notes.find("helm template").unwrap()..].replace("CHART", "deploy/chart");
