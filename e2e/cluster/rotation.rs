@@ -94,6 +94,20 @@ fn a_webhook_an_api_service_and_a_conversion_webhook_come_through() {
 }
 
 #[test]
+fn a_request_that_no_operator_takes_up_says_so_and_is_met_once_one_runs() {
+    let space = Space::new("no-operator");
+    let mut operator = space.operator("");
+    let (_, _, traffic) = space.running_webhook(json!({}));
+    operator.process.stop();
+
+    let mut waiting = Process::start(&mut space.command("rotate hook --wait"));
+    waiting.wait_for("waiting for the operator; run certshift status");
+    let _operator = space.operator("");
+    assert_eq!(waiting.wait(), 0);
+    traffic.assert_none_failed("late rotation");
+}
+
+#[test]
 fn a_pod_that_never_reloads_holds_the_rotation_is_named_and_keeps_working() {
     let space = Space::new("never-reloads");
     let _operator = space.operator("");

@@ -1,6 +1,7 @@
 //! `certshift rotate NAME`. This runs in the CLI, and reaches the operator only through an annotation
 //! on the resource and through its status.
 
+use std::fmt;
 use std::time::{Duration, Instant};
 
 use certshift_core::gate::{Evidence, Phase};
@@ -17,8 +18,6 @@ use certshift_kube::{ApiClient, Kind, ListFilter, ObjectRef};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
-const NOT_BEGUN: &str =
-    "waiting for the operator; run certshift status to see whether one is running";
 /// A running operator acts on a request within this time, so a shorter wait is not reported.
 const USUAL_DELAY: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -156,8 +155,8 @@ impl RotateRequest {
         loop {
             match read(client, &self.object).await {
                 Ok(resource) => match self.waiting_for(&resource.status) {
-                    Some(line) if line == NOT_BEGUN && start.elapsed() < USUAL_DELAY => {}
-                    Some(line) => progress(line),
+                    Some(Awaited::Operator) if start.elapsed() < USUAL_DELAY => {}
+                    Some(awaited) => progress(awaited.to_string()),
                     None => return Ok(resource.status),
                 },
                 Err(problem) if problem.code == Code::Unreachable => {
@@ -169,8 +168,8 @@ impl RotateRequest {
         }
     }
 
-    /// A line of progress, or `None` once the request is met.
-    fn waiting_for(&self, status: &RotationStatus) -> Option<String> {
+    /// What the request still needs, or `None` once the request is met.
+    fn waiting_for(&self, status: &RotationStatus) -> Option<Awaited> {
         let Requests { leaves, authorities, compromised } = &self.requested;
         let is_open = leaf_id(status).is_some_and(|leaf| leaves.contains(&leaf))
             || authority_ids(status)
@@ -186,12 +185,31 @@ impl RotateRequest {
             .filter(|it| it.reason == VerifiedReason::Checking.as_str())
             .map(|it| it.message.clone());
         match (not_ready, status.phase) {
-            (Some(ready), _) => Some(format!("waiting, because {}", ready.message)),
+            (Some(ready), _) => Some(Awaited::Condition(ready.message.clone())),
             (None, Some(phase)) if phase != Phase::Steady && leaves.is_empty() => {
-                Some(format!("{phase}: {}", status.reason))
+                Some(Awaited::Phase(phase, status.reason.clone()))
             }
-            _ if is_open => Some(NOT_BEGUN.to_owned()),
-            _ => stale.or(unchecked).map(|why| format!("waiting, because {why}")),
+            _ if is_open => Some(Awaited::Operator),
+            _ => stale.or(unchecked).map(Awaited::Condition),
+        }
+    }
+}
+
+/// What a request waits for. It is displayed as a line of progress.
+enum Awaited {
+    Operator,
+    Phase(Phase, String),
+    Condition(String),
+}
+
+impl fmt::Display for Awaited {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Operator => f.write_str(
+                "waiting for the operator; run certshift status to see whether one is running",
+            ),
+            Self::Phase(phase, reason) => write!(f, "{phase}: {reason}"),
+            Self::Condition(why) => write!(f, "waiting, because {why}"),
         }
     }
 }
