@@ -289,6 +289,7 @@ fn managers_that_contest_a_field_are_named() {
     assert!(explained.expect(0).stdout.starts_with("field-conflict: AKS"));
     wait::until("it is called", || hop_state(&fixture.doctor("").json(), "real-call") == "passed");
     let problem = fixture.first_problem("field-conflict");
+    assert!(refusal.contains(problem["api_server_error"].as_str().unwrap()), "{problem}");
     let (message, fix) = (problem["message"].to_string(), problem["fix"].as_str().unwrap());
     assert!(message.contains("enforcer set its namespaceSelector right after gitops"), "{message}");
     // With the selector from the fix in the manifest, an apply no longer conflicts.
@@ -308,7 +309,9 @@ fn managers_that_contest_a_field_are_named() {
     fixture.space.server.shell(&format!("kubectl apply -f {}", file.display())).expect(0);
     set("injector", "clientConfig/caBundle", json!(base64(fixture.ca.pem())));
     wait::until("it is called", || hop_state(&fixture.doctor("").json(), "real-call") == "passed");
-    let message = fixture.first_problem("field-conflict")["message"].to_string();
+    let problem = fixture.first_problem("field-conflict");
+    assert_eq!(problem["api_server_error"], r#"conflict with "injector""#);
+    let message = problem["message"].to_string();
     assert!(
         message.contains("caBundle declared by kubectl-client-side-apply and changed by injector"),
         "{message}"

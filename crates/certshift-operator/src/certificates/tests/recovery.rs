@@ -228,6 +228,20 @@ fn external_cas_pile_up_only_to_a_limit_and_never_push_out_a_served_one() {
 }
 
 #[test]
+fn an_external_ca_that_has_left_the_secret_is_not_said_to_be_there() {
+    let mut world = external();
+    world.pods[0].template.program = Program::NeverReloads;
+    world.is_excused = true;
+    let new = issue_from_new_ca(&mut world).certificate.fingerprint();
+    world.run(1);
+    let authorities = &world.status("a").authorities;
+    assert_eq!(authorities.len(), 2);
+    for ca in authorities {
+        assert_eq!(ca.source.starts_with("secret/"), ca.sha256 == new, "{}", ca.source);
+    }
+}
+
+#[test]
 fn a_self_signed_leaf_is_told_to_get_a_ca() {
     let mut world = external();
     let own = world.cluster.new_ca();
