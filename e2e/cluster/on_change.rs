@@ -519,6 +519,18 @@ secret/tree/db
    └─ all keys: volume files of app
 ";
     assert_eq!(space.run("status secret/db").expect(0).stdout, expected);
+    let annotate = |change: &str| {
+        space
+            .server
+            .shell(&format!("kubectl -n tree annotate statefulset plain {change}"))
+            .expect(0)
+    };
+    annotate("certshift.dev/on-change=reboot");
+    let report = space.run("status secret/db -o json").expect(1).json();
+    let problem = &report["problems"][0];
+    assert_eq!(problem["source"], "statefulset/tree/plain");
+    assert!(problem["fix"].as_str().unwrap().contains("restart"), "{report}");
+    annotate("certshift.dev/on-change-");
     space.password("changed");
     let states = |status| {
         space.run("status secret/db -o json").expect(status).json()["users"]

@@ -57,6 +57,7 @@ pub async fn usage(client: &ApiClient, source: &ObjectRef) -> Result<UsageReport
     let is_in_kedas_namespace =
         keda.detect(client).await.is_ok_and(|keda| keda.namespace == source.namespace);
     let (mut users, mut selectors, mut unparsable) = (Vec::new(), Vec::new(), Vec::new());
+    let mut invalid = Vec::new();
     for kind in Consumer::kinds() {
         let is_cluster_wide = is_in_kedas_namespace && ScaledResource::KINDS.contains(&kind);
         let filter = if is_cluster_wide { ListFilter::default() } else { here.clone() };
@@ -72,9 +73,11 @@ pub async fn usage(client: &ApiClient, source: &ObjectRef) -> Result<UsageReport
                 continue;
             };
             let selector = consumer.workload().map(|workload| workload.selector.clone());
-            if let Ok(Some(user)) = inspector.consumer(consumer).await.map_err(&mut warn) {
+            if let Ok(Some((user, problem))) = inspector.consumer(consumer).await.map_err(&mut warn)
+            {
                 selectors.extend(selector.filter(|selector| !selector.selects_all()));
                 users.push(user);
+                invalid.extend(problem);
             }
         }
     }
@@ -82,6 +85,7 @@ pub async fn usage(client: &ApiClient, source: &ObjectRef) -> Result<UsageReport
         pods.iter().filter(|pod| !selectors.iter().any(|selector| selector.matches(&pod.labels)));
     users.extend(other_pods.filter_map(|pod| inspector.pod(pod)));
 
+    problems.extend(invalid.into_iter().map(Problem::warning));
     problems.extend(unparsable.into_iter().map(|object| {
         let message = format!("cannot be parsed, so whether it uses {source} is unknown");
         Problem::new(Code::Unreadable, object, message, "correct the field that has a wrong type")

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use certshift_core::Problem;
 use certshift_kube::annotations::FINGERPRINT;
 use certshift_kube::objects::{DataReference, ObjectMetaExt, PodSummary, SecretOrConfigMap};
 use certshift_kube::{ApiError, Kind, ObjectRef};
@@ -38,11 +39,11 @@ pub(super) struct UsageInspector<'a> {
 }
 
 impl UsageInspector<'_> {
-    /// Returns `None` if `consumer` does not use the source.
+    /// Returns `None` if `consumer` does not use the source. The problem is an invalid annotation.
     pub(super) async fn consumer(
         &self,
         consumer: Consumer,
-    ) -> Result<Option<ConsumerUsage>, ApiError> {
+    ) -> Result<Option<(ConsumerUsage, Option<Problem>)>, ApiError> {
         let namespace = self
             .reader
             .client
@@ -51,8 +52,10 @@ impl UsageInspector<'_> {
         let defaults = namespace.ok().flatten().and_then(NamespaceDefaults::of).unwrap_or_default();
         // The operator's flags are not known here, so Reloader's annotations are always shown.
         let honours_reloader = true;
-        let policy = consumer.policy(&defaults, honours_reloader);
-        let (is_invalid, policy) = (policy.is_err(), policy.ok().flatten());
+        let (policy, invalid) = match consumer.policy(&defaults, honours_reloader) {
+            Ok(policy) => (policy, None),
+            Err(problem) => (None, Some(problem)),
+        };
         let existing =
             |kind| Some(self.source.clone()).filter(|it| it.kind == kind).into_iter().collect();
         let mut references = consumer
@@ -89,7 +92,7 @@ impl UsageInspector<'_> {
                 self.by_fingerprint(consumer, policy, &references, &pods)
             }
             Some(_) => Err("may have an older content: it ignores this source"),
-            None if is_invalid => {
+            None if invalid.is_some() => {
                 Err("is not followed: one of its certshift.dev annotations is invalid")
             }
             None => Err(NOT_OPTED_IN.1),
@@ -97,7 +100,7 @@ impl UsageInspector<'_> {
         let (state, detail) = finding.unwrap_or_else(|why| {
             by_start_time.filter(|_| !has_replaced).unwrap_or((Unknown, why))
         });
-        Ok(Some(ConsumerUsage { name, on_change, state, detail, through }))
+        Ok(Some((ConsumerUsage { name, on_change, state, detail, through }, invalid)))
     }
 
     /// The same for a Pod that belongs to none of the consumers.
