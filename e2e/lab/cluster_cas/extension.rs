@@ -72,6 +72,10 @@ fn a_cluster_whose_cas_have_expired_comes_back() {
     reboot(&lab);
     assert_ne!(lab.beside("kubectl get nodes --request-timeout 5s").status, 0);
 
+    let report = lab.certshift("w1", "check").expect(1).stdout;
+    assert!(report.contains("An expired CA") && !report.contains("node renew"), "{report}");
+    lab.on("w1", "cp /etc/kubernetes/pki/ca.crt expired-ca.crt").expect(0);
+
     lab.certshift("cp1", "extend").expect(0);
     lab.on("cp1", "kubeadm init phase bootstrap-token").expect(0);
     bootstrap_the_worker(&lab);
@@ -82,6 +86,33 @@ fn a_cluster_whose_cas_have_expired_comes_back() {
     for node in lab.all_nodes() {
         lab.certshift(&node, "check").expect(0);
     }
+    assert_a_kubelet_that_holds_the_expired_ca_is_reported(&lab);
+}
+
+/// The files end up correct, and the CA in them is older than the kubelet's process.
+fn assert_a_kubelet_that_holds_the_expired_ca_is_reported(lab: &Lab) {
+    let embed = |file: &str| {
+        let edit = format!(r#"s|\(certificate-authority-data:\).*|\1 $(base64 -w0 {file})|"#);
+        lab.on("w1", &format!(r#"sed -i "{edit}" /etc/kubernetes/kubelet.conf"#)).expect(0);
+    };
+    lab.stop_kubelet("w1");
+    embed("expired-ca.crt");
+    lab.start_kubelet("w1");
+    lab.beside("kubectl wait node w1 --for condition=Ready=Unknown --timeout 300s").expect(0);
+    let report = lab.certshift("w1", "check").expect(1);
+    assert_eq!(report.codes(), ["expired"], "{}", report.stdout);
+    assert!(report.stdout.contains("then systemctl restart kubelet"), "{}", report.stdout);
+
+    embed("/etc/kubernetes/pki/ca.crt");
+    lab.wait_until("the kubelet is reported", || lab.certshift("w1", "check").status == 1);
+    let report = lab.certshift("w1", "check").expect(1);
+    assert_eq!(report.codes(), ["stale"], "{}", report.stdout);
+    assert!(report.stdout.contains("no longer renews its Lease"), "{}", report.stdout);
+
+    lab.stop_kubelet("w1");
+    lab.start_kubelet("w1");
+    lab.beside("kubectl wait node w1 --for condition=Ready --timeout 300s").expect(0);
+    lab.certshift("w1", "check").expect(0);
 }
 
 /// These are the manual's steps. The nodes share the working directory.

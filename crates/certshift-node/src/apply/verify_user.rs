@@ -70,7 +70,7 @@ pub(super) async fn verify_user(
 struct ObservedProcess {
     process: Process,
     since: Instant,
-    first_renew_time: Option<Option<String>>,
+    first_renew_time: Option<Option<Timestamp>>,
 }
 
 impl ObservedProcess {
@@ -105,9 +105,7 @@ impl ObservedProcess {
             return Ok(String::new());
         };
         let lease = client.leader_lease(container).await?;
-        if *self.first_renew_time.get_or_insert_with(|| lease.renew_time.clone())
-            == lease.renew_time
-        {
+        if *self.first_renew_time.get_or_insert(lease.renew_time) == lease.renew_time {
             return Err("nobody renews its Lease".into());
         }
         // The holder's identity is its host's name and a random suffix.

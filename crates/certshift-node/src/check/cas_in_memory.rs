@@ -1,11 +1,14 @@
 //! Finds the CA files that have changed since a component read them, which it does only at its start.
 
-use certshift_core::{Certificate, Code, Problem};
+use std::time::Duration;
+
+use certshift_core::{Certificate, Code, Problem, duration};
 use jiff::Timestamp;
 
 use super::report::CheckReport;
 use super::rotation::old_cas_in_memory;
 use crate::names::{CertificateName, Component};
+use crate::observe::components::LeaseSpec;
 use crate::observe::http::RequestError;
 use crate::observe::live::LiveState;
 use crate::observe::observation::Observation;
@@ -19,49 +22,100 @@ const READ_ONCE: [(Component, &str, Option<CertificateName>); 5] = [
     (Component::ControllerManager, "root-ca-file", None),
 ];
 
+/// A file of CAs that a running component read at its start.
+struct HeldFile<'a> {
+    component: &'a Component,
+    source: &'a str,
+    cas: &'a [Certificate],
+    evidence: Evidence,
+}
+
 pub(super) fn check(observation: &Observation, live: &LiveState, report: &mut CheckReport) {
-    let inventory = &observation.inventory;
-    for (component, flag, port) in READ_ONCE {
-        let (Some(file), Some(started)) =
-            (inventory.pem_file(&component, flag), live.started(&component))
-        else {
-            continue;
+    for held in files_of_flags(observation, live).chain(files_of_kubeconfigs(observation, live)) {
+        let HeldFile { component, source, cas, evidence } = held;
+        let newest = cas.iter().map(Certificate::validity).max_by_key(|it| it.not_before);
+        let fix = match component {
+            Component::Kubelet => "systemctl restart kubelet, which leaves Pods running".to_owned(),
+            _ => format!(
+                "restart {component}, on one node at a time and while the others are healthy; or restore the old CA"
+            ),
         };
-        let evidence = Evidence {
-            started,
-            file_changed: file.changed,
-            is_missing_on_wire: port
-                .is_some_and(|port| is_missing_on_wire(live, port, file.certificates())),
-        };
-        let issue_times = file.certificates().iter().map(Certificate::validity);
-        let newest = issue_times.max_by_key(|validity| validity.not_before);
-        let fix = format!(
-            "restart {component}, on one node at a time and while the others are healthy; or restore the old CA"
-        );
         let problem = |how: &str| {
             let message =
-                format!("started before {} changed, and {how} the old CA in memory", file.source);
-            Problem::new(Code::Stale, &component, message, &fix)
+                format!("started before {source} changed, and {how} the old CA in memory");
+            Problem::new(Code::Stale, component, message, &fix)
         };
-        let mut add = |problem| {
-            let adjusted = old_cas_in_memory(observation, file.certificates(), problem);
-            adjusted.into_iter().for_each(|it| it.add_if_new(&mut report.problems));
-        };
-        match evidence.verdict(newest.map(|it| (it.not_before, it.issued()))) {
-            Verdict::Current => {}
-            Verdict::Old => add(problem("still holds")),
-            Verdict::ProbablyOld => add(problem("probably holds").warning()),
+        let found = match evidence.verdict(newest.map(|it| (it.not_before, it.issued()))) {
+            Verdict::Current => continue,
+            Verdict::Old => problem("still holds"),
+            Verdict::CutOff => problem("no longer renews its Lease, so it probably holds"),
+            Verdict::ProbablyOld => problem("probably holds").warning(),
             Verdict::Unknown => {
                 let phrase = format!(
-                    "whether {component} holds the CAs in {}, which was touched after it started",
-                    file.source
+                    "whether {component} holds the CAs in {source}, which was touched after it started"
                 );
                 if !report.not_checked.contains(&phrase) {
                     report.not_checked.push(phrase);
                 }
+                continue;
             }
-        }
+        };
+        let Some(adjusted) = old_cas_in_memory(observation, cas, found.clone()) else { continue };
+        // The kubelet's restart interrupts nothing, so it need not wait for another extension.
+        let problem = if *component == Component::Kubelet { found } else { adjusted };
+        problem.add_if_new(&mut report.problems);
     }
+}
+
+fn files_of_flags<'a>(
+    observation: &'a Observation,
+    live: &'a LiveState,
+) -> impl Iterator<Item = HeldFile<'a>> {
+    READ_ONCE.into_iter().filter_map(|(component, flag, port)| {
+        let file = observation.inventory.pem_file(&component, flag)?;
+        let cas = file.certificates();
+        let evidence = Evidence {
+            started: live.started(&component)?,
+            file_changed: file.changed,
+            is_missing_on_wire: port.is_some_and(|port| is_missing_on_wire(live, port, cas)),
+            is_cut_off: false,
+        };
+        Some(HeldFile { component: &file.component, source: &file.source, cas, evidence })
+    })
+}
+
+/// A process with an outdated client certificate is left out, since its restart is owed already.
+fn files_of_kubeconfigs<'a>(
+    observation: &'a Observation,
+    live: &'a LiveState,
+) -> impl Iterator<Item = HeldFile<'a>> {
+    let running = live.users.iter().filter_map(|(user, running)| {
+        Some((user, running.as_ref().filter(|it| it.outdated.is_none())?.process.started))
+    });
+    running.flat_map(move |(user, started)| {
+        let lease = live.node_lease.as_ref().filter(|_| user.container.is_none());
+        let is_cut_off = lease.is_some_and(|it| has_lapsed(it, started, observation.now));
+        let servers = user.kubeconfigs.iter().filter_map(|it| observation.inventory.server_of(*it));
+        servers.filter(|server| !server.trusted_cas().is_empty()).map(move |server| HeldFile {
+            component: user.component(),
+            source: if server.embeds_cas { &server.source } else { &server.ca_source },
+            cas: server.trusted_cas(),
+            evidence: Evidence {
+                started,
+                file_changed: server.cas_changed,
+                is_missing_on_wire: false,
+                is_cut_off,
+            },
+        })
+    })
+}
+
+/// Whether a kubelet has run for a whole term of its Lease without renewing it. The kubelet writes
+/// the time by this node's clock.
+fn has_lapsed(lease: &LeaseSpec, started: Timestamp, now: Timestamp) -> bool {
+    let since = lease.renew_time.map_or(started, |renewed| renewed.max(started));
+    let term = lease.lease_duration_seconds.map(|seconds| Duration::from_secs(seconds.into()));
+    term.is_some_and(|term| duration::after(since, term) < now)
 }
 
 /// etcd names its CAs when it asks for a client certificate. A CA with the same name and a new key
@@ -78,12 +132,15 @@ struct Evidence {
     started: Timestamp,
     file_changed: Option<Timestamp>,
     is_missing_on_wire: bool,
+    /// The process does not reach the API, although its files do.
+    is_cut_off: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 enum Verdict {
     Current,
     Old,
+    CutOff,
     ProbablyOld,
     /// The file was touched, but perhaps only its mode or its owner.
     Unknown,
@@ -98,6 +155,7 @@ impl Evidence {
             }
             _ if self.is_missing_on_wire => Verdict::Old,
             Some((not_before, _)) if not_before > self.started => Verdict::Old,
+            _ if self.is_cut_off => Verdict::CutOff,
             Some((_, issued)) if issued > self.started => Verdict::ProbablyOld,
             _ => Verdict::Unknown,
         }
@@ -108,21 +166,50 @@ impl Evidence {
 mod tests {
     use super::*;
 
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
     #[test]
     fn a_ca_is_called_old_only_with_evidence() {
-        let at = |second| Timestamp::from_second(second).unwrap();
-        for (changed, is_missing_on_wire, not_before, expected) in [
-            (900, false, 0, Verdict::Current),
-            (900, true, 0, Verdict::Current),
-            (2000, true, 0, Verdict::Old),
-            (2000, false, 1500, Verdict::Old),
-            (2000, false, 900, Verdict::ProbablyOld),
-            (2000, false, 0, Verdict::Unknown),
+        for (changed, is_missing_on_wire, is_cut_off, not_before, expected) in [
+            (900, false, false, 0, Verdict::Current),
+            (900, true, false, 0, Verdict::Current),
+            (900, false, true, 0, Verdict::Current),
+            (2000, true, false, 0, Verdict::Old),
+            (2000, false, false, 1500, Verdict::Old),
+            (2000, false, true, 0, Verdict::CutOff),
+            (2000, false, true, 900, Verdict::CutOff),
+            (2000, false, false, 900, Verdict::ProbablyOld),
+            (2000, false, false, 0, Verdict::Unknown),
         ] {
+            let file_changed = Some(at(changed));
             let evidence =
-                Evidence { started: at(1000), file_changed: Some(at(changed)), is_missing_on_wire };
+                Evidence { started: at(1000), file_changed, is_missing_on_wire, is_cut_off };
             let verdict = evidence.verdict(Some((at(not_before), at(not_before + 300))));
-            assert_eq!(verdict, expected, "{changed} {is_missing_on_wire} {not_before}");
+            assert_eq!(
+                verdict, expected,
+                "{changed} {is_missing_on_wire} {is_cut_off} {not_before}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_lease_has_lapsed_only_after_the_kubelet_had_a_whole_term_to_renew_it() {
+        for (renewed, term, now, expected) in [
+            (Some(2000), Some(40), 2040, false),
+            (Some(2000), Some(40), 2041, true),
+            (Some(0), Some(40), 1040, false),
+            (Some(0), Some(40), 1041, true),
+            (None, Some(40), 1041, true),
+            (Some(0), None, 9000, false),
+        ] {
+            let lease = LeaseSpec {
+                holder_identity: None,
+                renew_time: renewed.map(at),
+                lease_duration_seconds: term,
+            };
+            assert_eq!(has_lapsed(&lease, at(1000), at(now)), expected, "{renewed:?} {now}");
         }
     }
 }

@@ -169,6 +169,15 @@ impl KubeconfigClient<'_> {
         let namespace = container.flag("leader-elect-resource-namespace").unwrap_or("kube-system");
         let name =
             container.flag("leader-elect-resource-name").unwrap_or(container.component.as_str());
+        self.lease(namespace, name).await
+    }
+
+    /// Reads the Lease that the kubelet of `node` renews for as long as it reaches the API.
+    pub(super) async fn node_lease(&self, node: &str) -> Result<LeaseSpec, RequestError> {
+        self.lease("kube-node-lease", node).await
+    }
+
+    async fn lease(&self, namespace: &str, name: &str) -> Result<LeaseSpec, RequestError> {
         let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}");
         let lease = serde_json::from_slice::<Lease>(&self.get(&path).await?);
         lease.map(|lease| lease.spec).map_err(|_| "its Lease does not parse".into())
@@ -219,5 +228,6 @@ struct Lease {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct LeaseSpec {
     pub(crate) holder_identity: Option<String>,
-    pub(crate) renew_time: Option<String>,
+    pub(crate) renew_time: Option<Timestamp>,
+    pub(crate) lease_duration_seconds: Option<u32>,
 }

@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use certshift_core::{Certificate, Code, Problem, text};
 use certshift_runtime::Endpoint;
 use certshift_runtime::kubeconfig::{DataOrPath, Kubeconfig};
+use jiff::Timestamp;
 
 use super::certificate_file::FileFormat;
 use super::kubelet;
 use super::layout::Layout;
+use super::pem_file::changed_at;
 use crate::names::CertificateName;
 use crate::root::NodeRoot;
 
@@ -24,6 +26,8 @@ pub(crate) struct KubeconfigServer {
     tls_server_name: Option<String>,
     /// Where the CAs are, for messages.
     pub(crate) ca_source: String,
+    /// When the file that holds the CAs was last written or moved into place.
+    pub(crate) cas_changed: Option<Timestamp>,
     pub(crate) embeds_cas: bool,
     pub(crate) skips_verification: bool,
     /// This is empty if the kubeconfig trusts the system's CAs, or any. It is an error if the
@@ -59,9 +63,9 @@ impl KubeconfigServer {
         let cluster = kubeconfig.current_cluster()?;
         let authority = cluster.authority.as_ref().filter(|_| !cluster.skips_verification);
         let on_node = |file: &Path| path.with_file_name("").join(file);
-        let ca_source = match authority {
-            Some(DataOrPath::File(file)) => root.display(&on_node(file)),
-            _ => format!("the CA inside {source}"),
+        let (ca_source, ca_path) = match authority {
+            Some(DataOrPath::File(file)) => (root.display(&on_node(file)), on_node(file)),
+            _ => (format!("the CA inside {source}"), path.to_owned()),
         };
         let cas = authority.map_or(Ok(Vec::new()), |authority| {
             let contents = authority.read(&ca_source, None, |file| root.resolve(&on_node(file)))?;
@@ -86,6 +90,7 @@ impl KubeconfigServer {
             skips_verification: cluster.skips_verification,
             source,
             ca_source,
+            cas_changed: changed_at(&root.resolve(&ca_path)),
             cas,
         })
     }

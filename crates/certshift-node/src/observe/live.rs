@@ -6,11 +6,12 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 
 use super::backup::BackupDir;
-use super::components::{LocalComponents, LoopbackCertificate};
+use super::components::{LeaseSpec, LocalComponents, LoopbackCertificate};
 use super::http::RequestError;
 use super::inventory::{Inventory, StoredCertificate};
 use super::kubeconfig_user::{KubeconfigUser, UserProcess};
 use super::listener::Handshake;
+use super::observation::node_name;
 use super::process::Process;
 use super::saved_copy::SavedCopy;
 use crate::names::{CertificateName, Component};
@@ -26,6 +27,8 @@ pub(crate) struct LiveState {
     pub(crate) accesses: Vec<ApiAccess>,
     /// What the node's etcd, if it has one, answered to the API server's client certificate.
     pub(crate) etcd_health: Option<Result<(), RequestError>>,
+    /// The Lease of this Node, if the kubelet's files let it be read.
+    pub(crate) node_lease: Option<LeaseSpec>,
 }
 
 /// The result of calling the API as a kubeconfig does.
@@ -59,15 +62,29 @@ impl LiveState {
         let etcd_health = async {
             if etcd.listeners().is_empty() { None } else { Some(etcd.check_health().await) }
         };
-        let (handshakes, accesses, loopback, etcd_health) = futures_util::future::join4(
-            join_all(handshakes),
-            join_all(accesses),
-            components.loopback_certificate(),
-            etcd_health,
-        )
-        .await;
+        let node_lease = async {
+            let client = components.client(CertificateName::KubeletConf, None)?;
+            client.node_lease(&node_name(inventory)?).await.ok()
+        };
+        let (handshakes, accesses, loopback, etcd_health, node_lease) =
+            futures_util::future::join5(
+                join_all(handshakes),
+                join_all(accesses),
+                components.loopback_certificate(),
+                etcd_health,
+                node_lease,
+            )
+            .await;
         let accesses = accesses.into_iter().flatten().collect();
-        Self { users, starts: starts.collect(), handshakes, loopback, accesses, etcd_health }
+        Self {
+            users,
+            starts: starts.collect(),
+            handshakes,
+            loopback,
+            accesses,
+            etcd_health,
+            node_lease,
+        }
     }
 
     pub(crate) fn started(&self, component: &Component) -> Option<Timestamp> {

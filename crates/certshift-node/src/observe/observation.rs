@@ -54,9 +54,11 @@ impl Observation {
 impl KubeadmNode {
     /// Returns the name of the Node as the kubelet's certificate has it. It need not be the host's.
     pub fn name(&self) -> Result<Option<String>, Problem> {
-        let inventory = Inventory::read(self)?;
-        let Some(kubelet) = inventory.kubelet_client() else { return Ok(None) };
-        let mut names = kubelet.leaf().subject().values("CN");
-        Ok(names.find_map(|name| name.strip_prefix(NODE_USER_PREFIX).map(str::to_owned)))
+        Ok(node_name(&Inventory::read(self)?))
     }
+}
+
+pub(super) fn node_name(inventory: &Inventory) -> Option<String> {
+    let mut names = inventory.kubelet_client()?.leaf().subject().values("CN");
+    names.find_map(|name| name.strip_prefix(NODE_USER_PREFIX).map(str::to_owned))
 }

@@ -100,11 +100,15 @@ pub(crate) fn stand_in<'a>(
 pub(crate) fn ca_fix(inventory: &Inventory, server: &KubeconfigServer) -> String {
     let issuer =
         stand_in(inventory, server).and_then(|(served, _)| inventory.issuer_of(served.leaf()));
-    match issuer.filter(|_| server.embeds_cas || server.trusted_cas().is_empty()) {
+    let edit = match issuer.filter(|_| server.embeds_cas || server.trusted_cas().is_empty()) {
         Some(issuer) => format!(
             "set its certificate-authority-data to the output of: base64 -w0 {}",
             shell_word(&issuer.authority.source)
         ),
         None => "give the kubeconfig the current certificate of the API server's CA".to_owned(),
+    };
+    match server.kubeconfig {
+        CertificateName::KubeletConf => format!("{edit}; then systemctl restart kubelet"),
+        _ => edit,
     }
 }
