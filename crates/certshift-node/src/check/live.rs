@@ -5,6 +5,7 @@ use std::time::Duration;
 use certshift_core::{Code, Problem, Severity};
 use certshift_runtime::listing::Origin;
 use certshift_runtime::probe::ProbeTarget;
+use jiff::Timestamp;
 
 use super::report::{CertificateRow, CheckReport, RenewedBy};
 use crate::names::CertificateName;
@@ -13,7 +14,9 @@ use crate::observe::inventory::{Inventory, StoredCertificate};
 use crate::observe::live::{ApiAccess, LiveState};
 use crate::observe::observation::Observation;
 use crate::plan::expiry::loopback_expiry_problem;
-use crate::problems::{cannot_use_server, kubelet_down, not_running, stale_process};
+use crate::problems::{
+    BOOTSTRAP_THE_KUBELET, cannot_use_server, kubelet_down, not_running, stale_process,
+};
 
 /// Adds to a check of the files what the listeners serve and what the processes hold.
 pub(super) fn check_components(
@@ -24,7 +27,7 @@ pub(super) fn check_components(
 ) {
     let Observation { root, inventory, now, .. } = observation;
     for access in &live.accesses {
-        let problem = access_problem(inventory, live, access, &report.problems);
+        let problem = access_problem(inventory, live, access, &report.problems, *now);
         report.problems.extend(problem);
     }
     for handshake in &live.handshakes {
@@ -37,7 +40,16 @@ pub(super) fn check_components(
     for (user, running) in &live.users {
         match running {
             None if user.container.is_none() => {
-                report.problems.push(kubelet_down("it is not running"))
+                let problem = kubelet_down("it is not running");
+                let has_expired = inventory
+                    .kubelet_client()
+                    .is_some_and(|it| it.leaf().validity().is_expired(*now));
+                // A worker cannot renew that certificate, and its kubelet exits without one.
+                report.problems.push(if has_expired && observation.is_worker() {
+                    problem.with_fix(BOOTSTRAP_THE_KUBELET)
+                } else {
+                    problem
+                });
             }
             None => report.problems.push(not_running(user.component())),
             Some(running) => {
@@ -67,6 +79,7 @@ fn access_problem(
     live: &LiveState,
     access: &ApiAccess,
     known: &[Problem],
+    now: Timestamp,
 ) -> Option<Problem> {
     let error = access.result.as_ref().err()?;
     let server = inventory.server_of(access.kubeconfig)?;
@@ -78,7 +91,15 @@ fn access_problem(
         .any(|file| known.iter().any(|it| it.source == *file && it.severity == Severity::Error));
     let has_faulty_port =
         live.handshake(CertificateName::ApiServer).is_some_and(|it| it.problem.is_some());
-    if has_faulty_file || has_faulty_port {
+    // An expired CA is reported on the CA's own file, and not on each kubeconfig that embeds it.
+    let cas = server.trusted_cas();
+    let has_expired_cas = !cas.is_empty()
+        && cas.iter().all(|ca| ca.validity().is_expired(now))
+        && inventory.authorities.iter().any(|authority| {
+            cas.iter().all(|ca| authority.certificates.contains(ca))
+                && known.iter().any(|it| it.source == authority.source && it.code == Code::Expired)
+        });
+    if has_faulty_file || has_faulty_port || has_expired_cas {
         return None;
     }
     let problem = cannot_use_server(&server.source, &access.endpoint, error);
