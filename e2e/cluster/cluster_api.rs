@@ -215,6 +215,9 @@ fn the_expiry_is_reset_once_after_each_renewal(version: &'static str) {
     });
     fleet.machine("down-1", "down", json!({}));
     assert!(space.wait_for_event("down", "Unreachable").contains("down-kubeconfig"));
+
+    fleet.machine("orphan", "absent", json!({}));
+    operator.process.wait_for("fleet/absent does not exist");
 }
 
 #[test]

@@ -88,10 +88,10 @@ impl ClusterApiController {
         };
 
         let machine = &reported.machine;
-        let action =
-            "have Cluster API measure its certificates again, because they were renewed in place";
+        let request =
+            "Cluster API to measure its certificates again, because they were renewed in place";
         let Some(client) = self.context.writer() else {
-            tracing::info!("{}: would {action}", machine.object);
+            tracing::info!("{}: would ask {request}", machine.object);
             return Ok(());
         };
         match apply::reset_expiry(client, &reset).await {
@@ -100,8 +100,9 @@ impl ClusterApiController {
             result => result?,
         }
         self.resets.fetch_add(1, Relaxed);
-        tracing::info!("{}: {action}", machine.object);
-        machine.emit(client, "ExpiryReset", action).await;
+        let message = format!("asked {request}");
+        tracing::info!("{}: {message}", machine.object);
+        machine.emit(client, "ExpiryReset", &message).await;
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use certshift_core::Problem;
+use certshift_core::{Code, Problem};
 use certshift_kube::events::EventTarget;
 use certshift_kube::node_status::NodeCertificateStatus;
 use certshift_kube::objects::ObjectMetaExt;
@@ -71,9 +71,13 @@ impl ControlPlane {
             machine.status.node_ref.is_some() && !is_paused_or_deleting(&machine.metadata)
         };
         let machines: Vec<_> = self.machines.iter().filter(has_node).collect();
-        let Some(cluster) = cluster.filter(is_active).filter(|_| !machines.is_empty()) else {
+        if machines.is_empty() {
             return Ok(Vec::new());
-        };
+        }
+        let cluster = cluster.ok_or_else(|| ObjectProblem::missing_cluster(&self.cluster))?;
+        if !is_active(&cluster) {
+            return Ok(Vec::new());
+        }
 
         let nodes = workload_cluster::control_plane_nodes(client, &self.cluster).await;
         let target = EventTarget::new(self.kinds.cluster, &cluster.metadata);
@@ -109,9 +113,16 @@ impl ReportedMachine {
 
 impl ObjectProblem {
     fn unread(object: &ObjectRef, error: ApiError) -> Self {
-        Self {
-            target: EventTarget { object: object.clone(), uid: String::new() },
-            problem: error.into(),
-        }
+        Self::logged(object, error.into())
+    }
+
+    fn missing_cluster(cluster: &ObjectRef) -> Self {
+        let message = "does not exist, so the expiry dates of its Machines are not reset";
+        let fix = "check the Machines' spec.clusterName, and that Cluster API's CRDs are installed";
+        Self::logged(cluster, Problem::new(Code::NotFound, cluster, message, fix).warning())
+    }
+
+    fn logged(object: &ObjectRef, problem: Problem) -> Self {
+        Self { target: EventTarget { object: object.clone(), uid: String::new() }, problem }
     }
 }
