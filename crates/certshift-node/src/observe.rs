@@ -24,6 +24,7 @@ pub(crate) mod layout;
 pub(crate) mod listener;
 pub(crate) mod live;
 mod manifest;
+pub(crate) mod node_lease;
 pub(crate) mod observation;
 pub(crate) mod pem_file;
 pub(crate) mod pem_location;

@@ -7,7 +7,7 @@ use crate::names::Component;
 use crate::observe::http::RequestError;
 use crate::root::NodeRoot;
 
-pub(crate) const REPLACE_THE_CA: &str = "extend the CA with certshift cluster extend or, once it has expired, with certshift node extend on each control-plane node; workers then need the steps of \"An expired CA\" in the manual";
+pub(crate) const REPLACE_THE_CA: &str = "extend the CA with certshift cluster extend or, once it has expired, with certshift node extend on each control-plane node and the other steps of \"An expired CA\" in the manual";
 pub(crate) const BOOTSTRAP_THE_KUBELET: &str = "bootstrap the kubelet again with credentials from a control-plane node: see \"Recover an expired cluster\" in the manual";
 pub(crate) const REGENERATE_KUBELET_SERVER: &str = "move it and its key away and restart the kubelet, which makes new ones; with serverTLSBootstrap, approve its request";
 pub(crate) const ALLOW_API_RESTART: &str =
@@ -60,7 +60,7 @@ pub(crate) fn cannot_use_server(
         RequestError::Refused(_) => {
             (Code::Refused, "check that its server and its CA are this cluster's")
         }
-        RequestError::Failed(_) => {
+        RequestError::NotFound(_) | RequestError::Failed(_) => {
             (Code::Unreachable, "check its server address, and any load balancer there")
         }
     };

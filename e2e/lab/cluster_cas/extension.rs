@@ -103,11 +103,19 @@ fn assert_a_kubelet_that_holds_the_expired_ca_is_reported(lab: &Lab) {
     assert_eq!(report.codes(), ["expired"], "{}", report.stdout);
     assert!(report.stdout.contains("then systemctl restart kubelet"), "{}", report.stdout);
 
+    let assert_it_is_reported = || {
+        let report = lab.certshift("w1", "check").expect(1);
+        assert_eq!(report.codes(), ["stale"], "{}", report.stdout);
+        assert!(report.stdout.contains("no longer renews its Lease"), "{}", report.stdout);
+    };
     embed("/etc/kubernetes/pki/ca.crt");
     lab.wait_until("the kubelet is reported", || lab.certshift("w1", "check").status == 1);
-    let report = lab.certshift("w1", "check").expect(1);
-    assert_eq!(report.codes(), ["stale"], "{}", report.stdout);
-    assert!(report.stdout.contains("no longer renews its Lease"), "{}", report.stdout);
+    // This file is older than the kubelet's process too.
+    let by_path = "s|certificate-authority-data:.*|certificate-authority: pki/ca.crt|";
+    lab.on("w1", &format!("sed -i '{by_path}' /etc/kubernetes/kubelet.conf")).expect(0);
+    assert_it_is_reported();
+    lab.beside("kubectl -n kube-node-lease delete lease w1").expect(0);
+    assert_it_is_reported();
 
     lab.stop_kubelet("w1");
     lab.start_kubelet("w1");

@@ -1,17 +1,16 @@
 //! Finds the CA files that have changed since a component read them, which it does only at its start.
 
-use std::time::Duration;
-
-use certshift_core::{Certificate, Code, Problem, duration};
+use certshift_core::{Certificate, Code, Problem};
 use jiff::Timestamp;
 
 use super::report::CheckReport;
 use super::rotation::old_cas_in_memory;
 use crate::names::{CertificateName, Component};
-use crate::observe::components::LeaseSpec;
 use crate::observe::http::RequestError;
 use crate::observe::live::LiveState;
+use crate::observe::node_lease::NodeLease;
 use crate::observe::observation::Observation;
+use crate::rotation::state::Rotation;
 
 /// Each flag whose file is never reloaded, with the port that shows its CAs to a client, if any.
 const READ_ONCE: [(Component, &str, Option<CertificateName>); 5] = [
@@ -33,7 +32,9 @@ struct HeldFile<'a> {
 pub(super) fn check(observation: &Observation, live: &LiveState, report: &mut CheckReport) {
     for held in files_of_flags(observation, live).chain(files_of_kubeconfigs(observation, live)) {
         let HeldFile { component, source, cas, evidence } = held;
+        let is_kubelet = *component == Component::Kubelet;
         let newest = cas.iter().map(Certificate::validity).max_by_key(|it| it.not_before);
+        let verdict = evidence.verdict(newest.map(|it| (it.not_before, it.issued())));
         let fix = match component {
             Component::Kubelet => "systemctl restart kubelet, which leaves Pods running".to_owned(),
             _ => format!(
@@ -45,7 +46,7 @@ pub(super) fn check(observation: &Observation, live: &LiveState, report: &mut Ch
                 format!("started before {source} changed, and {how} the old CA in memory");
             Problem::new(Code::Stale, component, message, &fix)
         };
-        let found = match evidence.verdict(newest.map(|it| (it.not_before, it.issued()))) {
+        let found = match verdict {
             Verdict::Current => continue,
             Verdict::Old => problem("still holds"),
             Verdict::CutOff => problem("no longer renews its Lease, so it probably holds"),
@@ -60,10 +61,14 @@ pub(super) fn check(observation: &Observation, live: &LiveState, report: &mut Ch
                 continue;
             }
         };
-        let Some(adjusted) = old_cas_in_memory(observation, cas, found.clone()) else { continue };
-        // The kubelet's restart interrupts nothing, so it need not wait for another extension.
-        let problem = if *component == Component::Kubelet { found } else { adjusted };
-        problem.add_if_new(&mut report.problems);
+        let is_changing = observation.rotation.as_ref().is_some_and(Rotation::is_active);
+        let reported = match verdict {
+            Verdict::CutOff => Some(found),
+            // A change of the CAs restarts every kubelet before it ends.
+            _ if is_kubelet => Some(found).filter(|_| !is_changing),
+            _ => old_cas_in_memory(observation, cas, found),
+        };
+        reported.into_iter().for_each(|it| it.add_if_new(&mut report.problems));
     }
 }
 
@@ -79,6 +84,7 @@ fn files_of_flags<'a>(
             file_changed: file.changed,
             is_missing_on_wire: port.is_some_and(|port| is_missing_on_wire(live, port, cas)),
             is_cut_off: false,
+            writes_the_file: false,
         };
         Some(HeldFile { component: &file.component, source: &file.source, cas, evidence })
     })
@@ -94,7 +100,7 @@ fn files_of_kubeconfigs<'a>(
     });
     running.flat_map(move |(user, started)| {
         let lease = live.node_lease.as_ref().filter(|_| user.container.is_none());
-        let is_cut_off = lease.is_some_and(|it| has_lapsed(it, started, observation.now));
+        let is_cut_off = lease.is_some_and(NodeLease::has_lapsed);
         let servers = user.kubeconfigs.iter().filter_map(|it| observation.inventory.server_of(*it));
         servers.filter(|server| !server.trusted_cas().is_empty()).map(move |server| HeldFile {
             component: user.component(),
@@ -105,17 +111,10 @@ fn files_of_kubeconfigs<'a>(
                 file_changed: server.cas_changed,
                 is_missing_on_wire: false,
                 is_cut_off,
+                writes_the_file: user.container.is_none(),
             },
         })
     })
-}
-
-/// Whether a kubelet has run for a whole term of its Lease without renewing it. The kubelet writes
-/// the time by this node's clock.
-fn has_lapsed(lease: &LeaseSpec, started: Timestamp, now: Timestamp) -> bool {
-    let since = lease.renew_time.map_or(started, |renewed| renewed.max(started));
-    let term = lease.lease_duration_seconds.map(|seconds| Duration::from_secs(seconds.into()));
-    term.is_some_and(|term| duration::after(since, term) < now)
 }
 
 /// etcd names its CAs when it asks for a client certificate. A CA with the same name and a new key
@@ -134,6 +133,8 @@ struct Evidence {
     is_missing_on_wire: bool,
     /// The process does not reach the API, although its files do.
     is_cut_off: bool,
+    /// A kubelet writes its kubeconfig when it joins.
+    writes_the_file: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -156,6 +157,10 @@ impl Evidence {
             _ if self.is_missing_on_wire => Verdict::Old,
             Some((not_before, _)) if not_before > self.started => Verdict::Old,
             _ if self.is_cut_off => Verdict::CutOff,
+            // A CA that seems younger than its file was not back-dated, so `issued` is too late.
+            Some((_, issued)) if self.writes_the_file && Some(issued) > self.file_changed => {
+                Verdict::Unknown
+            }
             Some((_, issued)) if issued > self.started => Verdict::ProbablyOld,
             _ => Verdict::Unknown,
         }
@@ -184,8 +189,13 @@ mod tests {
             (2000, false, false, 0, Verdict::Unknown),
         ] {
             let file_changed = Some(at(changed));
-            let evidence =
-                Evidence { started: at(1000), file_changed, is_missing_on_wire, is_cut_off };
+            let evidence = Evidence {
+                started: at(1000),
+                file_changed,
+                is_missing_on_wire,
+                is_cut_off,
+                writes_the_file: false,
+            };
             let verdict = evidence.verdict(Some((at(not_before), at(not_before + 300))));
             assert_eq!(
                 verdict, expected,
@@ -195,21 +205,20 @@ mod tests {
     }
 
     #[test]
-    fn a_lease_has_lapsed_only_after_the_kubelet_had_a_whole_term_to_renew_it() {
-        for (renewed, term, now, expected) in [
-            (Some(2000), Some(40), 2040, false),
-            (Some(2000), Some(40), 2041, true),
-            (Some(0), Some(40), 1040, false),
-            (Some(0), Some(40), 1041, true),
-            (None, Some(40), 1041, true),
-            (Some(0), None, 9000, false),
+    fn a_kubelet_that_joins_soon_after_its_ca_was_made_is_not_suspected() {
+        for (changed, writes_the_file, expected) in [
+            (1001, true, Verdict::Unknown),
+            (1001, false, Verdict::ProbablyOld),
+            (1200, true, Verdict::ProbablyOld),
         ] {
-            let lease = LeaseSpec {
-                holder_identity: None,
-                renew_time: renewed.map(at),
-                lease_duration_seconds: term,
+            let evidence = Evidence {
+                started: at(1000),
+                file_changed: Some(at(changed)),
+                is_missing_on_wire: false,
+                is_cut_off: false,
+                writes_the_file,
             };
-            assert_eq!(has_lapsed(&lease, at(1000), at(now)), expected, "{renewed:?} {now}");
+            assert_eq!(evidence.verdict(Some((at(900), at(1200)))), expected, "{changed}");
         }
     }
 }

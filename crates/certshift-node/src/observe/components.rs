@@ -172,12 +172,11 @@ impl KubeconfigClient<'_> {
         self.lease(namespace, name).await
     }
 
-    /// Reads the Lease that the kubelet of `node` renews for as long as it reaches the API.
-    pub(super) async fn node_lease(&self, node: &str) -> Result<LeaseSpec, RequestError> {
-        self.lease("kube-node-lease", node).await
-    }
-
-    async fn lease(&self, namespace: &str, name: &str) -> Result<LeaseSpec, RequestError> {
+    pub(super) async fn lease(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<LeaseSpec, RequestError> {
         let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}");
         let lease = serde_json::from_slice::<Lease>(&self.get(&path).await?);
         lease.map(|lease| lease.spec).map_err(|_| "its Lease does not parse".into())

@@ -45,6 +45,7 @@ impl MutualTls<'_> {
 pub(crate) enum RequestError {
     /// One side did not accept the other's certificate.
     Refused(String),
+    NotFound(String),
     Failed(String),
 }
 
@@ -56,7 +57,7 @@ impl From<&str> for RequestError {
 
 impl Display for RequestError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Refused(cause) | Self::Failed(cause)) = self;
+        let (Self::Refused(cause) | Self::NotFound(cause) | Self::Failed(cause)) = self;
         f.write_str(cause)
     }
 }
@@ -84,6 +85,7 @@ pub(super) async fn call(
     match response.status() {
         StatusCode::OK | StatusCode::CREATED => Ok(response.into_body()),
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(RequestError::Refused(cause)),
+        StatusCode::NOT_FOUND => Err(RequestError::NotFound(cause)),
         _ => Err(RequestError::Failed(cause)),
     }
 }

@@ -26,7 +26,7 @@ pub(crate) struct KubeconfigServer {
     tls_server_name: Option<String>,
     /// Where the CAs are, for messages.
     pub(crate) ca_source: String,
-    /// When the file that holds the CAs was last written or moved into place.
+    /// When the kubeconfig, its CA file or a link to either was last written or moved into place.
     pub(crate) cas_changed: Option<Timestamp>,
     pub(crate) embeds_cas: bool,
     pub(crate) skips_verification: bool,
@@ -90,7 +90,11 @@ impl KubeconfigServer {
             skips_verification: cluster.skips_verification,
             source,
             ca_source,
-            cas_changed: changed_at(&root.resolve(&ca_path)),
+            cas_changed: [path, &ca_path]
+                .into_iter()
+                .flat_map(|file| [root.resolve(file), root.resolve_parent(file)])
+                .filter_map(|file| changed_at(&file))
+                .max(),
             cas,
         })
     }

@@ -6,12 +6,12 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 
 use super::backup::BackupDir;
-use super::components::{LeaseSpec, LocalComponents, LoopbackCertificate};
+use super::components::{LocalComponents, LoopbackCertificate};
 use super::http::RequestError;
 use super::inventory::{Inventory, StoredCertificate};
 use super::kubeconfig_user::{KubeconfigUser, UserProcess};
 use super::listener::Handshake;
-use super::observation::node_name;
+use super::node_lease::NodeLease;
 use super::process::Process;
 use super::saved_copy::SavedCopy;
 use crate::names::{CertificateName, Component};
@@ -27,8 +27,8 @@ pub(crate) struct LiveState {
     pub(crate) accesses: Vec<ApiAccess>,
     /// What the node's etcd, if it has one, answered to the API server's client certificate.
     pub(crate) etcd_health: Option<Result<(), RequestError>>,
-    /// The Lease of this Node, if the kubelet's files let it be read.
-    pub(crate) node_lease: Option<LeaseSpec>,
+    /// This is read only if the kubelet's CAs have changed on disk since it started.
+    pub(crate) node_lease: Option<NodeLease>,
 }
 
 /// The result of calling the API as a kubeconfig does.
@@ -63,8 +63,11 @@ impl LiveState {
             if etcd.listeners().is_empty() { None } else { Some(etcd.check_health().await) }
         };
         let node_lease = async {
-            let client = components.client(CertificateName::KubeletConf, None)?;
-            client.node_lease(&node_name(inventory)?).await.ok()
+            let kubelet = users.iter().find(|(user, _)| user.container.is_none())?;
+            let started = kubelet.1.as_ref()?.process.started;
+            let server = inventory.server_of(CertificateName::KubeletConf)?;
+            server.cas_changed.filter(|changed| *changed > started)?;
+            NodeLease::read(inventory, started).await
         };
         let (handshakes, accesses, loopback, etcd_health, node_lease) =
             futures_util::future::join5(

@@ -145,6 +145,6 @@ impl PemFile {
 
 /// Returns when the file was last written or moved into place.
 pub(super) fn changed_at(target: &Path) -> Option<Timestamp> {
-    let file = target.metadata().ok()?;
+    let file = target.symlink_metadata().ok()?;
     Timestamp::new(file.ctime(), file.ctime_nsec().try_into().ok()?).ok()
 }

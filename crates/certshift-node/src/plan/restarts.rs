@@ -103,7 +103,7 @@ impl LivePlanner<'_> {
         let address = user.virtual_address();
         let is_address_down = self.live.accesses.iter().any(|access| {
             user.kubeconfigs.contains(&access.kubeconfig)
-                && matches!(access.result, Err(RequestError::Failed(_)))
+                && matches!(access.result, Err(RequestError::NotFound(_) | RequestError::Failed(_)))
         });
         match user.component() {
             _ if address.is_some() && is_address_down => 0,
