@@ -150,7 +150,8 @@ fn chain_outcome(
         )
     };
     if path.end != PathEnd::Anchor {
-        let issuer = path.subject.issuer();
+        let issuer = Some(path.subject.issuer().to_string()).filter(|name| !name.is_empty());
+        let issuer = issuer.as_deref().unwrap_or("an issuer with no name");
         let message =
             format!("serves a certificate from {issuer}, and no CA in the caBundle signed it");
         let fix = format!(

@@ -210,9 +210,9 @@ impl<'a> ExternalIssuer<'a> {
         let leaf = self.inputs.observation.leaf().filter(|_| self.state.was_unannounced)?;
         let message = "changed to a CA that it had not announced, so calls may have failed before the caBundles had it";
         let fix = if self.announced.contains(leaf) {
-            "a self-signed leaf is its own CA, and cannot be announced: have a CA issue it, or replace spec.external with adopt: true"
+            "a self-signed leaf is its own CA, and cannot be announced: have a CA issue it; or stop its writer (see \"Replace cert-manager\" in the manual) and then replace spec.external with adopt: true"
         } else {
-            "have its writer add a new CA to ca.crt before it issues from it; if it cannot, as cert-manager cannot, replace spec.external with adopt: true"
+            "have its writer add a new CA to ca.crt before it issues from it; if it cannot, as cert-manager cannot, stop it (see \"Replace cert-manager\" in the manual) and then replace spec.external with adopt: true"
         };
         Some(Problem::new(Code::UnannouncedCa, &self.inputs.spec.secret, message, fix).warning())
     }
