@@ -149,6 +149,7 @@ codes! {
     NotFound = "not-found",
     ClaimConflict = "claim-conflict",
     NameDropped = "name-dropped",
+    UsageDropped = "usage-dropped",
     UnannouncedCa = "unannounced-ca",
     NotRenewed = "not-renewed",
     MissingReference = "missing-reference",

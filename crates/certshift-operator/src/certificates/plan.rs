@@ -4,6 +4,7 @@
 //! `planner` puts them in order. `own_ca`, `member` and `external` are the policies on the gate, and
 //! `issuance` is what the first two share.
 
+mod adoption_losses;
 mod bundles;
 mod claims;
 mod external;

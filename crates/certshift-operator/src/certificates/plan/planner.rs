@@ -16,7 +16,7 @@ use super::ownership::PriorState;
 use super::ports::ports_of;
 use super::schedule::Schedule;
 use super::status::{self, Outcome};
-use super::{claims, immutable, leaf_problems};
+use super::{adoption_losses, claims, immutable, leaf_problems};
 use crate::certificates::memory::Memory;
 use crate::certificates::observation::Observation;
 use crate::certificates::spec::ResolvedSpec;
@@ -175,6 +175,7 @@ fn converge(
     }
 
     problems.extend(leaf_problems::of(inputs, trust, bundles));
+    problems.extend(adoption_losses::of(inputs));
     problems.extend(policy_problems.into_iter().chain(bundles.problems.clone()));
     problems.extend(schedule.problems.into_iter().chain(memory.injections.conflicts()));
     problems.extend(observation.target_gaps.iter().filter(|it| !is_transient(it)).cloned());

@@ -100,7 +100,8 @@ fn each_change_between_external_and_adopted_keeps_the_ca_that_a_pod_serves() {
     let soak = json!({ "soak": format!("{SOAK}s") });
     world.cluster.apply("a", json!({ "external": null, "authority": soak, "adopt": true }));
     world.run(4 * SOAK);
-    assert!(is_steady(&world) && world.reported.is_empty(), "{:?}", world.reported);
+    assert!(is_steady(&world));
+    assert_eq!(world.reported, ["usage-dropped".to_owned()].into());
 
     world.pods[0].template.program = Program::NeverReloads;
     world.is_excused = true;
@@ -115,6 +116,41 @@ fn each_change_between_external_and_adopted_keeps_the_ca_that_a_pod_serves() {
         world.cluster.apply("a", spec);
         world.run(4 * SOAK);
         assert_eq!((world.breach(), world.phase()), (None, Phase::Switching));
+    }
+}
+
+#[test]
+fn an_adoption_warns_of_what_the_new_leaf_will_lack_until_that_leaf_is_written() {
+    for (services, usages, drops_name, drops_usage) in [
+        (&["one"][..], json!(null), false, true),
+        (&["one"], json!(["server"]), false, false),
+        (&["one"], json!(["server", "client"]), false, false),
+        (&["one", "unlisted"], json!(["server"]), true, false),
+    ] {
+        let mut world = external();
+        let ca = world.cluster.new_ca();
+        let leaf = world.cluster.new_leaf(&ca, services);
+        world.is_excused = true;
+        world.cluster.issue("a", Some(&leaf), std::slice::from_ref(&ca.certificate));
+        world.run(3);
+        let warnings = |world: &World| {
+            [Code::NameDropped, Code::UsageDropped]
+                .map(|code| world.problem(code).is_some_and(|it| it.severity == Severity::Warning))
+        };
+        assert_eq!(warnings(&world), [false, false]);
+
+        let soak = json!({ "soak": format!("{SOAK}s") });
+        world.cluster.apply(
+            "a",
+            json!({ "external": null, "authority": soak, "adopt": true, "usages": usages }),
+        );
+        world.run(3);
+        assert_eq!(warnings(&world), [drops_name, drops_usage], "{services:?} {usages}");
+        if let Some(problem) = world.problem(Code::NameDropped) {
+            assert!(problem.message.ends_with(": unlisted.app.svc"), "{}", problem.message);
+        }
+        world.run(200);
+        assert_eq!(warnings(&world), [false, false]);
     }
 }
 

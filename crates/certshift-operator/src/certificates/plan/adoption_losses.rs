@@ -1,0 +1,55 @@
+//! What an adopted leaf can do that certshift's leaf will not.
+//!
+//! certshift sees only the callers that the API server knows, so these are warnings. They last while
+//! the adopted leaf is in the Secret.
+
+use certshift_core::rotation::CaStore;
+use certshift_core::text::printable;
+use certshift_core::{Code, Problem, Usage};
+
+use super::inputs::Inputs;
+use crate::x509::root_of;
+
+const MAX_NAMES_SHOWN: usize = 8;
+
+pub(super) fn of(inputs: Inputs<'_>) -> Vec<Problem> {
+    let Inputs { observation, spec, .. } = inputs;
+    let Some(leaf) = observation.leaf().filter(|_| is_adopting(inputs)) else { return Vec::new() };
+    let warning = |code, message: String, fix| {
+        Problem::new(code, &spec.resource.object, message, fix).warning()
+    };
+    let mut problems = Vec::new();
+
+    let dropped: Vec<_> =
+        leaf.alt_names().iter().filter(|it| !spec.leaf.names.contains(it)).collect();
+    if !dropped.is_empty() {
+        let shown = dropped.iter().take(MAX_NAMES_SHOWN).map(ToString::to_string);
+        let names = shown.collect::<Vec<_>>().join(", ");
+        let more = if dropped.len() > MAX_NAMES_SHOWN { " and more" } else { "" };
+        let message =
+            format!("will drop these names of the adopted leaf: {}{more}", printable(&names));
+        let fix = "if any client still calls one, add its Service to spec.services; for other names, keep the issuer and use spec.external";
+        problems.push(warning(Code::NameDropped, message, fix));
+    }
+
+    let has_chosen_usages = observation.resource.spec.usages.is_some();
+    if !has_chosen_usages
+        && leaf.usages().contains(&Usage::Client)
+        && !spec.leaf.usages.contains(&Usage::Client)
+    {
+        let message =
+            "will issue a leaf only for servers, but the adopted leaf also works for clients";
+        let fix = "if any program uses it as a client, set spec.usages to [server, client]; otherwise to [server]";
+        problems.push(warning(Code::UsageDropped, message.to_owned(), fix));
+    }
+    problems
+}
+
+fn is_adopting(Inputs { observation, spec, .. }: Inputs<'_>) -> bool {
+    let own = observation.state.records.iter().filter_map(|records| records.store.as_ref());
+    let stores = own.chain(spec.shared.iter().map(|shared| &shared.store));
+    let signers = stores.flat_map(CaStore::all).filter(|ca| ca.key.is_some());
+    spec.adopts
+        && !spec.is_external
+        && root_of(observation.chain(), signers.map(|ca| &ca.certificate)).is_none()
+}
