@@ -8,8 +8,8 @@ use ipnet::IpNet;
 
 use crate::names::{CertificateName, Component};
 use crate::observe::container::Container;
-use crate::observe::inventory::{Inventory, StoredCertificate};
-use crate::observe::observation::{NODE_USER_PREFIX, Observation};
+use crate::observe::inventory::{Inventory, NODE_USER_PREFIX, StoredCertificate};
+use crate::observe::observation::Observation;
 use crate::plan::repair_hint::reissue_hint;
 
 const SERVICE_NAME: &str = "kubernetes.default.svc";

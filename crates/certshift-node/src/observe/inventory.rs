@@ -21,6 +21,9 @@ use super::{kubeadm_config, kubelet};
 use crate::names::{CertificateName, Component};
 use crate::node::KubeadmNode;
 
+/// Begins the common name of a kubelet's client certificate. The rest is the name of its Node.
+pub(crate) const NODE_USER_PREFIX: &str = "system:node:";
+
 pub(crate) struct Inventory {
     pub(crate) layout: Layout,
     pub(crate) authorities: Vec<Authority>,
@@ -102,6 +105,12 @@ impl Inventory {
     pub(crate) fn kubelet_client(&self) -> Option<&StoredCertificate> {
         self.certificate(CertificateName::KubeletClient)
             .or_else(|| self.certificate(CertificateName::KubeletConf))
+    }
+
+    /// The name of the Node, as the kubelet's certificate has it.
+    pub(super) fn node_name(&self) -> Option<String> {
+        let mut names = self.kubelet_client()?.leaf().subject().values("CN");
+        names.find_map(|name| name.strip_prefix(NODE_USER_PREFIX).map(str::to_owned))
     }
 
     /// Returns the certificate that the program with this kubeconfig presents.

@@ -9,7 +9,6 @@ use tokio::time::{Instant, sleep};
 use super::components::LocalComponents;
 use super::http::RequestError;
 use super::inventory::Inventory;
-use super::observation::node_name;
 use crate::names::CertificateName;
 
 /// The kubelet's default for `nodeLeaseDurationSeconds`.
@@ -30,7 +29,7 @@ impl NodeLease {
     /// has lapsed is read again for a while, because the API may have only just come back.
     pub(super) async fn read(inventory: &Inventory, kubelet_started: Timestamp) -> Option<Self> {
         let client = LocalComponents::new(inventory).client(CertificateName::KubeletConf, None)?;
-        let (node, start) = (node_name(inventory)?, Instant::now());
+        let (node, start) = (inventory.node_name()?, Instant::now());
         loop {
             let (renewed, seconds) = match client.lease("kube-node-lease", &node).await {
                 Ok(spec) => (spec.renew_time, spec.lease_duration_seconds),

@@ -10,9 +10,6 @@ use crate::root::NodeRoot;
 use crate::rotation::journal::Journal;
 use crate::rotation::state::Rotation;
 
-/// Begins the common name of a kubelet's client certificate. The rest is the name of its Node.
-pub(crate) const NODE_USER_PREFIX: &str = "system:node:";
-
 pub struct Observation {
     /// This is used only to spell paths and commands in messages.
     pub(crate) root: NodeRoot,
@@ -54,11 +51,6 @@ impl Observation {
 impl KubeadmNode {
     /// Returns the name of the Node as the kubelet's certificate has it. It need not be the host's.
     pub fn name(&self) -> Result<Option<String>, Problem> {
-        Ok(node_name(&Inventory::read(self)?))
+        Ok(Inventory::read(self)?.node_name())
     }
-}
-
-pub(super) fn node_name(inventory: &Inventory) -> Option<String> {
-    let mut names = inventory.kubelet_client()?.leaf().subject().values("CN");
-    names.find_map(|name| name.strip_prefix(NODE_USER_PREFIX).map(str::to_owned))
 }
