@@ -34,11 +34,12 @@ fn overwrite_quietly(path: &std::path::Path, text: &str) {
 fn a_large_folder_of_cas_follows_writers_that_cause_no_event_in_it() {
     let dir = Dir::new();
     let padded = |name| format!("{:1000}", Ca::new(name).pem());
-    (0..300).for_each(|name| drop(dir.write(&format!("cas/{name}.crt"), padded("old"))));
-    fs::hard_link(dir.join("cas/1.crt"), dir.join("outside.crt")).unwrap();
-    symlink(dir.join("far/away/late.crt"), dir.join("cas/late.crt")).unwrap();
+    // Two folders above each path are watched. If one were /tmp, its events would count as reads.
+    (0..300).for_each(|name| drop(dir.write(&format!("own/cas/{name}.crt"), padded("old"))));
+    fs::hard_link(dir.join("own/cas/1.crt"), dir.join("outside.crt")).unwrap();
+    symlink(dir.join("own/far/away/late.crt"), dir.join("own/cas/late.crt")).unwrap();
     let flags =
-        format!("--listen {} --upstream 127.0.0.1:1 --upstream-ca cas", net::free_address());
+        format!("--listen {} --upstream 127.0.0.1:1 --upstream-ca own/cas", net::free_address());
     let proxy = Daemon::start(&dir, &format!("proxy {flags}"));
     let wait_for = |subject: &str| {
         wait::until(subject, || {
@@ -51,7 +52,7 @@ fn a_large_folder_of_cas_follows_writers_that_cause_no_event_in_it() {
     overwrite_quietly(&dir.join("outside.crt"), &padded("through a hard link"));
     wait_for("through a hard link");
     wait_until_at_rest(&proxy, 300);
-    dir.write("far/away/late.crt", padded("behind a dangling link"));
+    dir.write("own/far/away/late.crt", padded("behind a dangling link"));
     wait_for("behind a dangling link");
 }
 
