@@ -28,9 +28,11 @@ pub(crate) fn start_creates(lab: &Lab) -> Writes<'_> {
     lab.start_requests(&request, 0.05)
 }
 
+#[track_caller]
 pub(crate) fn wait_for_phase(lab: &Lab, phase: &str) {
-    lab.beside(&format!(
+    let wait = format!(
         "kubectl wait svccert hook --for jsonpath={{.status.phase}}={phase} --timeout 300s"
-    ))
-    .expect(0);
+    );
+    let status = || lab.beside("$CERTSHIFT status").stdout;
+    assert_eq!(lab.beside(&wait).status, 0, "{phase} was not seen:\n{}", status());
 }
