@@ -155,8 +155,8 @@ impl RotateRequest {
         loop {
             match read(client, &self.object).await {
                 Ok(resource) => match self.waiting_for(&resource.status) {
-                    Some(Awaited::Operator) if start.elapsed() < USUAL_DELAY => {}
-                    Some(awaited) => progress(awaited.to_string()),
+                    Some(WaitReason::Operator) if start.elapsed() < USUAL_DELAY => {}
+                    Some(reason) => progress(reason.to_string()),
                     None => return Ok(resource.status),
                 },
                 Err(problem) if problem.code == Code::Unreachable => {
@@ -169,7 +169,7 @@ impl RotateRequest {
     }
 
     /// What the request still needs, or `None` once the request is met.
-    fn waiting_for(&self, status: &RotationStatus) -> Option<Awaited> {
+    fn waiting_for(&self, status: &RotationStatus) -> Option<WaitReason> {
         let Requests { leaves, authorities, compromised } = &self.requested;
         let is_open = leaf_id(status).is_some_and(|leaf| leaves.contains(&leaf))
             || authority_ids(status)
@@ -185,24 +185,24 @@ impl RotateRequest {
             .filter(|it| it.reason == VerifiedReason::Checking.as_str())
             .map(|it| it.message.clone());
         match (not_ready, status.phase) {
-            (Some(ready), _) => Some(Awaited::Condition(ready.message.clone())),
+            (Some(ready), _) => Some(WaitReason::Condition(ready.message.clone())),
             (None, Some(phase)) if phase != Phase::Steady && leaves.is_empty() => {
-                Some(Awaited::Phase(phase, status.reason.clone()))
+                Some(WaitReason::Phase(phase, status.reason.clone()))
             }
-            _ if is_open => Some(Awaited::Operator),
-            _ => stale.or(unchecked).map(Awaited::Condition),
+            _ if is_open => Some(WaitReason::Operator),
+            _ => stale.or(unchecked).map(WaitReason::Condition),
         }
     }
 }
 
 /// What a request waits for. It is displayed as a line of progress.
-enum Awaited {
+enum WaitReason {
     Operator,
     Phase(Phase, String),
     Condition(String),
 }
 
-impl fmt::Display for Awaited {
+impl fmt::Display for WaitReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Operator => f.write_str(

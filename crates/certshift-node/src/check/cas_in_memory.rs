@@ -22,7 +22,7 @@ const READ_ONCE: [(Component, &str, Option<CertificateName>); 5] = [
 ];
 
 /// A file of CAs that a running component read at its start.
-struct HeldFile<'a> {
+struct LoadedCaFile<'a> {
     component: &'a Component,
     source: &'a str,
     cas: &'a [Certificate],
@@ -30,8 +30,8 @@ struct HeldFile<'a> {
 }
 
 pub(super) fn check(observation: &Observation, live: &LiveState, report: &mut CheckReport) {
-    for held in files_of_flags(observation, live).chain(files_of_kubeconfigs(observation, live)) {
-        let HeldFile { component, source, cas, evidence } = held;
+    for file in files_of_flags(observation, live).chain(files_of_kubeconfigs(observation, live)) {
+        let LoadedCaFile { component, source, cas, evidence } = file;
         let is_kubelet = *component == Component::Kubelet;
         let newest = cas.iter().map(Certificate::validity).max_by_key(|it| it.not_before);
         let verdict = evidence.verdict(newest.map(|it| (it.not_before, it.issued())));
@@ -49,7 +49,7 @@ pub(super) fn check(observation: &Observation, live: &LiveState, report: &mut Ch
         let found = match verdict {
             Verdict::Current => continue,
             Verdict::Old => problem("still holds"),
-            Verdict::CutOff => problem("no longer renews its Lease, so it probably holds"),
+            Verdict::LeaseLapsed => problem("no longer renews its Lease, so it probably holds"),
             Verdict::ProbablyOld => problem("probably holds").warning(),
             Verdict::Unknown => {
                 let phrase = format!(
@@ -63,7 +63,7 @@ pub(super) fn check(observation: &Observation, live: &LiveState, report: &mut Ch
         };
         let is_changing = observation.rotation.as_ref().is_some_and(Rotation::is_active);
         let reported = match verdict {
-            Verdict::CutOff => Some(found),
+            Verdict::LeaseLapsed => Some(found),
             // A change of the CAs restarts every kubelet before it ends.
             _ if is_kubelet => Some(found).filter(|_| !is_changing),
             _ => old_cas_in_memory(observation, cas, found),
@@ -75,7 +75,7 @@ pub(super) fn check(observation: &Observation, live: &LiveState, report: &mut Ch
 fn files_of_flags<'a>(
     observation: &'a Observation,
     live: &'a LiveState,
-) -> impl Iterator<Item = HeldFile<'a>> {
+) -> impl Iterator<Item = LoadedCaFile<'a>> {
     READ_ONCE.into_iter().filter_map(|(component, flag, port)| {
         let file = observation.inventory.pem_file(&component, flag)?;
         let cas = file.certificates();
@@ -83,10 +83,10 @@ fn files_of_flags<'a>(
             started: live.started(&component)?,
             file_changed: file.changed,
             is_missing_on_wire: port.is_some_and(|port| is_missing_on_wire(live, port, cas)),
-            is_cut_off: false,
+            has_lapsed_lease: false,
             writes_the_file: false,
         };
-        Some(HeldFile { component: &file.component, source: &file.source, cas, evidence })
+        Some(LoadedCaFile { component: &file.component, source: &file.source, cas, evidence })
     })
 }
 
@@ -94,15 +94,15 @@ fn files_of_flags<'a>(
 fn files_of_kubeconfigs<'a>(
     observation: &'a Observation,
     live: &'a LiveState,
-) -> impl Iterator<Item = HeldFile<'a>> {
+) -> impl Iterator<Item = LoadedCaFile<'a>> {
     let running = live.users.iter().filter_map(|(user, running)| {
         Some((user, running.as_ref().filter(|it| it.outdated.is_none())?.process.started))
     });
     running.flat_map(move |(user, started)| {
         let lease = live.node_lease.as_ref().filter(|_| user.container.is_none());
-        let is_cut_off = lease.is_some_and(NodeLease::has_lapsed);
+        let has_lapsed_lease = lease.is_some_and(NodeLease::has_lapsed);
         let servers = user.kubeconfigs.iter().filter_map(|it| observation.inventory.server_of(*it));
-        servers.filter(|server| !server.trusted_cas().is_empty()).map(move |server| HeldFile {
+        servers.filter(|server| !server.trusted_cas().is_empty()).map(move |server| LoadedCaFile {
             component: user.component(),
             source: if server.embeds_cas { &server.source } else { &server.ca_source },
             cas: server.trusted_cas(),
@@ -110,7 +110,7 @@ fn files_of_kubeconfigs<'a>(
                 started,
                 file_changed: server.cas_changed,
                 is_missing_on_wire: false,
-                is_cut_off,
+                has_lapsed_lease,
                 writes_the_file: user.container.is_none(),
             },
         })
@@ -132,7 +132,7 @@ struct Evidence {
     file_changed: Option<Timestamp>,
     is_missing_on_wire: bool,
     /// The process does not reach the API, although its files do.
-    is_cut_off: bool,
+    has_lapsed_lease: bool,
     /// A kubelet writes its kubeconfig when it joins.
     writes_the_file: bool,
 }
@@ -141,7 +141,7 @@ struct Evidence {
 enum Verdict {
     Current,
     Old,
-    CutOff,
+    LeaseLapsed,
     ProbablyOld,
     /// The file was touched, but perhaps only its mode or its owner.
     Unknown,
@@ -156,7 +156,7 @@ impl Evidence {
             }
             _ if self.is_missing_on_wire => Verdict::Old,
             Some((not_before, _)) if not_before > self.started => Verdict::Old,
-            _ if self.is_cut_off => Verdict::CutOff,
+            _ if self.has_lapsed_lease => Verdict::LeaseLapsed,
             // A CA that seems younger than its file was not back-dated, so `issued` is too late.
             Some((_, issued)) if self.writes_the_file && Some(issued) > self.file_changed => {
                 Verdict::Unknown
@@ -177,14 +177,14 @@ mod tests {
 
     #[test]
     fn a_ca_is_called_old_only_with_evidence() {
-        for (changed, is_missing_on_wire, is_cut_off, not_before, expected) in [
+        for (changed, is_missing_on_wire, has_lapsed_lease, not_before, expected) in [
             (900, false, false, 0, Verdict::Current),
             (900, true, false, 0, Verdict::Current),
             (900, false, true, 0, Verdict::Current),
             (2000, true, false, 0, Verdict::Old),
             (2000, false, false, 1500, Verdict::Old),
-            (2000, false, true, 0, Verdict::CutOff),
-            (2000, false, true, 900, Verdict::CutOff),
+            (2000, false, true, 0, Verdict::LeaseLapsed),
+            (2000, false, true, 900, Verdict::LeaseLapsed),
             (2000, false, false, 900, Verdict::ProbablyOld),
             (2000, false, false, 0, Verdict::Unknown),
         ] {
@@ -193,13 +193,13 @@ mod tests {
                 started: at(1000),
                 file_changed,
                 is_missing_on_wire,
-                is_cut_off,
+                has_lapsed_lease,
                 writes_the_file: false,
             };
             let verdict = evidence.verdict(Some((at(not_before), at(not_before + 300))));
             assert_eq!(
                 verdict, expected,
-                "{changed} {is_missing_on_wire} {is_cut_off} {not_before}"
+                "{changed} {is_missing_on_wire} {has_lapsed_lease} {not_before}"
             );
         }
     }
@@ -215,7 +215,7 @@ mod tests {
                 started: at(1000),
                 file_changed: Some(at(changed)),
                 is_missing_on_wire: false,
-                is_cut_off: false,
+                has_lapsed_lease: false,
                 writes_the_file,
             };
             assert_eq!(evidence.verdict(Some((at(900), at(1200)))), expected, "{changed}");
