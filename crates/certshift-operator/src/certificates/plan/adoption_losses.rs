@@ -3,12 +3,11 @@
 //! certshift sees only the callers that the API server knows, so these are warnings. They last while
 //! the adopted leaf is in the Secret.
 
-use certshift_core::rotation::CaStore;
 use certshift_core::text::printable;
 use certshift_core::{Code, Problem, Usage};
 
 use super::inputs::Inputs;
-use crate::x509::root_of;
+use super::ownership::is_leaf_from;
 
 const MAX_NAMES_SHOWN: usize = 8;
 
@@ -48,8 +47,5 @@ pub(super) fn of(inputs: Inputs<'_>) -> Vec<Problem> {
 fn is_adopting(Inputs { observation, spec, .. }: Inputs<'_>) -> bool {
     let own = observation.state.records.iter().filter_map(|records| records.store.as_ref());
     let stores = own.chain(spec.shared.iter().map(|shared| &shared.store));
-    let signers = stores.flat_map(CaStore::all).filter(|ca| ca.key.is_some());
-    spec.adopts
-        && !spec.is_external
-        && root_of(observation.chain(), signers.map(|ca| &ca.certificate)).is_none()
+    spec.adopts && !spec.is_external && !is_leaf_from(observation, stores)
 }

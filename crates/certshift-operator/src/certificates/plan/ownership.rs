@@ -79,12 +79,20 @@ pub(super) fn check(
     Ok(ownership)
 }
 
+/// Whether the Secret's leaf is from a CA whose key one of `stores` has.
+pub(super) fn is_leaf_from<'a>(
+    observation: &Observation<'_>,
+    stores: impl IntoIterator<Item = &'a CaStore>,
+) -> bool {
+    let signers = stores.into_iter().flat_map(CaStore::all).filter(|ca| ca.key.is_some());
+    root_of(observation.chain(), signers.map(|ca| &ca.certificate)).is_some()
+}
+
 fn secret_ownership(
     Inputs { observation, spec, .. }: Inputs<'_>,
     records: &StateRecords,
 ) -> Result<SecretOwnership, Problem> {
-    let signers = records.store.iter().flat_map(CaStore::all).filter(|ca| ca.key.is_some());
-    let is_from_our_ca = root_of(observation.chain(), signers.map(|ca| &ca.certificate)).is_some();
+    let is_from_our_ca = is_leaf_from(observation, &records.store);
     let Some(secret) = observation.secret.as_ref().filter(|_| !is_from_our_ca) else {
         return Ok(SecretOwnership::Ours);
     };
