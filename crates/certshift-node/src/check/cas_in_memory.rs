@@ -155,8 +155,9 @@ impl Evidence {
                 Verdict::Current
             }
             _ if self.is_missing_on_wire => Verdict::Old,
-            Some((not_before, _)) if not_before > self.started => Verdict::Old,
+            // This comes before `Old`, because a rotation excuses an old CA but no lapsed Lease.
             _ if self.has_lapsed_lease => Verdict::LeaseLapsed,
+            Some((not_before, _)) if not_before > self.started => Verdict::Old,
             // A CA that seems younger than its file was not back-dated, so `issued` is too late.
             Some((_, issued)) if self.writes_the_file && Some(issued) > self.file_changed => {
                 Verdict::Unknown
@@ -185,6 +186,7 @@ mod tests {
             (2000, false, false, 1500, Verdict::Old),
             (2000, false, true, 0, Verdict::LeaseLapsed),
             (2000, false, true, 900, Verdict::LeaseLapsed),
+            (2000, false, true, 1500, Verdict::LeaseLapsed),
             (2000, false, false, 900, Verdict::ProbablyOld),
             (2000, false, false, 0, Verdict::Unknown),
         ] {
