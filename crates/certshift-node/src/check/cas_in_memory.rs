@@ -10,6 +10,7 @@ use crate::observe::http::RequestError;
 use crate::observe::live::LiveState;
 use crate::observe::node_lease::NodeLease;
 use crate::observe::observation::Observation;
+use crate::rotation::signer::Signer;
 use crate::rotation::state::Rotation;
 
 /// Each flag whose file is never reloaded, with the port that shows its CAs to a client, if any.
@@ -52,24 +53,38 @@ pub(super) fn check(observation: &Observation, live: &LiveState, report: &mut Ch
             Verdict::LeaseLapsed => problem("no longer renews its Lease, so it probably holds"),
             Verdict::ProbablyOld => problem("probably holds").warning(),
             Verdict::Unknown => {
-                let phrase = format!(
-                    "whether {component} holds the CAs in {source}, which was touched after it started"
-                );
-                if !report.not_checked.contains(&phrase) {
-                    report.not_checked.push(phrase);
-                }
+                note_unknown(component, source, report);
                 continue;
             }
         };
-        let is_changing = observation.rotation.as_ref().is_some_and(Rotation::is_active);
         let reported = match verdict {
             Verdict::LeaseLapsed => Some(found),
-            // A change of the CAs restarts every kubelet before it ends.
-            _ if is_kubelet => Some(found).filter(|_| !is_changing),
+            _ if is_kubelet && observation.rotation.as_ref().is_some_and(restarts_kubelets) => {
+                // Only its Lease shows that it still works meanwhile.
+                if live.node_lease.is_none() {
+                    note_unknown(component, source, report);
+                }
+                None
+            }
+            _ if is_kubelet => Some(found),
             _ => old_cas_in_memory(observation, cas, found),
         };
         reported.into_iter().for_each(|it| it.add_if_new(&mut report.problems));
     }
+}
+
+fn note_unknown(component: &Component, source: &str, report: &mut CheckReport) {
+    let phrase = format!(
+        "whether {component} holds the CAs in {source}, which was touched after it started"
+    );
+    if !report.not_checked.contains(&phrase) {
+        report.not_checked.push(phrase);
+    }
+}
+
+/// Only a change of the cluster CA restarts the kubelets for their CAs.
+fn restarts_kubelets(rotation: &Rotation) -> bool {
+    rotation.is_active() && rotation.signers.contains(&Signer::Cluster)
 }
 
 fn files_of_flags<'a>(
@@ -171,6 +186,8 @@ impl Evidence {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::rotation::state::Purpose;
+    use crate::rotation::step::Step;
 
     fn at(second: i64) -> Timestamp {
         Timestamp::from_second(second).unwrap()
@@ -203,6 +220,20 @@ mod tests {
                 verdict, expected,
                 "{changed} {is_missing_on_wire} {has_lapsed_lease} {not_before}"
             );
+        }
+    }
+
+    #[test]
+    fn only_an_active_change_of_the_cluster_ca_excuses_a_kubelet() {
+        for (purpose, signer, step, expected) in [
+            (Purpose::Rotate, Signer::Cluster, Step::Trust, true),
+            (Purpose::Extend, Signer::Cluster, Step::Trust, true),
+            (Purpose::Rotate, Signer::Cluster, Step::Done, false),
+            (Purpose::Rotate, Signer::Etcd, Step::Wait, false),
+        ] {
+            let mut rotation = Rotation::new("id".to_owned(), purpose, [signer].into(), at(0));
+            rotation.step = step;
+            assert_eq!(restarts_kubelets(&rotation), expected, "{purpose:?} {signer:?} {step:?}");
         }
     }
 
