@@ -3,6 +3,7 @@
 //! certshift sees only the callers that the API server knows, so these are warnings. They last while
 //! the adopted leaf is in the Secret.
 
+use certshift_core::issue::LeafSpec;
 use certshift_core::text::printable;
 use certshift_core::{Code, Problem, Usage};
 
@@ -11,7 +12,7 @@ use super::ownership::is_leaf_from;
 
 const MAX_NAMES_SHOWN: usize = 8;
 
-pub(super) fn of(inputs: Inputs<'_>) -> Vec<Problem> {
+pub(super) fn of(inputs: Inputs<'_>, new_leaf: &LeafSpec) -> Vec<Problem> {
     let Inputs { observation, spec, .. } = inputs;
     let Some(leaf) = observation.leaf().filter(|_| is_adopting(inputs)) else { return Vec::new() };
     let warning = |code, message: String, fix| {
@@ -20,21 +21,28 @@ pub(super) fn of(inputs: Inputs<'_>) -> Vec<Problem> {
     let mut problems = Vec::new();
 
     let dropped: Vec<_> =
-        leaf.alt_names().iter().filter(|it| !spec.leaf.names.contains(it)).collect();
+        leaf.alt_names().iter().filter(|it| !new_leaf.names.contains(it)).collect();
     if !dropped.is_empty() {
         let shown = dropped.iter().take(MAX_NAMES_SHOWN).map(ToString::to_string);
         let names = shown.collect::<Vec<_>>().join(", ");
         let more = if dropped.len() > MAX_NAMES_SHOWN { " and more" } else { "" };
         let message =
             format!("will drop these names of the adopted leaf: {}{more}", printable(&names));
-        let fix = "if any client still calls one, add its Service to spec.services; for other names, keep the issuer and use spec.external";
+        let fix = match spec.shared {
+            Some(_) => {
+                "a shared CA signs only NAME.NAMESPACE.svc and longer forms for spec.services: have every client call one of those"
+            }
+            None => {
+                "if any client still calls one, add its Service to spec.services; for other names, keep the issuer and use spec.external"
+            }
+        };
         problems.push(warning(Code::NameDropped, message, fix));
     }
 
     let has_chosen_usages = observation.resource.spec.usages.is_some();
     if !has_chosen_usages
         && leaf.usages().contains(&Usage::Client)
-        && !spec.leaf.usages.contains(&Usage::Client)
+        && !new_leaf.usages.contains(&Usage::Client)
     {
         let message =
             "will issue a leaf only for servers, but the adopted leaf also works for clients";
@@ -47,5 +55,5 @@ pub(super) fn of(inputs: Inputs<'_>) -> Vec<Problem> {
 fn is_adopting(Inputs { observation, spec, .. }: Inputs<'_>) -> bool {
     let own = observation.state.records.iter().filter_map(|records| records.store.as_ref());
     let stores = own.chain(spec.shared.iter().map(|shared| &shared.store));
-    spec.adopts && !spec.is_external && !is_leaf_from(observation, stores)
+    spec.adopts && !is_leaf_from(observation, stores)
 }

@@ -62,6 +62,11 @@ impl<'a> OwnSecret<'a> {
         Self { inputs, record, wanted, wanted_from_shared, issuer }
     }
 
+    /// What the next leaf from the newest CA will have.
+    pub(super) fn next_leaf(&self) -> &LeafSpec {
+        self.wanted_from_shared.as_ref().unwrap_or(&self.wanted)
+    }
+
     /// Whether the Secret holds what certshift last wrote.
     pub(super) fn is_as_written(&self) -> bool {
         self.written().is_some_and(|written| written.content_id() == self.record.content_id())

@@ -1,9 +1,9 @@
 //! Secrets, states, Namespaces and clocks that are not as they should be.
 
 use certshift_core::gate::{Evidence, Phase};
-use certshift_core::issue::Issued;
+use certshift_core::issue::{self, Issued, LeafSpec};
 use certshift_core::rotation::RotateScope;
-use certshift_core::{Certificate, Code, Severity};
+use certshift_core::{AltName, Certificate, Code, Severity, Usage, duration};
 use jiff::SignedDuration;
 use serde_json::json;
 
@@ -151,6 +151,30 @@ fn an_adoption_warns_of_what_the_new_leaf_will_lack_until_that_leaf_is_written()
         }
         world.run(200);
         assert_eq!(warnings(&world), [false, false]);
+    }
+}
+
+#[test]
+fn an_adoption_warns_of_a_short_name_only_if_a_shared_ca_will_drop_it() {
+    for (authority, expected) in
+        [(json!(null), None), (json!({ "name": "internal" }), Some("one.app"))]
+    {
+        let mut world = external();
+        let ca = world.cluster.new_ca();
+        let spec = LeafSpec {
+            names: ["one.app.svc", "one.app"].map(|it| AltName::Dns(it.to_owned())).into(),
+            usages: vec![Usage::Server],
+            lifetime: duration::days(90),
+        };
+        let leaf = issue::leaf(&spec, &ca, world.cluster.time).unwrap();
+        world.is_excused = true;
+        world.cluster.issue("a", Some(&leaf), std::slice::from_ref(&ca.certificate));
+        world.run(3);
+        let spec = json!({ "external": null, "authorityRef": authority, "adopt": true });
+        world.cluster.apply("a", spec);
+        world.run(3);
+        let problem = world.problem(Code::NameDropped);
+        assert_eq!(problem.as_ref().and_then(|it| it.message.rsplit(": ").next()), expected);
     }
 }
 
