@@ -49,12 +49,10 @@ impl<'a> LocalEtcd<'a> {
     /// Fails if etcd is unhealthy and its peers do not explain that.
     pub(crate) async fn quorum(self) -> Result<Quorum, RequestError> {
         // Without a quorum, a starting etcd answers only on its peer port.
-        if let Some(peers) = self.peers_blocking_quorum().await
-            && self.check_health().await.is_err()
-        {
-            return Ok(Quorum::WaitingFor(peers));
-        }
-        self.check_health().await.map(|()| Quorum::Reached)
+        let before = self.peers_blocking_quorum().await;
+        let Err(cause) = self.check_health().await else { return Ok(Quorum::Reached) };
+        let after = self.peers_blocking_quorum().await;
+        confirmed_blockers(before, after).map(Quorum::WaitingFor).ok_or(cause)
     }
 
     /// etcd reports itself healthy only with a quorum. Asking with the API server's certificate
@@ -162,6 +160,15 @@ impl<'a> LocalEtcd<'a> {
     }
 }
 
+/// While a starting etcd replays its log, it lists the members of an earlier time. So the peers are
+/// read before and after a request that it leaves unanswered, and count only if both readings agree.
+fn confirmed_blockers(
+    before: Option<Vec<String>>,
+    after: Option<Vec<String>>,
+) -> Option<Vec<String>> {
+    after.filter(|after| before.as_ref() == Some(after))
+}
+
 fn first_endpoint(urls: &Option<Vec<String>>) -> Option<Endpoint> {
     Endpoint::of_url(urls.as_ref()?.first()?)
 }
@@ -197,6 +204,19 @@ struct Member {
 mod tests {
     use super::*;
     use crate::observe::arguments::Arguments;
+
+    #[test]
+    fn peers_are_blamed_only_if_two_readings_agree() {
+        let peers = |it: Option<&str>| it.map(|it| it.split(' ').map(str::to_owned).collect());
+        for (before, after, expected) in [
+            (Some("cp2 cp3"), Some("cp2 cp3"), Some("cp2 cp3")),
+            (Some("cp2"), Some("cp2 cp3"), None),
+            (Some("cp2"), None, None),
+            (None, Some("cp2"), None),
+        ] {
+            assert_eq!(confirmed_blockers(peers(before), peers(after)), peers(expected));
+        }
+    }
 
     #[test]
     fn health_is_asked_on_the_port_that_serves_http() {
