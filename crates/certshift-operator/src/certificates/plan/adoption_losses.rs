@@ -3,18 +3,21 @@
 //! certshift sees only the callers that the API server knows, so these are warnings. They last while
 //! the adopted leaf is in the Secret.
 
-use certshift_core::issue::LeafSpec;
 use certshift_core::text::printable;
 use certshift_core::{Code, Problem, Usage};
 
 use super::inputs::Inputs;
 use super::ownership::is_leaf_from;
+use super::secret_update::member_leaf;
 
 const MAX_NAMES_SHOWN: usize = 8;
 
-pub(super) fn of(inputs: Inputs<'_>, new_leaf: &LeafSpec) -> Vec<Problem> {
+pub(super) fn of(inputs: Inputs<'_>) -> Vec<Problem> {
     let Inputs { observation, spec, .. } = inputs;
     let Some(leaf) = observation.leaf().filter(|_| is_adopting(inputs)) else { return Vec::new() };
+    // Names that are kept only while their callers cannot be seen will go too, so they do not count.
+    let as_member = spec.shared.as_ref().map(|ca| member_leaf(inputs, ca, &[]));
+    let new_leaf = as_member.as_ref().unwrap_or(&spec.leaf);
     let warning = |code, message: String, fix| {
         Problem::new(code, &spec.resource.object, message, fix).warning()
     };
@@ -30,7 +33,7 @@ pub(super) fn of(inputs: Inputs<'_>, new_leaf: &LeafSpec) -> Vec<Problem> {
             format!("will drop these names of the adopted leaf: {}{more}", printable(&names));
         let fix = match spec.shared {
             Some(_) => {
-                "a shared CA signs only NAME.NAMESPACE.svc and longer forms for spec.services: have every client call one of those"
+                "if any client still calls one, add its Service to spec.services, and have it call NAME.NAMESPACE.svc or a longer form; a shared CA signs no others"
             }
             None => {
                 "if any client still calls one, add its Service to spec.services; for other names, keep the issuer and use spec.external"
@@ -55,5 +58,5 @@ pub(super) fn of(inputs: Inputs<'_>, new_leaf: &LeafSpec) -> Vec<Problem> {
 fn is_adopting(Inputs { observation, spec, .. }: Inputs<'_>) -> bool {
     let own = observation.state.records.iter().filter_map(|records| records.store.as_ref());
     let stores = own.chain(spec.shared.iter().map(|shared| &shared.store));
-    spec.adopts && !is_leaf_from(observation, stores)
+    spec.adopts && !spec.is_external && !is_leaf_from(observation, stores)
 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use certshift_core::issue::LeafSpec;
 use certshift_core::{Code, Problem, duration};
 use certshift_kube::Kind;
 use certshift_kube::service_certificate::ServiceCertificateStatus;
@@ -176,7 +175,7 @@ fn converge(
     }
 
     problems.extend(leaf_problems::of(inputs, trust, bundles));
-    problems.extend(policy.next_leaf().into_iter().flat_map(|it| adoption_losses::of(inputs, it)));
+    problems.extend(adoption_losses::of(inputs));
     problems.extend(policy_problems.into_iter().chain(bundles.problems.clone()));
     problems.extend(schedule.problems.into_iter().chain(memory.injections.conflicts()));
     problems.extend(observation.target_gaps.iter().filter(|it| !is_transient(it)).cloned());
@@ -288,15 +287,6 @@ impl<'a> Policy<'a> {
             Self::Own(own) => (&own.issuance.trust, &own.issuance.bundles),
             Self::Member(member) => (&member.issuance.trust, &member.issuance.bundles),
             Self::External(external) => (&external.trust, &external.bundles),
-        }
-    }
-
-    /// This is `None` if someone else issues it.
-    fn next_leaf(&self) -> Option<&LeafSpec> {
-        match self {
-            Self::Own(own) => Some(own.issuance.secret.next_leaf()),
-            Self::Member(member) => Some(member.issuance.secret.next_leaf()),
-            Self::External(_) => None,
         }
     }
 

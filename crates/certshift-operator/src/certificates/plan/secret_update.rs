@@ -58,13 +58,9 @@ impl<'a> OwnSecret<'a> {
         // `ca.crt` is left out, or whoever may write the Secret could bring a CA into a caBundle.
         let in_bundles = bundles.managed.iter().flat_map(|target| &target.cas);
         let issuer = content.issuer.or_else(|| root_of(content.chain, in_bundles));
-        let wanted_from_shared = spec.shared.as_ref().map(|ca| member_leaf(inputs, ca, bundles));
+        let wanted_from_shared =
+            spec.shared.as_ref().map(|ca| member_leaf(inputs, ca, &bundles.kept_services));
         Self { inputs, record, wanted, wanted_from_shared, issuer }
-    }
-
-    /// What the next leaf from the newest CA will have.
-    pub(super) fn next_leaf(&self) -> &LeafSpec {
-        self.wanted_from_shared.as_ref().unwrap_or(&self.wanted)
     }
 
     /// Whether the Secret holds what certshift last wrote.
@@ -201,7 +197,7 @@ impl<'a> OwnSecret<'a> {
 }
 
 /// A Service that cannot be seen may be between a delete and a create, so its wildcards stay.
-fn member_leaf(inputs: Inputs<'_>, ca: &SharedCa, bundles: &Bundles<'_>) -> LeafSpec {
+pub(super) fn member_leaf(inputs: Inputs<'_>, ca: &SharedCa, kept_services: &[&str]) -> LeafSpec {
     let Inputs { observation, spec, settings, .. } = inputs;
     let namespace = &spec.secret.namespace;
     let had_wildcard = |name| {
@@ -215,11 +211,8 @@ fn member_leaf(inputs: Inputs<'_>, ca: &SharedCa, bundles: &Bundles<'_>) -> Leaf
             is_headless: service.map_or_else(|| had_wildcard(name), |it| it.is_headless),
         }
     };
-    let services = spec
-        .services
-        .iter()
-        .map(|it| it.name.as_str())
-        .chain(bundles.kept_services.iter().copied());
+    let services =
+        spec.services.iter().map(|it| it.name.as_str()).chain(kept_services.iter().copied());
     let names = member_names::alt_names(
         &ca.name,
         &spec.resource.object,

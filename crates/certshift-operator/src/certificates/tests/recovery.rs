@@ -155,6 +155,26 @@ fn an_adoption_warns_of_what_the_new_leaf_will_lack_until_that_leaf_is_written()
 }
 
 #[test]
+fn an_adoption_warns_of_a_dropped_name_while_a_list_is_refused() {
+    for request in [Request::ListPods, Request::ListTargets] {
+        let mut world = external();
+        let ca = world.cluster.new_ca();
+        let leaf = world.cluster.new_leaf(&ca, &["one", "unlisted"]);
+        world.is_excused = true;
+        world.cluster.issue("a", Some(&leaf), std::slice::from_ref(&ca.certificate));
+        world.run(3);
+        let soak = json!({ "soak": format!("{SOAK}s") });
+        world.cluster.apply("a", json!({ "external": null, "authority": soak, "adopt": true }));
+        world.run(3);
+        world.refused.insert(request);
+        world.run(3);
+        let problem = world.problem(Code::NameDropped);
+        let names = problem.as_ref().and_then(|it| it.message.rsplit(": ").next());
+        assert_eq!(names, Some("unlisted.app.svc"), "{request:?}");
+    }
+}
+
+#[test]
 fn an_adoption_warns_of_a_short_name_only_if_a_shared_ca_will_drop_it() {
     for (authority, expected) in
         [(json!(null), None), (json!({ "name": "internal" }), Some("one.app"))]
