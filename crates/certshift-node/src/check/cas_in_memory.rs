@@ -4,7 +4,7 @@ use certshift_core::{Certificate, Code, Problem};
 use jiff::Timestamp;
 
 use super::report::CheckReport;
-use super::rotation::old_cas_in_memory;
+use super::rotation::{can_await_restart, old_cas_in_memory};
 use crate::names::{CertificateName, Component};
 use crate::observe::http::RequestError;
 use crate::observe::live::LiveState;
@@ -31,6 +31,10 @@ struct LoadedCaFile<'a> {
 }
 
 pub(super) fn check(observation: &Observation, live: &LiveState, report: &mut CheckReport) {
+    let excuses_kubelet = observation
+        .rotation
+        .as_ref()
+        .is_some_and(|it| restarts_kubelets_in_time(it, observation.now));
     for file in files_of_flags(observation, live).chain(files_of_kubeconfigs(observation, live)) {
         let LoadedCaFile { component, source, cas, evidence } = file;
         let is_kubelet = *component == Component::Kubelet;
@@ -59,7 +63,7 @@ pub(super) fn check(observation: &Observation, live: &LiveState, report: &mut Ch
         };
         let reported = match verdict {
             Verdict::LeaseLapsed => Some(found),
-            _ if is_kubelet && observation.rotation.as_ref().is_some_and(restarts_kubelets) => {
+            _ if is_kubelet && excuses_kubelet => {
                 // Only its Lease shows that it still works meanwhile.
                 if live.node_lease.is_none() {
                     note_unknown(component, source, report);
@@ -83,8 +87,9 @@ fn note_unknown(component: &Component, source: &str, report: &mut CheckReport) {
 }
 
 /// Only a change of the cluster CA restarts the kubelets for their CAs.
-fn restarts_kubelets(rotation: &Rotation) -> bool {
-    rotation.is_active() && rotation.signers.contains(&Signer::Cluster)
+fn restarts_kubelets_in_time(rotation: &Rotation, now: Timestamp) -> bool {
+    let change = rotation.cas.get(&Signer::Cluster);
+    rotation.is_active() && change.is_some_and(|it| can_await_restart(rotation.purpose, it, now))
 }
 
 fn files_of_flags<'a>(
@@ -185,8 +190,10 @@ impl Evidence {
 
 #[cfg(test)]
 mod tests {
+    use certshift_core::{duration, issue};
+
     use super::*;
-    use crate::rotation::state::Purpose;
+    use crate::rotation::state::{Change, Purpose};
     use crate::rotation::step::Step;
 
     fn at(second: i64) -> Timestamp {
@@ -224,16 +231,27 @@ mod tests {
     }
 
     #[test]
-    fn only_an_active_change_of_the_cluster_ca_excuses_a_kubelet() {
-        for (purpose, signer, step, expected) in [
-            (Purpose::Rotate, Signer::Cluster, Step::Trust, true),
-            (Purpose::Extend, Signer::Cluster, Step::Trust, true),
-            (Purpose::Rotate, Signer::Cluster, Step::Done, false),
-            (Purpose::Rotate, Signer::Etcd, Step::Wait, false),
+    fn only_an_active_change_of_a_cluster_ca_with_time_left_excuses_a_kubelet() {
+        let ca = |days| issue::authority(duration::days(days), at(1000)).unwrap().certificate;
+        let (old, new) = (ca(30), ca(3650));
+        for (purpose, signer, step, new, days_left, expected) in [
+            (Purpose::Rotate, Signer::Cluster, Step::Trust, &new, 1, true),
+            (Purpose::Rotate, Signer::Cluster, Step::Trust, &new, 0, false),
+            (Purpose::Extend, Signer::Cluster, Step::Trust, &new, 8, true),
+            (Purpose::Extend, Signer::Cluster, Step::Trust, &new, 7, false),
+            (Purpose::Extend, Signer::Cluster, Step::Trust, &old, 8, false),
+            (Purpose::Rotate, Signer::Cluster, Step::Done, &new, 8, false),
+            (Purpose::Rotate, Signer::Etcd, Step::Wait, &new, 8, false),
         ] {
             let mut rotation = Rotation::new("id".to_owned(), purpose, [signer].into(), at(0));
             rotation.step = step;
-            assert_eq!(restarts_kubelets(&rotation), expected, "{purpose:?} {signer:?} {step:?}");
+            rotation.cas.insert(signer, Change { old: old.clone(), new: new.clone() });
+            let now = old.validity().not_after - duration::days(days_left);
+            assert_eq!(
+                restarts_kubelets_in_time(&rotation, now),
+                expected,
+                "{purpose:?} {signer:?} {step:?} {days_left}"
+            );
         }
     }
 

@@ -1,10 +1,11 @@
 //! What a check has to know about a rotation of the cluster's CAs.
 
 use certshift_core::{Certificate, Code, Problem, duration};
+use jiff::Timestamp;
 
 use crate::observe::observation::Observation;
 use crate::plan::rotation::leaves::needs_chain;
-use crate::rotation::state::Purpose;
+use crate::rotation::state::{Change, Purpose};
 
 /// A restart that an extension has left is an error from this long before the old expiry.
 const RESTART_ERROR_BEFORE: std::time::Duration = duration::days(7);
@@ -39,7 +40,9 @@ pub(super) fn old_cas_in_memory(
     else {
         return Some(problem);
     };
-    // An extension that found the CA extended already does not know the certificate in memory.
+    if rotation.is_active() && can_await_restart(rotation.purpose, change, *now) {
+        return None;
+    }
     let expiry = change.old.validity().not_after;
     if change.old == change.new || expiry <= *now {
         return Some(match rotation.purpose {
@@ -48,10 +51,8 @@ pub(super) fn old_cas_in_memory(
         });
     }
     let is_urgent = duration::between(*now, expiry) <= RESTART_ERROR_BEFORE;
-    match (rotation.is_active(), rotation.purpose) {
-        (true, Purpose::Rotate) => None,
-        (true, Purpose::Extend) if !is_urgent => None,
-        (_, Purpose::Extend) if !rotation.is_aborting => {
+    match rotation.purpose {
+        Purpose::Extend if !rotation.is_aborting => {
             let message = format!("{}; that certificate expires at {expiry}", problem.message);
             let problem = Problem { message, ..problem }
                 .with_fix("certshift cluster extend --allow-api-restart");
@@ -59,4 +60,18 @@ pub(super) fn old_cas_in_memory(
         }
         _ => Some(problem),
     }
+}
+
+/// Whether the old certificate lasts long enough for a process that holds it to wait for its restart.
+pub(super) fn can_await_restart(
+    purpose: Purpose,
+    change: &Change<Certificate>,
+    now: Timestamp,
+) -> bool {
+    let margin = match purpose {
+        Purpose::Rotate => std::time::Duration::ZERO,
+        Purpose::Extend => RESTART_ERROR_BEFORE,
+    };
+    // An extension that found the CA extended already does not know the certificate in memory.
+    change.old != change.new && duration::between(now, change.old.validity().not_after) > margin
 }
