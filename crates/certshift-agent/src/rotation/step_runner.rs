@@ -14,7 +14,7 @@ use super::certificate_request::CertificateRequest;
 use super::members;
 use super::policy::member::Member;
 use super::policy::permission::{
-    ErrorEffect, Permission, Situation, Work, decide, effect_of, may_worker_restart,
+    ErrorEffect, Permission, Situation, Work, decide, effect_of, keeps_error, may_worker_restart,
 };
 use crate::connect::Connector;
 use crate::lock::{LockState, RenewalLock};
@@ -94,6 +94,7 @@ impl StepRunner<'_> {
         let mut assessed = self.assess(client, journal, None).await?;
         let is_backing_off =
             self.memory.failure.as_ref().is_some_and(|it| it.time.elapsed() < RETRY_INTERVAL);
+        self.memory.failure.take_if(|failure| !keeps_error(failure.effect, is_backing_off));
         let wait = match (is_backing_off, assessed.observation.node.is_worker()) {
             (true, _) => Ok(None),
             (false, true) => self.run_on_worker(client, journal, &mut assessed).await,

@@ -88,6 +88,13 @@ pub(crate) fn effect_of(error: Code, has_begun: bool) -> ErrorEffect {
     }
 }
 
+/// Whether the node still reports an earlier error. One that holds up no other node ends with its
+/// back-off, or a node that now only waits would be named as the cause. A failed step stays failed
+/// until it is done.
+pub(crate) fn keeps_error(effect: ErrorEffect, is_backing_off: bool) -> bool {
+    is_backing_off || effect == ErrorEffect::FailsStep
+}
+
 /// After the rotation nobody hands out turns, so a worker that catches up then needs none.
 pub(crate) fn may_worker_restart(rotation: &Rotation, node_name: &str) -> bool {
     rotation.turn.as_deref() == Some(node_name) || !rotation.is_active()

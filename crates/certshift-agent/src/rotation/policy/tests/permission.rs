@@ -7,7 +7,7 @@ use super::fixtures::*;
 use crate::policy::lease_silence::{Holder, LeaseState};
 use crate::rotation::policy::permission::Permission::{self, *};
 use crate::rotation::policy::permission::{
-    ErrorEffect, Situation, Work, decide, effect_of, may_worker_restart,
+    ErrorEffect, Situation, Work, decide, effect_of, keeps_error, may_worker_restart,
 };
 
 /// Decides for `cp1`. Without a `lease`, the API does not answer.
@@ -95,6 +95,18 @@ fn only_a_node_that_has_begun_a_step_can_fail_it() {
         (Code::WaitingForPeers, true, ErrorEffect::Waits),
     ] {
         assert_eq!(effect_of(error, has_begun), expected, "{error} {has_begun}");
+    }
+}
+
+#[test]
+fn only_a_failed_step_is_still_reported_when_the_node_tries_again() {
+    for (effect, is_backing_off, expected) in [
+        (ErrorEffect::BacksOff, true, true),
+        (ErrorEffect::BacksOff, false, false),
+        (ErrorEffect::FailsStep, true, true),
+        (ErrorEffect::FailsStep, false, true),
+    ] {
+        assert_eq!(keeps_error(effect, is_backing_off), expected, "{effect:?} {is_backing_off}");
     }
 }
 
