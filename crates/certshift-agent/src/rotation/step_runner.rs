@@ -16,6 +16,7 @@ use super::policy::member::Member;
 use super::policy::permission::{
     ErrorEffect, Permission, Situation, Work, decide, effect_of, keeps_error, may_worker_restart,
 };
+use super::policy::report::{StepError, reasons};
 use crate::connect::Connector;
 use crate::lock::{LockState, RenewalLock};
 use crate::policy::lease_silence::LeaseSilence;
@@ -106,10 +107,12 @@ impl StepRunner<'_> {
         // A worker takes no Lease, so each of its attempts is work on the step.
         let has_begun = assessed.observation.node.is_worker()
             || journal.local.begun.as_ref() == Some(&position);
+        let mut is_latest = is_backing_off;
         let wait = match wait.map_err(|problem| (effect_of(problem.code, has_begun), problem)) {
             Err((ErrorEffect::Waits, problem)) => Some(problem.summary()),
             Err((effect, problem)) => {
                 certshift_files::warn(&problem);
+                is_latest = true;
                 self.memory.failure =
                     Some(Failure { position, problem, effect, time: Instant::now() });
                 None
@@ -118,19 +121,15 @@ impl StepRunner<'_> {
         };
         let plan = &mut assessed.plan;
         self.memory.failure.take_if(|_| plan.lagging.is_empty());
-        let failure = self
-            .memory
-            .failure
-            .as_ref()
-            .map(|it| format!("it failed, and tries again: {}", it.problem.summary()));
+        let failure = self.memory.failure.as_ref().map(|it| match is_latest {
+            true => StepError::Latest(it.problem.summary()),
+            false => StepError::Earlier(it.problem.summary()),
+        });
         let wants_turn = assessed.observation.node.is_worker() && !plan.restarts().is_empty();
         let has_failed =
             self.memory.failure.as_ref().is_some_and(|it| it.effect == ErrorEffect::FailsStep);
         plan.is_waiting = failure.is_none() && (plan.is_waiting || wait.is_some());
-        plan.lagging.splice(
-            ..0,
-            failure.into_iter().chain(wait.map(|it| format!("it waits, because {it}"))),
-        );
+        plan.lagging = reasons(std::mem::take(&mut plan.lagging), wait, failure);
         Ok(Outcome { assessed, has_failed, wants_turn })
     }
 

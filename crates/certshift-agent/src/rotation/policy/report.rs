@@ -36,3 +36,30 @@ pub(crate) fn report_of(
     }
     report
 }
+
+/// The summary of the error that a node still reports in this step.
+pub(crate) enum StepError {
+    /// The last attempt ended with it.
+    Latest(String),
+    /// A later attempt has not repeated it, but the step is not done.
+    Earlier(String),
+}
+
+/// Returns why the node is behind. Only the first reason is shown, so an earlier error must not
+/// hide what the node waits for now.
+pub(crate) fn reasons(
+    lagging: Vec<String>,
+    wait: Option<String>,
+    error: Option<StepError>,
+) -> Vec<String> {
+    let wait = wait.map(|it| format!("it waits, because {it}"));
+    let mut reasons = wait.into_iter().chain(lagging);
+    let first = match error {
+        None => None,
+        Some(StepError::Latest(error)) => Some(format!("it failed, and tries again: {error}")),
+        Some(StepError::Earlier(error)) => {
+            reasons.next().map(|reason| format!("{reason}; an earlier attempt failed: {error}"))
+        }
+    };
+    first.into_iter().chain(reasons).collect()
+}

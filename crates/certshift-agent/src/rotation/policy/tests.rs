@@ -10,4 +10,5 @@ mod member;
 mod pace;
 mod permission;
 mod preview;
+mod report;
 mod request;
