@@ -41,12 +41,12 @@ pub(crate) fn report_of(
 pub(crate) enum StepError {
     /// The last attempt ended with it.
     Latest(String),
-    /// A later attempt has not repeated it, but the step is not done.
+    /// The last attempt ended without an error, perhaps before it reached the work that failed.
     Earlier(String),
 }
 
 /// Returns why the node is behind. Only the first reason is shown, so an earlier error must not
-/// hide what the node waits for now.
+/// hide what the node waits for now. A node has an error only while `lagging` is not empty.
 pub(crate) fn reasons(
     lagging: Vec<String>,
     wait: Option<String>,
